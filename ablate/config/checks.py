@@ -1,0 +1,88 @@
+"""Refuse settings that make no sense, before any work."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+
+from ablate.config.keys import flatten
+from ablate.config.schema import Config
+from ablate.errors import AblateError
+from ablate.objectives import parts
+
+CHOICES: dict[str, tuple[str | int, ...]] = {
+    **{f"objective.{part}": choices for part, choices in parts.CHOICES.items()},
+    "objective.std_correction": (0, 1),
+    "device": ("auto", "cpu", "cuda"),
+    "engine.name": ("auto", "native"),
+    "model.dtype": ("auto", "float32", "bfloat16"),
+    "prompt.format": ("boxed", "tags"),
+    "train.schedule": ("constant", "linear"),
+    "wandb.mode": ("auto", "online", "offline", "disabled"),
+}
+POSITIVE = (
+    "data.size",
+    "engine.batch_tokens",
+    "eval.limit",
+    "eval.max_new_tokens",
+    "model.lora.alpha",
+    "model.lora.rank",
+    "train.group_size",
+    "train.max_grad_norm",
+    "train.max_new_tokens",
+    "train.micro_batch_tokens",
+    "train.minibatches",
+    "train.prompts_per_step",
+    "train.steps",
+    "train.temperature",
+    "train.updates_per_rollout",
+)
+NOT_NEGATIVE = (
+    "eval.temperature",
+    "objective.clip_high",
+    "objective.clip_low",
+    "objective.kl_coef",
+    "objective.std_epsilon",
+    "reward.correct",
+    "reward.format",
+    "train.learning_rate",
+    "train.logged_samples",
+    "train.warmup_steps",
+    "train.weight_decay",
+)
+# These become folder names.
+NAMES = ("model.name", "objective.name", "sweep_name")
+
+
+def check(config: Config) -> None:
+    values = flatten(asdict(config))
+
+    def require(keys: tuple[str, ...], holds: Callable[..., object], fix: str) -> None:
+        for key in keys:
+            if values[key] is not None and not holds(values[key]):
+                raise AblateError(f"{key}={values[key]} is not allowed. {fix}.")
+
+    for key, choices in CHOICES.items():
+        require((key,), choices.__contains__, f"Choose from: {', '.join(map(str, choices))}")
+    require(POSITIVE, lambda value: 0 < value < math.inf, "Give a number above 0")
+    require(NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "Give a number that is 0 or more")
+    require(NAMES, re.compile(r"\w[\w.-]{0,79}").fullmatch, "Use up to 80 letters, digits, '_', '.' and '-'")
+    require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
+    require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")
+    if config.objective.source == "rollouts":
+        _check_groups(config)
+
+
+def _check_groups(config: Config) -> None:
+    objective, train = config.objective, config.train
+    compares = objective.weight == "reward" and (objective.baseline == "group_mean" or objective.scale == "group_std")
+    if compares and train.group_size == 1:
+        raise AblateError(
+            f"{objective.name} compares the completions of a group, so with train.group_size=1 every advantage is 0 "
+            "and nothing is learnt. Set train.group_size to 2 or more, or use objective=reinforce."
+        )
+    if train.minibatches > train.prompts_per_step:
+        raise AblateError(
+            f"train.minibatches={train.minibatches} cannot be filled from train.prompts_per_step="
+            f"{train.prompts_per_step}: a minibatch holds whole groups. Lower the first or raise the second."
+        )

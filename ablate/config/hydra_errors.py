@@ -1,0 +1,43 @@
+"""Hydra's and OmegaConf's errors, reworded to name the cause and the fix."""
+
+import re
+
+from hydra.errors import MissingConfigException, OverrideParseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from ablate.config.keys import unknown_key_message
+from ablate.errors import AblateError, first_line
+
+
+def explain(error: Exception) -> AblateError:
+    explained = AblateError(_message(error))
+    explained.__cause__ = error
+    return explained
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        other = " For any other model, set model.path." if group == "model" else ""
+        return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}.{other}"
+    if isinstance(error, OverrideParseException):
+        key, is_pair, value = error.override.partition("=")
+        if not is_pair:
+            return f"Cannot read {error.override}: settings are written key=value. See `python -m ablate --help`."
+        return (
+            f"Cannot read {error.override}. A value with characters such as é, (, {{ or = needs quotes for Hydra "
+            f"inside those for the shell: \"{key}='{value}'\""
+        )
+    if unknown := re.match(r"Could not override '(.+?)'", str(error)):
+        return unknown_key_message(unknown[1])
+    if swept := re.match(r"(?:Ambiguous value for argument|Sweep parameters) '(.+?)=(.*)'", str(error)):
+        return (
+            f"{swept[1]}={swept[2]} has several values. Add -m to run a cell for each. "
+            f"If it is one text, quote it: \"{swept[1]}='{swept[2]}'\""
+        )
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        if isinstance(cause, ConfigKeyError | ConfigAttributeError):
+            return unknown_key_message(cause.full_key)
+        return f"{cause.full_key}: {first_line(cause)}. `python -m ablate --help` shows a valid value for each key."
+    return str(error).strip() or str(cause).strip()

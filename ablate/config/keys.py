@@ -1,0 +1,28 @@
+"""Nested settings as dotted keys, the way a user types them."""
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from ablate.config.schema import Config
+
+
+def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+KEYS = tuple(flatten(asdict(Config())))
+
+
+def unknown_key_message(key: str) -> str:
+    same_ending = [known for known in KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    close = difflib.get_close_matches(key, [*KEYS, *asdict(Config()), "sweep"], n=1, cutoff=0.8) or same_ending[:1]
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return f"Unknown key {key}. {hint}`python -m ablate --help` lists the keys."

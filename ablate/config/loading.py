@@ -1,0 +1,62 @@
+"""Between Hydra and the typed config."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
+
+from ablate import paths
+from ablate.config.checks import check
+from ablate.config.keys import KEYS, flatten, unknown_key_message
+from ablate.config.schema import Config, ModelConfig
+from ablate.errors import AblateError
+
+
+def register() -> None:
+    """Offer Hydra the schema, and the files of sweeps/ as the group `sweep`."""
+    store = ConfigStore.instance()
+    store.store(name="schema", node=Config)
+    for file in sorted(paths.SWEEPS.glob("*.yaml")):
+        store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")
+
+
+def load(composed: DictConfig) -> Config:
+    """Resolve and check one cell's composed config."""
+    settings = cast(dict[str, Any], OmegaConf.to_container(composed))
+    settings.pop("hydra", None)
+    for key in flatten(settings):
+        if key not in KEYS:  # Hydra lets `+key=value` past the schema
+            raise AblateError(unknown_key_message(key))
+    config = cast(Config, OmegaConf.to_object(OmegaConf.merge(Config, settings)))
+    config.model = _own_name_and_revision(config.model)
+    check(config)
+    return config
+
+
+def _own_name_and_revision(model: ModelConfig) -> ModelConfig:
+    """`model.path=` points at another model, which must not pass under the name or revision of the chosen file."""
+    others = [preset for preset in _model_files() if preset.get("path", model.path) != model.path]
+    if any(preset.get("revision") == model.revision for preset in others):
+        model = replace(model, revision=None)
+    if not model.name or any(preset.get("name") == model.name for preset in others):
+        last_part = Path(model.path).expanduser().resolve().name
+        model = replace(model, name=re.sub(r"[^\w.-]+", "_", last_part).lstrip(".-")[:80])
+    return model
+
+
+@cache
+def _model_files() -> list[dict[str, Any]]:
+    files = [_read(file) for file in (paths.CONF / "model").glob("*.yaml")]
+    return [file.get("model", file) for file in files]
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise AblateError(f"{file} is not valid YAML in UTF-8. Correct it or move it away.\n{error}") from error

@@ -1,0 +1,109 @@
+"""The type of every key. Values stand in conf/; a default here is for keys that a group's file may leave out."""
+
+from dataclasses import dataclass, field
+
+from omegaconf import MISSING
+
+from ablate.objectives.parts import Parts
+
+
+@dataclass
+class LoraConfig:
+    rank: int = 128
+    alpha: float = 128.0
+    targets: list[str] | None = None  # module names; null is every linear layer but the head
+
+
+@dataclass
+class ModelConfig:
+    name: str = ""  # a label; empty takes it from the path
+    path: str = MISSING  # a Hugging Face id or a local folder
+    revision: str | None = None
+    dtype: str = "auto"  # of the frozen weights; adapters and the loss are always fp32
+    lora: LoraConfig = field(default_factory=LoraConfig)
+
+
+@dataclass
+class DataConfig:
+    name: str = MISSING
+    size: int | None = None  # problems drawn from the training split; null is all
+    seed: int = 0  # of that draw, apart from the run's seed so that every cell trains on the same problems
+
+
+@dataclass
+class EvalConfig:
+    benchmarks: list[str] = MISSING
+    limit: int | None = None  # a seeded sample of each benchmark, the same for every cell
+    max_new_tokens: int = 2048
+    temperature: float | None = None  # null is each benchmark's own; 0 is greedy
+
+
+@dataclass
+class EngineConfig:
+    name: str = MISSING
+    batch_tokens: int = 65536  # sequences × (prompt + new tokens) generated at once: bounds the KV cache
+
+
+@dataclass
+class PromptConfig:
+    system: str | None = None
+    template: str = "{question}"
+    format: str = "boxed"  # what the format reward looks for, and how SFT's solutions are written
+
+
+@dataclass
+class RewardConfig:
+    format: float = MISSING
+    correct: float = MISSING
+
+
+@dataclass
+class FamilyDefaults:
+    prompts_per_step: int = MISSING
+    learning_rate: float = MISSING
+    schedule: str = MISSING
+
+
+@dataclass
+class TrainConfig:
+    steps: int | None = MISSING
+    prompts_per_step: int = MISSING
+    learning_rate: float = MISSING
+    schedule: str = MISSING
+    rl: FamilyDefaults = field(default_factory=FamilyDefaults)
+    sft: FamilyDefaults = field(default_factory=FamilyDefaults)
+    warmup_steps: int = MISSING
+    weight_decay: float = MISSING
+    max_grad_norm: float | None = MISSING
+    group_size: int = MISSING
+    temperature: float = MISSING
+    max_new_tokens: int = MISSING
+    updates_per_rollout: int = MISSING
+    minibatches: int = MISSING
+    micro_batch_tokens: int = MISSING
+    gradient_checkpointing: bool = MISSING
+    logged_samples: int = MISSING
+
+
+@dataclass
+class WandbConfig:
+    mode: str = MISSING
+    project: str | None = MISSING
+    entity: str | None = MISSING
+
+
+@dataclass
+class Config:
+    seed: int = MISSING
+    output_dir: str = MISSING
+    sweep_name: str | None = MISSING
+    device: str = MISSING
+    model: ModelConfig = field(default_factory=ModelConfig)
+    objective: Parts = field(default_factory=Parts)
+    data: DataConfig = field(default_factory=DataConfig)
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    engine: EngineConfig = field(default_factory=EngineConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)

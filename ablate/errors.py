@@ -1,0 +1,34 @@
+"""Failures that a user can act on. They are shown as a message, never as a traceback."""
+
+import os
+import sys
+import traceback
+
+
+class AblateError(Exception):
+    """Its message names the cause and the fix."""
+
+
+class NotFiniteError(AblateError):
+    """Training or sampling produced an infinity or a NaN."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} is not finite, so the cell stopped without updating the weights from it. "
+            "Lower train.learning_rate, or try model.dtype=float32."
+        )
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, to quote in one of ours."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def report(error: Exception) -> None:
+    """Print an error. Only a bug of ours gets a traceback, unless ABLATE_TRACEBACK asks for one."""
+    if not isinstance(error, AblateError | OSError) or os.environ.get("ABLATE_TRACEBACK"):
+        traceback.print_exception(error)
+    elif isinstance(error, OSError):
+        print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr, flush=True)
+    else:
+        print(f"Error: {error}", file=sys.stderr, flush=True)

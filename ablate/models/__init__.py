@@ -1,0 +1,1 @@
+"""Finding a model, and turning text into its tokens."""

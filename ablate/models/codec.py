@@ -1,0 +1,66 @@
+"""Between text and one model's tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from jinja2 import TemplateError
+from transformers import PreTrainedTokenizerBase
+
+from ablate.errors import AblateError, first_line
+from ablate.tasks.prompts import Prompt
+
+Tokens = tuple[int, ...]
+
+# Llama's template writes today's date into the prompt. This is the date that it falls back on without a clock.
+PINNED_DATE = datetime(2024, 7, 26)
+
+
+@dataclass(frozen=True)
+class Codec:
+    tokenizer: PreTrainedTokenizerBase
+    end_tokens: Tokens
+    max_positions: int | None
+
+    def encode_prompt(self, prompt: Prompt) -> Tokens:
+        if not self.tokenizer.chat_template:
+            text = f"{prompt.system}\n\n{prompt.user}\n" if prompt.system else f"{prompt.user}\n"
+            return tuple(self.tokenizer.encode(text, verbose=False))
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        # A chat template already holds the BOS token.
+        return self._encode(self._render([*messages, {"role": "user", "content": prompt.user}], open_reply=True))
+
+    def encode_solution(self, text: str) -> Tokens:
+        return (*self._encode(text), self._end_of_turn)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """A completion's text, without its end token. For grading and logs only: training keeps the sampled ids."""
+        if tokens and tokens[-1] in self.end_tokens:
+            tokens = tokens[:-1]
+        return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    @cached_property
+    def _end_of_turn(self) -> int:
+        """Of the model's end tokens, the one with which its template closes a reply."""
+        if not self.tokenizer.chat_template:
+            return self.end_tokens[0]
+        chat = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)
+        closing = self._encode(chat.rpartition("REPLY")[2])
+        return next((token for token in closing if token in self.end_tokens), self.end_tokens[0])
+
+    def _encode(self, text: str) -> Tokens:
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: list[dict[str, str]], open_reply: bool) -> str:
+        try:
+            return str(
+                self.tokenizer.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=open_reply, strftime_now=PINNED_DATE.strftime
+                )
+            )
+        except TemplateError as error:
+            raise AblateError(
+                f"The model's chat template refuses the prompt: {first_line(error)}. "
+                "If it takes no system message, set prompt.system=null and put the instruction in prompt.template."
+            ) from error

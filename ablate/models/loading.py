@@ -1,0 +1,81 @@
+"""Open a model's files with transformers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from torch.nn import Linear
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+from transformers.utils import logging
+
+from ablate.errors import AblateError, first_line
+from ablate.models import tiny
+from ablate.models.codec import Codec
+from ablate.models.source import ModelSource, download
+
+
+def local_folder(source: ModelSource, weights: bool) -> Path:
+    logging.disable_progress_bar()  # transformers' and the Hub's bars would fill a log with control characters
+    if source.kind == "tiny":
+        return tiny.folder(weights)
+    return download(source, weights) if source.kind == "hub" else Path(source.path)
+
+
+@cache
+def load_codec(source: ModelSource) -> Codec:
+    folder = local_folder(source, weights=False)
+    with _load_errors_explained(source):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        # End tokens are all that we take from generation_config.json. Its top-k and the like would sample off-policy.
+        holders = [tokenizer, config]
+        if (folder / "generation_config.json").is_file():
+            holders.append(GenerationConfig.from_pretrained(folder))
+    ends = [getattr(holder, "eos_token_id", None) for holder in holders]
+    end_tokens = [token for end in ends if end is not None for token in ([end] if isinstance(end, int) else end)]
+    if not end_tokens:
+        raise AblateError(f"{source.path} names no end token. Set eos_token_id in its generation_config.json.")
+    if not tokenizer.encode("1 + 1", add_special_tokens=False):  # transformers makes up an empty one if files lack
+        raise AblateError(f"{source.path} has no tokenizer. Save one beside the model with save_pretrained.")
+    return Codec(tokenizer, tuple(dict.fromkeys(end_tokens)), getattr(config, "max_position_embeddings", None))
+
+
+def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
+    """The untrained model, on the CPU, with dropout off: it would make π differ from π_old with no update between."""
+    folder = local_folder(source, weights=True)
+    with _load_errors_explained(source):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        text_config = config.get_text_config()
+        for key, value in text_config.to_dict().items():
+            if "drop" in key and isinstance(value, float):
+                setattr(text_config, key, 0.0)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            folder, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+    if missing := sorted(report["missing_keys"]):  # transformers would fill these with random numbers and go on
+        raise AblateError(f"{source.path} lacks weights, such as {missing[0]}. Use a complete causal language model.")
+    return model
+
+
+def linear_layers(source: ModelSource) -> list[str]:
+    """The names of the layers that LoRA can adapt: all linear ones but the head. Needs no weights."""
+    with _load_errors_explained(source), torch.device("meta"):
+        config = AutoConfig.from_pretrained(local_folder(source, weights=False), trust_remote_code=False)
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    head = model.get_output_embeddings()
+    return [name for name, layer in model.named_modules() if isinstance(layer, Linear | Conv1D) and layer is not head]
+
+
+@contextmanager
+def _load_errors_explained(source: ModelSource) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise AblateError(
+            f"transformers cannot load {source.path}: {first_line(error)}. "
+            "model.path must be a causal language model with a tokenizer and safetensors weights."
+        ) from error

@@ -1,0 +1,114 @@
+"""Which model a config means, exactly, and where its files are. Nothing here loads weights."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from ablate.errors import AblateError, first_line
+from ablate.files import file_sha256, json_sha256
+from ablate.progress import say
+
+TINY_PATH = "builtin:tiny"
+# Raise this with any change to the tiny model's recipe or to the toy problems that it is warm-started on.
+TINY_VERSION = 1
+
+_SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
+_WEIGHTS = "*.safetensors"
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    kind: Literal["hub", "folder", "tiny"]
+    path: str
+    revision: str  # a commit, a hash of the folder's content, or the recipe's version
+
+
+@cache
+def resolve(path: str, revision: str | None) -> ModelSource:
+    """Pin a model down. With a commit as `revision` this needs no network."""
+    if path == TINY_PATH:
+        return ModelSource("tiny", path, str(TINY_VERSION))
+    folder = Path(path).expanduser()
+    if folder.is_dir():
+        return ModelSource("folder", str(folder.resolve()), _content_hash(folder))
+    if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", path):
+        raise AblateError(f"model.path={path} is no folder here, and no Hugging Face id (owner/name). Check the path.")
+    if revision is None or not re.fullmatch("[0-9a-f]{40}", revision):
+        revision = _commit(path, revision)
+    return ModelSource("hub", path, revision)
+
+
+@cache
+def download(source: ModelSource, weights: bool) -> Path:
+    """The cached folder of a Hub model. Without `weights` only the config and the tokenizer are sure to be in it."""
+    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+
+    with _hub_errors_explained(source.path):
+        # A gated model lists its files to anyone, so ask for one before starting on many.
+        hf_hub_download(source.path, "config.json", revision=source.revision)
+        if weights and not try_to_load_from_cache(source.path, "model.safetensors", revision=source.revision):
+            say(f"Fetching the weights of {source.path}.")
+        patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
+        return Path(
+            snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
+        )
+
+
+def _commit(repo: str, revision: str | None) -> str:
+    """The cached commit wins over the Hub's newest, so that an edit to a model card does not make new cells."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    with _hub_errors_explained(repo):
+        config = try_to_load_from_cache(repo, "config.json", revision=revision)
+        if not isinstance(config, str):
+            config = hf_hub_download(repo, "config.json", revision=revision)
+    return Path(config).parent.name
+
+
+def _content_hash(folder: Path) -> str:
+    if not (folder / "config.json").is_file() or not any(folder.glob(_WEIGHTS)):
+        raise AblateError(
+            f"{folder} holds no model: it needs config.json and {_WEIGHTS}. "
+            "Point model.path at a folder written by transformers' save_pretrained."
+        )
+    files = [file for pattern in [*_SMALL_FILES, _WEIGHTS] for file in folder.glob(pattern)]
+    return json_sha256({file.name: file_sha256(file) for file in files})
+
+
+@contextmanager
+def _hub_errors_explained(repo: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    log_in = "run `hf auth login` or set HF_TOKEN"
+    try:
+        yield
+    except errors.GatedRepoError as error:
+        raise AblateError(
+            f"{repo} is gated. Accept its licence at https://huggingface.co/{repo}, then {log_in}."
+        ) from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise AblateError(
+            f"There is no model {repo}, neither as a folder nor on Hugging Face. "
+            f"Check model.path; for a private model, {log_in}."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise AblateError(f"{repo} has no such revision. Check model.revision, or give null.") from error
+    except errors.RemoteEntryNotFoundError as error:
+        raise AblateError(
+            f"{repo} has no config.json at that revision. Check model.path and model.revision."
+        ) from error
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, errors.HfHubHTTPError):
+            problem = f"Hugging Face refused it (HTTP {cause.response.status_code}). Check the name and your access"
+            problem += f" (for a gated model, accept its licence and {log_in})"
+        else:
+            problem = f"Hugging Face cannot be reached ({first_line(cause)}). Go online, with HF_HUB_OFFLINE unset"
+        raise AblateError(
+            f"{repo} is not in the cache, and {problem}, or give a local copy as model.path. "
+            "model=tiny needs no download."
+        ) from error

@@ -1,0 +1,40 @@
+"""What the loop hands to a loss, and what it gets back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Denominators:
+    """Counted over a whole optimiser update before it is split, so that the losses of its micro-batches add up."""
+
+    sequences: int
+    tokens: int
+    token_limit: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One micro-batch. Per-token tensors are fp32, cover completions only, and hold 0 where `mask` is false."""
+
+    logprobs: Tensor  # [B, T] log π, with gradient
+    old_logprobs: Tensor  # [B, T] log π_old: the trainer's own, before this step's first update
+    ref_logprobs: Tensor | None  # [B, T] log π_ref, if the objective needs it
+    sampler_logprobs: Tensor | None  # [B, T] as the engine reported them; solutions have none
+    entropy: Tensor | None  # [B, T] with gradient, if the objective needs it
+    mask: Tensor  # [B, T] bool
+    advantages: Tensor  # [B, 1]
+    groups: Tensor  # [B] the place of each sample's prompt in the step
+    rewards: Mapping[str, Tensor]  # [B] for each part of the reward; solutions have none
+    step: int
+    denominators: Denominators
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A micro-batch's share of the update's loss and metrics. The loop adds the shares up."""
+
+    value: Tensor  # a scalar, to be minimised
+    metrics: Mapping[str, Tensor]  # scalars

@@ -1,0 +1,65 @@
+"""What a user sees while waiting: bars on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Column
+
+SECONDS_BETWEEN_LINES = 10
+
+# Called with the amount of work just finished and a note on it.
+Advance = Callable[[int, str], None]
+
+
+def say(message: str) -> None:
+    print(message, flush=True)
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def track(label: str, total: int) -> Iterator[Advance]:
+    """Show the progress of `total` units of work, with the time left. The last state stays on the screen."""
+    started = time.monotonic()
+    printed = started - SECONDS_BETWEEN_LINES
+    done = 0
+    console = Console()
+    bar = Progress(
+        TextColumn("  {task.description}", markup=False),
+        BarColumn(bar_width=20),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[status]}", markup=False, table_column=Column(no_wrap=True)),
+        console=console,
+    )
+    task = bar.add_task(label, total=total, status="")
+    on_terminal = console.is_interactive
+
+    def advance(amount: int, note: str) -> None:
+        nonlocal done, printed
+        done += amount
+        now = time.monotonic()
+        elapsed = now - started
+        clock = f"took {duration(elapsed)}" if done == total else f"{duration(elapsed * (total - done) / done)} left"
+        status = f"{clock}  {note}".rstrip()
+        if on_terminal:
+            bar.update(task, completed=done, status=status)
+        elif done == total or now - printed >= SECONDS_BETWEEN_LINES:
+            say(f"  {label} {done}/{total}  {status}")
+            printed = now
+
+    if on_terminal:
+        with bar:
+            yield advance
+    else:
+        yield advance
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

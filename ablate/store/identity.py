@@ -1,0 +1,50 @@
+"""What defines an experiment. Two cells with the same identity are the same cell.
+
+Where files lie, labels, logging, memory settings, the engine and the device are provenance only. A setting that has no
+effect on the objective is left out, so that a sweep over it does not train the same thing twice. A key that a later
+release adds must stay out while it has the value that gives the old behaviour.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ablate.config.schema import Config
+from ablate.files import json_sha256
+from ablate.models.source import ModelSource
+from ablate.objectives.parts import idle_parts
+from ablate.tasks.grading import GRADER_VERSION
+from ablate.tasks.problems import Problem
+from ablate.tasks.rewards import REWARD_VERSION
+
+_OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
+_ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
+
+
+def identity(config: Config, model: ModelSource, problems: Sequence[Problem]) -> dict[str, Any]:
+    """Dotted keys and their values."""
+    objective, lora = config.objective, config.model.lora
+    left_out = {"name", *idle_parts(objective)}
+    facts = {
+        "seed": config.seed,
+        "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
+        "model.revision": model.revision,
+        "model.dtype": config.model.dtype,
+        **_section("prompt", config.prompt),
+        **{f"objective.{part}": value for part, value in asdict(objective).items() if part not in left_out},
+    }
+    if objective.source == "none":
+        return facts
+    facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
+    facts |= _section("train", config.train, _OPTIMISER)
+    facts["data.content"] = json_sha256([(p.question, p.gold, p.reasoning) for p in problems])
+    if objective.source == "rollouts":
+        facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward)
+        facts |= {"reward.version": REWARD_VERSION, "reward.grader_version": GRADER_VERSION}
+    elif objective.aggregation == "constant":
+        facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
+    return facts
+
+
+def _section(name: str, settings: Any, keys: Sequence[str] | None = None) -> dict[str, Any]:
+    return {f"{name}.{key}": value for key, value in asdict(settings).items() if keys is None or key in keys}

@@ -1,0 +1,54 @@
+"""A set of cells: check them all, run each, and sum up. One cell alone is a sweep too."""
+
+import gc
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ablate.analysis.summary import show_summary
+from ablate.config.schema import Config
+from ablate.errors import AblateError, report
+from ablate.files import json_sha256
+from ablate.plan import make_plan
+from ablate.progress import say
+
+
+class Sweep:
+    def __init__(self, configs: Sequence[Config]) -> None:
+        """Raises on bad input in any of the cells, before the first one starts."""
+        self.plans = [make_plan(config) for config in configs]
+        self._failed: list[Path] = []
+        if pending := [plan for plan in self.plans if not plan.is_finished()]:
+            from ablate import preflight  # brings torch, which a finished sweep does without
+
+            preflight.check(pending)
+
+    def run(self, index: int) -> None:
+        """Run one cell. If it fails, the others still get their turn."""
+        plan = self.plans[index]
+        heading = f"[{index + 1}/{len(self.plans)}] {plan.folder.path}"
+        if plan.is_finished():
+            say(f"{heading}: finished already, skipped")
+            return
+        from ablate.cell import run_cell
+
+        say(heading)
+        try:
+            run_cell(plan)
+        except Exception as error:
+            self._failed.append(plan.folder.path)
+            report(error)
+        gc.collect()  # a model is full of cycles, and the next one needs its memory
+
+    def finish(self) -> None:
+        show_summary(self.plans)
+        if self._failed:
+            names = ", ".join(path.name for path in self._failed)
+            raise AblateError(f"{len(self._failed)} of {len(self.plans)} cells failed, as said above: {names}")
+
+
+def name_for(overrides: Sequence[Sequence[str]]) -> str:
+    """For a sweep that has no name: its axes and a hash, the same whenever the same command is run again."""
+    varying = [column[0] for column in zip(*overrides, strict=True) if len(set(column)) > 1]
+    axes = [re.sub(r"\W", "", override.partition("=")[0].rpartition(".")[2]) for override in varying]
+    return f"{'-'.join(axes)[:60] or 'sweep'}-{json_sha256(sorted(map(sorted, overrides)))[:8]}"

@@ -1,0 +1,45 @@
+"""Public data files: pinned by commit, checked by hash, and cached."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ablate.errors import AblateError
+from ablate.files import file_sha256
+from ablate.paths import cache_dir
+
+PUBLIC_ROOT = "https://raw.githubusercontent.com"
+
+
+@dataclass(frozen=True)
+class PublicFile:
+    path: str  # owner/repository/commit/path
+    sha256: str
+
+
+def fetch(file: PublicFile, root: str = PUBLIC_ROOT) -> Path:
+    """The file on this machine: from ABLATE_DATA_MIRROR if that is set, else from the cache or its address."""
+    url = f"{root}/{file.path}"
+    if mirror := os.environ.get("ABLATE_DATA_MIRROR"):
+        path = Path(mirror).expanduser() / file.path
+        if not path.is_file():
+            raise AblateError(f"{path} is missing. Copy it there from {url}, or unset ABLATE_DATA_MIRROR.")
+        if file_sha256(path) != file.sha256:
+            raise AblateError(f"{path} is damaged or altered: its SHA-256 is wrong. Copy it again from {url}.")
+        return path
+
+    import pooch  # slow to import, and most commands never get here
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    path = cache_dir() / "data" / file.path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return Path(pooch.retrieve(url, f"sha256:{file.sha256}", fname=path.name, path=path.parent))
+    except OSError as error:
+        raise AblateError(
+            f"Cannot download {url} ({type(error).__name__}). Connect to the internet, "
+            f"or set ABLATE_DATA_MIRROR to a folder that holds {file.path}."
+        ) from error
+    except ValueError as error:
+        raise AblateError(f"The download of {url} was damaged and has been discarded. Try again.") from error

@@ -1,0 +1,33 @@
+"""The answer formats: how to write a solution in each, and whether a completion follows it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ablate.tasks.extraction import last_box
+
+
+@dataclass(frozen=True)
+class AnswerFormat:
+    write: Callable[[str, str], str]  # (reasoning, answer) → solution
+    is_followed: Callable[[str], bool]
+
+
+def _write_boxed(reasoning: str, answer: str) -> str:
+    return f"{reasoning}\n\\boxed{{{answer}}}".lstrip()
+
+
+def _write_tags(reasoning: str, answer: str) -> str:
+    return f"<think>\n{reasoning}\n</think>\n<answer>{answer}</answer>"
+
+
+def _follows_tags(text: str) -> bool:
+    if re.findall(r"</?(?:think|answer)>", text) != ["<think>", "</think>", "<answer>", "</answer>"]:
+        return False
+    return re.fullmatch(r"<think>.*</think>\s*<answer>\s*\S.*</answer>", text.strip(), re.DOTALL) is not None
+
+
+FORMATS = {
+    "boxed": AnswerFormat(_write_boxed, lambda text: last_box(text) is not None),
+    "tags": AnswerFormat(_write_tags, _follows_tags),
+}

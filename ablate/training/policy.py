@@ -1,0 +1,66 @@
+"""The policy π: a frozen model with a LoRA adapter. The reference policy is the same model with the adapter off."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+from peft import LoraConfig as PeftLoraConfig
+from peft import PeftModel, get_peft_model
+from safetensors import SafetensorError
+from transformers import PreTrainedModel
+
+from ablate.config.schema import LoraConfig
+from ablate.errors import AblateError, first_line
+from ablate.files import written_whole
+from ablate.seeds import derive_seed
+from ablate.training.logprobs import Scores, check_head, score
+from ablate.training.samples import Sample
+
+
+class Policy:
+    """Puts a new adapter into `model`, in place. An engine that holds `model` therefore samples from the policy."""
+
+    def __init__(self, model: PreTrainedModel, lora: LoraConfig, seed: int, gradient_checkpointing: bool) -> None:
+        check_head(model)
+        self.model = model
+        settings = PeftLoraConfig(
+            task_type="CAUSAL_LM",
+            r=lora.rank,
+            lora_alpha=lora.alpha,  # type: ignore[arg-type]
+            lora_dropout=0.0,
+            target_modules=lora.targets or "all-linear",
+        )
+        # PEFT draws the first weights from the global generator, on the CPU, and keeps them in fp32.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(seed, "lora"))
+            self.peft = get_peft_model(model, settings)
+        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if gradient_checkpointing:
+            model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def score(self, samples: Sequence[Sample], temperature: float, with_entropy: bool = False) -> Scores:
+        if self.model.training != torch.is_grad_enabled():
+            self.model.train(torch.is_grad_enabled())  # dropout is off, so this only switches checkpointing
+        prompts, completions = [sample.prompt for sample in samples], [sample.completion for sample in samples]
+        return score(self.model, prompts, completions, temperature, with_entropy)
+
+    def as_reference(self) -> AbstractContextManager[None]:
+        return self.peft.disable_adapter()
+
+    def save(self, folder: Path, base_model: str, revision: str | None) -> None:
+        """Write an adapter that PEFT alone can load, base model and all."""
+        settings = self.peft.peft_config["default"]
+        settings.base_model_name_or_path, settings.revision = base_model, revision
+        settings.target_modules = sorted(settings.target_modules)  # a set would be written in another order each time
+        with written_whole(folder) as draft:
+            self.peft.save_pretrained(str(draft), save_embedding_layers=False)
+            (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
+
+
+def load_adapter(model: PreTrainedModel, folder: Path) -> None:
+    """Put a saved adapter into `model`, in place."""
+    try:
+        PeftModel.from_pretrained(model, folder, torch_device=str(model.device))
+    except (OSError, ValueError, SafetensorError) as error:
+        raise AblateError(f"{folder} is damaged: {first_line(error)}. Delete the cell to train it again.") from error

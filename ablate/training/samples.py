@@ -1,0 +1,26 @@
+"""What a step trains on."""
+
+from dataclasses import dataclass
+
+from ablate.models.codec import Tokens
+from ablate.tasks.problems import Problem
+from ablate.tasks.rewards import Reward
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A completion that the policy sampled, or a data set's solution, which has no reward and no sampler."""
+
+    problem: Problem
+    group: int  # the place of its prompt in the step
+    prompt: Tokens
+    completion: Tokens
+    text: str
+    truncated: bool = False
+    sampler_logprobs: tuple[float, ...] | None = None
+    reward: Reward | None = None
+    selected: bool = True
+    advantage: float = 1.0
+
+
+Group = list[Sample]

@@ -1,0 +1,32 @@
+"""What each step gets: its problems and its learning rate. Both follow from the step's number, which starts at 1."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ablate.config.schema import TrainConfig
+from ablate.seeds import permutation
+from ablate.tasks.problems import Problem
+
+
+@dataclass(frozen=True)
+class Schedule:
+    problems: Sequence[Problem]
+    config: TrainConfig
+    steps: int
+    seed: int
+
+    def problems_at(self, step: int) -> list[Problem]:
+        """Epochs follow one another, each in a new order, and a step may straddle two."""
+        size, count = len(self.problems), self.config.prompts_per_step
+        places = [divmod(place, size) for place in range((step - 1) * count, step * count)]
+        orders = {epoch: permutation(size, self.seed, "order", epoch) for epoch in {epoch for epoch, _ in places}}
+        return [self.problems[orders[epoch][index]] for epoch, index in places]
+
+    def learning_rate_at(self, step: int) -> float:
+        """No step has a rate of 0: warm-up starts above it, and a linear decay would reach it after the last step."""
+        peak, warmup = self.config.learning_rate, max(self.config.warmup_steps, 1)
+        if step < warmup:
+            return peak * step / warmup
+        if self.config.schedule == "linear":
+            return peak * (self.steps + 1 - step) / (self.steps + 1 - warmup)
+        return peak

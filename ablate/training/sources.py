@@ -1,0 +1,83 @@
+"""Where a step's samples come from: the policy's rollouts, or the data set's solutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+
+from ablate.config.schema import PromptConfig
+from ablate.engines.interface import Completion, Engine, Request, Sampling
+from ablate.models.codec import Codec, Tokens
+from ablate.objectives.advantages import advantages, select
+from ablate.objectives.parts import Parts
+from ablate.seeds import derive_seed, uniform
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import prompt_for
+from ablate.tasks.rewards import Rewarder
+from ablate.training.samples import Group, Sample
+
+
+class Source(Protocol):
+    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
+        """A group for each problem, with each sample's advantage and whether it is selected."""
+        ...
+
+
+@dataclass(frozen=True)
+class Solutions:
+    codec: Codec
+    prompt: PromptConfig
+
+    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
+        return [[self.sample(problem, place)] for place, problem in enumerate(problems)]
+
+    def sample(self, problem: Problem, place: int = 0) -> Sample:
+        text = FORMATS[self.prompt.format].write(problem.reasoning, problem.gold)
+        prompt = self.codec.encode_prompt(prompt_for(problem, self.prompt))
+        return Sample(problem, place, prompt, self.codec.encode_solution(text), text)
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    codec: Codec
+    prompt: PromptConfig
+    engine: Engine
+    sampling: Sampling
+    group_size: int
+    rewarder: Rewarder
+    parts: Parts
+    seed: int
+
+    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
+        prompts = [self.codec.encode_prompt(prompt_for(problem, self.prompt)) for problem in problems]
+        requests = [
+            Request(prompt, tuple(derive_seed(self.seed, "rollout", step, place, i) for i in range(self.group_size)))
+            for place, prompt in enumerate(prompts)
+        ]
+        rewarded = [
+            [self._rewarded(problems[place], place, prompts[place], completion) for completion in completions]
+            for place, completions in enumerate(self.engine.generate(requests, self.sampling))
+        ]
+        return weigh(rewarded, self.parts, self.seed, step)
+
+    def _rewarded(self, problem: Problem, place: int, prompt: Tokens, completion: Completion) -> Sample:
+        text = self.codec.decode(completion.tokens)
+        reward = self.rewarder(problem, text, completion.truncated)
+        return Sample(
+            problem, place, prompt, completion.tokens, text, completion.truncated, completion.logprobs, reward
+        )
+
+
+def weigh(groups: Sequence[Group], parts: Parts, seed: int, step: int) -> list[Group]:
+    """Give each rewarded sample its advantage, and mark those that the objective selects."""
+    earned = [[sample.reward for sample in group if sample.reward] for group in groups]
+    rewards = torch.tensor([[reward.total for reward in group] for group in earned], dtype=torch.float64)
+    correct = torch.tensor([[reward.correct for reward in group] for group in earned])
+    draws = torch.tensor([[uniform(seed, "ties", step, s.group, i) for i, s in enumerate(group)] for group in groups])
+    advantage, selected = advantages(parts, rewards).tolist(), select(parts, rewards, correct, draws).tolist()
+    return [
+        [replace(sample, advantage=advantage[p][i], selected=selected[p][i]) for i, sample in enumerate(group)]
+        for p, group in enumerate(groups)
+    ]

@@ -1,0 +1,132 @@
+"""From a step's samples to new weights: passes, minibatches, micro-batches and the optimiser."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from ablate.config.schema import TrainConfig
+from ablate.errors import NotFiniteError
+from ablate.objectives.batch import Batch, Denominators
+from ablate.objectives.objective import Objective
+from ablate.training.policy import Policy
+from ablate.training.samples import Group, Sample
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    samples: list[Sample]
+    old_logprobs: Tensor | None = None  # None while the weights are still those that sampled
+    ref_logprobs: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """The samples of one optimiser update."""
+
+    micro_batches: list[MicroBatch]
+    denominators: Denominators
+
+
+class Updater:
+    def __init__(self, policy: Policy, objective: Objective, config: TrainConfig) -> None:
+        self.policy, self.objective, self.config = policy, objective, config
+        self.optimizer = torch.optim.AdamW(policy.parameters, weight_decay=config.weight_decay, fused=True)
+
+    def update(self, groups: Sequence[Group], step: int, learning_rate: float) -> dict[str, float]:
+        """Take all optimiser updates of one step. Returns the means of their metrics."""
+        minibatches = self.prepare(groups)
+        values = defaultdict(list)
+        for minibatch in minibatches * self.config.updates_per_rollout:
+            metrics = self.backward(minibatch, step)
+            metrics["grad_norm"] = self.apply_gradient(learning_rate)
+            for name, value in metrics.items():
+                values[name].append(value)
+        return {name: fmean(values[name]) for name in values}
+
+    @torch.no_grad()
+    def prepare(self, groups: Sequence[Group]) -> list[Minibatch]:
+        """Cut the step up, and fix log π_old and log π_ref before any weight moves."""
+        count = self.config.minibatches
+        several_updates = count * self.config.updates_per_rollout > 1
+        minibatches = []
+        for index in range(count):
+            selected = [sample for group in groups[index::count] for sample in group if sample.selected]
+            tokens = sum(len(sample.completion) for sample in selected)
+            needed = [s for s in selected if s.completion and self.objective.can_matter(s.advantage)]
+            micro_batches = [MicroBatch(samples) for samples in _split(needed, self.config.micro_batch_tokens)]
+            if several_updates:
+                micro_batches = [replace(micro, old_logprobs=self._logprobs(micro)) for micro in micro_batches]
+            if self.objective.needs_reference:
+                with self.policy.as_reference():
+                    micro_batches = [replace(micro, ref_logprobs=self._logprobs(micro)) for micro in micro_batches]
+            denominators = Denominators(len(selected), tokens, self.config.max_new_tokens)
+            minibatches.append(Minibatch(micro_batches, denominators))
+        return minibatches
+
+    def backward(self, minibatch: Minibatch, step: int) -> dict[str, float]:
+        """Accumulate the gradient of one update in the adapter's `.grad`."""
+        metrics = dict.fromkeys(["loss", *self.objective.metric_names], 0.0)
+        gaps = []
+        for micro in minibatch.micro_batches:
+            batch = self._batch(micro, minibatch.denominators, step)
+            loss = self.objective.loss(batch)
+            if not loss.value.isfinite():
+                raise NotFiniteError(f"The loss at step {step}")
+            loss.value.backward()
+            for name, share in {"loss": loss.value, **loss.metrics}.items():
+                metrics[name] = metrics.get(name, 0.0) + share.item()
+            if batch.sampler_logprobs is not None:
+                gaps.append((batch.old_logprobs - batch.sampler_logprobs)[batch.mask].abs())
+        if gaps:
+            metrics["logprob_gap"] = torch.cat(gaps).mean().item()
+        return metrics
+
+    def apply_gradient(self, learning_rate: float) -> float:
+        """One optimiser update. Returns the gradient's norm before clipping."""
+        for parameter in self.policy.parameters:
+            if parameter.grad is None:  # every sample was skipped: Adam must still see a gradient of 0
+                parameter.grad = torch.zeros_like(parameter)
+        norm = torch.nn.utils.clip_grad_norm_(self.policy.parameters, self.config.max_grad_norm or math.inf).item()
+        if not math.isfinite(norm):
+            raise NotFiniteError("The gradient")
+        self.optimizer.param_groups[0]["lr"] = learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm
+
+    def _logprobs(self, micro: MicroBatch) -> Tensor:
+        return self.policy.score(micro.samples, self.config.temperature).logprobs
+
+    def _batch(self, micro: MicroBatch, denominators: Denominators, step: int) -> Batch:
+        samples = micro.samples
+        scores = self.policy.score(samples, self.config.temperature, self.objective.needs_entropy)
+        tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
+        sampled = [s.sampler_logprobs for s in samples if s.sampler_logprobs is not None]
+        rewards = [sample.reward.parts for sample in samples if sample.reward]
+        return Batch(
+            logprobs=scores.logprobs,
+            old_logprobs=scores.logprobs.detach() if micro.old_logprobs is None else micro.old_logprobs,
+            ref_logprobs=micro.ref_logprobs,
+            sampler_logprobs=tensor([row + (0.0,) * (width - len(row)) for row in sampled]) if sampled else None,
+            entropy=scores.entropy,
+            mask=scores.mask,
+            advantages=tensor([[sample.advantage] for sample in samples]),
+            groups=tensor([sample.group for sample in samples], dtype=torch.long),
+            rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
+            step=step,
+            denominators=denominators,
+        )
+
+
+def _split(samples: Sequence[Sample], budget: int) -> Iterator[list[Sample]]:
+    """Samples of like length, at most `budget` tokens at a time, padding included, and at least one sample."""
+    ordered = sorted(samples, key=lambda sample: len(sample.prompt) + len(sample.completion), reverse=True)
+    while ordered:
+        rows = max(budget // (len(ordered[0].prompt) + len(ordered[0].completion)), 1)
+        yield ordered[:rows]
+        ordered = ordered[rows:]

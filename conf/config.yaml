@@ -1,0 +1,81 @@
+# With no overrides, every value is the paper's or our reading of it. docs/configuration.md explains each key.
+defaults:
+  - schema
+  - _self_
+  - objective: grpo
+  - data: gsm8k
+  - prompt: boxed
+  - eval: gsm8k
+  - engine: auto
+  # These two come last, so that their files may bring settings for the groups above.
+  - model: qwen05
+  - sweep: null
+  - override hydra/launcher: ablate
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+seed: 0
+output_dir: outputs
+sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
+device: auto
+
+reward:
+  format: 0.1
+  correct: 1.0
+
+train:
+  steps: null  # null is one epoch
+
+  # These three follow `rl` below, or `sft` for objective=sft. Setting one sets it for every objective.
+  prompts_per_step: ${train.rl.prompts_per_step}
+  learning_rate: ${train.rl.learning_rate}
+  schedule: ${train.rl.schedule}
+  rl:
+    prompts_per_step: 24
+    learning_rate: 1.0e-5
+    schedule: constant
+  sft:
+    prompts_per_step: 8
+    learning_rate: 1.0e-4
+    schedule: linear
+
+  warmup_steps: 5
+  weight_decay: 0.0
+  max_grad_norm: 1.0
+
+  group_size: 8
+  temperature: 1.0
+  max_new_tokens: 512
+  updates_per_rollout: 1
+  minibatches: 1
+
+  # These change memory, speed and logs, not the experiment.
+  micro_batch_tokens: 4096
+  gradient_checkpointing: true
+  logged_samples: 4
+
+wandb:
+  mode: auto  # online with a key, else offline
+  project: ${oc.env:WANDB_PROJECT,ablate}
+  entity: null
+
+hydra:
+  # Cells make their own folders. Hydra gets none beside them but for its copy of the last sweep's config.
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}/.hydra
+    subdir: .
+  job:
+    name: ablate
+    chdir: false
+  help:
+    header: |
+      ablate: find out which part of an RL loss for language models matters.
+
+        python -m ablate model=smol135 objective=rgra        train one cell, then evaluate it
+        python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
+        python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
+    footer: |
+      Add `--cfg job --resolve` to a command to see its settings without running it.

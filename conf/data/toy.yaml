@@ -1,0 +1,3 @@
+# Add five digits.
+name: toy
+size: 1800

@@ -1,0 +1,2 @@
+# Generate with the model that is being trained, in its process.
+name: native

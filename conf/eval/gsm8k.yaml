@@ -1,0 +1,2 @@
+# The test split: 1,319 problems, greedy.
+benchmarks: [gsm8k]

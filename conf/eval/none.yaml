@@ -1,0 +1,2 @@
+# Train only.
+benchmarks: []

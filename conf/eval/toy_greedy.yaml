@@ -1,0 +1,2 @@
+benchmarks: [toy_greedy]
+max_new_tokens: 48

@@ -1,0 +1,22 @@
+# @package _global_
+# A two-layer Qwen2 that is built on first use, with settings under which it learns the toy task in seconds.
+defaults:
+  - override /data: toy
+  - override /prompt: bare
+  - override /eval: toy
+
+model:
+  name: tiny
+  path: builtin:tiny
+  lora:
+    rank: 8
+    alpha: 16
+
+train:
+  steps: 40
+  max_new_tokens: 48
+  gradient_checkpointing: false
+  rl:
+    learning_rate: 1.0e-3
+  sft:
+    learning_rate: 3.0e-3

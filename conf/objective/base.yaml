@@ -1,0 +1,3 @@
+# The untrained model.
+name: base
+source: none

@@ -1,0 +1,8 @@
+# Maximise ⟨ r·log π − β·KL ⟩: RGRA with the raw reward for A.
+defaults:
+  - rgra
+  - _self_
+
+name: reinforce
+baseline: none
+scale: none
