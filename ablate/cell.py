@@ -34,7 +34,7 @@ def _run(plan: Plan) -> None:
     config, folder = plan.config, plan.folder
     device = choose_device(config.device)
     dtype = choose_dtype(config.model.dtype, device)
-    codec, model = load_codec(plan.model), load_model(plan.model, dtype).to(device)  # type: ignore[arg-type]
+    codec, model = load_codec(plan.model), load_model(plan.model, dtype).to(device)
     engine = NativeEngine(model, codec.end_tokens, config.engine.batch_tokens)
 
     training = plan.needs_training()

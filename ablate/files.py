@@ -9,6 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+_UMASK = os.umask(0o022)  # it can only be read by setting it
+os.umask(_UMASK)
+
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
@@ -18,6 +21,7 @@ def written_whole(path: Path) -> Iterator[Path]:
     try:
         yield draft
         for file in draft.iterdir() if draft.is_dir() else [draft]:
+            file.chmod(0o666 & ~_UMASK)  # safetensors writes for the owner alone, which breaks a shared folder
             with file.open("rb") as stream:
                 os.fsync(stream.fileno())
         draft.replace(path)

@@ -1,4 +1,4 @@
-"""Checks that need a model's config and tokenizer, or this machine. They run for all cells before any of them starts."""
+"""Checks that need a model's config and tokenizer, or this machine. They cover all cells before any starts."""
 
 from collections.abc import Sequence
 

@@ -65,7 +65,7 @@ class NativeEngine:
         prompts, mask = _left_padded([request.prompt for request in requests], device)
         logits = self._next_logits(prompts, mask, cache)
         owners = torch.tensor([row for row, request in enumerate(requests) for _ in request.seeds], device=device)
-        cache.reorder_cache(owners)
+        cache.reorder_cache(owners)  # type: ignore[arg-type]
         logits, mask = logits[owners], mask[owners]
 
         live = torch.arange(len(seeds), device=device)
@@ -79,7 +79,7 @@ class NativeEngine:
                     on_finished(len(live) - len(going))
                 if len(going) == 0:
                     break
-                cache.reorder_cache(going)
+                cache.reorder_cache(going)  # type: ignore[arg-type]
                 live, chosen, mask = live[going], chosen[going], mask[going]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)
             logits = self._next_logits(chosen[:, None], mask, cache)

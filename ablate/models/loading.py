@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 import torch
 from safetensors import SafetensorError
@@ -53,9 +54,10 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
         for key, value in text_config.to_dict().items():
             if "drop" in key and isinstance(value, float):
                 setattr(text_config, key, 0.0)
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded = AutoModelForCausalLM.from_pretrained(
             folder, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
+    model, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if missing := sorted(report["missing_keys"]):  # transformers would fill these with random numbers and go on
         raise AblateError(f"{source.path} lacks weights, such as {missing[0]}. Use a complete causal language model.")
     return model

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig as PeftLoraConfig
@@ -50,7 +51,7 @@ class Policy:
 
     def save(self, folder: Path, base_model: str, revision: str | None) -> None:
         """Write an adapter that PEFT alone can load, base model and all."""
-        settings = self.peft.peft_config["default"]
+        settings: Any = self.peft.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_model, revision
         settings.target_modules = sorted(settings.target_modules)  # a set would be written in another order each time
         with written_whole(folder) as draft:

@@ -13,10 +13,11 @@ model:
     alpha: 16
 
 train:
-  steps: 40
+  steps: 30
   max_new_tokens: 48
   gradient_checkpointing: false
   rl:
+    prompts_per_step: 16
     learning_rate: 1.0e-3
   sft:
     learning_rate: 3.0e-3
