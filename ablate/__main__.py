@@ -2,11 +2,13 @@
 
 import os
 import sys
+from typing import NoReturn
 
 import hydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from ablate import paths
 from ablate.config.hydra_errors import explain
@@ -19,27 +21,30 @@ def run_one(composed: DictConfig) -> None:
     """One cell. Several go through the launcher in hydra_plugins/, which checks them all first."""
     from ablate.sweep import Sweep  # kept out of --help and --cfg
 
-    sweep = Sweep([load(composed)])
-    sweep.run(0)
-    sweep.finish()
+    try:
+        sweep = Sweep([load(composed)])
+        sweep.run(0)
+        sweep.finish()
+    except Exception as error:
+        _fail(error)  # here, before Hydra adds a heading of its own
 
 
-def main() -> int:
+def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, for us to word, instead of printing them
     try:
         register()
         run_one()
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command to go on: finished cells are kept.", file=sys.stderr)
-        return 130
-    except (HydraException, OmegaConfBaseException) as error:
-        report(explain(error))
-        return 1
+        sys.exit(130)
     except Exception as error:
-        report(error)
-        return 1
-    return 0
+        _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    report(explain(error) if isinstance(error, HydraException | OmegaConfBaseException | YAMLError) else error)
+    sys.exit(1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

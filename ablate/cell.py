@@ -12,7 +12,7 @@ from ablate.models.device import choose_device, choose_dtype, describe
 from ablate.models.loading import load_codec, load_model, local_folder
 from ablate.objectives.objective import Objective
 from ablate.plan import Plan
-from ablate.progress import track
+from ablate.progress import track, warn
 from ablate.store.provenance import circumstances
 from ablate.store.wandb_mirror import Mirror, RunLabels, mirror
 from ablate.tasks.formats import FORMATS
@@ -63,6 +63,11 @@ def _train(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine, vie
             view.log_step(report.metrics)
             shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
             advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
+    if not any(metrics["grad_norm"] for metrics in plan.folder.metrics()):
+        warn(
+            "every gradient was 0, so nothing was learnt. If the rewards in samples.jsonl are all alike, "
+            "try a higher train.max_new_tokens, more prompts per step, or another model."
+        )
     if plan.model.kind == "hub":
         policy.save(plan.folder.adapter, plan.model.path, plan.model.revision)
     else:

@@ -1,13 +1,13 @@
 """What a user sees while waiting: bars on a terminal, plain lines anywhere else."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from time import monotonic
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Column
 
 SECONDS_BETWEEN_LINES = 10
@@ -27,12 +27,13 @@ def warn(message: str) -> None:
 @contextmanager
 def track(label: str, total: int) -> Iterator[Advance]:
     """Show the progress of `total` units of work, with the time left. The last state stays on the screen."""
-    started = time.monotonic()
-    printed = started - SECONDS_BETWEEN_LINES
+    started = monotonic()
+    printed = started
     done = 0
     console = Console()
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
+        SpinnerColumn(),
         BarColumn(bar_width=20),
         MofNCompleteColumn(),
         TextColumn("{task.fields[status]}", markup=False, table_column=Column(no_wrap=True)),
@@ -44,7 +45,7 @@ def track(label: str, total: int) -> Iterator[Advance]:
     def advance(amount: int, note: str) -> None:
         nonlocal done, printed
         done += amount
-        now = time.monotonic()
+        now = monotonic()
         elapsed = now - started
         clock = f"took {duration(elapsed)}" if done == total else f"{duration(elapsed * (total - done) / done)} left"
         status = f"{clock}  {note}".rstrip()

@@ -50,7 +50,7 @@ train:
   minibatches: 1
 
   # These change memory, speed and logs, not the experiment.
-  micro_batch_tokens: 4096
+  micro_batch_tokens: null  # null is 512 on a CPU and 8,192 on a GPU
   gradient_checkpointing: true
   logged_samples: 4
 

@@ -15,8 +15,6 @@ from ablate.files import written_whole
 PANELS = {"reward": "Reward", "length": "Length (tokens)"}
 # Okabe and Ito's colour-blind-safe palette, without its yellow.
 COLOURS = ("#009E73", "#CC79A7", "#E69F00", "#0072B2", "#D55E00", "#56B4E9", "#000000")
-# Neighbours differ in dashes too: on policy grpo and rgra coincide, and one solid line would hide the other.
-DASHES = ("-", "--", ":", "-.")
 
 
 def draw_curves(variants: Sequence[Variant], path: Path) -> bool:
@@ -26,13 +24,15 @@ def draw_curves(variants: Sequence[Variant], path: Path) -> bool:
         return False
     models = list(dict.fromkeys(variant.model for variant in curves))
     labels = dict.fromkeys(variant.label for variant in curves)
-    styles = dict(zip(labels, zip(cycle(COLOURS), cycle(DASHES), strict=False), strict=False))
+    colours = dict(zip(labels, cycle(COLOURS), strict=False))
 
     figure = Figure(figsize=(10, 0.8 + 3.2 * len(models)), layout="constrained")
     grid = figure.subplots(len(models), len(PANELS), squeeze=False)
     lines = {}
     for variant, runs in curves.items():
-        colour, dashes = styles[variant.label]
+        colour = colours[variant.label]
+        # A solid line would hide its twin. Past the end of the palette, dots tell lines of one colour apart.
+        dashes = (0, (3, 3)) if variant.twin else "-" if list(labels).index(variant.label) < len(COLOURS) else ":"
         steps = [row["step"] for row in runs[0]]
         for axes, (metric, title) in zip(grid[models.index(variant.model)], PANELS.items(), strict=True):
             values = np.array([[row[metric] for row in run] for run in runs])

@@ -21,12 +21,22 @@ def results_table(variants: Sequence[Variant], evaluations: Sequence[Evaluation]
         rows.append([variant.model, variant.label, str(len(stored)), *scores])
     several_seeds = any(len(variant.folders) > 1 for variant in variants)
     caption = ": the mean over seeds, then the lowest and the highest" if several_seeds else ", from one seed"
-    return f"{_markdown(rows)}\nAccuracy in percent{caption}.\n"
+    twins = dict.fromkeys(
+        f"{_escaped(variant.label)} has the same gradient as {_escaped(variant.twin)} under these settings: "
+        "any gap between them is noise.\n"
+        for variant in variants
+        if variant.twin
+    )
+    return f"{_markdown(rows)}\nAccuracy in percent{caption}.\n{''.join(twins)}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\|<*`$\[]|\b_|_\b", r"\\\g<0>", text)
 
 
 def _markdown(rows: Sequence[Sequence[str]]) -> str:
     """Aligned, so that it reads on a terminal too."""
-    cells = [[re.sub(r"[\\|<*`$\[]|\b_|_\b", r"\\\g<0>", cell) for cell in row] for row in rows]
+    cells = [[_escaped(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)

@@ -1,8 +1,9 @@
 """Cells grouped for comparison. Only cells that differ in nothing but the seed are ever pooled."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ablate.files import json_sha256
 from ablate.plan import Plan
@@ -13,8 +14,8 @@ from ablate.store.folder import CellFolder
 class Variant:
     model: str
     label: str  # the objective, and any settings that tell it from others of that name
-    objective: str
     folders: tuple[CellFolder, ...]  # one for each seed
+    twin: str | None  # the label of an earlier variant that has the same gradient
 
 
 def variants(plans: Sequence[Plan]) -> list[Variant]:
@@ -24,13 +25,23 @@ def variants(plans: Sequence[Plan]) -> list[Variant]:
         by_name[names][json_sha256(plan.identity | {"seed": None})].append(plan)
 
     found = []
+    first_with_gradient: dict[tuple[str, str], str] = {}
     for (model, objective), by_settings in by_name.items():
         keys = _differing_keys([seeds[0] for seeds in by_settings.values()])
         for seeds in by_settings.values():
             settings = [f"{key}={_short(seeds[0].identity[key])}" for key in keys if key in seeds[0].identity]
             folders = tuple(dict.fromkeys(plan.folder for plan in seeds))
-            found.append(Variant(model, " ".join([objective, *settings]), objective, folders))
+            label = " ".join([objective, *settings])
+            first = first_with_gradient.setdefault((model, _gradient_hash(seeds[0].identity)), label)
+            found.append(Variant(model, label, folders, None if first == label else first))
     return found
+
+
+def _gradient_hash(identity: Mapping[str, Any]) -> str:
+    """With one update for each rollout the ratio is 1, so the surrogate and its clip leave the gradient as it is."""
+    on_policy = identity.get("train.updates_per_rollout", 1) * identity.get("train.minibatches", 1) == 1
+    idle = {"seed", "objective.surrogate", "objective.clip_low", "objective.clip_high"} if on_policy else {"seed"}
+    return json_sha256({key: value for key, value in identity.items() if key not in idle})
 
 
 def _differing_keys(plans: Sequence[Plan]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+from yaml import YAMLError
 
 from ablate.config.keys import unknown_key_message
 from ablate.errors import AblateError, first_line
@@ -30,6 +31,10 @@ def _message(error: Exception) -> str:
         )
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         return unknown_key_message(unknown[1])
+    if unknown := re.match(r"In '(.+?)': ConfigKeyError.*full_key: (\S+)", str(error), re.DOTALL):
+        return f"In {unknown[1]}.yaml: {unknown_key_message(unknown[2])}"
+    if isinstance(error, YAMLError):
+        return f"A config file is not valid YAML. Correct it:\n{error}"
     if swept := re.match(r"(?:Ambiguous value for argument|Sweep parameters) '(.+?)=(.*)'", str(error)):
         return (
             f"{swept[1]}={swept[2]} has several values. Add -m to run a cell for each. "

@@ -80,7 +80,7 @@ class TrainConfig:
     max_new_tokens: int = MISSING
     updates_per_rollout: int = MISSING
     minibatches: int = MISSING
-    micro_batch_tokens: int = MISSING
+    micro_batch_tokens: int | None = MISSING
     gradient_checkpointing: bool = MISSING
     logged_samples: int = MISSING
 

@@ -29,9 +29,11 @@ class NativeEngine:
         self._model.eval()
         groups: list[list[Completion]] = [[] for _ in requests]
         for batch in self._batches(requests, sampling.max_new_tokens):
-            completions = iter(self._generate_batch([requests[index] for index in batch], sampling, on_finished))
+            completions = iter(self._generate_batch([requests[index] for index in batch], sampling))
             for index in batch:
                 groups[index] = [next(completions) for _ in requests[index].seeds]
+            if on_finished:
+                on_finished(len(batch))
         return groups
 
     def _batches(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[list[int]]:
@@ -49,9 +51,7 @@ class NativeEngine:
             yield batch
 
     @torch.no_grad()
-    def _generate_batch(
-        self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None
-    ) -> list[Completion]:
+    def _generate_batch(self, requests: Sequence[Request], sampling: Sampling) -> list[Completion]:
         device, limit = self._model.device, sampling.max_new_tokens
         # Each sample's random numbers are drawn up front from its own seed, so its neighbours cannot affect it.
         seeds = [seed for request in requests for seed in request.seeds]
@@ -74,11 +74,9 @@ class NativeEngine:
             tokens[live, position] = chosen
             lengths[live] += 1
             going = (~torch.isin(chosen, self._end_tokens) & (position + 1 < limit)).nonzero()[:, 0]
+            if len(going) == 0:
+                break
             if len(going) < len(live):
-                if on_finished:
-                    on_finished(len(live) - len(going))
-                if len(going) == 0:
-                    break
                 cache.reorder_cache(going)  # type: ignore[arg-type]
                 live, chosen, mask = live[going], chosen[going], mask[going]
             mask = torch.nn.functional.pad(mask, (0, 1), value=1)

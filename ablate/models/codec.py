@@ -1,5 +1,6 @@
 """Between text and one model's tokens."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -41,6 +42,12 @@ class Codec:
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     @cached_property
+    def _template(self) -> str:
+        """The chat template with its clock stopped. transformers lets no function be passed in the clock's place."""
+        clock = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+        return re.sub(clock, lambda call: repr(PINNED_DATE.strftime(call[2])), self.tokenizer.get_chat_template())
+
+    @cached_property
     def _end_of_turn(self) -> int:
         """Of the model's end tokens, the one with which its template closes a reply."""
         if not self.tokenizer.chat_template:
@@ -56,7 +63,7 @@ class Codec:
         try:
             return str(
                 self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=open_reply, strftime_now=PINNED_DATE.strftime
+                    messages, tokenize=False, add_generation_prompt=open_reply, chat_template=self._template
                 )
             )
         except TemplateError as error:

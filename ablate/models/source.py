@@ -1,5 +1,6 @@
 """Which model a config means, exactly, and where its files are. Nothing here loads weights."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,6 @@ class ModelSource:
     revision: str  # a commit, a hash of the folder's content, or the recipe's version
 
 
-@cache
 def resolve(path: str, revision: str | None) -> ModelSource:
     """Pin a model down. With a commit as `revision` this needs no network."""
     if path == TINY_PATH:
@@ -48,16 +48,18 @@ def download(source: ModelSource, weights: bool) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     with _hub_errors_explained(source.path):
+        wanted = "model.safetensors" if weights else "config.json"
+        if not try_to_load_from_cache(source.path, wanted, revision=source.revision):
+            say(f"Fetching the {'weights' if weights else 'tokenizer'} of {source.path}.")
         # A gated model lists its files to anyone, so ask for one before starting on many.
         hf_hub_download(source.path, "config.json", revision=source.revision)
-        if weights and not try_to_load_from_cache(source.path, "model.safetensors", revision=source.revision):
-            say(f"Fetching the weights of {source.path}.")
         patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
         return Path(
             snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
         )
 
 
+@cache
 def _commit(repo: str, revision: str | None) -> str:
     """The cached commit wins over the Hub's newest, so that an edit to a model card does not make new cells."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -76,13 +78,20 @@ def _content_hash(folder: Path) -> str:
             "Point model.path at a folder written by transformers' save_pretrained."
         )
     files = [file for pattern in [*_SMALL_FILES, _WEIGHTS] for file in folder.glob(pattern)]
-    return json_sha256({file.name: file_sha256(file) for file in files})
+    return json_sha256({file.name: _file_hash(file.resolve(), file.stat().st_mtime_ns) for file in files})
+
+
+@cache
+def _file_hash(file: Path, modified: int) -> str:
+    """Weights take seconds to hash, and a sweep asks once for each cell."""
+    return file_sha256(file)
 
 
 @contextmanager
 def _hub_errors_explained(repo: str) -> Iterator[None]:
     from huggingface_hub import errors
 
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # a dozen lines of retries when offline
     log_in = "run `hf auth login` or set HF_TOKEN"
     try:
         yield

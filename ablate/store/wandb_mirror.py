@@ -115,6 +115,7 @@ def _open(folder: CellFolder, config: WandbConfig, labels: RunLabels, mode: Mode
                 f"W&B cannot start: {first_line(error)}. Fix that, or use wandb.mode=disabled."
             ) from error
         warn(f"W&B cannot be reached ({first_line(error)}). Logging offline instead.")
+        wandb.teardown()  # the failed attempt still holds the run's id
         return _open(folder, config, labels, "offline")
     if mode == "online":
         say(f"  W&B: {run.url}")

@@ -55,7 +55,7 @@ def _stated(text: str, truncated: bool) -> str | None:
 
 
 def _without_prose(statement: str) -> str | None:
-    """The maths of a statement such as `**$18** for the 9 eggs.`, or None if it holds no number."""
+    """The maths of a statement such as `**$18** for the 9 eggs.`, or None if it states no answer."""
     statement = re.split(r"\.(?:\s|$)", statement.replace("**", "").strip(), maxsplit=1)[0]
     numbers = _NUMBER.findall(statement)
     if not numbers:
@@ -64,4 +64,5 @@ def _without_prose(statement: str) -> str | None:
         return leading[1]
     if len(numbers) == 1 and not re.search(r"[\\^]|\d[A-Za-z]", statement):
         return str(numbers[0])
-    return statement
+    is_sentence = re.match(r"[A-Za-z]{2,} ", statement) and " or " not in statement
+    return None if is_sentence else statement

@@ -38,7 +38,9 @@ class Policy:
             self.peft = get_peft_model(model, settings)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if gradient_checkpointing:
-            model.gradient_checkpointing_enable({"use_reentrant": False})
+            # transformers renamed this method within the versions that we support.
+            enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
+            enable({"use_reentrant": False})
 
     def score(self, samples: Sequence[Sample], temperature: float, with_entropy: bool = False) -> Scores:
         if self.model.training != torch.is_grad_enabled():

@@ -16,6 +16,9 @@ from ablate.objectives.objective import Objective
 from ablate.training.policy import Policy
 from ablate.training.samples import Group, Sample
 
+# A CPU gains no speed from larger micro-batches, and their activations fragment the heap to several times their size.
+MICRO_BATCH_TOKENS = {"cpu": 512, "cuda": 8192}
+
 
 @dataclass(frozen=True)
 class MicroBatch:
@@ -53,12 +56,13 @@ class Updater:
         """Cut the step up, and fix log π_old and log π_ref before any weight moves."""
         count = self.config.minibatches
         several_updates = count * self.config.updates_per_rollout > 1
+        budget = self.config.micro_batch_tokens or MICRO_BATCH_TOKENS[self.policy.model.device.type]
         minibatches = []
         for index in range(count):
             selected = [sample for group in groups[index::count] for sample in group if sample.selected]
             tokens = sum(len(sample.completion) for sample in selected)
             needed = [s for s in selected if s.completion and self.objective.can_matter(s.advantage)]
-            micro_batches = [MicroBatch(samples) for samples in _split(needed, self.config.micro_batch_tokens)]
+            micro_batches = [MicroBatch(samples) for samples in _split(needed, budget)]
             if several_updates:
                 micro_batches = [replace(micro, old_logprobs=self._logprobs(micro)) for micro in micro_batches]
             if self.objective.needs_reference:

@@ -15,6 +15,7 @@ model:
 train:
   steps: 30
   max_new_tokens: 48
+  micro_batch_tokens: 4096
   gradient_checkpointing: false
   rl:
     prompts_per_step: 16

@@ -1,0 +1,60 @@
+import os
+
+# Before torch and the Hub's client are imported. Tests run in two processes, so each gets one thread.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+
+import sys
+
+import pytest
+from hypothesis import settings
+
+from ablate.__main__ import main
+from tests.support import Outcome, save_random_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_and_wandb_settings(tmp_path_factory):
+    """The tiny model is built afresh, once for all workers. The developer's W&B account is never touched."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_")] + ["ABLATE_TRACEBACK"]:
+            patch.delenv(name, raising=False)
+        patch.setenv("ABLATE_CACHE", str(shared / "cache"))
+        patch.setenv("NETRC", str(base / "no-netrc"))
+        for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(base / "wandb"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def random_models(tmp_path_factory):
+    """Folders with small random weights, by architecture."""
+    root = tmp_path_factory.mktemp("models")
+    return {name: save_random_model(name, root / name) for name in ("qwen2", "llama", "gpt2", "gemma2")}
+
+
+@pytest.fixture
+def ablate(tmp_path, monkeypatch, capsys):
+    """Run the command line in this process, in an empty folder, without W&B."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+
+    def run(*arguments):
+        flags = [argument for argument in arguments if argument.startswith("-")]
+        overrides = [argument for argument in arguments if argument not in flags]
+        monkeypatch.setattr(sys, "argv", ["ablate", *flags, "wandb.mode=disabled", *overrides])
+        capsys.readouterr()
+        code = 0
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+        return Outcome(code, *capsys.readouterr(), tmp_path / "outputs")
+
+    return run

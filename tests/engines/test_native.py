@@ -1,0 +1,101 @@
+import random
+
+import pytest
+import torch
+
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.errors import NotFiniteError
+from ablate.training.logprobs import score
+from tests.support import compose, open_model
+from tests.training.batches import make_updater
+
+END_TOKENS = tuple(range(0, 257, 16))  # many, so that random weights end at different times
+
+
+def prompts(count):
+    rng = random.Random(0)
+    return [tuple(rng.randrange(257) for _ in range(rng.randint(1, 15))) for _ in range(count)]
+
+
+def tokens_of(groups):
+    return [[completion.tokens for completion in group] for group in groups]
+
+
+@pytest.fixture
+def model(random_models):
+    return open_model(random_models["qwen2"])
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("architecture", ["qwen2", "llama", "gpt2", "gemma2"])
+def test_greedy_output_equals_that_of_generate(random_models, architecture):
+    policy = make_updater(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).policy
+    engine = NativeEngine(policy.model, END_TOKENS, batch_tokens=300)
+    groups = engine.generate([Request(prompt, (0,)) for prompt in prompts(24)], Sampling(0.0, 16))
+    for prompt, (completion,) in zip(prompts(24), groups, strict=True):
+        ids = torch.tensor([prompt])
+        expected = policy.peft.generate(
+            input_ids=ids,
+            attention_mask=torch.ones_like(ids),
+            do_sample=False,
+            max_new_tokens=16,
+            eos_token_id=list(END_TOKENS),
+            pad_token_id=0,
+        )[0, len(prompt) :].tolist()
+        assert list(completion.tokens) == expected
+        assert completion.truncated == (expected[-1] not in END_TOKENS)
+    assert {completion.truncated for (completion,) in groups} == {True, False}
+
+
+def test_a_sample_depends_on_its_seed_and_not_on_its_neighbours(model):
+    requests = [Request(prompt, (index, 100 + index, index)) for index, prompt in enumerate(prompts(6))]
+    together = tokens_of(NativeEngine(model, END_TOKENS, 10**6).generate(requests, Sampling(1.0, 20)))
+    apart = tokens_of(NativeEngine(model, END_TOKENS, 1).generate(requests[::-1], Sampling(1.0, 20)))
+    assert together == apart[::-1]
+    assert all(first == third != second for first, second, third in together)
+
+
+def test_samples_follow_the_full_distribution_whatever_the_generation_config_says(model):
+    model.generation_config.update(do_sample=True, top_k=2, top_p=0.5, repetition_penalty=2.0, temperature=0.1)
+    prompt, n = (3, 4, 5), 8000
+    (group,) = NativeEngine(model, (0,), 10**6).generate([Request(prompt, tuple(range(n)))], Sampling(1.5, 1))
+    seen = torch.bincount(torch.tensor([completion.tokens[0] for completion in group]), minlength=257)
+    expected = n * (model(input_ids=torch.tensor([prompt])).logits[0, -1] / 1.5).softmax(dim=0)
+    chi_square = ((seen - expected) ** 2 / expected).sum()
+    assert chi_square < 256 + 4 * (2 * 256) ** 0.5  # its mean plus four standard deviations
+
+
+def test_the_samplers_logprobs_are_the_trainers(model):
+    groups = NativeEngine(model, END_TOKENS, 10**6).generate(
+        [Request(p, (1, 2)) for p in prompts(4)], Sampling(0.7, 20)
+    )
+    for prompt, group in zip(prompts(4), groups, strict=True):
+        for completion in group:
+            expected = score(model, [prompt], [completion.tokens], temperature=0.7).logprobs[0]
+            assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_each_prompt_is_prefilled_once_and_finished_rows_are_dropped(model):
+    shapes = []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: shapes.append(tuple(inputs[0].shape)))
+    requests = [Request(prompt, tuple(range(5))) for prompt in prompts(3)]
+    groups = NativeEngine(model, END_TOKENS, 10**6).generate(requests, Sampling(1.0, 30))
+    lengths = [len(completion.tokens) for group in groups for completion in group]
+    assert len(set(lengths)) > 3
+    assert shapes[0] == (3, max(map(len, prompts(3))))
+    assert shapes[1:] == [(sum(length > done for length in lengths), 1) for done in range(1, max(lengths))]
+
+
+def test_a_batch_stays_within_its_token_budget(model):
+    finished = []
+    requests = [Request((1,) * 10, (0, 1))] * 5
+    NativeEngine(model, END_TOKENS, batch_tokens=80).generate(requests, Sampling(1.0, 10), finished.append)
+    assert finished == [2, 2, 1]
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_broken_weights_are_reported_rather_than_sampled_from(model, temperature):
+    model.model.norm.weight.data[0] = torch.nan
+    with pytest.raises(NotFiniteError):
+        NativeEngine(model, END_TOKENS, 100).generate([Request((1,), (0,))], Sampling(temperature, 3))

@@ -1,0 +1,142 @@
+import shutil
+
+import pytest
+
+from ablate.config.keys import KEYS
+from ablate.plan import make_plan
+from tests.support import compose
+
+# For every key that defines the experiment: an objective to which it applies, and another value.
+DEFINING = {
+    "seed": ("base", 1),
+    "model.dtype": ("base", "bfloat16"),
+    "model.lora.rank": ("sft", 2),
+    "model.lora.alpha": ("sft", 2),
+    "model.lora.targets": ("sft", "[q_proj]"),
+    "objective.source": ("raft", "solutions"),
+    "objective.selection": ("grpo", "best"),
+    "objective.ties": ("raft", "first"),
+    "objective.weight": ("raft", "reward"),
+    "objective.baseline": ("grpo", "none"),
+    "objective.scale": ("grpo", "none"),
+    "objective.std_correction": ("grpo", 0),
+    "objective.std_epsilon": ("grpo", 0.1),
+    "objective.negatives": ("grpo", "zero"),
+    "objective.surrogate": ("grpo", "log_prob"),
+    "objective.clip_low": ("grpo", 0.1),
+    "objective.clip_high": ("grpo", 0.1),
+    "objective.kl_coef": ("sft", 0.1),
+    "objective.kl_estimator": ("grpo", "k2"),
+    "objective.aggregation": ("sft", "constant"),
+    "data.size": ("sft", 100),
+    "data.seed": ("sft", 1),
+    "prompt.system": ("base", "Hello"),
+    "prompt.template": ("base", "'Q: {question}'"),
+    "prompt.format": ("sft", "tags"),
+    "reward.format": ("raft", 0),
+    "reward.correct": ("raft", 2),
+    "train.steps": ("sft", 7),
+    "train.prompts_per_step": ("sft", 7),
+    "train.learning_rate": ("sft", 0.7),
+    "train.schedule": ("sft", "constant"),
+    "train.rl.prompts_per_step": ("grpo", 7),
+    "train.rl.learning_rate": ("grpo", 0.7),
+    "train.rl.schedule": ("grpo", "linear"),
+    "train.sft.prompts_per_step": ("sft", 7),
+    "train.sft.learning_rate": ("sft", 0.7),
+    "train.sft.schedule": ("sft", "constant"),
+    "train.warmup_steps": ("sft", 0),
+    "train.weight_decay": ("sft", 0.1),
+    "train.max_grad_norm": ("sft", "null"),
+    "train.group_size": ("raft", 4),
+    "train.temperature": ("raft", 0.7),
+    "train.max_new_tokens": ("raft", 7),
+    "train.updates_per_rollout": ("raft", 2),
+    "train.minibatches": ("raft", 2),
+}
+PROVENANCE = {
+    "output_dir": "elsewhere",
+    "sweep_name": "other",
+    "device": "cpu",
+    "model.name": "other",
+    "objective.name": "other",
+    "train.micro_batch_tokens": 7,
+    "train.gradient_checkpointing": "true",
+    "train.logged_samples": 0,
+    "eval.benchmarks": "[]",
+    "eval.limit": 7,
+    "eval.max_new_tokens": 7,
+    "eval.temperature": 0.7,
+    "engine.name": "native",
+    "engine.batch_tokens": 7,
+    "wandb.mode": "disabled",
+    "wandb.project": "other",
+    "wandb.entity": "other",
+}
+BY_CONTENT = {"model.path", "model.revision", "data.name"}
+
+
+def plan(*overrides):
+    return make_plan(compose("model=tiny", *overrides))
+
+
+def cell_hash(*overrides):
+    return plan(*overrides).folder.path.name[-8:]
+
+
+def test_every_key_is_either_part_of_the_identity_or_declared_not_to_be():
+    assert set(KEYS) == {*DEFINING, *PROVENANCE, *BY_CONTENT}
+
+
+@pytest.mark.parametrize("key", DEFINING)
+def test_a_defining_key_makes_a_new_cell(key):
+    objective, value = DEFINING[key]
+    assert cell_hash(f"objective={objective}", f"{key}={value}") != cell_hash(f"objective={objective}")
+
+
+def test_provenance_does_not_make_a_new_cell():
+    assert cell_hash(*(f"{key}={value}" for key, value in PROVENANCE.items())) == cell_hash()
+
+
+@pytest.mark.parametrize(
+    ("objective", "overrides"),
+    [
+        ("base", "train.group_size=1 train.learning_rate=1 model.lora.rank=2 data.size=5 objective.kl_coef=1"),
+        ("sft", "train.group_size=1 train.minibatches=99 train.temperature=2 reward.format=0 objective.scale=none"),
+        ("raft", "objective.baseline=none objective.kl_estimator=k2 train.sft.learning_rate=1"),
+        ("rgra", "objective.clip_high=0.28 objective.ties=first"),
+    ],
+)
+def test_a_setting_that_does_not_apply_is_accepted_and_ignored(objective, overrides):
+    assert cell_hash(f"objective={objective}", *overrides.split()) == cell_hash(f"objective={objective}")
+
+
+def test_a_local_model_is_known_by_its_content(random_models, tmp_path):
+    original = cell_hash(f"model.path={random_models['qwen2']}")
+    copy = shutil.copytree(random_models["qwen2"], tmp_path / "copy")
+    assert cell_hash(f"model.path={copy}") == original
+    shutil.copy(random_models["llama"] / "model.safetensors", copy)
+    assert cell_hash(f"model.path={copy}") != original
+
+
+def test_a_hub_model_is_known_by_its_commit():
+    hub = "model.path=owner/name"
+    assert cell_hash(hub, f"model.revision={'a' * 40}") != cell_hash(hub, f"model.revision={'b' * 40}")
+
+
+def test_an_evaluation_has_a_hash_of_its_own():
+    changes = ["seed=0", "eval.limit=8", "eval.max_new_tokens=9", "eval.temperature=0.5", "prompt.system=Hello"]
+    keys = [plan(change).evaluations[0].key for change in changes]
+    assert len(set(keys)) == len(changes)
+    assert plan("seed=1", "objective=sft", "eval.limit=5000").evaluations[0].key == keys[0]
+
+
+def test_the_hashes_of_stored_cells_never_move():
+    names = [plan(f"objective={name}").folder.path.name for name in ("base", "sft", "raft", "grpo")]
+    assert [*names, plan().evaluations[0].key] == [
+        "tiny-base-s0-9ba9c933",
+        "tiny-sft-s0-f9fca7e9",
+        "tiny-raft-s0-772322b7",
+        "tiny-grpo-s0-c53efd4b",
+        "toy-1dea8124",
+    ]

@@ -1,0 +1,69 @@
+"""The real W&B client, offline, and its own reader for what it wrote."""
+
+import json
+import subprocess
+import sys
+from http.server import BaseHTTPRequestHandler
+
+from ablate.files import read_jsonl
+from tests.support import QUICK, ablate_process, serving
+
+
+def inspect(cell, *flags):
+    (log,) = cell.glob("wandb/offline-run-*/*.wandb")
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", *flags, log]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def records(cell, kind):
+    return [record[kind] for record in map(json.loads, inspect(cell).splitlines()) if record["type"] == kind]
+
+
+def assert_curves_are_those_of_the_files(cell):
+    history = [record["item"] for record in records(cell, "history")]
+    steps = read_jsonl(cell / "metrics.jsonl")
+    assert len(steps) == 2
+    for metric in ("reward", "length"):
+        curve = [(row["step"], row[metric]) for row in history if metric in row]
+        assert curve == [(row["step"], row[metric]) for row in steps]
+
+
+def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_results(tmp_path):
+    outcome = ablate_process(tmp_path, "-m", *QUICK, "objective=grpo,raft")
+    assert (outcome.code, outcome.err, len(outcome.cells)) == (0, "", 2)
+    runs = [records(cell, "run")[0] for cell in outcome.cells]
+    assert [run["display_name"] for run in runs] == [cell.name for cell in outcome.cells]
+    assert runs[0]["run_id"] != runs[1]["run_id"]
+    assert runs[0]["run_group"] == runs[1]["run_group"] == next(tmp_path.glob("outputs/sweeps/*")).name
+
+    for cell in outcome.cells:
+        assert_curves_are_those_of_the_files(cell)
+        assert records(cell, "metric")[0]["step_metric"] == "step"
+        summary = json.loads(inspect(cell, "--summary"))["summary"]
+        scores = json.loads((cell / "result.json").read_text())["benchmarks"]["toy_validation"]
+        assert summary["eval/toy_validation/accuracy"] == scores["accuracy"]
+        assert ("kl" in summary) == ("grpo" in cell.name)
+        table = json.loads(next(cell.glob(f"wandb/offline-run-*/files/{summary['samples']['path']}")).read_text())
+        responses = [row[table["columns"].index("response")] for row in table["data"]]
+        assert responses == [row["response"] for row in read_jsonl(cell / "samples.jsonl")]
+
+
+def test_a_later_evaluation_leaves_one_whole_run(tmp_path):
+    first = records(ablate_process(tmp_path, *QUICK).cell, "run")[0]
+    cell = ablate_process(tmp_path, *QUICK, "eval=toy_greedy").cell
+    assert records(cell, "run")[0]["run_id"] == first["run_id"]
+    assert_curves_are_those_of_the_files(cell)
+    summary = json.loads(inspect(cell, "--summary"))["summary"]
+    assert {"eval/toy_validation/accuracy", "eval/toy_greedy/accuracy"} <= set(summary)
+
+
+def test_online_without_a_key_is_refused_rather_than_prompted_for(tmp_path):
+    ablate_process(tmp_path, *QUICK, "wandb.mode=online").assert_refused("wandb login", "wandb.mode=offline")
+
+
+def test_with_a_key_but_no_server_the_cell_logs_offline(tmp_path):
+    with serving(BaseHTTPRequestHandler) as closed:
+        pass
+    outcome = ablate_process(tmp_path, *QUICK, WANDB_API_KEY="a" * 40, WANDB_BASE_URL=closed, WANDB_INIT_TIMEOUT="2")
+    assert "Logging offline instead" in outcome.err
+    assert_curves_are_those_of_the_files(outcome.cell)

@@ -1,0 +1,126 @@
+"""Shared by the tests: configs, small random models, the command line, and real data."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+import hydra
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from ablate import paths
+from ablate.config.loading import load, register
+from ablate.errors import AblateError
+from ablate.models.loading import load_model
+from ablate.models.source import resolve
+from ablate.models.tiny import byte_tokenizer
+
+# A cell of the tiny model that takes about a second.
+QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_validation", "eval.limit=8")
+
+_SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "attention_dropout": 0.3,  # for ablate to switch off
+}
+_ARCHITECTURES = {
+    "qwen2": {**_SIZES, "tie_word_embeddings": True},
+    "llama": _SIZES,
+    "gemma2": {**_SIZES, "head_dim": 8, "sliding_window": 6, "final_logit_softcapping": 3.0},
+    "granite": {**_SIZES, "logits_scaling": 4.0},
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 512},
+}
+
+
+def compose(*overrides):
+    register()
+    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
+        return load(hydra.compose("config", list(overrides)))
+
+
+def save_random_model(architecture, folder):
+    tokens = {"vocab_size": 257, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
+    config = AutoConfig.for_model(architecture, **_ARCHITECTURES[architecture], **tokens, initializer_range=0.2)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def open_model(folder):
+    return load_model(resolve(str(folder), None), torch.float32)
+
+
+def relative_difference(ours, expected):
+    assert expected.norm() > 0
+    return ((ours - expected).norm() / expected.norm()).item()
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+    output_dir: Path
+
+    @property
+    def cells(self):
+        return sorted(self.output_dir.glob("*-s[0-9]*-*"))
+
+    @property
+    def cell(self):
+        assert self.code == 0, self.err
+        (cell,) = self.cells
+        return cell
+
+    def assert_refused(self, *words):
+        """A short message, a non-zero exit, no traceback, and no cell started."""
+        assert self.code == 1
+        assert "Traceback" not in self.err
+        assert self.err.startswith("Error: ")
+        assert len(self.err) < 700
+        assert [word for word in words if word not in self.err] == [], self.err
+        assert self.cells == []
+
+
+def ablate_process(folder, *arguments, **environment):
+    """Run the command line in a process of its own, with nobody there to answer a prompt."""
+    done = subprocess.run(
+        [sys.executable, "-m", "ablate", *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    return Outcome(done.returncode, done.stdout, done.stderr, folder / "outputs")
+
+
+@contextmanager
+def serving(handler):
+    """An HTTP server on loopback. Yields its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def real(fetch):
+    """What `fetch` returns. If it cannot be had here the test skips, except in CI, where it fails."""
+    try:
+        return fetch()
+    except AblateError as error:
+        if os.environ.get("ABLATE_TEST_REQUIRE_REAL"):
+            raise
+        pytest.skip(f"needs real data: {error}")

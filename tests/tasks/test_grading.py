@@ -1,0 +1,87 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ablate.tasks.extraction import last_box
+from ablate.tasks.grading import grade
+
+
+@pytest.mark.parametrize(
+    ("gold", "response", "rule"),
+    [
+        ("18", r"First \boxed{9}, but in the end \boxed{18}. That took 2 tries.", "box"),
+        ("18", r"\boxed{18}, as you asked for a \boxed{}", "box"),
+        ("18", r"\boxed{\$18.00}", "box"),
+        ("18", r"\boxed{18 \text{ eggs}}", "box"),
+        ("18", r"\boxed{x = 18}", "box"),
+        ("18", r"\boxed{\frac{36}{2}}", "box"),
+        ("40", r"\boxed{40\%}", "box"),
+        ("1234567", r"\boxed{1,234,567}", "box"),
+        ("1200", r"\boxed{1{,}200}", "box"),
+        ("1200", r"\boxed{\$1,200 \text{ dollars}}", "box"),
+        (r"\frac{1}{2}", r"\boxed{0.5}", "box"),
+        ("18", "<think>9 + 9</think><answer> 18 </answer> in 2 steps", "stated"),
+        ("18", "The answer is **$18** for the 9 eggs.", "stated"),
+        ("18", "The answer is 18. We checked it 2 times.", "stated"),
+        ("18", "#### 9\nNo, twice that.\n#### 18\nDone in 2 steps", "stated"),
+        ("18", "The answer is found by doubling 9, which gives 18.", "last_number"),
+        ("18", "#### 1. Double it\nTwice 9 is 18.", "last_number"),
+        ("-3", "It falls to -3.", "last_number"),
+        ("3", "It is on pages 2-3", "last_number"),
+        ("1200.5", "That makes $1,200.50.", "last_number"),
+    ],
+)
+def test_a_right_answer_is_found(gold, response, rule):
+    verdict = grade(gold, response)
+    assert (verdict.correct, verdict.rule) == (True, rule)
+
+
+@pytest.mark.parametrize(
+    ("gold", "response"),
+    [
+        ("18", r"\boxed{18}, or rather \boxed{19}"),
+        ("18", r"\boxed{17}. The answer is 18."),
+        ("18", r"\boxed{-18}"),
+        ("18", r"\boxed{18.5}"),
+        ("18", r"\boxed{17, 18}"),
+        ("18", r"\boxed{17 \text{ or } 18}"),
+        ("18", r"\boxed{18 \text{ or } 17}"),
+        ("18", "The answer is 18 or 17."),
+        ("18", "The answer is 17 or 18."),
+        ("18", "The answer is either 17 or 18."),
+        ("200", r"\boxed{1,200}"),
+        ("1818", r"\boxed{18} \boxed{18}"),
+        ("18", ""),
+        ("18", r"\boxed{9^{9^{9^9}}}"),
+        ("18", r"\boxed{9**9**9**9}"),
+        ("18", r"\boxed{999999999!}"),
+        pytest.param("18", "\\boxed{" * 10_000 + "1" + "}" * 10_000, id="nested"),
+        pytest.param("18", "1" * 10**6, id="long"),
+    ],
+)
+def test_a_wrong_hedged_or_huge_answer_earns_nothing(gold, response):
+    assert not grade(gold, response).correct
+
+
+@pytest.mark.parametrize(
+    ("response", "correct"),
+    [
+        ("9 + 9 = 18", False),
+        ("The answer is 18", False),
+        (r"\boxed{18", False),
+        ("The answer is 18.\nLet me che", True),
+        (r"\boxed{18}. Let me check: \boxed{1", True),
+    ],
+)
+def test_a_completion_that_was_cut_off_counts_only_with_an_answer_that_it_finished(response, correct):
+    assert grade("18", response, truncated=True).correct == correct
+
+
+balanced = st.recursive(
+    st.sampled_from(["1", "x", r"\{", r"\frac", "+"]), lambda inner: st.builds("{}{{{}}}".format, inner, inner)
+)
+
+
+@given(st.text("{}ab\\ 1"), balanced, st.text("{}ab 1"))
+def test_the_last_box_is_found_by_matching_braces(before, content, after):
+    assert last_box(f"{before} \\boxed{{{content}}}{after}") == content

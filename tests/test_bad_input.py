@@ -1,0 +1,117 @@
+"""Bad input gets a short message with the cause and the fix, before any cell starts."""
+
+import shutil
+from http.server import BaseHTTPRequestHandler
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.support import QUICK, ablate_process, serving
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["train.stepz=3"], ["Unknown key train.stepz", "Did you mean train.steps?"]),
+        (["+train.stepz=3"], ["Unknown key train.stepz"]),
+        (["learning_rate=3"], ["Did you mean train.learning_rate?"]),
+        (["objectve=rgra"], ["Did you mean objective?"]),
+        (["objective=ppo"], ["objective=ppo does not exist", "grpo_pos"]),
+        (["-m", "objective=grpo,ppo"], ["objective=ppo does not exist"]),
+        (["sweep=nope"], ["sweep=nope does not exist", "quickstart"]),
+        (["objective=grpo,rgra"], ["Add -m"]),
+        (["objective.aggregation=sum"], ["objective.aggregation=sum", "sequence_mean, token_mean, constant"]),
+        (["train.steps=many"], ["train.steps", "many", "Integer"]),
+        (["train.steps=0"], ["train.steps=0", "above 0"]),
+        (["train.learning_rate=nan"], ["train.learning_rate=nan"]),
+        (["train.group_size=1"], ["train.group_size=1", "2 or more"]),
+        (["-m", "objective=reinforce,rgra", "train.group_size=1"], ["rgra", "train.group_size=1"]),
+        (["train.minibatches=5"], ["train.minibatches=5", "whole groups"]),
+        (["prompt.template=Solve"], ["{question}"]),
+        (["objective.name=../up"], ["objective.name=../up"]),
+        (["output_dir=données"], ["\"output_dir='données'\""]),
+        (["train"], ["key=value"]),
+        (["data.size=1000000"], ["data.size=1000000", "20000"]),
+        (["eval.benchmarks=[toy,nope]"], ["no benchmark nope", "gsm8k"]),
+        (["model.lora.targets=[q_proj,v_prj]"], ["v_prj", "v_proj"]),
+        (["model.path=./no/such/folder"], ["no folder here"]),
+        (["model.path=."], ["holds no model", "save_pretrained"]),
+        (["train.max_new_tokens=9000"], ["too long", "8192", "Set train.max_new_tokens to 8182 or less"]),
+        (["-m", "eval.max_new_tokens=8,9000"], ["too long", "Set eval.max_new_tokens to 8182 or less"]),
+        ([f"prompt.system={'x' * 9000}"], ["too long", "Shorten prompt.system"]),
+        ([f"prompt.system={'x' * 9000}", "objective=sft"], ["too long", "Shorten prompt.system"]),
+    ],
+    ids=lambda value: " ".join(value)[:40],
+)
+def test_a_bad_setting_is_refused(ablate, arguments, words):
+    ablate(*QUICK, *arguments).assert_refused(*words)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu(ablate):
+    ablate(*QUICK, "device=cuda").assert_refused("sees no GPU")
+
+
+def test_an_unknown_key_in_a_users_file(ablate, tmp_path):
+    (tmp_path / "mine" / "objective").mkdir(parents=True)
+    (tmp_path / "mine" / "objective" / "typo.yaml").write_text("name: typo\nkl_coeff: 0\n")
+    outcome = ablate("--config-dir=mine", *QUICK, "objective=typo")
+    outcome.assert_refused("Unknown key objective.kl_coeff", "objective.kl_coef?")
+
+
+def test_a_users_file_that_is_not_yaml(ablate, tmp_path):
+    (tmp_path / "mine" / "objective").mkdir(parents=True)
+    (tmp_path / "mine" / "objective" / "broken.yaml").write_text("name: [broken\n")
+    ablate("--config-dir=mine", *QUICK, "objective=broken").assert_refused("broken.yaml", "YAML")
+
+
+def test_an_output_dir_that_is_a_file(ablate, tmp_path):
+    (tmp_path / "taken").write_text("mine")
+    ablate(*QUICK, "output_dir=taken").assert_refused("taken")
+    assert (tmp_path / "taken").read_text() == "mine"
+
+
+def test_a_model_without_a_tokenizer(ablate, random_models, tmp_path):
+    shutil.copytree(random_models["qwen2"], tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    ablate(*QUICK, "model.path=bare").assert_refused("no tokenizer")
+
+
+def test_a_model_that_lacks_weights_is_not_filled_with_random_ones(ablate, random_models, tmp_path):
+    weights = shutil.copytree(random_models["llama"], tmp_path / "holed") / "model.safetensors"
+    save_file({name: tensor for name, tensor in load_file(weights).items() if name != "lm_head.weight"}, weights)
+    outcome = ablate(*QUICK, "model.path=holed")
+    assert outcome.code == 1
+    assert "lacks weights, such as lm_head.weight" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "arguments", "words"),
+    [
+        (401, "GatedRepo", ["model=llama1b"], ["Llama-3.2-1B-Instruct is gated", "hf auth login"]),
+        (404, "RepoNotFound", ["model.path=owner/typo"], ["no model owner/typo", "Check model.path"]),
+        (403, "", ["model=qwen05"], ["HTTP 403", "model=tiny"]),
+    ],
+)
+def test_a_model_that_the_hub_refuses(tmp_path, status, code, arguments, words):
+    """The Hub's real client, against a local server that answers as the Hub documents."""
+
+    class Refusal(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+        do_GET = do_HEAD
+
+    with serving(Refusal) as address:
+        hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+        ablate_process(tmp_path, "data=toy", "eval=toy", *arguments, **hub).assert_refused(*words)
+
+
+def test_a_model_without_a_network(tmp_path):
+    with serving(BaseHTTPRequestHandler) as closed:
+        pass
+    hub = {"HF_ENDPOINT": closed, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
+    outcome = ablate_process(tmp_path, "-m", "model=tiny,smol135", "data=toy", "eval=toy", **hub)
+    outcome.assert_refused("SmolLM2-135M-Instruct is not in the cache", "cannot be reached", "local copy")

@@ -1,0 +1,183 @@
+"""Whole cells, through the command line."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from peft import AutoPeftModelForCausalLM
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+from ablate import cell as cell_module
+from ablate.files import read_jsonl
+from ablate.training.metrics import METRICS
+from tests.support import QUICK, ablate_process
+
+
+def result(cell):
+    return json.loads((cell / "result.json").read_text())
+
+
+def weights(cell):
+    return (cell / "adapter" / "adapter_model.safetensors").read_bytes()
+
+
+def untimed(cell):
+    return [row | {"seconds": 0, "tokens_per_second": 0} for row in read_jsonl(cell / "metrics.jsonl")]
+
+
+def test_grpo_learns_to_reason_on_held_out_problems(ablate):
+    outcome = ablate("-m", "model=tiny", "objective=base,grpo", "eval=toy_validation", "eval.limit=300")
+    base, grpo = (result(cell)["benchmarks"]["toy_validation"]["accuracy"] for cell in outcome.cells)
+    assert 0.4 < base < 0.75
+    assert grpo > base + 0.15
+    steps = read_jsonl(outcome.cells[1] / "metrics.jsonl")
+    assert steps[-1]["length"] > steps[0]["length"] + 8
+
+
+def test_a_cell_writes_its_record(ablate, tmp_path):
+    outcome = ablate(*QUICK, "seed=3")
+    cell = outcome.cell
+    assert cell.name[:-8] == "tiny-grpo-s3-"
+    assert [path.name for path in tmp_path.iterdir()] == ["outputs"]
+    assert "\x1b" not in outcome.out + outcome.err
+    assert "  train 2/2  took" in outcome.out
+
+    (answers,) = map(read_jsonl, cell.glob("eval/toy_validation-????????.jsonl"))
+    correct = sum(row["correct"] for row in answers)
+    assert 0 < correct < 8
+    assert all(row["correct"] == (row["extracted"] == row["gold"]) for row in answers)
+    assert all(row["tokens"] == len(row["response"]) + 1 for row in answers if row["finish_reason"] == "stop")
+    stored = result(cell)
+    assert [stored[key] for key in ("format_version", "model", "objective", "seed")] == [1, "tiny", "grpo", 3]
+    scores = {"n": 8, "correct": correct, "accuracy": correct / 8, "partial": True}
+    assert stored["benchmarks"] == {"toy_validation": scores}
+
+    assert [row["step"] for row in read_jsonl(cell / "samples.jsonl")] == [1] * 4 + [2] * 4
+    assert yaml.safe_load((cell / "config.yaml").read_text())["train"]["learning_rate"] == 1e-3
+    (run,) = json.loads((cell / "provenance.json").read_text())["runs"]
+    assert (run["engine"], run["threads"]) == ("native", torch.get_num_threads())
+    assert len({file.stat().st_mode for file in (cell / "adapter").iterdir()}) == 1
+
+
+def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(ablate):
+    outcome = ablate("-m", *QUICK, "objective=grpo,grpo_pos,rgra,reinforce,raft,sft,base")
+    assert outcome.code == 0
+    steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
+    assert steps.pop("base") == []
+    of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
+    assert {name: {key for key in METRICS if rows[1][key] is None} for name, rows in steps.items()} == {
+        "grpo": set(),
+        "grpo_pos": set(),
+        "rgra": {"clipped_share"},
+        "reinforce": {"clipped_share"},
+        "raft": {"clipped_share", "kl"},
+        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", *of_rollouts},
+    }
+    del steps["sft"]
+    assert len({tuple(rows[0][key] for key in of_rollouts) for rows in steps.values()}) == 1
+    assert all(row["logprob_gap"] < 1e-4 for rows in steps.values() for row in rows)
+    assert steps["grpo"][0]["kl"] == 0 < steps["grpo"][1]["kl"]
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize(
+    ("architecture", "dtype"), [("qwen2", "auto"), ("llama", "auto"), ("gpt2", "auto"), ("qwen2", "bfloat16")]
+)
+def test_other_architectures_train_and_peft_alone_gives_the_same_answers(ablate, random_models, architecture, dtype):
+    model = f"model.path={random_models[architecture]}", f"model.dtype={dtype}", "train.gradient_checkpointing=true"
+    short = "train.max_new_tokens=8", "eval.max_new_tokens=8", "eval.temperature=0", "train.learning_rate=0.05"
+    outcome = ablate("-m", *QUICK, *model, *short, "objective=raft,sft", "device=cpu")
+    assert (outcome.code, len(outcome.cells)) == (0, 2)
+    for cell in outcome.cells:
+        assert result(cell)["model"] == architecture
+        tensors = load_file(cell / "adapter" / "adapter_model.safetensors")
+        assert all(tensor.any() and tensor.dtype == torch.float32 for tensor in tensors.values())
+        if dtype == "auto":
+            loaded = AutoPeftModelForCausalLM.from_pretrained(cell / "adapter")
+            tokenizer = AutoTokenizer.from_pretrained(random_models[architecture])
+            for row in read_jsonl(next(cell.glob("eval/*")))[:3]:
+                ids = tokenizer(row["question"] + "\n", return_tensors="pt")
+                new = loaded.generate(**ids, do_sample=False, max_new_tokens=8)[0, ids.input_ids.shape[1] :]
+                assert tokenizer.decode(new, skip_special_tokens=True) == row["response"]
+
+
+def test_a_finished_cell_is_skipped_without_importing_torch(ablate, tmp_path):
+    cell = ablate(*QUICK).cell
+    before = {file: file.stat().st_mtime_ns for file in cell.rglob("*")}
+    again = ablate_process(tmp_path, *QUICK, PYTHONPROFILEIMPORTTIME="1")
+    assert "finished already, skipped" in again.out
+    assert " torch\n" not in again.err
+    assert {file: file.stat().st_mtime_ns for file in again.cell.rglob("*")} == before
+
+
+def test_a_later_evaluation_uses_the_adapter_and_replaces_nothing(ablate, tmp_path):
+    trained = ablate(*QUICK, "eval=none", "train.learning_rate=0.05").cell
+    assert result(trained)["benchmarks"] == {}
+    for limit in (40, 8):
+        outcome = ablate(*QUICK, f"eval.limit={limit}", "train.learning_rate=0.05")
+        assert (outcome.cell, "train" in outcome.out) == (trained, False)
+    large, small = result(trained)["evaluations"]
+    assert (large["n"], small["n"], result(trained)["benchmarks"]["toy_validation"]["n"]) == (40, 8, 8)
+
+    assert ablate(*QUICK, "eval.limit=40", "train.learning_rate=0.05", "output_dir=at_once").code == 0
+    assert (trained / large["file"]).read_text() == (tmp_path / "at_once" / trained.name / large["file"]).read_text()
+
+
+def test_an_interrupted_cell_starts_again_and_ends_like_an_unbroken_one(ablate, tmp_path, monkeypatch):
+    unbroken = shutil.move(ablate(*QUICK).cell, tmp_path / "unbroken")
+
+    def interrupted(*arguments, train=cell_module.train):
+        yield next(train(*arguments))
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cell_module, "train", interrupted)
+        outcome = ablate(*QUICK)
+    assert (outcome.code, "Run the same command" in outcome.err) == (130, True)
+    resumed = ablate(*QUICK).cell
+    assert (weights(resumed), untimed(resumed)) == (weights(unbroken), untimed(unbroken))
+
+
+def test_two_processes_never_train_one_cell_twice(tmp_path):
+    command = [sys.executable, "-m", "ablate", *QUICK, "train.steps=12", "wandb.mode=disabled"]
+    processes = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    output = "".join(process.communicate()[0] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0]
+    assert output.count("train 12/12") == 1
+
+
+def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
+    outcome = ablate("-m", *QUICK, "objective=sft", "train.learning_rate=1e30,1e-3")
+    assert outcome.code == 1
+    assert "loss at step 2 is not finite" in outcome.err
+    assert "1 of 2 cells failed" in outcome.err
+    assert "Traceback" not in outcome.err
+    assert sorted(((c / "adapter").exists(), (c / "result.json").exists()) for c in outcome.cells) == [
+        (False, False),
+        (True, True),
+    ]
+    assert "no result" in outcome.out
+
+
+def test_a_cell_that_learnt_nothing_says_so(ablate):
+    assert "nothing was learnt" in ablate(*QUICK, "train.max_new_tokens=2").err
+
+
+@pytest.mark.parametrize(("content", "words"), [('{"format_version": 2}', "newer ablate"), ('{"form', "damaged")])
+def test_a_result_that_cannot_be_read_is_left_untouched(ablate, content, words):
+    file = ablate(*QUICK, "objective=base").cell / "result.json"
+    file.write_text(content)
+    outcome = ablate(*QUICK, "objective=base")
+    assert (outcome.code, words in outcome.err, file.read_text()) == (1, True, content)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_is_used_when_there_is_one(ablate):
+    cell = ablate(*QUICK).cell
+    assert json.loads((cell / "provenance.json").read_text())["runs"][0]["device"] == torch.cuda.get_device_name()
+    assert all(row["grad_norm"] > 0 and row["logprob_gap"] < 0.2 for row in read_jsonl(cell / "metrics.jsonl"))

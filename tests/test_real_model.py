@@ -1,0 +1,39 @@
+"""SmolLM2-135M on real GSM8K."""
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.files import read_jsonl
+from ablate.models.loading import load_codec, load_model
+from ablate.models.source import download
+from ablate.plan import make_plan
+from tests.support import compose, real
+
+
+@pytest.fixture(scope="module")
+def plan():
+    plan = real(lambda: make_plan(compose("model=smol135", "eval.limit=3")))
+    real(lambda: download(plan.model, weights=True))
+    return plan
+
+
+def test_greedy_output_equals_that_of_generate(plan):
+    codec, model = load_codec(plan.model), load_model(plan.model, torch.float32)
+    prompts = [codec.encode_prompt(prompt) for prompt in plan.evaluations[0].prompts]
+    groups = NativeEngine(model, codec.end_tokens, 10**4).generate([Request(p, (0,)) for p in prompts], Sampling(0, 20))
+    for prompt, (completion,) in zip(prompts, groups, strict=True):
+        ids = torch.tensor([prompt])
+        expected = model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=20)
+        assert list(completion.tokens) == expected[0, len(prompt) :].tolist()
+
+
+def test_a_cell_trains_and_evaluates_and_peft_alone_loads_its_adapter(plan, ablate):
+    small = "train.steps=2", "train.prompts_per_step=1", "train.group_size=2", "train.max_new_tokens=12", "device=cpu"
+    cell = ablate("model=smol135", "objective=raft", *small, "eval.limit=2", "eval.max_new_tokens=12").cell
+    assert all(row["grad_norm"] > 0 and row["logprob_gap"] < 1e-3 for row in read_jsonl(cell / "metrics.jsonl"))
+    assert [row["id"][:5] for row in read_jsonl(next(cell.glob("eval/gsm8k-*")))] == ["test/"] * 2
+    loaded = AutoPeftModelForCausalLM.from_pretrained(cell / "adapter")
+    assert [bool(p.any()) for name, p in loaded.named_parameters() if "lora_B" in name] == [True] * 7 * 30

@@ -1,0 +1,123 @@
+"""TRL's trainers as oracles. They run their own loop, and we read the gradient before their optimiser uses it."""
+
+import pytest
+import torch
+from datasets import Dataset
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+
+from tests.support import compose, relative_difference
+from tests.training.batches import make_groups, make_updater, take_gradient
+
+LORA = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50"]
+TRAINER = {"use_cpu": True, "bf16": False, "max_grad_norm": 0.0, "report_to": "none", "save_strategy": "no"}
+
+
+class Recorder(TrainerCallback):
+    def __init__(self):
+        self.weights, self.gradients = [], []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.weights.append([parameter.detach().clone() for parameter in trained])
+        self.gradients.append(torch.cat([parameter.grad.flatten() for parameter in trained]))
+
+
+def their_model(folder, updater, tmp_path):
+    updater.policy.save(tmp_path / "adapter", str(folder), None)
+    base = AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.0)
+    return PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "llama"])
+@pytest.mark.parametrize(
+    ("aggregation", "loss_type"), [("sequence_mean", "grpo"), ("token_mean", "dapo"), ("constant", "dr_grpo")]
+)
+def test_grpo_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architecture, aggregation, loss_type):
+    folder = random_models[architecture]
+    config = compose(
+        *LORA,
+        f"objective.aggregation={aggregation}",
+        "train.updates_per_rollout=2",
+        "train.temperature=0.8",
+        "train.max_new_tokens=20",
+    )
+    updater, groups = make_updater(folder, config), make_groups(config)
+    samples = [sample for group in groups for sample in group]
+    recorder = Recorder()
+    trainer = GRPOTrainer(
+        model=their_model(folder, updater, tmp_path),
+        processing_class=AutoTokenizer.from_pretrained(folder),
+        train_dataset=Dataset.from_dict({"prompt": ["a", "b", "c"]}),
+        rollout_func=lambda prompts, trainer: {
+            "prompt_ids": [list(sample.prompt) for sample in samples],
+            "completion_ids": [list(sample.completion) for sample in samples],
+            "logprobs": None,
+        },
+        reward_funcs=lambda **_: [sample.reward.total for sample in samples],
+        callbacks=[recorder],
+        args=GRPOConfig(
+            output_dir=tmp_path,
+            loss_type=loss_type,
+            beta=0.005,
+            use_bias_correction_kl=False,
+            temperature=0.8,
+            max_completion_length=20,
+            num_generations=4,
+            per_device_train_batch_size=4,
+            gradient_accumulation_steps=3,
+            num_iterations=2,
+            max_steps=2,
+            learning_rate=5e-3,
+            logging_steps=1,
+            **TRAINER,
+        ),
+    )
+    # Given a trained adapter, TRL takes a frozen copy of it as the reference. Ours is the untrained model.
+    for name, parameter in trainer.model.named_parameters():
+        if ".ref." in name:
+            parameter.data.zero_()
+    trainer.train()
+
+    (minibatch,) = updater.prepare(groups)
+    clipped = []
+    for weights, theirs in zip(recorder.weights, recorder.gradients, strict=True):
+        for parameter, value in zip(updater.policy.parameters, weights, strict=True):
+            parameter.data.copy_(value)
+        clipped.append(updater.backward(minibatch, step=1)["clipped_share"])
+        difference = relative_difference(take_gradient(updater.policy.parameters), theirs)
+        print(f"relative difference {difference:.1e}")
+        assert difference < 1e-5
+    assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "llama"])
+def test_sft_has_the_gradient_of_sft_trainer(random_models, tmp_path, architecture):
+    folder, config = random_models[architecture], compose("objective=sft", *LORA)
+    updater, groups = make_updater(folder, config), make_groups(config)
+    rows = [
+        {"input_ids": [*s.prompt, *s.completion], "completion_mask": [0] * len(s.prompt) + [1] * len(s.completion)}
+        for (s,) in groups
+    ]
+    recorder = Recorder()
+    SFTTrainer(
+        model=their_model(folder, updater, tmp_path),
+        processing_class=AutoTokenizer.from_pretrained(folder),
+        train_dataset=Dataset.from_list(rows),
+        callbacks=[recorder],
+        args=SFTConfig(
+            output_dir=tmp_path,
+            completion_only_loss=True,
+            per_device_train_batch_size=4,
+            gradient_accumulation_steps=3,
+            max_steps=1,
+            **TRAINER,
+        ),
+    ).train()
+
+    (minibatch,) = updater.prepare(groups)
+    updater.backward(minibatch, step=1)
+    difference = relative_difference(take_gradient(updater.policy.parameters), recorder.gradients[0])
+    print(f"relative difference {difference:.1e}")
+    assert difference < 1e-5
