@@ -5,10 +5,7 @@ import sys
 from typing import NoReturn
 
 import hydra
-from hydra.errors import HydraException
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from ablate import paths
 from ablate.config.hydra_errors import explain
@@ -42,7 +39,7 @@ def main() -> None:
 
 
 def _fail(error: Exception) -> NoReturn:
-    report(explain(error) if isinstance(error, HydraException | OmegaConfBaseException | YAMLError) else error)
+    report(explain(error))
     sys.exit(1)
 
 

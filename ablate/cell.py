@@ -1,11 +1,15 @@
 """One cell from start to result: train if that is still to do, then run the evaluations that are missing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
+import torch
 from transformers import PreTrainedModel
 
 from ablate.engines.interface import Engine, Sampling
 from ablate.engines.native import NativeEngine
+from ablate.errors import AblateError
 from ablate.evaluation.answers import answer
 from ablate.models.codec import Codec
 from ablate.models.device import choose_device, choose_dtype, describe
@@ -27,7 +31,21 @@ from ablate.training.update import Updater
 def run_cell(plan: Plan) -> None:
     with plan.folder.locked():
         if not plan.is_finished():  # another process may have finished it while we waited for the lock
-            _run(plan)
+            with _out_of_memory_explained():
+                _run(plan)
+
+
+@contextmanager
+def _out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise AblateError(
+            "Out of memory. Lower engine.batch_tokens (generation) or train.micro_batch_tokens (the update). "
+            "Neither changes the experiment."
+        ) from error
 
 
 def _run(plan: Plan) -> None:

@@ -19,6 +19,11 @@ def check(plans: Sequence[Plan]) -> None:
     checked = set()
     for plan in plans:
         config = plan.config
+        if plan.needs_training() and plan.folder.result():
+            raise AblateError(
+                f"{plan.folder.adapter} is missing, and the cell's results belong to it. "
+                "Restore it, or move the cell's folder away to train again."
+            )
         choose_device(config.device)
         choose_mode(config.wandb.mode)
         codec = load_codec(plan.model)

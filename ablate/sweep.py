@@ -16,6 +16,8 @@ from ablate.progress import say
 class Sweep:
     def __init__(self, configs: Sequence[Config]) -> None:
         """Raises on bad input in any of the cells, before the first one starts."""
+        if not configs:
+            raise AblateError("The sweep has no cells. Give each swept key at least one value.")
         self.plans = [make_plan(config) for config in configs]
         self._failed: list[Path] = []
         if pending := [plan for plan in self.plans if not plan.is_finished()]:

@@ -26,10 +26,10 @@ reward:
 train:
   steps: null  # null is one epoch
 
-  # These three follow `rl` below, or `sft` for objective=sft. Setting one sets it for every objective.
-  prompts_per_step: ${train.rl.prompts_per_step}
-  learning_rate: ${train.rl.learning_rate}
-  schedule: ${train.rl.schedule}
+  # These three follow `rl` below, or `sft` if the objective trains on solutions. Setting one sets it for both.
+  prompts_per_step: ${train.${family:${objective.source}}.prompts_per_step}
+  learning_rate: ${train.${family:${objective.source}}.learning_rate}
+  schedule: ${train.${family:${objective.source}}.schedule}
   rl:
     prompts_per_step: 24
     learning_rate: 1.0e-5
@@ -65,7 +65,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${output_dir}/.hydra
+    dir: ${expanduser:${output_dir}}/.hydra
     subdir: .
   job:
     name: ablate
@@ -78,4 +78,4 @@ hydra:
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
     footer: |
-      Add `--cfg job --resolve` to a command to see its settings without running it.
+      Add `--cfg job --resolve` to a command without -m to see its settings without running it.

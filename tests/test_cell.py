@@ -164,6 +164,25 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
     assert "no result" in outcome.out
 
 
+def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):
+    monkeypatch.setattr(cell_module, "train", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    outcome = ablate(*QUICK)
+    assert outcome.err.startswith("Error: Out of memory. Lower engine.batch_tokens")
+
+
+def test_results_are_never_mixed_with_those_of_a_second_adapter(ablate):
+    shutil.rmtree(ablate(*QUICK).cell / "adapter")
+    assert ablate(*QUICK).code == 0
+    outcome = ablate(*QUICK, "eval=toy_greedy")
+    assert (outcome.code, "adapter is missing" in outcome.err) == (1, True)
+
+
+def test_a_home_folder_in_output_dir_is_expanded(ablate, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert ablate("-m", *QUICK, "objective=base", "output_dir='~/runs'").code == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
 def test_a_cell_that_learnt_nothing_says_so(ablate):
     assert "nothing was learnt" in ablate(*QUICK, "train.max_new_tokens=2").err
 

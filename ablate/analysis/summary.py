@@ -14,8 +14,7 @@ def show_summary(plans: Sequence[Plan]) -> None:
     if not any(plan.folder.result() for plan in plans):
         return
     found, config = variants(plans), plans[0].config
-    evaluations = [evaluation for plan in plans for evaluation in plan.evaluations]
-    table = results_table(found, evaluations) if evaluations else None
+    table = results_table(found) if any(plan.evaluations for plan in plans) else None
     if table:
         say(f"\n{table}")
     if config.sweep_name is None:
@@ -24,6 +23,8 @@ def show_summary(plans: Sequence[Plan]) -> None:
     from ablate.analysis.curves import draw_curves  # matplotlib is slow to import
 
     folder = Path(config.output_dir).expanduser() / "sweeps" / config.sweep_name
+    for name in ("results.md", "curves.png"):  # an earlier command's must not stay beside this one's
+        (folder / name).unlink(missing_ok=True)
     if table:
         write_text(folder / "results.md", table)
         say(f"Table:  {folder / 'results.md'}")

@@ -1,7 +1,6 @@
 """The accuracy of each variant on each evaluation that was asked for."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -9,16 +8,19 @@ from ablate.analysis.variants import Variant
 from ablate.evaluation.spec import Evaluation
 
 
-def results_table(variants: Sequence[Variant], evaluations: Sequence[Evaluation]) -> str:
-    """In Markdown. Evaluations with different settings get a column each."""
-    columns = {evaluation.key: evaluation for evaluation in evaluations}
-    uses = Counter(evaluation.benchmark for evaluation in columns.values())
-    headings = [_heading(evaluation, uses[evaluation.benchmark] > 1) for evaluation in columns.values()]
+def results_table(variants: Sequence[Variant]) -> str:
+    """In Markdown. Evaluations with different settings get a column each; the prompt is a setting of the row."""
+    evaluations = [evaluation for variant in variants for evaluation in variant.evaluations]
+    headings = list(dict.fromkeys(_heading(evaluation, evaluations) for evaluation in evaluations))
     rows = [["model", "objective", "seeds", *headings]]
     for variant in variants:
         stored = [folder.evaluations() for folder in variant.folders]
-        scores = [_score([seed[key]["accuracy"] for seed in stored if key in seed], len(stored)) for key in columns]
-        rows.append([variant.model, variant.label, str(len(stored)), *scores])
+        asked = {_heading(evaluation, evaluations): evaluation.key for evaluation in variant.evaluations}
+        scores = {
+            heading: _score([seed[key]["accuracy"] for seed in stored if key in seed], len(stored))
+            for heading, key in asked.items()
+        }
+        rows.append([variant.model, variant.label, str(len(stored)), *(scores.get(name, "–") for name in headings)])
     several_seeds = any(len(variant.folders) > 1 for variant in variants)
     caption = ": the mean over seeds, then the lowest and the highest" if several_seeds else ", from one seed"
     twins = dict.fromkeys(
@@ -42,9 +44,14 @@ def _markdown(rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
 
 
-def _heading(evaluation: Evaluation, ambiguous: bool) -> str:
-    name, n = evaluation.key if ambiguous else evaluation.benchmark, len(evaluation.problems)
-    return f"{name} ({n} of {evaluation.total})" if n < evaluation.total else name
+def _heading(evaluation: Evaluation, everything: Sequence[Evaluation]) -> str:
+    """The benchmark, and what tells this evaluation of it from the full one and from the others."""
+    n = len(evaluation.problems)
+    notes = [f"{n} of {evaluation.total}"] if n < evaluation.total else []
+    for key in ("temperature", "max_new_tokens"):
+        if len({other.settings[key] for other in everything if other.benchmark == evaluation.benchmark}) > 1:
+            notes.append(f"{key}={evaluation.settings[key]}")
+    return f"{evaluation.benchmark} ({', '.join(notes)})" if notes else evaluation.benchmark
 
 
 def _score(accuracies: Sequence[float], seeds: int) -> str:

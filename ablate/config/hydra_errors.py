@@ -2,7 +2,7 @@
 
 import re
 
-from hydra.errors import MissingConfigException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 from yaml import YAMLError
 
@@ -10,7 +10,12 @@ from ablate.config.keys import unknown_key_message
 from ablate.errors import AblateError, first_line
 
 
-def explain(error: Exception) -> AblateError:
+def explain(error: Exception) -> Exception:
+    """`error` itself, unless it is about the command line or a config file."""
+    if str(error).startswith("Only one of --run"):
+        return AblateError("--cfg and --info show one cell. Drop -m, and give one value for each key.")
+    if not isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
+        return error
     explained = AblateError(_message(error))
     explained.__cause__ = error
     return explained

@@ -23,6 +23,11 @@ KEYS = tuple(flatten(asdict(Config())))
 
 def unknown_key_message(key: str) -> str:
     same_ending = [known for known in KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
-    close = difflib.get_close_matches(key, [*KEYS, *asdict(Config()), "sweep"], n=1, cutoff=0.8) or same_ending[:1]
+    longer = [known for known in KEYS if known.startswith(key)]
+    close = (
+        longer[:1]
+        or difflib.get_close_matches(key, [*KEYS, *asdict(Config()), "sweep"], n=1, cutoff=0.8)
+        or same_ending
+    )
     hint = f"Did you mean {close[0]}? " if close else ""
     return f"Unknown key {key}. {hint}`python -m ablate --help` lists the keys."

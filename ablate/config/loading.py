@@ -18,7 +18,9 @@ from ablate.errors import AblateError
 
 
 def register() -> None:
-    """Offer Hydra the schema, and the files of sweeps/ as the group `sweep`."""
+    """Offer Hydra the schema, the files of sweeps/ as the group `sweep`, and the functions that conf/ uses."""
+    OmegaConf.register_new_resolver("family", lambda source: "sft" if source == "solutions" else "rl", replace=True)
+    OmegaConf.register_new_resolver("expanduser", lambda path: str(Path(path).expanduser()), replace=True)
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
     for file in sorted(paths.SWEEPS.glob("*.yaml")):

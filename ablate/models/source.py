@@ -54,9 +54,15 @@ def download(source: ModelSource, weights: bool) -> Path:
         # A gated model lists its files to anyone, so ask for one before starting on many.
         hf_hub_download(source.path, "config.json", revision=source.revision)
         patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
-        return Path(
+        folder = Path(
             snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
         )
+    if weights and not any(folder.glob(_WEIGHTS)):  # offline, the client hands over whatever part it has cached
+        raise AblateError(
+            f"The weights of {source.path} are not in the cache and could not be fetched. "
+            "Go online, with HF_HUB_OFFLINE unset, and check that the model has safetensors weights."
+        )
+    return folder
 
 
 @cache

@@ -15,6 +15,7 @@ from ablate.errors import AblateError
 from ablate.progress import say
 
 FORMAT_VERSION = 1
+SCORES = ("n", "correct", "accuracy", "partial")
 
 Row = Mapping[str, Any]
 
@@ -69,8 +70,7 @@ class CellFolder:
 
     def write_result(self, labels: Row, evaluations: Sequence[Row]) -> None:
         """`evaluations` run from the oldest to the latest."""
-        fields = ("n", "correct", "accuracy", "partial")
-        latest = {entry["benchmark"]: {field: entry[field] for field in fields} for entry in evaluations}
+        latest = {entry["benchmark"]: {field: entry[field] for field in SCORES} for entry in evaluations}
         result = {"format_version": FORMAT_VERSION, **labels, "benchmarks": latest, "evaluations": evaluations}
         files.write_json(self.path / "result.json", result)
 

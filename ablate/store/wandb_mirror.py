@@ -14,7 +14,7 @@ from ablate.config.schema import WandbConfig
 from ablate.errors import AblateError, first_line
 from ablate.files import write_text
 from ablate.progress import say, warn
-from ablate.store.folder import CellFolder
+from ablate.store.folder import SCORES, CellFolder
 
 if TYPE_CHECKING:
     import wandb
@@ -135,5 +135,6 @@ def _log_samples_and_results(run: "wandb.Run", folder: CellFolder) -> None:
 
     if samples := folder.samples():
         run.log({"samples": wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])})
-    for benchmark, scores in folder.result().get("benchmarks", {}).items():
-        run.summary.update({f"eval/{benchmark}/{name}": value for name, value in scores.items()})
+    # The last one written stays: the latest, except that a quick look never replaces a full evaluation.
+    for entry in sorted(folder.evaluations().values(), key=lambda entry: not entry["partial"]):
+        run.summary.update({f"eval/{entry['benchmark']}/{name}": entry[name] for name in SCORES})

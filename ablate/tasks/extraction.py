@@ -3,15 +3,17 @@
 import re
 from dataclasses import dataclass
 
+from ablate.tasks.notation import NUMBER, tidy
+
+MAX_STATEMENT_LENGTH = 1000
+
 _BOX_OR_BRACE = re.compile(r"(\\(?:boxed|fbox)\s*\{)|\\[{}\\]|[{}]")
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
-_ANNOUNCEMENT = re.compile(
-    r"(?:^####(?= *[-$\d][^\s]* *$)|\banswer\**(?: is\b:?|:))[\s*]*", re.IGNORECASE | re.MULTILINE
+_ANNOUNCEMENT = re.compile(r"^####(?= *\S+ *$)|\banswer(?: is\b:?|:)", re.IGNORECASE | re.MULTILINE)
+# "18 for the 9 eggs" states 18. "9 times 2" and "17 or 18" do not state their first number.
+_NUMBER_THEN_WORDS = re.compile(
+    rf"({NUMBER.pattern}) (?!(?:or|and|to|times|plus|minus|divided|multiplied)\b)[A-Za-z]{{2,}}"
 )
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
-# A hyphen straight after a word, a number or a bracket is a subtraction or a range, not a sign.
-_NUMBER = re.compile(rf"(?:(?<![\w)])-\$?)?(?:{_DIGITS})(?:/\d+)?")
-_NUMBER_THEN_WORDS = re.compile(rf"\$?({_NUMBER.pattern})\$? (?!or\b|and\b|to\b)[A-Za-z]{{2,}}")
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,21 @@ class Extracted:
 
 
 def extract(text: str, truncated: bool) -> Extracted | None:
-    if answer := last_box(text):
+    tagged = _TAGGED.findall(text)
+    # Where there are answer tags, a box outside them belongs to the reasoning.
+    if answer := last_box(tagged[-1] if tagged else text):
         return Extracted(answer, "box")
-    if answer := _stated(text, truncated):
-        return Extracted(answer, "stated")
+    if tagged:
+        content = tidy(tagged[-1]).strip()
+        return Extracted(_stated(content) or content, "stated")
+    text = tidy(text)
+    # "The answer is 1" may have been cut from "The answer is 18".
+    finished = text.rpartition("\n")[0] if truncated else text
+    for match in reversed(list(_ANNOUNCEMENT.finditer(finished))):
+        if answer := _stated(finished[match.end() : match.end() + MAX_STATEMENT_LENGTH]):
+            return Extracted(answer, "stated")
     # A completion that was cut off never reached its conclusion: its last number would reward rambling.
-    if not truncated and (numbers := _NUMBER.findall(text)):
+    if not truncated and (numbers := NUMBER.findall(text)):
         return Extracted(numbers[-1], "last_number")
     return None
 
@@ -43,26 +54,13 @@ def last_box(text: str) -> str | None:
     return last
 
 
-def _stated(text: str, truncated: bool) -> str | None:
-    if tagged := _TAGGED.findall(text):
-        return _without_prose(tagged[-1]) or tagged[-1].strip()
-    if truncated:
-        text = text.rpartition("\n")[0]  # "The answer is 1" may have been cut from "The answer is 18"
-    for match in reversed(list(_ANNOUNCEMENT.finditer(text))):
-        if answer := _without_prose(text[match.end() :].partition("\n")[0]):
-            return answer
-    return None
-
-
-def _without_prose(statement: str) -> str | None:
-    """The maths of a statement such as `**$18** for the 9 eggs.`, or None if it states no answer."""
-    statement = re.split(r"\.(?:\s|$)", statement.replace("**", "").strip(), maxsplit=1)[0]
-    numbers = _NUMBER.findall(statement)
-    if not numbers:
+def _stated(text: str) -> str | None:
+    """The answer with which `text` opens. None if it opens with prose or working, as after a heading "Answer:"."""
+    statement = re.split(r"\n|\.(?:\s|$)", text, maxsplit=1)[0].rpartition("=")[2].strip()
+    if not re.search(r"\d", statement):
         return None
     if leading := _NUMBER_THEN_WORDS.match(statement):
         return leading[1]
-    if len(numbers) == 1 and not re.search(r"[\\^]|\d[A-Za-z]", statement):
-        return str(numbers[0])
-    is_sentence = re.match(r"[A-Za-z]{2,} ", statement) and " or " not in statement
-    return None if is_sentence else statement
+    is_hedge = " or " in statement
+    has_words = re.search(r"(?:^| )[A-Za-z]{2,}", statement)
+    return statement if is_hedge or not has_words else None

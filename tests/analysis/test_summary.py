@@ -57,8 +57,16 @@ def test_other_settings_are_never_pooled_as_if_they_were_seeds(cell, summary):
 
 def test_one_cell_with_two_evaluations_has_two_columns(cell, summary):
     rows, _ = summary(cell(2, "eval.max_new_tokens=5"), cell(6, "eval.max_new_tokens=6"))
-    assert rows[0][3] != rows[0][4]
+    assert rows[0][3:] == [f"toy_greedy (10 of 1000, max_new_tokens={limit})" for limit in (5, 6)]
     assert rows[1:] == [["tiny", "grpo", "1", "20.0", "60.0"]]
+
+
+def test_rows_are_named_by_the_keys_that_a_user_sets(cell, summary):
+    rows, _ = summary(cell(2, "data.seed=1"), cell(6, "prompt.system=Hi"))
+    assert [row[1:] for row in rows[1:]] == [
+        ["grpo prompt.system=null data.seed=1", "1", "20.0"],
+        ["grpo prompt.system=Hi data.seed=0", "1", "60.0"],
+    ]
 
 
 def test_a_users_text_stays_text(cell, summary):

@@ -48,13 +48,13 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
         assert responses == [row["response"] for row in read_jsonl(cell / "samples.jsonl")]
 
 
-def test_a_later_evaluation_leaves_one_whole_run(tmp_path):
-    first = records(ablate_process(tmp_path, *QUICK).cell, "run")[0]
-    cell = ablate_process(tmp_path, *QUICK, "eval=toy_greedy").cell
+def test_a_later_evaluation_leaves_one_whole_run_and_keeps_the_full_result(tmp_path):
+    first = records(ablate_process(tmp_path, *QUICK, "eval.limit=null").cell, "run")[0]
+    cell = ablate_process(tmp_path, *QUICK, "eval.benchmarks=[toy_validation,toy_greedy]").cell
     assert records(cell, "run")[0]["run_id"] == first["run_id"]
     assert_curves_are_those_of_the_files(cell)
     summary = json.loads(inspect(cell, "--summary"))["summary"]
-    assert {"eval/toy_validation/accuracy", "eval/toy_greedy/accuracy"} <= set(summary)
+    assert (summary["eval/toy_validation/n"], summary["eval/toy_greedy/n"]) == (1000, 8)
 
 
 def test_online_without_a_key_is_refused_rather_than_prompted_for(tmp_path):
