@@ -12,7 +12,7 @@ _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.DOTALL)
 _ANNOUNCEMENT = re.compile(r"^####(?= *\S+ *$)|\banswer(?: is\b:?|:)", re.IGNORECASE | re.MULTILINE)
 # "18 for the 9 eggs" states 18. "9 times 2" and "17 or 18" do not state their first number.
 _NUMBER_THEN_WORDS = re.compile(
-    rf"({NUMBER.pattern}) (?!(?:or|and|to|times|plus|minus|divided|multiplied)\b)[A-Za-z]{{2,}}"
+    rf"({NUMBER.pattern}) (?!(?:or|and|to|times|plus|minus|divided|multiplied)\b)(?:a |[A-Za-z]{{2,}})"
 )
 
 
