@@ -2,6 +2,7 @@
 
 import os
 import sys
+from io import TextIOWrapper
 from typing import NoReturn
 
 import hydra
@@ -28,6 +29,8 @@ def run_one(composed: DictConfig) -> None:
 
 def main() -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, for us to word, instead of printing them
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # compute nodes often have an ASCII locale
     try:
         register()
         run_one()
@@ -39,7 +42,8 @@ def main() -> None:
 
 
 def _fail(error: Exception) -> NoReturn:
-    report(explain(error))
+    if not isinstance(error, BrokenPipeError):  # as in `--help | head`
+        report(explain(error))
     sys.exit(1)
 
 

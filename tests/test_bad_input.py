@@ -56,17 +56,20 @@ def test_cuda_without_a_gpu(ablate):
     ablate(*QUICK, "device=cuda").assert_refused("sees no GPU")
 
 
-def test_an_unknown_key_in_a_users_file(ablate, tmp_path):
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"kl_coeff: 0\n", ["file.yaml", "Unknown key objective.kl_coeff", "objective.kl_coef?"]),
+        (b"kl_coef:\n", ["file.yaml", "objective.kl_coef", "--help"]),
+        (b"name: [broken\n", ["file.yaml", "YAML"]),
+        ("name: écart\n".encode("utf-16"), ["UTF-8"]),
+        ("name: écart\n".encode("cp1252"), ["UTF-8"]),
+    ],
+)
+def test_a_mistake_in_a_users_file(ablate, tmp_path, content, words):
     (tmp_path / "mine" / "objective").mkdir(parents=True)
-    (tmp_path / "mine" / "objective" / "typo.yaml").write_text("name: typo\nkl_coeff: 0\n")
-    outcome = ablate("--config-dir=mine", *QUICK, "objective=typo")
-    outcome.assert_refused("Unknown key objective.kl_coeff", "objective.kl_coef?")
-
-
-def test_a_users_file_that_is_not_yaml(ablate, tmp_path):
-    (tmp_path / "mine" / "objective").mkdir(parents=True)
-    (tmp_path / "mine" / "objective" / "broken.yaml").write_text("name: [broken\n")
-    ablate("--config-dir=mine", *QUICK, "objective=broken").assert_refused("broken.yaml", "YAML")
+    (tmp_path / "mine" / "objective" / "file.yaml").write_bytes(content)
+    ablate("--config-dir=mine", *QUICK, "objective=file").assert_refused(*words)
 
 
 def test_an_output_dir_that_is_a_file(ablate, tmp_path):

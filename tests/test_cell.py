@@ -58,7 +58,7 @@ def test_a_cell_writes_its_record(ablate, tmp_path):
     assert stored["benchmarks"] == {"toy_validation": scores}
 
     assert [row["step"] for row in read_jsonl(cell / "samples.jsonl")] == [1] * 4 + [2] * 4
-    assert yaml.safe_load((cell / "config.yaml").read_text())["train"]["learning_rate"] == 1e-3
+    assert yaml.safe_load((cell / "config.yaml").read_text())["train"]["learning_rate"] == 1.5e-3
     (run,) = json.loads((cell / "provenance.json").read_text())["runs"]
     assert (run["engine"], run["threads"]) == ("native", torch.get_num_threads())
     assert len({file.stat().st_mode for file in (cell / "adapter").iterdir()}) == 1
@@ -181,6 +181,11 @@ def test_a_home_folder_in_output_dir_is_expanded(ablate, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert ablate("-m", *QUICK, "objective=base", "output_dir='~/runs'").code == 0
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
+
+
+def test_an_ascii_locale_does_not_break_the_table(tmp_path):
+    outcome = ablate_process(tmp_path, "-m", *QUICK, "objective=base", "seed=0,1", PYTHONIOENCODING="ascii")
+    assert (outcome.code, outcome.err) == (0, "")
 
 
 def test_a_cell_that_learnt_nothing_says_so(ablate):

@@ -1,6 +1,7 @@
 """Hydra's and OmegaConf's errors, reworded to name the cause and the fix."""
 
 import re
+from traceback import walk_tb
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
@@ -9,11 +10,16 @@ from yaml import YAMLError
 from ablate.config.keys import unknown_key_message
 from ablate.errors import AblateError, first_line
 
+_SEE_HELP = "`python -m ablate --help` shows a valid value for each key."
+
 
 def explain(error: Exception) -> Exception:
     """`error` itself, unless it is about the command line or a config file."""
     if str(error).startswith("Only one of --run"):
         return AblateError("--cfg and --info show one cell. Drop -m, and give one value for each key.")
+    passed_through = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)}
+    if isinstance(error, UnicodeDecodeError) and "load_config" in passed_through:
+        return AblateError("A config file is not in UTF-8. Save it again in that encoding.")
     if not isinstance(error, HydraException | OmegaConfBaseException | YAMLError):
         return error
     explained = AblateError(_message(error))
@@ -38,6 +44,8 @@ def _message(error: Exception) -> str:
         return unknown_key_message(unknown[1])
     if unknown := re.match(r"In '(.+?)': ConfigKeyError.*full_key: (\S+)", str(error), re.DOTALL):
         return f"In {unknown[1]}.yaml: {unknown_key_message(unknown[2])}"
+    if invalid := re.match(r"In '(.+?)': ValidationError.*?\n(.*?)\n\s*full_key: (\S+)", str(error), re.DOTALL):
+        return f"In {invalid[1]}.yaml: {invalid[3]}: {invalid[2]}. {_SEE_HELP}"
     if isinstance(error, YAMLError):
         return f"A config file is not valid YAML. Correct it:\n{error}"
     if swept := re.match(r"(?:Ambiguous value for argument|Sweep parameters) '(.+?)=(.*)'", str(error)):
@@ -49,5 +57,5 @@ def _message(error: Exception) -> str:
     if isinstance(cause, OmegaConfBaseException) and cause.full_key:
         if isinstance(cause, ConfigKeyError | ConfigAttributeError):
             return unknown_key_message(cause.full_key)
-        return f"{cause.full_key}: {first_line(cause)}. `python -m ablate --help` shows a valid value for each key."
+        return f"{cause.full_key}: {first_line(cause)}. {_SEE_HELP}"
     return str(error).strip() or str(cause).strip()

@@ -75,17 +75,21 @@ def mirror(folder: CellFolder, config: WandbConfig, labels: RunLabels) -> Iterat
         yield Mirror(None)
         return
     earlier = list(folder.path.glob("wandb/offline-run-*"))
-    with _open(folder, config, labels, mode) as run:
+    run = _open(folder, config, labels, mode)
+    current, exit_code = Path(run.dir).parent.name, 1
+    try:  # not `with run`, which prints a traceback for every error and for Ctrl-C
         # W&B drops points whose own step goes backwards, so the curves use ours.
         run.define_metric("*", step_metric="step")
         view = Mirror(run)
         for metrics in folder.metrics():
             view.log_step(metrics)
+        yield view
+        exit_code = 0
+    finally:
         try:
-            yield view
-        finally:
             _log_samples_and_results(run, folder)
-        current = Path(run.dir).parent.name
+        finally:
+            run.finish(exit_code)
     # Offline pieces of one run replace each other when synced. This one holds all that the others did.
     for piece in earlier:
         if piece.name != current:

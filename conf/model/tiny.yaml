@@ -13,12 +13,12 @@ model:
     alpha: 16
 
 train:
-  steps: 30
+  steps: 24
   max_new_tokens: 48
   micro_batch_tokens: 4096
   gradient_checkpointing: false
   rl:
     prompts_per_step: 16
-    learning_rate: 1.0e-3
+    learning_rate: 1.5e-3
   sft:
     learning_rate: 3.0e-3

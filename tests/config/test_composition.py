@@ -61,7 +61,7 @@ def test_sft_has_its_own_defaults_and_a_plain_override_reaches_every_objective()
     sft = compose("objective=sft").train
     assert (sft.prompts_per_step, sft.schedule) == (8, "linear")
     assert rates() == [1e-5, 1e-4]
-    assert rates("model=tiny") == [1e-3, 3e-3]
+    assert rates("model=tiny") == [1.5e-3, 3e-3]
     assert rates("model=tiny", "train.learning_rate=0.5") == [0.5, 0.5]
     assert rates("train.rl.learning_rate=0.5") == [0.5, 1e-4]
 

@@ -135,8 +135,8 @@ def test_the_hashes_of_stored_cells_never_move():
     names = [plan(f"objective={name}").folder.path.name for name in ("base", "sft", "raft", "grpo")]
     assert [*names, plan().evaluations[0].key] == [
         "tiny-base-s0-9ba9c933",
-        "tiny-sft-s0-f9fca7e9",
-        "tiny-raft-s0-772322b7",
-        "tiny-grpo-s0-c53efd4b",
+        "tiny-sft-s0-fa5417f4",
+        "tiny-raft-s0-f2e8e216",
+        "tiny-grpo-s0-b9562c7e",
         "toy-1dea8124",
     ]

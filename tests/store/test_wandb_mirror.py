@@ -67,3 +67,9 @@ def test_with_a_key_but_no_server_the_cell_logs_offline(tmp_path):
     outcome = ablate_process(tmp_path, *QUICK, WANDB_API_KEY="a" * 40, WANDB_BASE_URL=closed, WANDB_INIT_TIMEOUT="2")
     assert "Logging offline instead" in outcome.err
     assert_curves_are_those_of_the_files(outcome.cell)
+
+
+def test_a_cell_that_fails_marks_its_run_and_shows_no_traceback(tmp_path):
+    outcome = ablate_process(tmp_path, *QUICK, "objective=sft", "train.learning_rate=1e30")
+    assert (outcome.code, outcome.err[:25]) == (1, "Error: The loss at step 2")
+    assert json.loads(inspect(outcome.cells[0], "--summary"))["exit_code"] == 1
