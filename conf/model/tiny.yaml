@@ -13,7 +13,7 @@ model:
     alpha: 16
 
 train:
-  steps: 24
+  steps: 20
   max_new_tokens: 48
   micro_batch_tokens: 4096
   gradient_checkpointing: false

@@ -135,8 +135,8 @@ def test_the_hashes_of_stored_cells_never_move():
     names = [plan(f"objective={name}").folder.path.name for name in ("base", "sft", "raft", "grpo")]
     assert [*names, plan().evaluations[0].key] == [
         "tiny-base-s0-9ba9c933",
-        "tiny-sft-s0-fa5417f4",
-        "tiny-raft-s0-f2e8e216",
-        "tiny-grpo-s0-b9562c7e",
+        "tiny-sft-s0-a80de659",
+        "tiny-raft-s0-ff8f1029",
+        "tiny-grpo-s0-f5bf26d2",
         "toy-1dea8124",
     ]
