@@ -56,7 +56,10 @@ def last_box(text: str) -> str | None:
 
 def _stated(text: str) -> str | None:
     """The answer with which `text` opens. None if it opens with prose or working, as after a heading "Answer:"."""
-    statement = re.split(r"\n|\.(?:\s|$)", text, maxsplit=1)[0].rpartition("=")[2].strip()
+    statement = re.split(r"\n|\.(?:\s|$)", text, maxsplit=1)[0].strip()
+    working, _, result = statement.rpartition("=")
+    if " or " not in working:  # "x = 17 or x = 18" is a hedge, not a calculation
+        statement = result.strip()
     if not re.search(r"\d", statement):
         return None
     if leading := _NUMBER_THEN_WORDS.match(statement):

@@ -67,6 +67,8 @@ def test_a_right_answer_is_found(gold, response, rule):
         ("18", "The answer is 18 or 17."),
         ("18", "The answer is 17 or 18."),
         ("18", "The answer is either 17 or 18."),
+        ("18", "The answer is x = 17 or x = 18."),
+        ("18", "<answer>x = 17 or x = 18</answer>"),
         ("23", r"\boxed{3 20}"),
         ("18", r"\boxed{18 \text{ or 17}}"),
         ("2", r"\boxed{2 \text{ million}}"),
