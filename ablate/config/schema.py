@@ -24,6 +24,21 @@ class ModelConfig:
 
 
 @dataclass
+class FileConfig:
+    """A user's own problems. Each null is worked out from the file."""
+
+    path: str | None = None  # a file, or anything that datasets.load_dataset opens
+    question_column: str | None = None
+    answer_column: str | None = None
+    solution_column: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    subset: str | None = None  # load_dataset's `name`
+    split: str | None = None
+
+
+@dataclass
 class DataConfig:
     name: str = MISSING
     size: int | None = None  # problems drawn from the training split; null is all
