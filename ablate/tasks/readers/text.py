@@ -85,7 +85,7 @@ def _is_mostly_utf8(raw: bytes) -> bool:
 
 def _windows_1252(raw: bytes, name: str, key: str) -> str:
     lines = [line for line in raw.splitlines() if not line.isascii()]
-    doubtful = next((line for line in lines if _NOT_WESTERN.search(line.decode("cp1252", "replace"))), None)
+    doubtful = next((line for line in lines if not _is_western(line)), None)
     if doubtful is None:
         return raw.decode("cp1252")
     likely = _likely_encoding(b"\n".join([doubtful, *lines[:200]]))
@@ -95,6 +95,12 @@ def _windows_1252(raw: bytes, name: str, key: str) -> str:
         f"{name}, line {raw.splitlines().index(doubtful) + 1}: the text is not UTF-8, and its encoding is not certain. "
         f"If {shown[start : start + 50]!r} is right, set {key}={likely}. If not, name another, or save it as UTF-8."
     )
+
+
+def _is_western(line: bytes) -> bool:
+    # Only what stands near a byte outside ASCII matters, and the search is slow.
+    near = re.sub(rb"(?<=[ -~]{3})[ \x22-~]{8,}(?=[ -~]{3})", b" ", b"   " + line + b"   ")
+    return not _NOT_WESTERN.search(near.decode("cp1252", "replace"))
 
 
 def _likely_encoding(sample: bytes) -> str:
