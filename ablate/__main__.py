@@ -1,8 +1,10 @@
-"""The command line: `python -m ablate [-m] [key=value ...]`."""
+"""The command line: `python -m ablate [-m] [key=value ...]`, and the subcommands."""
 
 import os
 import sys
+from importlib import import_module
 from io import TextIOWrapper
+from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import hydra
@@ -32,13 +34,28 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # compute nodes often have an ASCII locale
     try:
-        register()
-        run_one()
+        _dispatch(*sys.argv[1:])
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command to go on: finished cells are kept.", file=sys.stderr)
         sys.exit(130)
     except Exception as error:
         _fail(error)
+
+
+def _dispatch(command: str = "", *arguments: str) -> None:
+    if command in ("grade", "regrade"):
+        import_module(f"ablate.commands.{command}").run(arguments)
+        return
+    register()
+    if command != "check":
+        run_one()
+        return
+    # A check goes the way of a sweep, so that it sees the same cells. Hydra wants all overrides side by side.
+    start = next((i for i, each in enumerate(arguments) if "=" in each and not each.startswith("-")), len(arguments))
+    with TemporaryDirectory() as scratch:
+        ours = ["hydra.mode=MULTIRUN", "hydra.launcher.check_only=true", f"hydra.sweep.dir='{scratch}'"]
+        sys.argv[1:] = [*arguments[:start], *ours, *arguments[start:]]
+        run_one()
 
 
 def _fail(error: Exception) -> NoReturn:

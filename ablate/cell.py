@@ -11,12 +11,13 @@ from ablate.engines.interface import Engine, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.errors import AblateError
 from ablate.evaluation.answers import answer
+from ablate.evaluation.scores import scores
 from ablate.models.codec import Codec
 from ablate.models.device import choose_device, choose_dtype, describe
 from ablate.models.loading import load_codec, load_model, local_folder
 from ablate.objectives.objective import Objective
 from ablate.plan import Plan
-from ablate.progress import track, warn
+from ablate.progress import say, track, warn
 from ablate.store.provenance import circumstances
 from ablate.store.wandb_mirror import Mirror, RunLabels, mirror
 from ablate.tasks.formats import FORMATS
@@ -78,9 +79,13 @@ def _train(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine, vie
     with track("train", schedule.steps) as advance:
         for report in train(schedule, _source(plan, codec, engine), updater):
             plan.folder.record_step(report.metrics, report.samples)
-            view.log_step(report.metrics)
             shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
             advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
+            if (step := report.metrics["step"]) in plan.evaluation_steps():
+                _evaluate_at(step, plan, codec, engine)
+            view.log_step(report.metrics, plan.folder.step_evaluations())
+    if failures := sum((row["grader_timeouts"] or 0) + (row["grader_errors"] or 0) for row in plan.folder.metrics()):
+        warn(f"the grader failed on {failures} rollouts, which earned nothing for correctness. See metrics.jsonl.")
     if not any(metrics["grad_norm"] for metrics in plan.folder.metrics()):
         warn(
             "every gradient was 0, so nothing was learnt. If the rewards in samples.jsonl are all alike, "
@@ -102,7 +107,7 @@ def _source(plan: Plan, codec: Codec, engine: Engine) -> Source:
         engine=engine,
         sampling=Sampling(config.train.temperature, config.train.max_new_tokens),
         group_size=config.train.group_size,
-        rewarder=Rewarder(config.reward, FORMATS[config.prompt.format]),
+        rewarder=Rewarder(config.reward, FORMATS[config.prompt.format], plan.functions),
         parts=config.objective,
         seed=config.seed,
     )
@@ -112,9 +117,25 @@ def _evaluate(plan: Plan, codec: Codec, engine: Engine) -> None:
     config, folder = plan.config, plan.folder
     labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
     entries = list(folder.evaluations().values())
+    after_last_step = {
+        entry["key"]: entry for entry in folder.step_evaluations() if entry["step"] == config.train.steps
+    }
     for evaluation in plan.missing_evaluations():
-        answers = answer(evaluation, engine, codec, config.seed)
-        entries.append(folder.record_evaluation(evaluation.key, evaluation.description(), answers))
+        if evaluation.key in after_last_step:
+            answers = folder.answers(after_last_step[evaluation.key])
+        else:
+            answers = answer(evaluation, engine, codec, config.seed, f"eval {evaluation.benchmark}")
+        entry = evaluation.description() | scores(answers)
+        entries.append(folder.record_evaluation(entry, answers))
         folder.write_result(labels, entries)  # after each, so that a kill costs one evaluation at most
     if not plan.evaluations:
         folder.write_result(labels, entries)
+
+
+def _evaluate_at(step: int, plan: Plan, codec: Codec, engine: Engine) -> None:
+    for evaluation in plan.step_evaluations:
+        label = f"eval {evaluation.benchmark} at step {step}"
+        answers = answer(evaluation, engine, codec, plan.config.seed, label)
+        entry = evaluation.description() | scores(answers)
+        plan.folder.record_step_evaluation(step, entry, answers)
+        say(f"  {label}: {entry['accuracy']:.1%} correct")

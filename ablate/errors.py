@@ -4,6 +4,8 @@ import os
 import sys
 import traceback
 
+from ablate.progress import printable
+
 
 class AblateError(Exception):
     """Its message names the cause and the fix."""
@@ -31,4 +33,4 @@ def report(error: Exception) -> None:
     elif isinstance(error, OSError):
         print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr, flush=True)
     else:
-        print(f"Error: {error}", file=sys.stderr, flush=True)
+        print(f"Error: {printable(str(error))}", file=sys.stderr, flush=True)

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 from ablate.errors import AblateError
+from ablate.evaluation.spec import Evaluation
 from ablate.models.codec import Codec
 from ablate.models.device import choose_device
 from ablate.models.loading import linear_layers, load_codec
 from ablate.plan import Plan
 from ablate.store.wandb_mirror import choose_mode
+from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import prompt_for
-from ablate.training.sources import Solutions
+from ablate.tasks.prompts import Prompt, Reply, prompt_for
+from ablate.tasks.user_functions import UserFunction
 
-_SHORTEN = "Shorten prompt.system or prompt.template, or use a model with a longer context."
+_SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
 
 
 def check(plans: Sequence[Plan]) -> None:
@@ -29,41 +31,75 @@ def check(plans: Sequence[Plan]) -> None:
         codec = load_codec(plan.model)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
         training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model.lora)
-        if plan.needs_training() and (key := repr((plan.model, training))) not in checked:
+        if plan.needs_training() and (key := repr((plan.model, training, plan.functions))) not in checked:
             checked.add(key)
             _check_training(plan, codec)
-        for evaluation in plan.missing_evaluations():
+        for evaluation in (*plan.missing_evaluations(), *(plan.step_evaluations if plan.needs_training() else ())):
             if (key := repr((plan.model, evaluation.key))) not in checked:
                 checked.add(key)
-                _check_prompts(plan, codec, evaluation.problems, evaluation.max_new_tokens, "eval.max_new_tokens")
+                _check_evaluation(plan, codec, evaluation)
 
 
 def _check_training(plan: Plan, codec: Codec) -> None:
     config = plan.config
     if config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
+    prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
+    for function, _ in plan.functions:
+        _try(function, plan, codec, plan.problems[0], prompts[0])
     if config.objective.source == "rollouts":
-        _check_prompts(plan, codec, plan.problems, config.train.max_new_tokens, "train.max_new_tokens")
+        _check_prompts(plan, codec, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")
         return
-    for problem in plan.problems:
-        sample = Solutions(codec, config.prompt).sample(problem)
-        length = len(sample.prompt) + len(sample.completion)
+    solutions = [FORMATS[config.prompt.format].write(problem.reasoning, problem.gold) for problem in plan.problems]
+    for index in _suspects(codec, prompts, [len(solution.encode()) + 2 for solution in solutions]):
+        length = len(codec.encode_prompt(prompts[index])) + len(codec.encode_solution(solutions[index]))
         if codec.max_positions and length > codec.max_positions:
             raise AblateError(
-                f"Problem {problem.id} is too long for {config.model.name}: with its solution it has {length} tokens, "
-                f"and the model holds {codec.max_positions}. {_SHORTEN}"
+                f"Problem {plan.problems[index].id} is too long for {config.model.name}: with its solution it has "
+                f"{length} tokens, and the model holds {codec.max_positions}. {_SHORTEN}"
             )
 
 
-def _check_prompts(plan: Plan, codec: Codec, problems: Sequence[Problem], new_tokens: int, key: str) -> None:
-    lengths = {problem.id: len(codec.encode_prompt(prompt_for(problem, plan.config.prompt))) for problem in problems}
-    longest = max(lengths, key=lengths.__getitem__)
-    if codec.max_positions and new_tokens > (room := codec.max_positions - lengths[longest]):
+def _check_evaluation(plan: Plan, codec: Codec, evaluation: Evaluation) -> None:
+    problems, prompts = evaluation.problems, evaluation.prompts
+    _check_prompts(plan, codec, evaluation.benchmark, problems, prompts, evaluation.max_new_tokens, "eval")
+    if evaluation.verifier:
+        _try(evaluation.verifier, plan, codec, problems[0], prompts[0])
+
+
+def _try(function: UserFunction, plan: Plan, codec: Codec, problem: Problem, prompt: Prompt) -> None:
+    """Call it once, on the first problem's own solution, so that a fault shows before any generation."""
+    text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold)
+    function([Reply(problem, prompt, text, codec.encode_solution(text))] * 2)
+
+
+def _check_prompts(
+    plan: Plan, codec: Codec, name: str, problems: Sequence[Problem], prompts: Sequence[Prompt], new: int, section: str
+) -> None:
+    lengths = {
+        index: len(codec.encode_prompt(prompts[index])) for index in _suspects(codec, prompts, [new] * len(prompts))
+    }
+    longest, key = max(lengths, key=lengths.__getitem__), f"{section}.max_new_tokens"
+    if codec.max_positions and new > (room := codec.max_positions - lengths[longest]):
         raise AblateError(
-            f"The prompt of problem {longest} is too long for {plan.config.model.name}: its {lengths[longest]} tokens "
-            f"and {key}={new_tokens} exceed the {codec.max_positions} that the model holds. "
+            f"The prompt of problem {problems[longest].id} of {name} is too long for {plan.config.model.name}: its "
+            f"{lengths[longest]} tokens and {key}={new} exceed the {codec.max_positions} that the model holds. "
             + (f"Set {key} to {room} or less." if room > 0 else _SHORTEN)
         )
+
+
+def _suspects(codec: Codec, prompts: Sequence[Prompt], following: Sequence[int]) -> list[int]:
+    """The prompts that need tokenising: one of each form, and those that would not fit at a token for each byte."""
+    suspects = []
+    overheads: dict[tuple[str, ...], int] = {}  # by the roles of the messages: a bound on the template's own tokens
+    for index, prompt in enumerate(prompts):
+        messages = prompt.messages()
+        if is_new := (roles := tuple(message["role"] for message in messages)) not in overheads:
+            overheads[roles] = len(codec.encode_prompt(prompt))
+        most = overheads[roles] + sum(len(message["content"].encode()) for message in messages) + following[index]
+        if is_new or (codec.max_positions and most > codec.max_positions):
+            suspects.append(index)
+    return suspects
 
 
 def _check_targets(plan: Plan, targets: Sequence[str]) -> None:

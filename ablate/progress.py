@@ -1,14 +1,11 @@
 """What a user sees while waiting: bars on a terminal, plain lines anywhere else."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
-from rich.table import Column
 
 SECONDS_BETWEEN_LINES = 10
 
@@ -16,17 +13,26 @@ SECONDS_BETWEEN_LINES = 10
 Advance = Callable[[int, str], None]
 
 
+def printable(text: str) -> str:
+    """With escapes for control characters, by which a user's or a model's text could drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
 def say(message: str) -> None:
-    print(message, flush=True)
+    print(printable(message), flush=True)
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr, flush=True)
+    print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
 
 @contextmanager
 def track(label: str, total: int) -> Iterator[Advance]:
     """Show the progress of `total` units of work, with the time left. The last state stays on the screen."""
+    from rich.console import Console  # kept out of --help and the grader's processes
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+    from rich.table import Column
+
     started = monotonic()
     printed = started
     done = 0

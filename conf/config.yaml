@@ -5,7 +5,7 @@ defaults:
   - objective: grpo
   - data: gsm8k
   - prompt: boxed
-  - eval: gsm8k
+  - eval: paper
   - engine: auto
   # These two come last, so that their files may bring settings for the groups above.
   - model: qwen05
@@ -22,6 +22,9 @@ device: auto
 reward:
   format: 0.1
   correct: 1.0
+  functions: []  # your own, with TRL's signature, as file.py:name or module:name
+  weights: null  # one for each function; null is 1 for all
+  conversational: null  # whether they get messages rather than strings; null is where the file's prompts are chats
 
 train:
   steps: null  # null is one epoch
@@ -77,5 +80,8 @@ hydra:
         python -m ablate model=smol135 objective=rgra        train one cell, then evaluate it
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
+        python -m ablate check [overrides]                   load the config and the data, and show the first prompt
+        python -m ablate grade FILE.jsonl                    grade rows of gold and response
+        python -m ablate regrade [OUTPUT_DIR]                grade stored answers again
     footer: |
       Add `--cfg job --resolve` to a command without -m to see its settings without running it.

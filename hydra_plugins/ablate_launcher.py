@@ -17,12 +17,16 @@ from omegaconf import DictConfig
 @dataclass
 class AblateLauncherConf:
     _target_: str = "hydra_plugins.ablate_launcher.AblateLauncher"
+    check_only: bool = False  # set by `python -m ablate check`
 
 
 ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateLauncherConf, provider="ablate")
 
 
 class AblateLauncher(Launcher):
+    def __init__(self, check_only: bool) -> None:
+        self.check_only = check_only
+
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.config = hydra_context, config
 
@@ -40,6 +44,11 @@ class AblateLauncher(Launcher):
             jobs.append(job)
             configs.append(load(job))
 
+        if self.check_only:
+            from ablate.commands.check import check
+
+            check(configs)
+            return []
         sweep = Sweep(configs)
         returns = []
         for index, job in enumerate(jobs):

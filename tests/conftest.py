@@ -40,15 +40,13 @@ def random_models(tmp_path_factory):
 
 
 @pytest.fixture
-def ablate(tmp_path, monkeypatch, capsys):
-    """Run the command line in this process, in an empty folder, without W&B."""
+def command(tmp_path, monkeypatch, capsys):
+    """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
 
     def run(*arguments):
-        flags = [argument for argument in arguments if argument.startswith("-")]
-        overrides = [argument for argument in arguments if argument not in flags]
-        monkeypatch.setattr(sys, "argv", ["ablate", *flags, "wandb.mode=disabled", *overrides])
+        monkeypatch.setattr(sys, "argv", ["ablate", *arguments])
         capsys.readouterr()
         code = 0
         try:
@@ -56,5 +54,16 @@ def ablate(tmp_path, monkeypatch, capsys):
         except SystemExit as stop:
             code = stop.code
         return Outcome(code, *capsys.readouterr(), tmp_path / "outputs")
+
+    return run
+
+
+@pytest.fixture
+def ablate(command):
+    """Run cells, without W&B."""
+
+    def run(*arguments):
+        flags = [argument for argument in arguments if argument.startswith("-")]
+        return command(*flags, "wandb.mode=disabled", *(argument for argument in arguments if argument not in flags))
 
     return run

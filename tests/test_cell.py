@@ -70,6 +70,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
+    of_rollouts |= {"grader_timeouts", "grader_errors"}
     assert {name: {key for key in METRICS if rows[1][key] is None} for name, rows in steps.items()} == {
         "grpo": set(),
         "grpo_pos": set(),

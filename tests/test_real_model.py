@@ -15,7 +15,7 @@ from tests.support import compose, real
 
 @pytest.fixture(scope="module")
 def plan():
-    plan = real(lambda: make_plan(compose("model=smol135", "eval.limit=3")))
+    plan = real(lambda: make_plan(compose("model=smol135", "eval=gsm8k", "eval.limit=3")))
     real(lambda: download(plan.model, weights=True))
     return plan
 
@@ -32,7 +32,9 @@ def test_greedy_output_equals_that_of_generate(plan):
 
 def test_a_cell_trains_and_evaluates_and_peft_alone_loads_its_adapter(plan, ablate):
     small = "train.steps=2", "train.prompts_per_step=1", "train.group_size=2", "train.max_new_tokens=12", "device=cpu"
-    cell = ablate("model=smol135", "objective=raft", *small, "eval.limit=2", "eval.max_new_tokens=12").cell
+    cell = ablate(
+        "model=smol135", "objective=raft", "eval=gsm8k", *small, "eval.limit=2", "eval.max_new_tokens=12"
+    ).cell
     assert all(row["grad_norm"] > 0 and row["logprob_gap"] < 1e-3 for row in read_jsonl(cell / "metrics.jsonl"))
     assert [row["id"][:5] for row in read_jsonl(next(cell.glob("eval/gsm8k-*")))] == ["test/"] * 2
     loaded = AutoPeftModelForCausalLM.from_pretrained(cell / "adapter")

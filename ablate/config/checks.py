@@ -1,11 +1,10 @@
 """Refuse settings that make no sense, before any work."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import asdict
 
-from ablate.config.keys import flatten
+from ablate.config.keys import NAME, NAME_RULE, flatten
 from ablate.config.schema import Config
 from ablate.errors import AblateError
 from ablate.objectives import parts
@@ -23,8 +22,10 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
 POSITIVE = (
     "data.size",
     "engine.batch_tokens",
+    "eval.every",
     "eval.limit",
     "eval.max_new_tokens",
+    "eval.samples",
     "model.lora.alpha",
     "model.lora.rank",
     "train.group_size",
@@ -38,6 +39,9 @@ POSITIVE = (
     "train.updates_per_rollout",
 )
 NOT_NEGATIVE = (
+    "data.validation",
+    "eval.choice_shots",
+    "eval.shots",
     "eval.temperature",
     "objective.clip_high",
     "objective.clip_low",
@@ -66,9 +70,21 @@ def check(config: Config) -> None:
         require((key,), choices.__contains__, f"Choose from: {', '.join(map(str, choices))}")
     require(POSITIVE, lambda value: 0 < value < math.inf, "Give a number above 0")
     require(NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "Give a number that is 0 or more")
-    require(NAMES, re.compile(r"\w[\w.-]{0,79}").fullmatch, "Use up to 80 letters, digits, '_', '.' and '-'")
+    require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
     require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")
+    require(("reward.weights",), lambda weights: all(map(math.isfinite, weights)), "Give finite numbers")
+    require(
+        ("reward.weights",),
+        lambda weights: len(weights) == len(config.reward.functions),
+        f"Give one weight for each of the {len(config.reward.functions)} reward.functions",
+    )
+    if config.eval.samples > 1:
+        require(("eval.temperature",), bool, "Greedy answers are all alike. Raise it, or set eval.samples=1")
+    if config.eval.every is None:
+        require(("eval.every_benchmarks",), lambda _: False, "Set eval.every too")
+    if config.data.name != "file":
+        require(("data.path",), lambda _: False, f"It would be ignored with data={config.data.name}. Add data=file")
     if config.objective.source == "rollouts":
         _check_groups(config)
 

@@ -40,6 +40,8 @@ def _message(error: Exception) -> str:
             f"Cannot read {error.override}. A value with characters such as é, (, {{ or = needs quotes for Hydra "
             f"inside those for the shell: \"{key}='{value}'\""
         )
+    if new_file := re.match(r"Could not override '(eval\.files.*?)'", str(error)):
+        return f"A new test file needs a plus sign: +{new_file[1]}=…"
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         return unknown_key_message(unknown[1])
     if unknown := re.match(r"In '(.+?)': ConfigKeyError.*full_key: (\S+)", str(error), re.DOTALL):

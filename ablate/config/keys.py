@@ -1,17 +1,22 @@
 """Nested settings as dotted keys, the way a user types them."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from ablate.config.schema import Config
 
+# Of a setting that becomes part of a file's name.
+NAME = re.compile(r"\w[\w.-]{0,79}")
+NAME_RULE = "Use up to 80 letters, digits, '_', '.' and '-'"
+
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value

@@ -1,6 +1,7 @@
 """The type of every key. Values stand in conf/; a default here is for keys that a group's file may leave out."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from omegaconf import MISSING
 
@@ -39,18 +40,30 @@ class FileConfig:
 
 
 @dataclass
-class DataConfig:
+class DataConfig(FileConfig):
     name: str = MISSING
     size: int | None = None  # problems drawn from the training split; null is all
     seed: int = 0  # of that draw, apart from the run's seed so that every cell trains on the same problems
+    validation: int | None = None  # problems held out; null is up to 500 of those that the draw leaves
 
 
 @dataclass
-class EvalConfig:
+class EvalFileConfig(FileConfig):
+    verifier: str | None = None  # a function with TRL's signature, in the grader's place
+
+
+@dataclass
+class EvalConfig(EvalFileConfig):
     benchmarks: list[str] = MISSING
     limit: int | None = None  # a seeded sample of each benchmark, the same for every cell
     max_new_tokens: int = 2048
     temperature: float | None = None  # null is each benchmark's own; 0 is greedy
+    samples: int = 1  # answers to each problem
+    shots: int = 0  # worked examples before each question
+    choice_shots: int | None = None  # the same for multiple choice; null follows `shots`
+    every: int | None = None  # also evaluate after every so many steps
+    every_benchmarks: list[str] | None = None  # on these; null is the same as at the end
+    files: dict[str, Any] = field(default_factory=dict)  # by name: a path, or the keys of EvalFileConfig
 
 
 @dataclass
@@ -60,16 +73,27 @@ class EngineConfig:
 
 
 @dataclass
+class HintsConfig:
+    choice: str | None = None
+    chinese: str | None = None
+    chinese_choice: str | None = None
+
+
+@dataclass
 class PromptConfig:
     system: str | None = None
     template: str = "{question}"
     format: str = "boxed"  # what the format reward looks for, and how SFT's solutions are written
+    hints: HintsConfig = field(default_factory=HintsConfig)
 
 
 @dataclass
 class RewardConfig:
     format: float = MISSING
     correct: float = MISSING
+    functions: list[str] = MISSING
+    weights: list[float] | None = MISSING
+    conversational: bool | None = MISSING
 
 
 @dataclass

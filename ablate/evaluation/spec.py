@@ -1,14 +1,19 @@
 """One evaluation that is asked for, and the hash that tells it from any other."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
 from functools import cached_property
+from typing import Any
 
-from ablate.config.schema import EvalConfig, PromptConfig
+from ablate.config.schema import Config, EvalConfig
+from ablate.errors import AblateError
+from ablate.evaluation.selection import Selected
 from ablate.files import json_sha256
-from ablate.tasks import catalog
-from ablate.tasks.grading import GRADER_VERSION
+from ablate.seeds import permutation
+from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
-from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
+from ablate.tasks.user_functions import UserFunction
 
 
 @dataclass(frozen=True)
@@ -19,35 +24,78 @@ class Evaluation:
     total: int  # problems in the whole benchmark
     temperature: float
     max_new_tokens: int
+    samples: int  # answers to each problem
+    shots: dict[str, int]  # by kind of problem
+    hints: dict[str, str]
+    verifier: UserFunction | None
 
     @cached_property
-    def settings(self) -> dict[str, str | float]:
-        """All that its hash covers. The prompt and the limit enter through `data`: what is asked, and expected."""
-        asked = zip(self.problems, self.prompts, strict=True)
+    def content(self) -> str:
+        """A hash of the problems, however they are prompted."""
+        columns = [dict(problem.columns) for problem in self.problems] if self.verifier else None
+        return json_sha256([[(p.id, p.question, p.gold, p.kind) for p in self.problems], columns])
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """All that its hash covers. The grader is not among them, since stored answers can be graded again."""
+        asked = [(prompt.system, prompt.user, [astuple(turn) for turn in prompt.earlier]) for prompt in self.prompts]
         return {
-            "data": json_sha256([(problem.id, prompt.system, prompt.user, problem.gold) for problem, prompt in asked]),
+            "data": self.content,
+            "prompts": json_sha256(asked),
             "temperature": self.temperature,
             "max_new_tokens": self.max_new_tokens,
-            "grader_version": GRADER_VERSION,
+            "samples": self.samples,
+            "verifier": self.verifier and self.verifier.fingerprint,
         }
 
     @cached_property
     def key(self) -> str:
         return f"{self.benchmark}-{json_sha256(self.settings)[:8]}"
 
-    def description(self) -> dict[str, str | float]:
-        partial = len(self.problems) < self.total
-        return {"benchmark": self.benchmark, "partial": partial, "total": self.total, **self.settings}
+    def description(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "benchmark": self.benchmark,
+            "partial": len(self.problems) < self.total,
+            "total": self.total,
+            "shots": self.shots,
+            **self.settings,
+        }
 
 
-def evaluations(config: EvalConfig, prompt: PromptConfig) -> tuple[Evaluation, ...]:
-    return tuple(_evaluation(name, config, prompt) for name in dict.fromkeys(config.benchmarks))
-
-
-def _evaluation(name: str, config: EvalConfig, prompt: PromptConfig) -> Evaluation:
-    benchmark = catalog.benchmark(name)
+def evaluation(selected: Selected, config: Config) -> Evaluation:
+    asked, benchmark = config.eval, selected.benchmark
     everything = benchmark.problems()
-    problems = tuple(draw(everything, config.limit, "eval"))
-    prompts = tuple(prompt_for(problem, prompt) for problem in problems)
-    temperature = benchmark.temperature if config.temperature is None else config.temperature
-    return Evaluation(name, problems, prompts, len(everything), temperature, config.max_new_tokens)
+    problems = tuple(draw(everything, asked.limit, "eval"))
+    one_of_each_style = {style(problem): problem for problem in problems}
+    examples = {name: _examples(selected, problem, everything, asked) for name, problem in one_of_each_style.items()}
+    own_temperature = benchmark.temperature or (1.0 if asked.samples > 1 else 0.0)
+    return Evaluation(
+        benchmark=selected.name,
+        problems=problems,
+        prompts=tuple(prompt_for(problem, config.prompt, examples[style(problem)]) for problem in problems),
+        total=len(everything),
+        temperature=own_temperature if asked.temperature is None else asked.temperature,
+        max_new_tokens=asked.max_new_tokens,
+        samples=asked.samples,
+        shots=dict(sorted((problem.kind, len(examples[name])) for name, problem in one_of_each_style.items())),
+        hints=hints_used(one_of_each_style.values(), config.prompt),
+        verifier=selected.verifier,
+    )
+
+
+def _examples(selected: Selected, like: Problem, tested: Sequence[Problem], config: EvalConfig) -> list[Problem]:
+    """The same for every problem of a style, and never one of the benchmark's own."""
+    own_key = like.kind == "choice" and config.choice_shots is not None
+    key, count = ("eval.choice_shots", config.choice_shots) if own_key else ("eval.shots", config.shots)
+    if not count:
+        return []
+    pool = EXAMPLES[style(like)]
+    if selected.benchmark.examples:
+        source = selected.benchmark.examples()
+        pool = [source[index] for index in permutation(len(source), "shots")]
+    questions = {problem.question for problem in tested}
+    pool = [example for example in pool if example.question not in questions]
+    if count > len(pool):
+        raise AblateError(f"{key}={count}, but there are {len(pool)} worked examples for {selected.name}. Lower it.")
+    return pool[:count]

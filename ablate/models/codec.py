@@ -26,11 +26,9 @@ class Codec:
 
     def encode_prompt(self, prompt: Prompt) -> Tokens:
         if not self.tokenizer.chat_template:
-            text = f"{prompt.system}\n\n{prompt.user}\n" if prompt.system else f"{prompt.user}\n"
-            return tuple(self.tokenizer.encode(text, verbose=False))
-        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        # A chat template already holds the BOS token.
-        return self._encode(self._render([*messages, {"role": "user", "content": prompt.user}], open_reply=True))
+            lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
+            return tuple(self.tokenizer.encode("".join(lines), verbose=False))
+        return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
 
     def encode_solution(self, text: str) -> Tokens:
         return (*self._encode(text), self._end_of_turn)

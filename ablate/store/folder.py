@@ -1,6 +1,7 @@
 """A cell's folder. docs/outputs.md describes the files."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,8 @@ class CellFolder:
         files.write_json(self.path / "provenance.json", {"format_version": FORMAT_VERSION, **provenance, "runs": []})
         files.write_jsonl(self.path / "metrics.jsonl", [])
         files.write_jsonl(self.path / "samples.jsonl", [])
+        (self.path / "eval_steps.jsonl").unlink(missing_ok=True)
+        shutil.rmtree(self.path / "eval_steps", ignore_errors=True)
 
     def record_run(self, run: Row) -> None:
         """Note a process that works on the cell: the one that trains, or a later one that evaluates."""
@@ -61,12 +64,22 @@ class CellFolder:
         files.append_jsonl(self.path / "samples.jsonl", samples)
         files.append_jsonl(self.path / "metrics.jsonl", [metrics])
 
-    def record_evaluation(self, key: str, description: Row, answers: Sequence[Row]) -> Row:
+    def record_evaluation(self, entry: Row, answers: Sequence[Row]) -> Row:
         """Store the answers, and return the evaluation's entry for `write_result`."""
-        file = f"eval/{key}.jsonl"
+        file = f"eval/{entry['key']}.jsonl"
+        self.write_answers(file, answers)
+        return {**entry, "file": file}
+
+    def record_step_evaluation(self, step: int, entry: Row, answers: Sequence[Row]) -> None:
+        file = f"eval_steps/{entry['key']}-step{step}.jsonl"
+        self.write_answers(file, answers)
+        self.write_step_evaluations([*self.step_evaluations(), {"step": step, **entry, "file": file}])
+
+    def write_answers(self, file: str, answers: Sequence[Row]) -> None:
         files.write_jsonl(self.path / file, answers)
-        n, correct = len(answers), sum(answer["correct"] for answer in answers)
-        return {"key": key, **description, "file": file, "n": n, "correct": correct, "accuracy": correct / n}
+
+    def write_step_evaluations(self, entries: Sequence[Row]) -> None:
+        files.write_jsonl(self.path / "eval_steps.jsonl", entries)
 
     def write_result(self, labels: Row, evaluations: Sequence[Row]) -> None:
         """`evaluations` run from the oldest to the latest."""
@@ -87,11 +100,23 @@ class CellFolder:
         return {entry["key"]: entry for entry in entries if (self.path / entry["file"]).is_file()}
 
     def metrics(self) -> list[dict[str, Any]]:
-        with self._damage_explained("metrics.jsonl") as file:
-            return files.read_jsonl(file) if file.exists() else []
+        return self._read_jsonl("metrics.jsonl")
 
     def samples(self) -> list[dict[str, Any]]:
-        with self._damage_explained("samples.jsonl") as file:
+        return self._read_jsonl("samples.jsonl")
+
+    def step_evaluations(self) -> list[dict[str, Any]]:
+        return self._read_jsonl("eval_steps.jsonl")
+
+    def answers(self, entry: Row) -> list[dict[str, Any]]:
+        rows = self._read_jsonl(entry["file"])
+        with self._damage_explained(entry["file"]):
+            if len(rows) != entry["n"] or not all({"id", "gold", "response", "correct"} <= set(row) for row in rows):
+                raise ValueError(f"it should hold {entry['n']} whole answers")
+        return rows
+
+    def _read_jsonl(self, name: str) -> list[dict[str, Any]]:
+        with self._damage_explained(name) as file:
             return files.read_jsonl(file) if file.exists() else []
 
     def _read_json(self, name: str) -> dict[str, Any]:
@@ -111,3 +136,13 @@ class CellFolder:
             raise AblateError(
                 f"{self.path / name} is damaged ({error}). Restore it, or move it away: the adapter is kept."
             ) from error
+
+
+def cell_folders(path: Path) -> list[CellFolder]:
+    """The cells in an output folder, or the one cell that `path` is."""
+    if not path.is_dir():
+        raise AblateError(f"There is no folder {path}. Give the output_dir of a sweep, or one cell's folder.")
+    markers = [*path.glob("provenance.json"), *sorted(path.glob("*/provenance.json"))]
+    if not markers:
+        raise AblateError(f"{path} holds no cells. Give the output_dir of a sweep, or one cell's folder.")
+    return [CellFolder(marker.parent) for marker in markers]

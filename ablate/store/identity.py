@@ -6,7 +6,7 @@ release adds must stay out while it has the value that gives the old behaviour.
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 from ablate.config.schema import Config
@@ -15,13 +15,17 @@ from ablate.models.source import ModelSource
 from ablate.objectives.parts import idle_parts
 from ablate.tasks.grading import GRADER_VERSION
 from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import hints_used
 from ablate.tasks.rewards import REWARD_VERSION
+from ablate.tasks.user_functions import UserFunction
 
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
 _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
 
 
-def identity(config: Config, model: ModelSource, problems: Sequence[Problem]) -> dict[str, Any]:
+def identity(
+    config: Config, model: ModelSource, problems: Sequence[Problem], functions: Sequence[tuple[UserFunction, float]]
+) -> dict[str, Any]:
     """Dotted keys and their values."""
     objective, lora = config.objective, config.model.lora
     left_out = {"name", *idle_parts(objective)}
@@ -30,20 +34,32 @@ def identity(config: Config, model: ModelSource, problems: Sequence[Problem]) ->
         "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
         "model.revision": model.revision,
         "model.dtype": config.model.dtype,
-        **_section("prompt", config.prompt),
+        **_section("prompt", config.prompt, ["system", "template", "format"]),
         **{f"objective.{part}": value for part, value in asdict(objective).items() if part not in left_out},
     }
     if objective.source == "none":
         return facts
     facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
     facts |= _section("train", config.train, _OPTIMISER)
-    facts["data.content"] = json_sha256([(p.question, p.gold, p.reasoning) for p in problems])
+    facts["data.content"] = json_sha256([_content(problem, with_columns=bool(functions)) for problem in problems])
+    facts |= {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, config.prompt).items()}
     if objective.source == "rollouts":
-        facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward)
+        facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
         facts |= {"reward.version": REWARD_VERSION, "reward.grader_version": GRADER_VERSION}
+        if functions:
+            facts["reward.functions"] = [function.fingerprint for function, _ in functions]
+            facts["reward.weights"] = [weight for _, weight in functions]
+            facts["reward.conversational"] = config.reward.conversational
     elif objective.aggregation == "constant":
         facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
     return facts
+
+
+def _content(problem: Problem, with_columns: bool) -> list[Any]:
+    content: list[Any] = [problem.question, problem.gold, problem.reasoning]
+    if problem.kind != "math" or len(problem.chat) > 1:
+        content += [problem.kind, [astuple(message) for message in problem.chat[:-1]]]
+    return [*content, dict(problem.columns)] if with_columns else content
 
 
 def _section(name: str, settings: Any, keys: Sequence[str] | None = None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -62,9 +62,12 @@ class Mirror:
         # A run that is resumed online has its first steps already. Offline, every start is a blank run.
         self._logged_up_to = run.summary.get("step", 0) if run and run.resumed else 0
 
-    def log_step(self, metrics: Mapping[str, Any]) -> None:
+    def log_step(self, metrics: Mapping[str, Any], evaluations: Sequence[Mapping[str, Any]]) -> None:
+        """Of `evaluations`, those of this step count."""
         if self._run and metrics["step"] > self._logged_up_to:
-            self._run.log({name: value for name, value in metrics.items() if value is not None})
+            now = [entry for entry in evaluations if entry["step"] == metrics["step"]]
+            accuracies = {f"eval_steps/{entry['benchmark']}": entry["accuracy"] for entry in now}
+            self._run.log({name: value for name, value in metrics.items() if value is not None} | accuracies)
 
 
 @contextmanager
@@ -80,9 +83,9 @@ def mirror(folder: CellFolder, config: WandbConfig, labels: RunLabels) -> Iterat
     try:  # not `with run`, which prints a traceback for every error and for Ctrl-C
         # W&B drops points whose own step goes backwards, so the curves use ours.
         run.define_metric("*", step_metric="step")
-        view = Mirror(run)
+        view, evaluations = Mirror(run), folder.step_evaluations()
         for metrics in folder.metrics():
-            view.log_step(metrics)
+            view.log_step(metrics, evaluations)
         yield view
         exit_code = 0
     finally:
@@ -141,4 +144,6 @@ def _log_samples_and_results(run: "wandb.Run", folder: CellFolder) -> None:
         run.log({"samples": wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])})
     # The last one written stays: the latest, except that a quick look never replaces a full evaluation.
     for entry in sorted(folder.evaluations().values(), key=lambda entry: not entry["partial"]):
-        run.summary.update({f"eval/{entry['benchmark']}/{name}": entry[name] for name in SCORES})
+        figures = {name: entry[name] for name in SCORES}
+        figures |= {f"pass@{k}": chance for k, chance in entry.get("pass_at", {}).items()}
+        run.summary.update({f"eval/{entry['benchmark']}/{name}": value for name, value in figures.items()})

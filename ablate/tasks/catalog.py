@@ -1,45 +1,86 @@
 """The training sets and benchmarks, by the names that configs use."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, fields
+from functools import lru_cache, partial
+from pathlib import Path
 
+from ablate.config.schema import DataConfig, FileConfig
 from ablate.errors import AblateError
-from ablate.tasks import gsm8k, toy
-from ablate.tasks.problems import Problem, draw
+from ablate.seeds import permutation
+from ablate.tasks import countdown, gsm8k, published, toy
+from ablate.tasks.problems import Problem
+from ablate.tasks.readers import read_problems
 
 Source = Callable[[], Sequence[Problem]]
+
+DEFAULT_VALIDATION = 500
 
 
 @dataclass(frozen=True)
 class Benchmark:
     problems: Source
     temperature: float = 0.0
+    examples: Source | None = None  # to draw few-shot examples from; None is ablate's own
+
+
+@dataclass(frozen=True)
+class Split:
+    train: tuple[Problem, ...]
+    validation: tuple[Problem, ...]
+    total: int  # problems in the source
 
 
 TRAINING_SETS: dict[str, Source] = {
     "gsm8k": partial(gsm8k.problems, "train"),
+    "countdown": partial(countdown.problems, "train"),
     "toy": partial(toy.problems, "train"),
 }
 BENCHMARKS = {
-    "gsm8k": Benchmark(partial(gsm8k.problems, "test")),
-    "toy": Benchmark(partial(toy.problems, "test"), temperature=1.0),
-    "toy_greedy": Benchmark(partial(toy.problems, "test")),
-    "toy_validation": Benchmark(partial(toy.problems, "validation"), temperature=1.0),
+    "gsm8k": Benchmark(partial(gsm8k.problems, "test"), examples=TRAINING_SETS["gsm8k"]),
+    **{name: Benchmark(partial(published.problems, name)) for name in published.PUBLISHED},
+    "countdown": Benchmark(partial(countdown.problems, "test"), examples=TRAINING_SETS["countdown"]),
+    "toy": Benchmark(partial(toy.problems, "test"), 1.0, TRAINING_SETS["toy"]),
+    "toy_greedy": Benchmark(partial(toy.problems, "test"), 0.0, TRAINING_SETS["toy"]),
+    "toy_validation": Benchmark(partial(toy.problems, "validation"), 1.0, TRAINING_SETS["toy"]),
 }
 
 
-@cache
-def training_problems(name: str, size: int | None, seed: int) -> tuple[Problem, ...]:
-    if name not in TRAINING_SETS:
-        raise AblateError(f"There is no training set {name}. Choose from: {', '.join(TRAINING_SETS)}.")
-    problems = TRAINING_SETS[name]()
-    if size is not None and size > len(problems):
-        raise AblateError(f"data.size={size}, but {name} has {len(problems)} problems. Lower it, or give null for all.")
-    return tuple(draw(problems, size, "data", seed))
+def split(data: DataConfig, needs_gold: bool = True) -> Split:
+    """Training takes the head of one seeded order and validation its tail, so neither moves with the other's size."""
+    if data.name == "file":
+        if not data.path:
+            raise AblateError("data=file needs a file. Set data.path.")
+        source: Sequence[Problem] = file_problems(data, "data", needs_gold)
+    elif data.name in TRAINING_SETS:
+        source = TRAINING_SETS[data.name]()
+    else:
+        raise AblateError(f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, file.")
+    total, name = len(source), data.path or data.name
+    room = total - (data.validation or 0)
+    if room < 1:
+        raise AblateError(f"data.validation={data.validation} leaves none of the {total} problems of {name}. Lower it.")
+    if (size := data.size or room) > room:
+        besides = f" besides data.validation={data.validation}" if data.validation else ""
+        raise AblateError(f"data.size={size}, but {name} has {room} problems{besides}. Lower it, or give null for all.")
+    held_out = min(DEFAULT_VALIDATION, total - size) if data.validation is None else data.validation
+    order = _order(total, data.seed)
+    train, validation = (tuple(source[i] for i in sorted(part)) for part in (order[:size], order[total - held_out :]))
+    return Split(train, validation, total)
 
 
-def benchmark(name: str) -> Benchmark:
-    if name not in BENCHMARKS:
-        raise AblateError(f"There is no benchmark {name}. Choose from: {', '.join(BENCHMARKS)}.")
-    return BENCHMARKS[name]
+def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:
+    """Read once for all the cells of a sweep, and again if the file has changed."""
+    path = Path(file.path or "").expanduser().resolve()
+    version = (path, path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
+    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold, version)
+
+
+@lru_cache(maxsize=16)
+def _read(settings: tuple[str | None, ...], section: str, needs_gold: bool, version: object) -> tuple[Problem, ...]:
+    return read_problems(FileConfig(*settings), section, needs_gold=needs_gold)
+
+
+@lru_cache(maxsize=16)
+def _order(total: int, seed: int) -> list[int]:
+    return permutation(total, "data", seed)

@@ -8,8 +8,10 @@ from pathlib import Path
 from ablate.errors import AblateError
 from ablate.files import file_sha256
 from ablate.paths import cache_dir
+from ablate.progress import warn
 
 PUBLIC_ROOT = "https://raw.githubusercontent.com"
+ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,21 @@ def fetch(file: PublicFile, root: str = PUBLIC_ROOT) -> Path:
         return path
 
     import pooch  # slow to import, and most commands never get here
+    from requests.exceptions import ChunkedEncodingError, ContentDecodingError
 
     pooch.get_logger().setLevel(logging.WARNING)
     path = cache_dir() / "data" / file.path
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        return Path(pooch.retrieve(url, f"sha256:{file.sha256}", fname=path.name, path=path.parent))
-    except OSError as error:
-        raise AblateError(
-            f"Cannot download {url} ({type(error).__name__}). Connect to the internet, "
-            f"or set ABLATE_DATA_MIRROR to a folder that holds {file.path}."
-        ) from error
-    except ValueError as error:
-        raise AblateError(f"The download of {url} was damaged and has been discarded. Try again.") from error
+    elsewhere = f"set ABLATE_DATA_MIRROR to a folder that holds {file.path}."
+    for _ in range(ATTEMPTS):
+        try:  # pooch checks a cached file too, and moves a download into place only if its hash is right
+            return Path(pooch.retrieve(url, f"sha256:{file.sha256}", fname=path.name, path=path.parent))
+        except (ChunkedEncodingError, ContentDecodingError):
+            warn(f"the download of {url} broke off, and has been discarded.")
+        except OSError as error:
+            raise AblateError(
+                f"Cannot download {url} ({type(error).__name__}). Connect to the internet, or {elsewhere}"
+            ) from error
+        except ValueError:
+            warn(f"the download of {url} has the wrong SHA-256, and has been discarded.")
+    raise AblateError(f"{url} arrived damaged {ATTEMPTS} times. Check for a proxy that alters files, or {elsewhere}")

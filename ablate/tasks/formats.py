@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ablate.tasks.extraction import last_box
+from ablate.tasks.boxes import last_box
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class AnswerFormat:
 
 
 def _write_boxed(reasoning: str, answer: str) -> str:
+    if last_box(reasoning) == answer:
+        return reasoning
     return f"{reasoning}\n\\boxed{{{answer}}}".lstrip()
 
 

@@ -27,6 +27,7 @@ class Problem:
     kind: str = "math"
     chat: tuple[Message, ...] = ()  # of a file whose prompts are chats: all messages. The last is the question
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns, as JSON values
+    subset: str | None = None  # of a benchmark that is pooled from several
 
 
 def with_options(question: str, options: Sequence[str]) -> str:

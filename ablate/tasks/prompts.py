@@ -1,17 +1,64 @@
-"""What the model is asked."""
+"""What the model is asked, and what it replies."""
 
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ablate.config.schema import PromptConfig
-from ablate.tasks.problems import Problem
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.problems import Message, Problem
+
+_CHINESE = re.compile(r"[\u4e00-\u9fff]")
+_JAPANESE_OR_KOREAN = re.compile(r"[\u3040-\u30ff\uac00-\ud7af]")
 
 
 @dataclass(frozen=True)
 class Prompt:
     system: str | None
     user: str
+    earlier: tuple[Message, ...] = ()  # worked examples, or the turns of a chat, between the two
+
+    def messages(self) -> list[dict[str, str]]:
+        system = [Message("system", self.system)] if self.system else []
+        return [dict(vars(message)) for message in (*system, *self.earlier, Message("user", self.user))]
 
 
-def prompt_for(problem: Problem, config: PromptConfig) -> Prompt:
-    # Not str.format: templates hold LaTeX, and so braces.
-    return Prompt(config.system or None, config.template.replace("{question}", problem.question))
+@dataclass(frozen=True)
+class Reply:
+    problem: Problem
+    prompt: Prompt
+    text: str
+    tokens: tuple[int, ...] = ()
+    truncated: bool = False
+
+
+def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Problem] = ()) -> Prompt:
+    """A chat's own system message wins over the config's."""
+    system, turns = config.system, problem.chat[:-1]
+    if turns and turns[0].role == "system":
+        system, turns = turns[0].content, turns[1:]
+    shown = []
+    for example in examples:
+        solution = FORMATS[config.format].write(example.reasoning, example.gold)
+        shown += [Message("user", _asked(example, config)), Message("assistant", solution)]
+    return Prompt(system or None, _asked(problem, config), (*shown, *turns))
+
+
+def style(problem: Problem) -> str:
+    """math, choice, chinese or chinese_choice. It selects the hint and the worked examples."""
+    question = problem.question
+    chinese = not question.isascii() and _CHINESE.search(question) and not _JAPANESE_OR_KOREAN.search(question)
+    if problem.kind == "choice":
+        return "chinese_choice" if chinese else "choice"
+    return "chinese" if chinese else "math"
+
+
+def hints_used(problems: Iterable[Problem], config: PromptConfig) -> dict[str, str]:
+    hints = vars(config.hints)
+    return {name: hints[name] for name in sorted(set(map(style, problems))) if hints.get(name)}
+
+
+def _asked(problem: Problem, config: PromptConfig) -> str:
+    hint = vars(config.hints).get(style(problem))
+    question = f"{problem.question}\n\n{hint}" if hint else problem.question
+    return config.template.replace("{question}", question)  # not str.format: templates hold LaTeX, and so braces

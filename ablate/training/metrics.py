@@ -15,6 +15,8 @@ METRICS = (
     "length",
     "truncated_share",
     "equal_reward_share",
+    "grader_timeouts",
+    "grader_errors",
     "entropy",
     "kl",
     "clipped_share",
@@ -40,6 +42,8 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
         "length": fmean(len(sample.completion) for sample in samples),
         "truncated_share": fmean(sample.truncated for sample in samples),
         "equal_reward_share": fmean(len({s.reward.total for s in group if s.reward}) == 1 for group in groups),
+        "grader_timeouts": sum(reward.failure == "timeout" for reward in rewards),
+        "grader_errors": sum(reward.failure == "error" for reward in rewards),
         # −log π of a sampled token is an unbiased estimate of the entropy there. The trainer's exact figure would cover
         # only the samples that it runs, which differ between objectives.
         "entropy": -fmean(logprob for sample in samples for logprob in sample.sampler_logprobs or ()),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ablate.config.schema import TrainConfig
 from ablate.seeds import permutation
@@ -19,7 +20,7 @@ class Schedule:
         """Epochs follow one another, each in a new order, and a step may straddle two."""
         size, count = len(self.problems), self.config.prompts_per_step
         places = [divmod(place, size) for place in range((step - 1) * count, step * count)]
-        orders = {epoch: permutation(size, self.seed, "order", epoch) for epoch in {epoch for epoch, _ in places}}
+        orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in places}}
         return [self.problems[orders[epoch][index]] for epoch, index in places]
 
     def learning_rate_at(self, step: int) -> float:
@@ -30,3 +31,8 @@ class Schedule:
         if self.config.schedule == "linear":
             return peak * (self.steps + 1 - step) / (self.steps + 1 - warmup)
         return peak
+
+
+@lru_cache(maxsize=2)
+def _order(size: int, seed: int, epoch: int) -> list[int]:
+    return permutation(size, seed, "order", epoch)

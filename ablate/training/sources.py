@@ -7,14 +7,14 @@ from typing import Protocol
 import torch
 
 from ablate.config.schema import PromptConfig
-from ablate.engines.interface import Completion, Engine, Request, Sampling
-from ablate.models.codec import Codec, Tokens
+from ablate.engines.interface import Engine, Request, Sampling
+from ablate.models.codec import Codec
 from ablate.objectives.advantages import advantages, select
 from ablate.objectives.parts import Parts
 from ablate.seeds import derive_seed, uniform
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import prompt_for
+from ablate.tasks.prompts import Reply, prompt_for
 from ablate.tasks.rewards import Rewarder
 from ablate.training.samples import Group, Sample
 
@@ -51,23 +51,26 @@ class Rollouts:
     seed: int
 
     def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
-        prompts = [self.codec.encode_prompt(prompt_for(problem, self.prompt)) for problem in problems]
+        asked = [prompt_for(problem, self.prompt) for problem in problems]
+        prompts = [self.codec.encode_prompt(prompt) for prompt in asked]
         requests = [
             Request(prompt, tuple(derive_seed(self.seed, "rollout", step, place, i) for i in range(self.group_size)))
             for place, prompt in enumerate(prompts)
         ]
-        rewarded = [
-            [self._rewarded(problems[place], place, prompts[place], completion) for completion in completions]
-            for place, completions in enumerate(self.engine.generate(requests, self.sampling))
+        generated = self.engine.generate(requests, self.sampling)
+        completions = [(place, completion) for place, group in enumerate(generated) for completion in group]
+        replies = [
+            Reply(problems[place], asked[place], self.codec.decode(each.tokens), each.tokens, each.truncated)
+            for place, each in completions
         ]
-        return weigh(rewarded, self.parts, self.seed, step)
-
-    def _rewarded(self, problem: Problem, place: int, prompt: Tokens, completion: Completion) -> Sample:
-        text = self.codec.decode(completion.tokens)
-        reward = self.rewarder(problem, text, completion.truncated)
-        return Sample(
-            problem, place, prompt, completion.tokens, text, completion.truncated, completion.logprobs, reward
-        )
+        groups: list[Group] = [[] for _ in problems]
+        for (place, each), reply, reward in zip(completions, replies, self.rewarder(replies, step), strict=True):
+            groups[place].append(
+                Sample(
+                    reply.problem, place, prompts[place], each.tokens, reply.text, each.truncated, each.logprobs, reward
+                )
+            )
+        return weigh(groups, self.parts, self.seed, step)
 
 
 def weigh(groups: Sequence[Group], parts: Parts, seed: int, step: int) -> list[Group]:

@@ -2,7 +2,9 @@ import pytest
 from matplotlib.image import imread
 
 from ablate.analysis.summary import show_summary
+from ablate.evaluation.scores import scores
 from ablate.plan import make_plan
+from ablate.tasks.grading import Verdict
 from tests.support import compose
 
 
@@ -10,15 +12,18 @@ from tests.support import compose
 def cell(tmp_path):
     """A plan whose folder holds a result with `correct` of 10 answers right, or nothing if that is None."""
 
-    def make(correct, *overrides):
+    def make(correct, *overrides, failure=None):
         common = "model=tiny", "eval=toy_greedy", "eval.limit=10", "sweep_name=test", f"output_dir={tmp_path}"
         plan = make_plan(compose(*common, *overrides))
         if correct is not None:
             folder, (evaluation,) = plan.folder, plan.evaluations
             folder.start({}, {})
             folder.record_step({"step": 1, "reward": correct / 10, "length": 5.0}, [])
-            answers = [{"correct": index < correct} for index in range(10)]
-            entry = folder.record_evaluation(evaluation.key, evaluation.description(), answers)
+            answers = [
+                {"id": str(index), "finish_reason": "stop", **Verdict(index < correct, failure=failure).fields()}
+                for index in range(10)
+            ]
+            entry = folder.record_evaluation(evaluation.description() | scores(answers), answers)
             folder.write_result({}, [*folder.evaluations().values(), entry])
         return plan
 
@@ -59,6 +64,20 @@ def test_one_cell_with_two_evaluations_has_two_columns(cell, summary):
     rows, _ = summary(cell(2, "eval.max_new_tokens=5"), cell(6, "eval.max_new_tokens=6"))
     assert rows[0][3:] == [f"toy_greedy (10 of 1000, max_new_tokens={limit})" for limit in (5, 6)]
     assert rows[1:] == [["tiny", "grpo", "1", "20.0", "60.0"]]
+
+
+def test_few_shot_and_zero_shot_never_share_a_column(cell, summary):
+    rows, _ = summary(cell(2), cell(6, "eval.shots=2"))
+    assert rows[0][3:] == [f"toy_greedy (10 of 1000, shots={shots})" for shots in (0, 2)]
+
+
+def test_two_validation_splits_never_share_a_column(cell, summary):
+    rows, _ = summary(*(cell(seed, "eval=validation", "objective=base", f"data.seed={seed}") for seed in (2, 6)))
+    assert rows[1][3:] == ["20.0", "60.0"]
+
+
+def test_failures_of_the_grader_are_told_apart(cell, summary):
+    assert "10 time-outs, 0 errors" in summary(cell(0, failure="timeout"))[1]
 
 
 def test_rows_are_named_by_the_keys_that_a_user_sets(cell, summary):

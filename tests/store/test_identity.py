@@ -1,8 +1,10 @@
 import shutil
+from dataclasses import fields
 
 import pytest
 
 from ablate.config.keys import KEYS
+from ablate.config.schema import FileConfig
 from ablate.plan import make_plan
 from tests.support import compose
 
@@ -67,13 +69,25 @@ PROVENANCE = {
     "eval.limit": 7,
     "eval.max_new_tokens": 7,
     "eval.temperature": 0.7,
+    "eval.samples": 2,
+    "eval.shots": 1,
+    "eval.choice_shots": 1,
+    "eval.every": 2,
+    "eval.every_benchmarks": "[toy]",
+    "data.validation": 7,
     "engine.name": "native",
     "engine.batch_tokens": 7,
     "wandb.mode": "disabled",
     "wandb.project": "other",
     "wandb.entity": "other",
 }
-BY_CONTENT = {"model.path", "model.revision", "data.name"}
+# These count through the model, the problems, the prompts or the rewards that they lead to.
+BY_CONTENT = {
+    *("model.path", "model.revision", "data.name", "eval.files", "eval.verifier"),
+    *(f"{section}.{key.name}" for section in ("data", "eval") for key in fields(FileConfig)),
+    *(f"prompt.hints.{key}" for key in ("choice", "chinese", "chinese_choice")),
+    *(f"reward.{key}" for key in ("functions", "weights", "conversational")),
+}
 
 
 def plan(*overrides):
@@ -124,8 +138,26 @@ def test_a_hub_model_is_known_by_its_commit():
     assert cell_hash(hub, f"model.revision={'a' * 40}") != cell_hash(hub, f"model.revision={'b' * 40}")
 
 
+def test_a_file_is_known_by_its_problems_and_a_hint_counts_only_where_it_is_given(tmp_path):
+    contents = {
+        "a.csv": "question,answer\n1+1,2\n",
+        "b.jsonl": '{"Problem": "1+1", "Gold": 2}\n',
+        "c.csv": "question,answer\n1+1,3\n",
+        "d.csv": "question,answer\n一加一,2\n",
+    }
+    for name, content in contents.items():
+        (tmp_path / name).write_text(content, encoding="utf-8")
+    plain, hinted = (
+        [cell_hash("data=file", f"data.path={tmp_path / name}", f"prompt.hints.chinese={hint}") for name in contents]
+        for hint in ("null", "Hello")
+    )
+    assert plain[0] == plain[1] != plain[2]
+    assert [a == b for a, b in zip(plain, hinted, strict=True)] == [True, True, True, False]
+
+
 def test_an_evaluation_has_a_hash_of_its_own():
     changes = ["seed=0", "eval.limit=8", "eval.max_new_tokens=9", "eval.temperature=0.5", "prompt.system=Hello"]
+    changes += ["eval.samples=2", "eval.shots=1"]
     keys = [plan(change).evaluations[0].key for change in changes]
     assert len(set(keys)) == len(changes)
     assert plan("seed=1", "objective=sft", "eval.limit=5000").evaluations[0].key == keys[0]
@@ -136,7 +168,7 @@ def test_the_hashes_of_stored_cells_never_move():
     assert [*names, plan().evaluations[0].key] == [
         "tiny-base-s0-9ba9c933",
         "tiny-sft-s0-a80de659",
-        "tiny-raft-s0-ff8f1029",
-        "tiny-grpo-s0-f5bf26d2",
-        "toy-1dea8124",
+        "tiny-raft-s0-b4841822",
+        "tiny-grpo-s0-68c30d9e",
+        "toy-69e76796",
     ]

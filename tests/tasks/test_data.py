@@ -1,18 +1,33 @@
 import hashlib
 from functools import partial
-from http.server import SimpleHTTPRequestHandler
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 
 import pytest
 
+from ablate.config.schema import DataConfig
 from ablate.errors import AblateError
 from ablate.tasks import gsm8k, toy
-from ablate.tasks.catalog import training_problems
+from ablate.tasks.catalog import TRAINING_SETS, split
 from ablate.tasks.downloads import PublicFile, fetch
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.grading import grade
 from tests.support import real, serving
 
 FILE = PublicFile("owner/data.jsonl", hashlib.sha256(b"rows").hexdigest())
+
+
+def training_problems(name, size, seed):
+    return split(DataConfig(name=name, size=size, seed=seed)).train
+
+
+@pytest.mark.parametrize("name", TRAINING_SETS)
+def test_validation_is_apart_from_training_and_neither_moves_with_the_others_size(name):
+    usual = real(lambda: split(DataConfig(name=name, size=1800)))
+    everything = split(DataConfig(name=name, validation=500))
+    assert (len(usual.validation), len(everything.train)) == (500, usual.total - 500)
+    assert everything.validation == usual.validation
+    assert not set(everything.train) & set(usual.validation)
+    assert split(DataConfig(name=name, size=1800, validation=7)).train == usual.train
 
 
 def test_the_toy_splits_share_no_problem_and_their_sums_are_right():
@@ -57,7 +72,7 @@ def public(tmp_path, monkeypatch):
 def test_a_download_is_checked_and_cached(public):
     with serving(partial(SimpleHTTPRequestHandler, directory=public.parents[1])) as root:
         public.write_text("tampered")
-        with pytest.raises(AblateError, match="damaged"):
+        with pytest.raises(AblateError, match="damaged 3 times"):
             fetch(FILE, root)
         public.write_text("rows")
         cached = fetch(FILE, root)
@@ -65,6 +80,25 @@ def test_a_download_is_checked_and_cached(public):
     cached.write_text("rot")
     with pytest.raises(AblateError, match=r"Cannot download .* set ABLATE_DATA_MIRROR"):
         fetch(FILE, root)
+
+
+@pytest.mark.parametrize("damage", ["altered", "cut short"])
+def test_a_damaged_download_or_cached_copy_is_fetched_again(public, damage):
+    bodies = [b"rats" if damage == "altered" else b"ro", b"rows", b"rows"]
+
+    class Flaky(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "4")
+            self.end_headers()
+            self.wfile.write(bodies.pop(0))
+
+    with serving(Flaky) as root:
+        cached = fetch(FILE, root)
+        assert cached.read_text() == "rows"
+        cached.write_text("rot")
+        assert (fetch(FILE, root).read_text(), bodies) == ("rows", [])
+    assert list(cached.parent.iterdir()) == [cached]
 
 
 def test_a_mirror_is_checked_too(public, monkeypatch):

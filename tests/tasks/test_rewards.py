@@ -2,6 +2,7 @@ import pytest
 
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import Prompt, Reply
 from ablate.tasks.rewards import Rewarder
 from tests.support import compose
 
@@ -11,7 +12,12 @@ PROBLEM = Problem("id", "9 + 9?", "18", "Twice 9.")
 @pytest.fixture(scope="module")
 def reward():
     weights = compose().reward
-    return lambda name, text, truncated=False: Rewarder(weights, FORMATS[name])(PROBLEM, text, truncated).total
+
+    def total(name, text, truncated=False):
+        (reward,) = Rewarder(weights, FORMATS[name])([Reply(PROBLEM, Prompt(None, ""), text, (), truncated)], 1)
+        return reward.total
+
+    return total
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,15 @@ from ablate.training.metrics import rollout_metrics
 from ablate.training.samples import Sample
 
 
-def sample(length, formatted, correct, **rest):
-    reward = Reward({"format": 0.1 * formatted, "correct": 1.0 * correct}, correct)
+def sample(length, formatted, correct, failure=None, **rest):
+    reward = Reward({"format": 0.1 * formatted, "correct": 1.0 * correct}, correct, failure)
     return Sample(None, 0, (1,), (2,) * length, "", sampler_logprobs=(-length,) * length, reward=reward, **rest)
 
 
 def test_means_cover_all_rollouts_whether_selected_or_not():
     groups = [
         [sample(1, True, True), sample(4, False, False, truncated=True, selected=False)],
-        [sample(2, True, False), sample(3, True, False, selected=False)],
+        [sample(2, True, False, "timeout"), sample(3, True, False, selected=False)],
     ]
     assert rollout_metrics(groups) == pytest.approx(
         {
@@ -23,6 +23,8 @@ def test_means_cover_all_rollouts_whether_selected_or_not():
             "length": 2.5,
             "truncated_share": 1 / 4,
             "equal_reward_share": 1 / 2,
+            "grader_timeouts": 1,
+            "grader_errors": 0,
             "entropy": (1 + 16 + 4 + 9) / 10,
         }
     )

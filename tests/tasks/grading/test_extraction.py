@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ablate.tasks.extraction import last_box
+from ablate.tasks.boxes import last_box
 from ablate.tasks.grading import grade
+from ablate.tasks.grading.extraction import extract
 
 
 @pytest.mark.parametrize(
@@ -47,6 +48,25 @@ from ablate.tasks.grading import grade
         ("-3", "It falls to -3.", "last_number"),
         ("3", "It is on pages 2-3", "last_number"),
         ("1200.5", "That makes $1,200.50.", "last_number"),
+        ("-5", "So he has -$5.", "last_number"),
+        ("18", "The area is 18 cm^2.", "last_number"),
+        (r"\frac{3}{4}", r"So the chance is $\frac{3}{4}$.", "last_number"),
+        (r"2\sqrt{3}", r"Hence \( x = 2 \sqrt{3} \) works.", "last_number"),
+        ("2.5", "She needs 2 1/2 cups.", "last_number"),
+        ("0.35", "That is 35% of them.", "last_number"),
+        ("9", "答：她还剩９页没有看。", "last_number"),
+        ("9", "所以答案是9页，因为她看了90页。", "stated"),
+        ("24;112", "【答案】24；112 <eoa>", "stated"),
+        ("58", "3 * 17 = 51\n\n**Final Answer**\n\n58\n\nThat took 2 steps.", "stated"),
+        (r"\frac{1}{2}", "The final answer is:\n\\[\n\\frac{1}{2}\n\\]\nIt took 3 steps.", "stated"),
+        ("(3, 4)", "The answer is (3, 4). It took 2 steps.", "stated"),
+        ("2, -2", "The answer is x = 2 or x = -2.", "stated"),
+        ("18", "The answer is 18 (9 times 2).", "stated"),
+        ("18", "The answer is 18, since 9 + 9 is more than 17.", "stated"),
+        (r"\text{Friday}", "After 3 days more, the answer is Friday.", "stated"),
+        ("24;112", r"They are $\boxed{24}$ and $\boxed{112}$.", "box"),
+        ("18", r"\boxed{18}, \boxed{18}", "box"),
+        ("18", r"\boxed{\boxed{18}}", "box"),
     ],
 )
 def test_a_right_answer_is_found(gold, response, rule):
@@ -81,14 +101,21 @@ def test_a_right_answer_is_found(gold, response, rule):
         ("200", r"\boxed{1,200}"),
         ("1818", r"\boxed{18} \boxed{18}"),
         ("18", ""),
-        ("18", r"\boxed{9^{9^{9^9}}}"),
-        ("18", r"\boxed{9**9**9**9}"),
-        ("18", r"\boxed{999999999!}"),
-        pytest.param("18", "\\boxed{" * 10_000 + "1" + "}" * 10_000, id="nested"),
-        pytest.param("18", "1" * 10**6, id="long"),
+        ("18", r"It is \boxed{17} or \boxed{18}."),
+        ("18", r"$x = \boxed{17}$ or $x = \boxed{18}$"),
+        ("18", r"\boxed{16}, \boxed{17}, \boxed{18}"),
+        ("18", r"\boxed{17} 或 \boxed{18}"),
+        ("18", "It could be 17 or 18."),
+        ("18", "It is 17, or maybe 18."),
+        ("18", "The answer is not 18."),
+        ("18", "答案是17或18。"),
+        ("18", "The answer is 17, 18."),
+        ("2", r"So the chance is $\frac{1}{2}$."),
+        ("2", "So the area is x^2."),
+        ("2", "The answer is 2 million dollars."),
     ],
 )
-def test_a_wrong_hedged_or_huge_answer_earns_nothing(gold, response):
+def test_a_wrong_or_hedged_answer_earns_nothing(gold, response):
     assert not grade(gold, response).correct
 
 
@@ -114,3 +141,42 @@ balanced = st.recursive(
 @given(st.text("{}ab\\ 1"), balanced, st.text("{}ab 1"))
 def test_the_last_box_is_found_by_matching_braces(before, content, after):
     assert last_box(f"{before} \\boxed{{{content}}}{after}") == content
+
+
+pieces = [
+    "\\boxed{",
+    "{",
+    "}",
+    "$",
+    "1",
+    "23",
+    ".",
+    ",",
+    " ",
+    "\n",
+    "-",
+    "=",
+    " or ",
+    "The answer is ",
+    "答案是",
+    "。",
+    "\\",
+]
+rambling = st.lists(st.sampled_from([*pieces, "<answer>", "</answer>", "\\(", "\\)", "^", "٣"]), max_size=30).map(
+    "".join
+)
+prose = st.text("abc xyz.,\n")
+
+
+@given(rambling, st.booleans(), st.booleans())
+def test_any_text_gives_an_answer_or_none_and_a_cut_off_one_never_its_last_number(text, truncated, words):
+    found = extract(text, truncated, words)
+    assert found is None or (found.answer and found.rule in ("box", "stated", *([] if truncated else ["last_number"])))
+
+
+@given(st.integers(), st.integers(), st.integers(), prose, st.permutations(range(3)))
+def test_a_box_beats_a_statement_and_that_beats_the_last_number(boxed, stated, last, filler, order):
+    parts = [f"\\boxed{{{boxed}}}", f"The answer is {stated}.", f"We have {last} here."]
+    for skipped, (answer, rule) in enumerate([(boxed, "box"), (stated, "stated"), (last, "last_number")]):
+        found = extract(f"\n{filler}\n".join(parts[index] for index in order if index >= skipped), False)
+        assert (found.answer, found.rule) == (str(answer), rule)

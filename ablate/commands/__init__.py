@@ -1,0 +1,1 @@
+"""The subcommands. Each has a `run` that takes the arguments after its name."""

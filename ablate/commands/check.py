@@ -1,0 +1,68 @@
+"""`python -m ablate check [overrides]`: all that a sweep does before its first cell, and what it found."""
+
+from collections.abc import Sequence
+
+from ablate.config.schema import Config
+from ablate.evaluation.spec import Evaluation
+from ablate.models.codec import Codec
+from ablate.models.loading import load_codec
+from ablate.plan import Plan
+from ablate.progress import say
+from ablate.sweep import Sweep
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import Prompt, prompt_for
+
+
+def check(configs: Sequence[Config]) -> None:
+    plans = Sweep(configs).plans
+    shown = set()
+    for plan in plans:
+        codec = load_codec(plan.model)
+        evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
+        for section in (_training(plan, codec), *(_evaluation(each, codec) for each in evaluations.values())):
+            if section and section not in shown:
+                shown.add(section)
+                say(section)
+    for plan in plans:
+        work = [f"{plan.config.train.steps} steps"] if plan.needs_training() else []
+        work += [f"{len(missing)} to evaluate"] if (missing := plan.missing_evaluations()) else []
+        say(f"{plan.folder.path}: {'finished' if plan.is_finished() else ', '.join(work) or 'nothing to do'}")
+    say("No fault found. Nothing was trained or written.")
+
+
+def _training(plan: Plan, codec: Codec) -> str | None:
+    if not plan.split:
+        return None
+    config, split, first = plan.config, plan.split, plan.problems[0]
+    lines = [
+        f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
+        f"{len(split.validation)} held out for validation",
+        _first(first, prompt_for(first, config.prompt), codec),
+    ]
+    if config.objective.source == "solutions":
+        lines += ["  Solution:", _quoted(FORMATS[config.prompt.format].write(first.reasoning, first.gold))]
+    lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.functions]
+    return "\n".join([*lines, ""])
+
+
+def _evaluation(evaluation: Evaluation, codec: Codec) -> str:
+    count = len(evaluation.problems)
+    facts = [
+        f"{count} of {evaluation.total} problems (partial)" if count < evaluation.total else f"{count} problems",
+        f"temperature {evaluation.temperature:g}" if evaluation.temperature else "greedy",
+        *([f"{evaluation.samples} samples each"] if evaluation.samples > 1 else []),
+        *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
+    ]
+    first = _first(evaluation.problems[0], evaluation.prompts[0], codec)
+    return f"Evaluating on {evaluation.benchmark}: {', '.join(facts)}\n{first}\n"
+
+
+def _first(problem: Problem, prompt: Prompt, codec: Codec) -> str:
+    tokens = codec.encode_prompt(prompt)
+    heading = f"  Problem {problem.id} ({problem.kind}), {len(tokens)} tokens:"
+    return f"{heading}\n{_quoted(codec.decode(tokens))}\n  Gold: {problem.gold or 'none'}"
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in text.removesuffix("\n").split("\n"))

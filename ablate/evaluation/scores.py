@@ -1,0 +1,47 @@
+"""From graded answers to an evaluation's figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from math import comb
+from statistics import fmean
+from typing import Any
+
+Row = Mapping[str, Any]
+
+
+def scores(answers: Sequence[Row]) -> dict[str, Any]:
+    """An answer on which the grader failed is not correct, and is counted apart too."""
+    correct = sum(answer["correct"] for answer in answers)
+    failures = Counter(answer["failure"] for answer in answers)
+    by_problem, by_subset = _verdicts_by("id", answers), _verdicts_by("subset", answers)
+    figures = {
+        "n": len(answers),
+        "correct": correct,
+        "accuracy": correct / len(answers),
+        "problems": len(by_problem),
+        "truncated": sum(answer["finish_reason"] == "length" for answer in answers),
+        "unanswered": sum(not answer["rule"] and not answer["failure"] for answer in answers),
+        "timeouts": failures["timeout"],
+        "errors": failures["error"],
+        "grader_version": answers[0]["grader_version"],
+    }
+    if (samples := len(answers) // len(by_problem)) > 1:
+        right = [sum(verdicts) for verdicts in by_problem.values()]
+        figures["pass_at"] = {str(k): fmean(pass_at(k, samples, c) for c in right) for k in range(1, samples + 1)}
+    if by_subset:
+        figures["subsets"] = {name: {"n": len(each), "correct": sum(each)} for name, each in by_subset.items()}
+        figures["mean_over_subsets"] = fmean(map(fmean, by_subset.values()))
+    return figures
+
+
+def pass_at(k: int, samples: int, correct: int) -> float:
+    """The unbiased estimate of Chen et al. (2021): the share of the sets of k samples that hold a correct one."""
+    return 1 - comb(samples - correct, k) / comb(samples, k)
+
+
+def _verdicts_by(field: str, answers: Sequence[Row]) -> dict[str, list[bool]]:
+    verdicts = defaultdict(list)
+    for answer in answers:
+        if field in answer:
+            verdicts[answer[field]].append(answer["correct"])
+    return verdicts

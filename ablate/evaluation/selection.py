@@ -1,0 +1,105 @@
+"""Which benchmarks a config asks for: ablate's own, the validation split and the user's files."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ablate.config.keys import NAME, NAME_RULE
+from ablate.config.schema import Config, EvalFileConfig
+from ablate.errors import AblateError
+from ablate.tasks import catalog
+from ablate.tasks.catalog import BENCHMARKS, Benchmark
+from ablate.tasks.user_functions import UserFunction, load_function
+
+_RESERVED = (*BENCHMARKS, "validation", "file")
+_FILE_KEYS = [key.name for key in fields(EvalFileConfig)]
+
+
+@dataclass(frozen=True)
+class Selected:
+    name: str
+    benchmark: Benchmark
+    verifier: UserFunction | None = None
+
+
+def at_the_end(config: Config) -> list[Selected]:
+    """A test file that is given is always evaluated."""
+    files = _files(config)
+    names = [*config.eval.benchmarks, *(config.eval.every_benchmarks or ()), *files]
+    if config.eval.verifier and not files and "validation" not in names:
+        raise AblateError("eval.verifier judges your own problems, and there are none. Set eval.path, or drop it.")
+    return _selected([*config.eval.benchmarks, *files], config)
+
+
+def during_training(config: Config) -> list[Selected]:
+    if config.eval.every is None:
+        return []
+    chosen = config.eval.every_benchmarks
+    if not (selected := at_the_end(config) if chosen is None else _selected(chosen, config)):
+        raise AblateError("eval.every is set, but there is nothing to evaluate. Set eval.every_benchmarks, or drop it.")
+    return selected
+
+
+def _selected(names: Sequence[str], config: Config) -> list[Selected]:
+    files = _files(config)
+    if "file" in names and not files:
+        raise AblateError("eval=file needs a file. Set eval.path, or +eval.files.NAME=PATH for several.")
+    selected = []
+    for name in dict.fromkeys(each for asked in names for each in (files if asked == "file" else [asked])):
+        if name in BENCHMARKS:
+            selected.append(Selected(name, BENCHMARKS[name]))
+        elif name == "validation":
+            selected.append(_validation(config))
+        elif name in files:
+            selected.append(_own(name, *files[name], config))
+        else:
+            raise AblateError(f"There is no benchmark {name}. Choose from: {', '.join([*_RESERVED, *files])}.")
+    return selected
+
+
+def _validation(config: Config) -> Selected:
+    split = catalog.split(config.data, needs_gold=not config.eval.verifier)
+    if not split.validation:
+        raise AblateError("No problems are held out of training. Set data.validation to their number.")
+    examples = catalog.TRAINING_SETS.get(config.data.name)
+    verifier = _verifier(config.eval, "eval", config)
+    return Selected("validation", Benchmark(lambda: split.validation, examples=examples), verifier)
+
+
+def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selected:
+    verifier = _verifier(file, section, config)
+    return Selected(name, Benchmark(lambda: catalog.file_problems(file, section, not verifier)), verifier)
+
+
+def _verifier(file: EvalFileConfig, section: str, config: Config) -> UserFunction | None:
+    return load_function(file.verifier, f"{section}.verifier", config.reward.conversational) if file.verifier else None
+
+
+def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
+    """By name: the prefix of the file's keys, and their values. Those under `eval.` are the defaults of all files."""
+    shared = {key: getattr(config.eval, key) for key in _FILE_KEYS}
+    files = {}
+    if config.eval.path:
+        name = re.sub(r"[^\w-]+", "_", Path(config.eval.path).expanduser().resolve().name.split(".")[0]).strip("_-")
+        # Results from a file called gsm8k.csv must not pass for GSM8K's.
+        name = f"{name[:60]}_file" if name.lower() in _RESERVED else name[:60] or "own"
+        files[name] = "eval", EvalFileConfig(**shared)
+    for name, given in config.eval.files.items():
+        section = f"eval.files.{name}"
+        if not NAME.fullmatch(name):
+            raise AblateError(f"{section} is not a valid name. {NAME_RULE}.")
+        if name.lower() in _RESERVED or name in files:
+            raise AblateError(f"{section} has the name of another benchmark. Choose another name.")
+        files[name] = section, EvalFileConfig(**shared | _settings(given, section))
+    return files
+
+
+def _settings(given: Any, section: str) -> dict[str, str | None]:
+    settings = given if isinstance(given, Mapping) else {"path": given}
+    if unknown := [key for key in settings if key not in _FILE_KEYS]:
+        raise AblateError(f"Unknown key {section}.{unknown[0]}. Choose from: {', '.join(_FILE_KEYS)}.")
+    if not settings.get("path") or isinstance(settings["path"], list):
+        raise AblateError(f"{section} needs one file. Set +{section}.path.")
+    return {key: None if value is None else str(value) for key, value in settings.items()}

@@ -1,0 +1,87 @@
+"""Bring the many ways of typing one answer to one plain LaTeX."""
+
+import re
+import unicodedata
+
+CJK = r"\u3400-\u9fff"
+# A hyphen straight after a word, a number or a bracket is a subtraction or a range, not a sign.
+NUMBER = r"(?:(?<![0-9A-Za-z)])-)?(?:\d+(?:\.\d+)?|(?<![0-9A-Za-z.])\.\d+)(?:[eE][-+]?\d+(?![A-Za-z]))?(?:/\d+)?"
+TEXT = re.compile(r"\\text\{([^{}]*)\}")
+
+_HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
+    "\u3000\u00a0\u2009\u202f\u2212\u2013\u2014\u3001\uffe5\uffe1", "    ---,¥£"
+)
+_COMMANDS = (
+    "×times ·cdot ⋅cdot ÷div πpi ∞infty ≤le ⩽le ≥ge ⩾ge ≠ne ≈approx ±pm ∓mp ∪cup ∩cap ∈in ∅emptyset "
+    "αalpha βbeta θtheta λlambda ωomega"
+)
+_SYMBOLS = str.maketrans(
+    {pair[0]: f"\\{pair[1:]} " for pair in _COMMANDS.split()}
+    | {char: "\\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKC", char).split("\u2044")) for char in "½⅓⅔¼¾⅕⅛"}
+    | {char: f"({place})" for place, char in enumerate("①②③④⑤⑥⑦⑧⑨", 1)}
+    | {"°": "^\\circ ", "℃": "^\\circ C", "℉": "^\\circ F", "。": "."}
+)
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_BOLD = re.compile(r"(?<![\w)])\*\*|\*\*(?![\d(-])|^\*\*|\*\*$", re.ASCII | re.MULTILINE)
+_GROUPED_DIGITS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\\\\(?=[a-z]{3})", r"\\"),  # a backslash that was escaped twice
+        (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),  # LaTeX's thousands separators
+        (r"\\?\$|[£€¥₹]|(?<!\\)\\[()\[\]!]|\\(?:display|text)style|\\(?:left|right|[bB]igg?[lr]?)(?![a-z])\.?", ""),
+        (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname)\s*\{", r"\\text{"),
+        (r"\{\\(?:rm|bf)\b\s*", r"\\text{"),
+        (r"\\(?:boxed|fbox|underline|boldsymbol)\s*(?=\{)", ""),
+        (r"(?<!\\)\\[ ,;:]|\\q?quad|~", "~"),  # a space that was put there on purpose, as before a unit
+        (r"\\text\{[\s~]*\}", "~"),
+        (r"\\text\{([eid])\}", r" \1"),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\lt(?![a-z])", "<"),
+        (r"\\gt(?![a-z])", ">"),
+        (r"\\lbrace", r"\\{"),
+        (r"\\rbrace", r"\\}"),
+        (r"\\varnothing|\\\{\s*\\\}", r"\\emptyset "),
+        (r"\\overrightarrow", r"\\vec"),
+        (r"\\%", "%"),
+        (r"\^\s*\{\s*\\circ\s*\}|\\degree", r"^\\circ "),
+        (r"\*\*", "^"),
+        (r"(?<![A-Za-z\\])sqrt", "√"),
+        (r"√\s*(\d+(?:\.\d+)?|[a-z]|\([^()]*\)|\{[^{}]*\})", r"\\sqrt{\1}"),
+        (r"(?:\bnp\.|\bmath\.|(?<![A-Za-z\\]))((?:arc)?(?:sin|cos|tan)|ln|log|exp|pi)(?![A-Za-z])", r"\\\1 "),
+        (r"(?<![A-Za-z\\])(?:infinity|inf)\b", r"\\infty "),
+        (r"(?<![\w})])\+\s*(?=\\infty)", ""),
+        (r"\\frac\s*(\w|\{[^{}]*\})\s*(\w)", r"\\frac{\1}{\2}"),
+        (r"\\frac\s*(\w)\s*(?=\{)", r"\\frac{\1}"),
+        (r"\\frac\{\{([^{}]*)\}\}", r"\\frac{\1}"),
+        (r"([_^])\{(\w)\}(?!\w)", r"\1\2"),
+        (r"\s+", " "),
+    ]
+]
+
+
+def half_width(text: str) -> str:
+    """With ASCII for full-width characters and dashes, and without Markdown's bold marks."""
+    return _BOLD.sub("", text.translate(_HALF_WIDTH))
+
+
+def normalised(answer: str) -> str:
+    answer = half_width(answer).translate(_SYMBOLS)
+    answer = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}", answer)
+    for pattern, replacement in _REWRITES:
+        answer = pattern.sub(replacement, answer)
+    return answer.strip(" ~").rstrip(" ~.,;")
+
+
+def without_thousands_commas(text: str) -> str:
+    return _GROUPED_DIGITS.sub(lambda match: match[0].replace(",", ""), text)
+
+
+def unwrapped(text: str) -> str:
+    """With plain text for each `\\text{…}`."""
+    return TEXT.sub(r" \1 ", text).replace("~", " ").strip()

@@ -1,0 +1,26 @@
+"""What goes into the grader, and what comes out."""
+
+from dataclasses import dataclass
+
+# Raise this when a verdict can change. Stored verdicts record it, and it is part of an RL cell's identity.
+GRADER_VERSION = 2
+
+
+@dataclass(frozen=True)
+class Attempt:
+    gold: str
+    response: str
+    truncated: bool = False  # cut off at the token limit
+    kind: str = "math"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    correct: bool
+    extracted: str | None = None
+    rule: str | None = None  # box, stated, last_number, last_letter or verifier
+    failure: str | None = None  # timeout or error: the grader could not decide, and the answer earns nothing
+
+    def fields(self) -> dict[str, object]:
+        """As they stand in a row of answers."""
+        return {**vars(self), "grader_version": GRADER_VERSION}

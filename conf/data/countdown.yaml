@@ -1,0 +1,3 @@
+# Reach a target from three or four numbers.
+name: countdown
+size: 1800

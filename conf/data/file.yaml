@@ -1,0 +1,2 @@
+# Your own problems: set data.path.
+name: file

@@ -1,0 +1,2 @@
+# AIME 2024: 30 problems.
+benchmarks: [aime24]

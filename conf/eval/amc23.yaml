@@ -1,0 +1,2 @@
+# AMC 2023: 40 problems.
+benchmarks: [amc23]

@@ -1,0 +1,2 @@
+# CMATH: 600 primary-school problems in Chinese.
+benchmarks: [cmath]

@@ -1,0 +1,2 @@
+# Your own problems: set eval.path, or name several files under eval.files.
+benchmarks: [file]

@@ -1,0 +1,2 @@
+# MATH: all 5,000 test problems.
+benchmarks: [math]

@@ -1,0 +1,2 @@
+# Minerva: 272 undergraduate problems.
+benchmarks: [minerva_math]

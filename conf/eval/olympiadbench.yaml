@@ -1,0 +1,2 @@
+# OlympiadBench: 675 maths problems in English, without figures.
+benchmarks: [olympiadbench]
