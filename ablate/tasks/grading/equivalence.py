@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ablate.tasks.grading.choices import letters
 from ablate.tasks.grading.notation import TEXT, normalised, unwrapped, without_thousands_commas
@@ -63,7 +64,14 @@ def _same(gold: Shape, answer: Shape) -> bool:
         return answer.form in ("blanks", "list", "()") and _in_order(gold, answer)
     # A tuple may come without its brackets. An interval may not.
     is_tuple = gold.form == "()" and not re.search(r"infty|[<>]|\\in", gold.text)
-    return (answer.form == gold.form or (is_tuple and answer.form == "list")) and _in_order(gold, answer)
+    if is_tuple and answer.form == "list":
+        names = [part.name or "" for part in answer.parts]
+        if all(names) and not _has_names(answer):  # `x = 2, x = 3` are two solutions
+            return False
+        if set(names) <= set("xyz"):
+            answer = replace(answer, parts=tuple(sorted(answer.parts, key=lambda part: part.name or "")))
+        return _in_order(gold, answer)
+    return answer.form == gold.form and _in_order(gold, answer)
 
 
 def _has_names(several: Shape) -> bool:

@@ -7,36 +7,59 @@ from itertools import pairwise
 
 from ablate.tasks.boxes import boxes
 from ablate.tasks.grading.notation import CJK, NUMBER, half_width, without_thousands_commas
+from ablate.tasks.grading.units import qualifies
 
 WINDOW = 1000  # characters read after an announcement, or around the last digit
+MAX_ANNOUNCEMENTS = 20  # that are read, from the last: a model in a loop writes hundreds
 
 ANNOUNCEMENT = re.compile(
-    r"^####(?= *\S+ *$)|\banswers?(?: (?:is|are|would be|should be|must be)\b ?:?| ?:)"
-    r"|^(?:#+ *)?final answer *$|【答案】 ?:?|答案(?:应该?)?(?:[是为] ?:?| ?:)",
+    r"^####(?= *\S+ *$)(?! *\d+[.)] *\n\s*\S)"
+    r"|(?<!other )(?<!wrong )(?<!incorrect )(?<!if the )\banswers?(?: to (?:the|this) (?:question|problem))?"
+    r"(?: (?:is|are|would be|should be|must be)\b(?:,? (?:therefore|thus|indeed|then|(?:most )?likely)\b,?)? ?:?| ?:)"
+    r"|^(?:#+ *)?final answer *$|【答案】 ?:?|答案(?:应该?|就)?(?:[是为] ?:?| ?:)",
     re.IGNORECASE | re.MULTILINE,
 )
-_MARKUP = r"(?:[\s$]|\\[()\[\]]|\\text\{|\\quad|\})*"
-_BETWEEN_ALTERNATIVES = re.compile(rf"{_MARKUP}(?:,?{_MARKUP}(or|或者?)|,?{_MARKUP}and|[,;和]){_MARKUP}(?:\w ?= ?)?")
+_OR = r"(?:\bor\b|或者?是?|还是)"
+_OR_ELSE = rf",? ?\(?{_OR}(?: (?:maybe|perhaps|possibly))? ?"
+_OR_ROUNDED = re.compile(r",? \(?or (?:approximately|about|roughly)\b")
+_MARKUP = re.compile(r"(?:[\s$]|\\[()\[\], ]|\\text\{|\\quad|\})+")
+# "17 days or 18 days" is a hedge, and "2 days or 48 hours" is none.
+_UNIT = rf"(?P<unit>[a-z]+|[{CJK}]{{1,2}}?)??"
+_BETWEEN_BOXES = re.compile(rf"(?:(?P<hedge>{_UNIT} ?{_OR_ELSE}|/)|,? ?and|[,;和]) ?(?:[A-Za-z](?:_\{{?\d ?)? ?= ?)?")
 _END_OF_STATEMENT = re.compile(
-    rf"\n|。|<eoa>|(?<![ap]\.m)\.(?:\s|$)|, ?(?:because|since|as|which|so)\b"
-    rf"|, ?(?![或和])[{CJK}]| \((?=(?:[^()]* )?[a-z]{{2,}}[ )])"
+    rf"\n|。|<eoa>|【|(?<![ap]\.m)\.(?:\s|$|(?=[{CJK}]))(?!Or\b)|(?<=\d)!(?: [A-Z]|\s*$)"
+    rf"|, ?(?:because|since|as|which|so)\b|, ?(?![或和])[{CJK}]| \((?!or )(?=(?:[^()]* )?[a-z]{{2,}}[ )])"
 )
-_OR = r"(?:\bor\b|或者?)"
+# A calculation or a sentence, and then another calculation.
+_WORKING = re.compile(r"\s*(?:[^\n=]*\d ?[-+*/x×÷] ?\$?\d[^\n=]*=|(?:[^\s.]+ ){4})[^\n]*?(?:\n|\. |。)[^=]*=")
 # "18 for the 9 eggs" states 18. "9 times 2" and "17 or 18" do not state their first number.
-_NUMBER_THEN_WORDS = re.compile(
-    rf"\\?\$?({NUMBER}(?:\\?%| (?:thousand|million|billion)\b)?)\$? "
-    r"(?!(?:or|and|to|times|plus|minus|divided|multiplied|thousand|million|billion|pi|[ap]m|[AP]M)\b)"
-    r"(?:a |[A-Za-z]{2,})"
+_VALUE_THEN_WORDS = re.compile(
+    rf"(?:\\?\$?(?P<number>{NUMBER})(?P<percent>\\?%)?\$?|\$(?P<dollars>[^$]+)\$|\\\((?P<brackets>(?:(?!\\\)).)+)\\\)) "
+    r"(?!(?:or|and|to|times|plus|minus|divided|multiplied|over|root|sqrt|pi|[ap]m|[AP]M)\b)"
+    r"(?P<word>a(?= )|[A-Za-z]{2,}(?:/[a-z]+| per [a-z]+)?(?:[²³]|\^\d|\^\{\d\})?)"
+)
+_IN_TWO_PARTS = re.compile(
+    r"\d (?:(?:hour|minute|dollar|year|pound|feet|foot)s?,? (?:and )?\d+ (?:min|sec|cent|month|ounce|inch)|and a half)"
 )
 _PROSE = re.compile(
-    rf"(?:^| )(?!(?:and|pi|sqrt|sin|cos|tan|ln|log|[ap]m|[AP]M)\b)[A-Za-z][a-z]+|^[{CJK}]|[{CJK}]{{2}}.*\d"
+    rf"(?:^|\s)(?!(?:and|pi|sqrt|sin|cos|tan|ln|log|[ap]m|[AP]M)\b)[A-Za-z][a-z]+|^[{CJK}]|[{CJK}]{{2}}.*\d"
 )
 _MATHS = re.compile(r"\$\$?([^$]+)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|pi|infty)|[√π^]")
-_UNIT_WITH_POWER = re.compile(r"(?<![A-Za-z\\])(?:[cmk]?m|ft|in|units?)\}?\$?\^\{?[23]\}?")
+_OPERANDS = re.compile(r"(?:[\d(√π][\w.√π()^]{0,20} [-+×x*/·] ){1,9}$")
+# Written raised, it is no digit.
+_POWER_OF_A_UNIT = re.compile(
+    r"(?<![A-Za-z\\])((?:[cdmk]?m|m/s|ft|in|units?|feet|inches|meters)\}?\$?\^|[cdk]m|CO)([23](?!\d)|\{[23]\})"
+)
 _LAST_NUMBER = re.compile(
-    rf"(?:(?:\bnot |不是|{NUMBER}\$?,? ?{_OR} ?(?:maybe |perhaps |possibly )?)\\?\$?)?(?:\d+ (?=\d+/\d))?{NUMBER}"
-    r"(?::\d\d)?(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
+    rf"\({NUMBER}(?:, ?{NUMBER})+\)|(?:(?:\bnot |n't |不是|\bnegative |\bbetween \S+ and |±|根号|\d+分之"
+    rf"|\b[a-z] ?[<>≤≥≠]=? ?)\\?\$?)?(?:\d+ (?=\d+/\d)|\d+ / )?{NUMBER}"
+    r"(?::\d+)?(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
+)
+_ALTERNATIVE = re.compile(
+    rf"(?P<name>\b[a-z] ?= ?)?(?<![\w{{^/.])(?P<value>-?\d[\d./]*(?: [-+*/×] \d[\d.]*| \d+/\d+)*%?)"
+    rf" ?{_UNIT} ?{_OR_ELSE}(?:\\ ?|(?P=name))?$",
+    re.ASCII,
 )
 
 
@@ -53,8 +76,9 @@ def extract(text: str, truncated: bool, words: bool = False) -> Extracted | None
         return Extracted(answer, "box")
     if content := tagged(text):
         return Extracted(_stated(content, words) or content, "stated")
-    for statement in statements(text, truncated):
-        if answer := _stated(statement, words):
+    for announcement, statement in statements(text, truncated):
+        is_heading = announcement.lower() in ("answer:", "答案:") and _WORKING.match(statement)
+        if not is_heading and (answer := _stated(statement, words)):
             return Extracted(answer, "stated")
     # A completion that was cut off never reached its conclusion: its last number would reward rambling.
     if not truncated and (answer := _last_number(text)):
@@ -67,7 +91,8 @@ def extract_expression(text: str, truncated: bool) -> Extracted | None:
     text = half_width(text)
     if answer := boxed(text):
         return Extracted(answer, "box")
-    answer = tagged(text) or _END_OF_STATEMENT.split(next(statements(text, truncated), "").strip())[0]
+    _, statement = next(statements(text, truncated), ("", ""))
+    answer = tagged(text) or _displayed(statement) or _first_sentence(statement)
     return Extracted(answer, "stated") if answer else None
 
 
@@ -78,45 +103,81 @@ def tagged(text: str) -> str | None:
 
 
 def boxed(text: str) -> str | None:
-    """The last box. Boxes with nothing but "or", "and" or a comma between them are one answer."""
+    """The last box. Boxes side by side, or joined by "or", "and" or a comma, are one answer."""
     text = tagged(text) or text  # where there are answer tags, a box outside them belongs to the reasoning
     if not (found := boxes(text)):
         return None
     contents = [text[start:end].strip() for _, start, end in found]
     answer = contents.pop()
-    for (later, _, _), (_, _, end) in pairwise(reversed(found)):
-        between = later - end < 40 and _BETWEEN_ALTERNATIVES.fullmatch(text, end + 1, later)
-        if not between or len(answer) > WINDOW or contents[-1] == answer:
+    for (later, _, later_end), (_, _, end) in pairwise(reversed(found)):
+        joint = later - end < 40 and _joint(text[end + 1 : later], text[later_end : later_end + 40])
+        if not joint or len(answer) > WINDOW or contents[-1] == answer:
             break
-        answer = f"{contents.pop()}{' or ' if between[1] else ', '}{answer}"
+        answer = f"{contents.pop()}{joint}{answer}"
     return answer
 
 
-def statements(text: str, truncated: bool, announcement: re.Pattern[str] = ANNOUNCEMENT) -> Iterator[str]:
-    """What follows each announcement of an answer, from the last to the first."""
+def _joint(between: str, after: str) -> str | None:
+    """What makes one answer of two boxes, if the text between them does."""
+    if not between.strip(" "):
+        return ", "
+    match = _BETWEEN_BOXES.fullmatch(_MARKUP.sub(" ", between).strip())
+    if not match or not _repeats_unit(match, after):
+        return None
+    return " or " if match["hedge"] else ", "
+
+
+def _repeats_unit(match: re.Match[str], after: str) -> bool:
+    return _MARKUP.sub("", after).startswith(match["unit"] or "")
+
+
+def statements(text: str, truncated: bool, announcement: re.Pattern[str] = ANNOUNCEMENT) -> Iterator[tuple[str, str]]:
+    """Each announcement of an answer and what follows it, from the last to the first."""
     if truncated:  # "The answer is 1" may have been cut from "The answer is 18"
         text = text.rpartition("\n")[0]
-    for match in reversed(list(announcement.finditer(text))):
-        yield text[match.end() : match.end() + WINDOW]
+    for match in reversed(list(announcement.finditer(text))[-MAX_ANNOUNCEMENTS:]):
+        yield match[0], text[match.end() : match.end() + WINDOW]
+
+
+def _displayed(text: str) -> str | None:
+    """The content of the displayed formula or the block of code with which `text` opens."""
+    display = re.match(r"\s*(?:\\\[(.+?)\\\]|\$\$(.+?)\$\$|```[a-z]*\n(.+?)```)", text, re.DOTALL)
+    return display[display.lastindex or 0].strip() if display else None
+
+
+def _first_sentence(text: str) -> str:
+    """Without the quotes or the emphasis around its first words."""
+    sentence = _END_OF_STATEMENT.split(text.lstrip(), maxsplit=1)[0].strip()
+    return re.sub(r'^([*_`"]{1,2})(.+?)\.?\1(?!\S)', r"\2", sentence)
 
 
 def _stated(text: str, words: bool) -> str | None:
     """The answer with which `text` opens. None if it opens with prose or working, as after a heading "Answer:"."""
-    if display := re.match(r"\s*(?:\\\[(.+?)\\\]|\$\$(.+?)\$\$)", text, re.DOTALL):
-        return (display[1] or display[2]).strip()
+    if display := _displayed(text):
+        return display
     if re.match(r" *\n\s*\d+[.)] +\S", text):  # a numbered list of steps
         return None
-    statement = _END_OF_STATEMENT.split(text.lstrip(), maxsplit=1)[0].strip()
+    statement = _OR_ROUNDED.split(_first_sentence(text))[0]
     if not re.search(r"[\d\\$π=]", statement):
         return statement if words and statement and not statement.endswith(":") else None
-    if re.search(_OR, statement):  # several solutions, or a hedge
-        return statement
+    if re.search(_OR, statement, re.IGNORECASE):  # several solutions, or a hedge
+        return re.sub(r" \((or .*)\)$", r" \1", statement)
     result = statement.rpartition("=")[2].strip()
-    if leading := _NUMBER_THEN_WORDS.match(without_thousands_commas(result)):
-        return leading[1]
+    if _IN_TWO_PARTS.search(result):
+        return result
+    if leading := _VALUE_THEN_WORDS.match(_ungrouped(result)):
+        value = leading["number"] or leading["dollars"] or leading["brackets"]
+        if leading["percent"]:
+            return f"{value}%"
+        if not _is_prose(value):
+            return rf"{value} \text{{ {leading['word']}}}" if qualifies(leading["word"]) else value
     if _is_prose(result):
         return None
     return result if _is_prose(statement) else statement
+
+
+def _ungrouped(text: str) -> str:
+    return without_thousands_commas(re.sub(r"(?<=\d)(?:\{,\}|,\\!|\\,| (?=000\b))(?=\d{3})", "", text))
 
 
 def _is_prose(text: str) -> bool:
@@ -125,19 +186,40 @@ def _is_prose(text: str) -> bool:
 
 def _last_number(text: str) -> str | None:
     """With what changes its value: the formula that it is part of, a percent sign, a denial or an alternative."""
-    text = _UNIT_WITH_POWER.sub("", text)
+    text = _POWER_OF_A_UNIT.sub(lambda unit: unit[1].rstrip("^") + ("²" if "2" in unit[2] else "³"), text)
     if not (digit := re.search(r"\d", text[::-1])):
         return None
     end = len(text) - digit.start()
     start = max(end - WINDOW, 0)
     text, end = text[start : end + WINDOW], end - start
-    around = [match for match in _MATHS.finditer(text) if match.start() < end < match.end()]
-    if around and not _is_prose(formula := re.split(r"=|\\approx", around[0][around[0].lastindex or 0])[-1]):
-        word = formula
+    if formula := _formula_around(text, end):
+        start, end, answer = formula
     else:
-        breaks = rf"[\s={CJK}。]"
-        word = re.split(breaks, text[:end])[-1] + re.split(breaks, text[end:])[0]
-    if _FORMULA.search(word):
-        return word.strip(" \n.,")
-    text = without_thousands_commas(re.sub(r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})", "", text))
-    return str(_LAST_NUMBER.findall(re.sub(r"-\\?\$(?=\d)", "-", text))[-1])
+        text = re.sub(r"-\\?\$(?=\d)", "-", _ungrouped(text))
+        *_, number = _LAST_NUMBER.finditer(text)
+        start, end, answer = number.start(), number.end(), number[0]
+    other = _ALTERNATIVE.search(_MARKUP.sub(" ", _ungrouped(text[:start])[-80:]))
+    if other and _repeats_unit(other, text[end:]):
+        return f"{other['value']} or {answer}"
+    return answer
+
+
+def _formula_around(text: str, position: int) -> tuple[int, int, str] | None:
+    """Where the formula at `position` starts and ends, and its last side. None if there is only a number."""
+    for match in _MATHS.finditer(text):
+        if match.start() < position < match.end():
+            formula = re.sub(r"(?:\\\\\s*)?\\end\{(?:align|equation)[a-z*]*\}", "", match[match.lastindex or 0])
+            if re.match(rf"\s*([a-z]) ?=[^=]*{_OR}[^=]*\1 ?=", formula):
+                return *match.span(), formula
+            sides = re.split(r"=|\\approx|\\Rightarrow|\\implies", formula)
+            sides = [side.strip().rstrip(".,") for side in sides if not re.fullmatch(r"\W*[A-Za-z]?\W*", side)]
+            if sides and not _is_prose(sides[-1]):
+                return text.rfind(sides[-1], 0, match.end()), match.end(), sides[-1]
+    breaks = rf"[\s={CJK}。]"
+    start = position - len(re.split(breaks, text[:position])[-1])
+    end = position + len(re.split(breaks, text[position:])[0])
+    if not _FORMULA.search(text, start, end):
+        return None
+    if operands := _OPERANDS.search(text, max(start - 80, 0), start):
+        start = operands.start()
+    return start, end, text[start:end].rstrip(".,")

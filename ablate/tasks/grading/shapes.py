@@ -34,6 +34,8 @@ def shape(text: str) -> Shape:
         lambda match: f" {match[1]} " if re.fullmatch(rf"[ ~,]*(?:{_CONJUNCTION})?[ ~]*", match[1]) else match[0], text
     )
     text = text.strip(" ~")
+    if system := re.fullmatch(r"\\begin\{cases\}([^&]*)\\end\{cases\}", text):
+        text = ", ".join(row.strip(" ~,.") for row in system[1].split("\\\\") if row.strip())
     for form, separator in _SEPARATORS.items():
         if len(pieces := _split(text, separator)) > 1 and all(pieces):
             if form == "union" and _NAME.match(text):

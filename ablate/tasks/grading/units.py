@@ -23,8 +23,9 @@ _SCALES = {
 }
 _MAGNITUDES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _CHANGES_THE_VALUE = re.compile(
-    rf"\b(?:{'|'.join(_MAGNITUDES)}|pi|squared|cubed|factorial|not|or|than|least|most|minus|negative|half|\w+ths)\b"
-    r"|(?<!\w)-|[+*!]|[或不非负半多]|以[上下]|[大小]于|至少",
+    rf"\b(?:{'|'.join(_MAGNITUDES)}|pi|squared|cubed|factorial|not|or|than|least|most|minus|negative|half)\b"
+    r"|\b(?:third|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)th)s\b"
+    r"|n't|(?<!\w)-|[+*!]|[或不非负半多]|以[上下]|[大小]于|至少",
     re.IGNORECASE,
 )
 _POWER = r"(?:\^\{?-?\d\}?)?"
@@ -33,7 +34,9 @@ _ABBREVIATION = (
     r"(?:[cmk]m|[mk]g|m[lL]|mph|km/h|m/s|(?<=[ ~])(?:ft|min)|(?:(?<=[ ~])|(?<=:\d\d))(?i:[ap]\.?m)|(?<=~)[mgshL])"
 )
 _UNIT = re.compile(
-    rf"(?:{_WORDS}(?:[ ~/]*(?:\\cdot ?)?{_WORDS})*|(?<![A-Za-z\\]){_ABBREVIATION}{_POWER}|\(?[{CJK}][{CJK}/]*\)?)$"
+    rf"(?:(?:/ ?|\\mu[ ~]*)?{_WORDS}(?:[ ~/]*(?:\\cdot ?)?{_WORDS})*|\\frac\{{{_WORDS}\}}\{{{_WORDS}\}}"
+    rf"|(?<![A-Za-z\\]){_ABBREVIATION}{_POWER}|\(?[{CJK}][{CJK}/]*\)?"
+    r"|/(?:hour|day|week|month|year)|¢|(?<=[ ~])\\Omega)$"
 )
 _AMONG_WORDS = re.compile(
     rf"([^\d\\^/=<>]*?[ {CJK}])??({NUMBER})(?: +((?:[^\d\\^=<>]{{2,}}|[mgshL]){_POWER})|([mg]{_POWER}))?"
@@ -51,6 +54,8 @@ def quantity(text: str, among_words: bool = False) -> Quantity:
     """With `among_words`, "She has 18 eggs" is 18. Elsewhere its words could be products of variables."""
     if numeral := re.fullmatch(r"(-?\d[\dA-F.]*)_\{?(\d+)\}?", text):
         return Quantity(numeral[1], f"base {numeral[2]}")
+    if ordinal := re.fullmatch(r"(\d+)\^?\{?(?:\\text\{ ?)?(?:st|nd|rd|th)\}*", text):
+        return Quantity(ordinal[1])
     plain = unwrapped(text)
     for word, factor in _MAGNITUDES.items():
         if large := re.fullmatch(rf"({NUMBER}) +{word}\b[a-z ]*", plain):
@@ -67,6 +72,11 @@ def quantity(text: str, among_words: bool = False) -> Quantity:
     if match and not _CHANGES_THE_VALUE.search(f"{match[1] or ''} {match[3] or ''}"):
         return Quantity(match[2], _known(match[3] or match[4] or ""))
     return Quantity(text)
+
+
+def qualifies(word: str) -> bool:
+    """Whether a number may be another answer with this word after it, as with "dozen" or "metres"."""
+    return word != "in" and bool(_known(word) or _CHANGES_THE_VALUE.search(word) or word.startswith("percent"))
 
 
 def _known(unit: str) -> str | None:

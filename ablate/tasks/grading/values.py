@@ -81,6 +81,7 @@ def _scaled(amount: Quantity) -> str:
 def _same_bare(gold: str, answer: str) -> bool:
     if _squeezed(gold) == _squeezed(answer):
         return True
+    gold, answer = (re.sub(r"^(\d\d?):00$", r"\1", text) for text in (gold, answer))  # a full hour
     if _CLOCK.fullmatch(gold) and _CLOCK.fullmatch(answer):  # as ratios, 4:30 would equal 2:15
         return gold.lstrip("0") == answer.lstrip("0")
     expected, given = _rational(gold), _rational(answer)

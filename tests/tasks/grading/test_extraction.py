@@ -66,6 +66,29 @@ from ablate.tasks.grading.extraction import extract
         (r"\text{Friday}", "After 3 days more, the answer is Friday.", "stated"),
         ("24;112", r"They are $\boxed{24}$ and $\boxed{112}$.", "box"),
         ("18", r"\boxed{18}, \boxed{18}", "box"),
+        ("2, 3", r"$x_1 = \boxed{2}$, $x_2 = \boxed{3}$", "box"),
+        ("90", r"\boxed{1.5} hours, or \boxed{90} minutes", "box"),
+        ("18", "The answer is `18`.", "stated"),
+        ("18", "The final answer is 18!", "stated"),
+        ("18", "The answer to the question is therefore 18. It took 2 steps.", "stated"),
+        ("70000", r"The answer is \$70{,}000 in 2 years.", "stated"),
+        (r"\frac12", r"The answer is \(\frac{1}{2}\) of the 40 students.", "stated"),
+        (r"\frac13", "The answer is 1/3 or approximately 0.33.", "stated"),
+        ("92", "故答案为92．本题考查2个数的加法．", "stated"),
+        ("92", "【答案】92【解析】84+8", "stated"),
+        ("18", "Answer:\n16 - 7 = 9 eggs\n9 * 2 = 18 dollars", "last_number"),
+        ("18", "#### 1.\n9 + 9 = 18", "last_number"),
+        ("4a-2", r"So the expression is \(4a - 2\).", "last_number"),
+        ("(2, 3)", "So the point is (2, 3).", "last_number"),
+        ("2, 3", "So $x = 2$ or $x = 3$.", "last_number"),
+        ("18", "So 2x = 36, or x = 18.", "last_number"),
+        ("18", "That is 9 * 2, or 18 dollars.", "last_number"),
+        ("1.5", "It takes 90 minutes or 1.5 hours.", "last_number"),
+        ("1.6e-19", "So it is 1.6 × 10^-19 C.", "last_number"),
+        ("70000", "He made 70 000 dollars.", "last_number"),
+        ("92", "面积是92cm2。", "last_number"),
+        ("92", r"The area is $92 \text{ cm}^2$.", "last_number"),
+        ("3/4", "还剩4分之3。", "last_number"),
         ("18", r"\boxed{\boxed{18}}", "box"),
     ],
 )
@@ -111,6 +134,27 @@ def test_a_right_answer_is_found(gold, response, rule):
         ("18", "答案是17或18。"),
         ("18", "The answer is 17, 18."),
         ("2", r"So the chance is $\frac{1}{2}$."),
+        ("18", r"It is \boxed{17} or maybe \boxed{18}."),
+        ("18", r"Either \boxed{17} dollars or \boxed{18} dollars."),
+        ("18", r"\boxed{16} \boxed{17} \boxed{18}"),
+        ("18", "It could be 17 dollars or 18 dollars."),
+        ("18", r"So \(x = 17\) or \(x = 18\)."),
+        ("18", "可能是17个或18个。"),
+        ("18", "It is between 17 and 18."),
+        ("18", "The answer is 18 (or 17)."),
+        ("18", "The answer is 18. Or maybe 17."),
+        ("18", "The answer is 18 dollars and 50 cents."),
+        ("18", "The answer is negative 18."),
+        ("18", "The answer isn't 18."),
+        ("18", "So x > 18."),
+        (r"18\text{ cm}", "The answer is 18 meters in all."),
+        ("2", "The answer is 2 dozen."),
+        ("2", "The answer is 2 sqrt(3)."),
+        ("3", "So $y = 2x + 3$."),
+        ("3", "所以x=±3。"),
+        ("3", "So the ratio is 2:3."),
+        ("3", "【答案】根号3"),
+        (r"\sqrt3", "So it is 2 + √3."),
         ("2", "So the area is x^2."),
         ("2", "The answer is 2 million dollars."),
     ],
@@ -131,6 +175,11 @@ def test_a_wrong_or_hedged_answer_earns_nothing(gold, response):
 )
 def test_a_completion_that_was_cut_off_counts_only_with_an_answer_that_it_finished(response, correct):
     assert grade("18", response, truncated=True).correct == correct
+
+
+@pytest.mark.parametrize("expression", ["`(7-3)*9`.", "\n\\[\n(7-3) \\times 9\n\\]", "\n```\n(7-3)*9\n```"])
+def test_a_stated_expression_is_read_out_of_its_markup(expression):
+    assert grade("(7 - 3) * 9 = 36", f"The final answer is: {expression}", kind="countdown").correct
 
 
 balanced = st.recursive(
