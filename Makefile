@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test lint chaos test-slurm
 
 install: $(INSTALLED)
 
@@ -16,6 +16,14 @@ quickstart: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos --kills 200
+
+test-slurm: $(INSTALLED)
+	which slurmctld slurmd sbatch munged >/dev/null || \
+	    { apt-get update && apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge; }
+	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """Failures that a user can act on. They are shown as a message, never as a traceback."""
 
+import errno
 import os
 import sys
 import traceback
+from typing import NoReturn
 
 from ablate.progress import printable
 
@@ -26,11 +28,28 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
+def described(error: Exception) -> str:
+    if isinstance(error, AblateError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        where = f" at {error.filename}" if error.filename else ""
+        return (
+            f"The disk or your quota is full{where}. Free some space and run the same command: finished work is kept."
+        )
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space."
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
 def report(error: Exception) -> None:
     """Print an error. Only a bug of ours gets a traceback, unless ABLATE_TRACEBACK asks for one."""
     if not isinstance(error, AblateError | OSError) or os.environ.get("ABLATE_TRACEBACK"):
         traceback.print_exception(error)
-    elif isinstance(error, OSError):
-        print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr, flush=True)
     else:
-        print(f"Error: {printable(str(error))}", file=sys.stderr, flush=True)
+        print(f"Error: {printable(described(error))}", file=sys.stderr, flush=True)
+
+
+def fail(error: Exception) -> NoReturn:
+    if not isinstance(error, BrokenPipeError):  # as in `--help | head`
+        report(error)
+    sys.exit(1)

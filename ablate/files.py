@@ -3,9 +3,10 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,49 @@ def written_whole(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
+        for file in [each for each in draft.rglob("*") if each.is_file()] if draft.is_dir() else [draft]:
             file.chmod(0o666 & ~_UMASK)  # safetensors writes for the owner alone, which breaks a shared folder
             with file.open("rb") as stream:
                 os.fsync(stream.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
+    except Exception as error:
+        # safetensors reports the system's errors as text, and a failed write names no file.
+        code = re.search(r"\(os error (\d+)\)", str(error))
+        if number := int(code[1]) if code else isinstance(error, OSError) and not error.filename and error.errno:
+            raise OSError(number, os.strerror(number), str(path)) from error
+        raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        remove(draft)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
+def remove_drafts(folder: Path) -> None:
+    """What killed processes left. Only for a folder in which no other process writes."""
+    for pattern in (".*.part", "*/.*.part", "*/.tmp*"):  # the last are safetensors' own
+        for draft in list(folder.glob(pattern)):
+            remove(draft)
+
+
+def copy_whole(source: Path, target: Path) -> None:
+    remove(target)
+    with written_whole(target) as draft:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a power cut cannot undo a renaming after later work has relied on it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # some file systems cannot
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:

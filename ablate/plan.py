@@ -4,9 +4,11 @@ Making one loads no model, so a finished cell is recognised at once.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ablate.config.schema import Config, TrainConfig
 from ablate.evaluation.selection import at_the_end, during_training
@@ -15,9 +17,12 @@ from ablate.files import json_sha256
 from ablate.models.source import ModelSource, resolve
 from ablate.store.folder import CellFolder
 from ablate.store.identity import identity
+from ablate.store.state import OPEN, read_state
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
 from ablate.tasks.rewards import Weighted, reward_functions
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,10 +44,20 @@ class Plan:
     def problems(self) -> tuple[Problem, ...]:
         return self.split.train if self.split else ()
 
+    @property
+    def steps(self) -> int:
+        return (self.config.train.steps or 0) if self.trains else 0
+
     def evaluation_steps(self) -> range:
         """The steps after which `step_evaluations` run."""
-        every, last = self.config.eval.every, self.config.train.steps
-        return range(every, last + 1, every) if every and last and self.trains else range(0)
+        return self._every(self.config.eval.every)
+
+    def keeping_steps(self) -> range:
+        """The steps whose adapters are kept beside the last one's."""
+        return self._every(self.config.train.keep_adapter_every)
+
+    def has_adapter_of(self, step: int) -> bool:
+        return (self.folder.adapter if step == self.steps else self.folder.kept_adapter(step)).is_dir()
 
     def needs_training(self) -> bool:
         return self.trains and not self.folder.adapter.is_dir()
@@ -51,23 +66,56 @@ class Plan:
         done = self.folder.evaluations()
         return [evaluation for evaluation in self.evaluations if evaluation.key not in done]
 
+    def missing_step_evaluations(self) -> dict[int, list[Evaluation]]:
+        steps = self.evaluation_steps()
+        done = {(entry["step"], entry["key"]) for entry in self.folder.step_evaluations()} if steps else set()
+        missing = {step: [each for each in self.step_evaluations if (step, each.key) not in done] for step in steps}
+        return {step: evaluations for step, evaluations in missing.items() if evaluations}
+
+    def has_results(self) -> bool:
+        """All that are asked for and can still be had."""
+        if not self.folder.result() or self.missing_evaluations():
+            return False
+        return not any(map(self.has_adapter_of, self.missing_step_evaluations()))
+
     def is_finished(self) -> bool:
-        return bool(self.folder.result()) and not self.missing_evaluations()
+        """A cell that was killed after its last result has still to be tidied and sent to W&B."""
+        return self.has_results() and read_state(self.folder).state not in OPEN
+
+    def _every(self, count: int | None) -> range:
+        return range(count, self.steps + 1, count) if count else range(0)
 
 
-def make_plan(config: Config) -> Plan:
+def make_plans(configs: Sequence[Config]) -> list[Plan]:
+    """Cells share their problems and their evaluations where they can, since drawing and hashing those is slow."""
+    shared: dict[str, Any] = {}
+    return [make_plan(config, shared) for config in configs]
+
+
+def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
+    known = {} if shared is None else shared
+
+    def once(make: Callable[[], T], *settings: object) -> T:
+        if (key := repr(settings)) not in known:
+            known[key] = make()
+        return cast(T, known[key])
+
     model = resolve(config.model.path, config.model.revision)
     source, split = config.objective.source, None
     functions = reward_functions(config.reward) if source == "rollouts" else ()
     if source != "none":
-        split = catalog.split(config.data, needs_gold=not functions or config.reward.correct > 0)
+        needs_gold = not functions or config.reward.correct > 0
+        split = once(partial(catalog.split, config.data, needs_gold), config.data, needs_gold)
         config = replace(config, train=_effective(config.train, source, len(split.train)))
     facts = identity(config, model, split.train if split else (), functions)
     name = f"{config.model.name}-{config.objective.name}-s{config.seed}-{json_sha256(facts)[:8]}"
     folder = CellFolder(Path(config.output_dir).expanduser() / name)
-    final = tuple(evaluation(selected, config) for selected in at_the_end(config))
-    interim = tuple(evaluation(selected, config) for selected in during_training(config))
+    final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)
     return Plan(config, model, split, functions, final, interim, facts, folder)
+
+
+def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
+    return tuple(tuple(evaluation(each, config) for each in select(config)) for select in (at_the_end, during_training))
 
 
 def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:

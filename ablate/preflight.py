@@ -8,7 +8,7 @@ from ablate.models.codec import Codec
 from ablate.models.device import choose_device
 from ablate.models.loading import linear_layers, load_codec
 from ablate.plan import Plan
-from ablate.store.wandb_mirror import choose_mode
+from ablate.store.wandb_run import choose_mode
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for
@@ -17,16 +17,18 @@ from ablate.tasks.user_functions import UserFunction
 _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
 
 
-def check(plans: Sequence[Plan]) -> None:
+def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
+    """Without `this_machine`, the cells will run on others, which may have the GPU that this one lacks."""
     checked = set()
     for plan in plans:
         config = plan.config
-        if plan.needs_training() and plan.folder.result():
+        if plan.folder.result() and plan.needs_training():  # in this order, as another process may be finishing it
             raise AblateError(
                 f"{plan.folder.adapter} is missing, and the cell's results belong to it. "
                 "Restore it, or move the cell's folder away to train again."
             )
-        choose_device(config.device)
+        if this_machine:
+            choose_device(config.device)
         choose_mode(config.wandb.mode)
         codec = load_codec(plan.model)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
@@ -34,7 +36,7 @@ def check(plans: Sequence[Plan]) -> None:
         if plan.needs_training() and (key := repr((plan.model, training, plan.functions))) not in checked:
             checked.add(key)
             _check_training(plan, codec)
-        for evaluation in (*plan.missing_evaluations(), *(plan.step_evaluations if plan.needs_training() else ())):
+        for evaluation in (*plan.missing_evaluations(), *plan.step_evaluations):
             if (key := repr((plan.model, evaluation.key))) not in checked:
                 checked.add(key)
                 _check_evaluation(plan, codec, evaluation)

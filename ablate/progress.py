@@ -27,15 +27,15 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def track(label: str, total: int) -> Iterator[Advance]:
-    """Show the progress of `total` units of work, with the time left. The last state stays on the screen."""
+def track(label: str, total: int, done: int = 0) -> Iterator[Advance]:
+    """Show the progress of `total` units of work, of which `done` are, with the time left."""
     from rich.console import Console  # kept out of --help and the grader's processes
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
     from rich.table import Column
 
     started = monotonic()
     printed = started
-    done = 0
+    before = done
     console = Console()
     bar = Progress(
         TextColumn("  {task.description}", markup=False),
@@ -45,7 +45,7 @@ def track(label: str, total: int) -> Iterator[Advance]:
         TextColumn("{task.fields[status]}", markup=False, table_column=Column(no_wrap=True)),
         console=console,
     )
-    task = bar.add_task(label, total=total, status="")
+    task = bar.add_task(label, total=total, completed=done, status="")
     on_terminal = console.is_interactive
 
     def advance(amount: int, note: str) -> None:
@@ -53,7 +53,8 @@ def track(label: str, total: int) -> Iterator[Advance]:
         done += amount
         now = monotonic()
         elapsed = now - started
-        clock = f"took {duration(elapsed)}" if done == total else f"{duration(elapsed * (total - done) / done)} left"
+        left = elapsed * (total - done) / (done - before)
+        clock = f"took {duration(elapsed)}" if done == total else f"{duration(left)} left"
         status = f"{clock}  {note}".rstrip()
         if on_terminal:
             bar.update(task, completed=done, status=status)

@@ -22,6 +22,7 @@ def is_outdated(folder: CellFolder) -> bool:
 
 def regrade(folder: CellFolder) -> list[Change]:
     """All that ablate's grader judged. A verifier needs the columns of the user's file, so its verdicts stay."""
+    folder.check_format()
     with folder.locked():
         result = folder.result()
         final = [_regraded(folder, entry) for entry in folder.evaluations().values()]

@@ -1,78 +1,92 @@
-"""A set of cells: check them all, run each, and sum up. One cell alone is a sweep too."""
+"""A set of cells: what is still to do, and how it ended. One cell alone is a sweep too."""
 
-import gc
-import re
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 
 from ablate.analysis.summary import show_summary
+from ablate.cautions import cautions
 from ablate.config.schema import Config
 from ablate.errors import AblateError, report
-from ablate.evaluation.overlap import overlap_warnings
-from ablate.files import json_sha256
-from ablate.plan import Plan, make_plan
+from ablate.plan import Plan, make_plans
 from ablate.progress import say, warn
 from ablate.regrading import is_outdated, regrade
+from ablate.store.folder import CellFolder
+from ablate.store.lock import BusyError
+from ablate.store.state import OPEN, read_state, update_state
 
 
 class Sweep:
     def __init__(self, configs: Sequence[Config]) -> None:
-        """Raises on bad input in any of the cells, before the first one starts."""
+        """Raises on bad settings or data in any of the cells. Writes nothing."""
         if not configs:
             raise AblateError("The sweep has no cells. Give each swept key at least one value.")
-        self.plans = [make_plan(config) for config in configs]
-        self._failed: list[Path] = []
-        if pending := [plan for plan in self.plans if not plan.is_finished()]:
-            from ablate import preflight  # brings torch, which a finished sweep does without
+        self.plans = make_plans(configs)
+        for plan in self.plans:
+            plan.folder.check_format()
+        self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
+        self.outcomes: dict[int, str] = {}
 
-            preflight.check(pending)
-        for warning in dict.fromkeys(warning for plan in self.plans for warning in _warnings(plan)):
-            warn(warning)
+    def number(self, index: int) -> str:
+        return f"[{index + 1}/{len(self.plans)}] "
 
-    def run(self, index: int) -> None:
-        """Run one cell. If it fails, the others still get their turn."""
-        plan = self.plans[index]
-        heading = f"[{index + 1}/{len(self.plans)}] {plan.folder.path}"
-        finished = plan.is_finished()
-        say(f"{heading}: finished already, skipped" if finished else heading)
-        try:
-            if is_outdated(plan.folder):
-                changed = sum(change.verdicts for change in regrade(plan.folder))
-                say(f"  graded again by the newer grader: {changed} verdicts changed")
-            if finished:
-                return
-            from ablate.cell import run_cell
+    def heading(self, index: int) -> str:
+        return f"{self.number(index)}{self.plans[index].folder.path}"
 
-            run_cell(plan)
-        except Exception as error:
-            self._failed.append(plan.folder.path)
-            report(error)
-        gc.collect()  # a model is full of cycles, and the next one needs its memory
+    def queue(self) -> None:
+        """Once all checks have passed: note in each folder what is asked of it."""
+        for caution in cautions(self.plans):
+            warn(caution)
+        by_folder: dict[CellFolder, list[Plan]] = defaultdict(list)
+        for index, plan in enumerate(self.plans):
+            by_folder[plan.folder].append(plan)
+            if index not in self.pending:
+                say(f"{self.heading(index)}: finished already, skipped")
+        unfinished = {self.plans[index].folder for index in self.pending}
+        for folder, plans in by_folder.items():
+            if is_outdated(folder):
+                changed = sum(change.verdicts for change in regrade(folder))
+                say(f"{folder.path} was graded again, by the newer grader: {changed} verdicts changed")
+            if folder in unfinished or read_state(folder).state == "queued":
+                with suppress(BusyError), folder.locked(wait=False):
+                    _note(folder, plans)
+
+    def run_here(self, index: int) -> None:
+        """In this process, after any other that works on the cell."""
+        from ablate.cell import run_cell  # brings torch, which a finished sweep does without
+
+        say(self.heading(index))
+        self.outcomes[index] = run_cell(self.plans[index], wait=True)
+
+    def record_death(self, index: int, cause: str) -> None:
+        """For a cell whose process could not speak for itself."""
+        folder = self.plans[index].folder
+        report(AblateError(f"{folder.path.name}: {cause}"))
+        with suppress(BusyError, OSError), folder.locked(wait=False):
+            update_state(folder, state="failed", error=cause)
 
     def finish(self) -> None:
-        show_summary(self.plans)
-        if self._failed:
-            names = ", ".join(path.name for path in self._failed)
-            raise AblateError(f"{len(self._failed)} of {len(self.plans)} cells failed, as said above: {names}")
+        unfinished = [index for index in self.pending if self.outcomes.get(index) != "done"]
+        try:
+            show_summary(self.plans)
+        except OSError as error:
+            if not unfinished:
+                raise
+            report(error)
+        if unfinished:
+            lines = [f"{len(unfinished)} of {len(self.plans)} cells failed or were stopped:"]
+            for index in unfinished:
+                folder = self.plans[index].folder
+                trace = f" (traceback: {file})" if (file := folder.path / "error.txt").exists() else ""
+                cause = read_state(folder).error or self.outcomes.get(index, "not finished")
+                lines.append(f"  {folder.path.name}: {cause.splitlines()[0]}{trace}")
+            raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
 
 
-def _warnings(plan: Plan) -> list[str]:
-    warnings = overlap_warnings(plan.problems, (*plan.evaluations, *plan.step_evaluations))
-    every, steps = plan.config.eval.every, plan.evaluation_steps()
-    if every and plan.trains and not steps:
-        warnings.append(f"eval.every={every} has no effect on a run of {plan.config.train.steps} steps. Lower it.")
-    if steps and not plan.needs_training():
-        stored = {(entry["step"], entry["key"]) for entry in plan.folder.step_evaluations()}
-        if not stored >= {(step, evaluation.key) for step in steps for evaluation in plan.step_evaluations}:
-            warnings.append(
-                f"{plan.folder.path} is trained already, so it cannot be evaluated every {every} steps. "
-                "Choose another output_dir to train it again."
-            )
-    return warnings
-
-
-def name_for(overrides: Sequence[Sequence[str]]) -> str:
-    """For a sweep that has no name: its axes and a hash, the same whenever the same command is run again."""
-    varying = [column[0] for column in zip(*overrides, strict=True) if len(set(column)) > 1]
-    axes = [re.sub(r"\W", "", override.partition("=")[0].rpartition(".")[2]) for override in varying]
-    return f"{'-'.join(axes)[:60] or 'sweep'}-{json_sha256(sorted(map(sorted, overrides)))[:8]}"
+def _note(folder: CellFolder, plans: Sequence[Plan]) -> None:
+    config, state = plans[0].config, read_state(folder).state
+    if state not in OPEN:
+        state = "done" if all(plan.has_results() for plan in plans) else "queued"
+    labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
+    wanted = {evaluation.key: evaluation.answers for plan in plans for evaluation in plan.evaluations}
+    update_state(folder, state=state, steps=plans[0].steps, wanted=wanted, **labels)

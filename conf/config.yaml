@@ -18,6 +18,7 @@ seed: 0
 output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
+threads: null  # of one cell; null follows the model's size, and a resumed cell keeps its number
 
 reward:
   format: 0.1
@@ -56,11 +57,15 @@ train:
   micro_batch_tokens: null  # null is 512 on a CPU and 8,192 on a GPU
   gradient_checkpointing: true
   logged_samples: 4
+  checkpoint_every: 25  # steps
+  checkpoint_minutes: 10
+  keep_adapter_every: null  # steps; eval.every can evaluate these adapters later
 
 wandb:
   mode: auto  # online with a key, else offline
   project: ${oc.env:WANDB_PROJECT,ablate}
   entity: null
+  wait: 30  # seconds that a finished cell waits for the server
 
 hydra:
   # Cells make their own folders. Hydra gets none beside them but for its copy of the last sweep's config.
@@ -81,6 +86,8 @@ hydra:
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
         python -m ablate check [overrides]                   load the config and the data, and show the first prompt
+        python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
+        python -m ablate upload [OUTPUT_DIR]                 send cells to W&B from their files
         python -m ablate grade FILE.jsonl                    grade rows of gold and response
         python -m ablate regrade [OUTPUT_DIR]                grade stored answers again
     footer: |

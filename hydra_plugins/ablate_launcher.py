@@ -1,14 +1,14 @@
-"""ablate's Hydra launcher. It composes and checks every cell before it runs the first, and ends with a summary.
+"""ablate's Hydra launcher. It composes and checks every cell first, then runs each in a process of its own.
 
 Hydra imports this file at every start, so it leaves ablate's own imports to `launch`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from hydra.core.config_store import ConfigStore
-from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobReturn, run_job
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -17,45 +17,51 @@ from omegaconf import DictConfig
 @dataclass
 class AblateLauncherConf:
     _target_: str = "hydra_plugins.ablate_launcher.AblateLauncher"
-    check_only: bool = False  # set by `python -m ablate check`
+    workers: int | None = None  # cells at once; null is as many as the cores or the GPUs allow
 
 
 ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateLauncherConf, provider="ablate")
 
 
 class AblateLauncher(Launcher):
-    def __init__(self, check_only: bool) -> None:
-        self.check_only = check_only
+    def __init__(self, workers: int | None, check_only: bool = False) -> None:
+        self.workers, self.check_only = workers, check_only
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.context, self.config = hydra_context, config
+        self.context, self.task_function, self.config = hydra_context, task_function, config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from ablate.config.loading import load
-        from ablate.sweep import Sweep, name_for
+        from ablate import interrupts
+        from ablate.errors import AblateError
+        from ablate.launching.jobs import compose_all
+        from ablate.launching.local import Hooks, run_locally
+        from ablate.sweep import Sweep
 
-        name = name_for(job_overrides)
-        jobs, configs = [], []
-        for number, overrides in enumerate(job_overrides, initial_job_idx):
-            job = self.context.config_loader.load_sweep_config(self.config, list(overrides))
-            job.hydra.job.id = job.hydra.job.num = number
-            job.sweep_name = job.sweep_name or name
-            HydraConfig.instance().set_config(job)  # for values that refer to ${hydra:...}
-            jobs.append(job)
-            configs.append(load(job))
+        if self.workers is not None and self.workers < 1:
+            raise AblateError(f"hydra.launcher.workers={self.workers} is not allowed. Give a number above 0, or null.")
+        with interrupts.handled():
+            jobs, configs = compose_all(self.context, self.config, job_overrides)
+            if self.check_only:
+                from ablate.commands.check import check
 
-        if self.check_only:
-            from ablate.commands.check import check
+                check(configs)
+                return []
+            hooks = [
+                Hooks(
+                    {name: str(value) for name, value in job.hydra.job.env_set.items()},
+                    partial(self.context.callbacks.on_job_start, config=job, task_function=self.task_function),
+                    partial(self._on_end, job),
+                )
+                for job in jobs
+            ]
+            run_locally(Sweep(configs), self.workers, hooks)
+        return [_returned(job, "done") for job in jobs]
 
-            check(configs)
-            return []
-        sweep = Sweep(configs)
-        returns = []
-        for index, job in enumerate(jobs):
-            # run_job applies Hydra's callbacks and `env_set` around the cell.
-            def task(_: DictConfig, index: int = index) -> None:
-                sweep.run(index)
+    def _on_end(self, job: DictConfig, outcome: str) -> None:
+        self.context.callbacks.on_job_end(config=job, job_return=_returned(job, outcome))
 
-            returns.append(run_job(task, job, "hydra.sweep.dir", "hydra.sweep.subdir", self.context))
-        sweep.finish()
-        return returns
+
+def _returned(job: DictConfig, outcome: str) -> JobReturn:
+    if outcome == "done":
+        return JobReturn(cfg=job, status=JobStatus.COMPLETED)
+    return JobReturn(cfg=job, status=JobStatus.FAILED, _return_value=RuntimeError(f"The cell's outcome is: {outcome}"))

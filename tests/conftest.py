@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 from ablate.__main__ import main
-from tests.support import Outcome, save_random_model
+from tests.support import Outcome, Tripwire, save_random_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -67,3 +67,8 @@ def ablate(command):
         return command(*flags, "wandb.mode=disabled", *(argument for argument in arguments if argument not in flags))
 
     return run
+
+
+@pytest.fixture
+def tripwire(tmp_path):
+    return Tripwire(tmp_path)

@@ -1,5 +1,6 @@
 """Shared by the tests: configs, small random models, the command line, and real data."""
 
+import json
 import os
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from ablate import paths
 from ablate.config.loading import load, register
 from ablate.errors import AblateError
+from ablate.files import file_sha256, read_jsonl
 from ablate.models.loading import load_model
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
@@ -91,6 +93,48 @@ class Outcome:
         assert len(self.err) < 700
         assert [word for word in words if word not in self.err] == [], self.err
         assert self.cells == []
+
+
+class Tripwire:
+    """A reward of 0 that, once it is set, sends a real signal in the middle of a step."""
+
+    SOURCE = """
+import json, os, pathlib, signal, time
+
+def tripwire(completions, trainer_state):
+    file = pathlib.Path(__file__).with_name("tripwire.json")
+    if file.exists() and (wire := json.loads(file.read_text()))["step"] == trainer_state.global_step + 1:
+        file.unlink()
+        os.kill(wire["pid"] or os.getpid(), signal.Signals[wire["signal"]])
+        time.sleep(60)
+    return [0.0] * len(completions)
+"""
+
+    def __init__(self, folder):
+        self._folder = folder
+        (folder / "tripwire.py").write_text(self.SOURCE)
+        self.reward = f"reward.functions=['{folder}/tripwire.py:tripwire']"
+
+    def set(self, step, signal, pid=None):
+        (self._folder / "tripwire.json").write_text(json.dumps({"step": step, "signal": signal, "pid": pid}))
+
+
+def record(cell):
+    """What an interruption must leave unchanged: weights and answers to the byte, and metrics but for timings."""
+    patterns = (
+        "adapter/*",
+        "adapters/*/*",
+        "checkpoints/*",
+        "eval/*",
+        "eval_steps/*",
+        "eval_steps.jsonl",
+        "samples.jsonl",
+    )
+    files = [file for pattern in (*patterns, "result.json") for file in cell.glob(pattern)]
+    found = {str(file.relative_to(cell)): file_sha256(file) for file in files}
+    return found | {
+        "metrics": [row | {"seconds": 0, "tokens_per_second": 0} for row in read_jsonl(cell / "metrics.jsonl")]
+    }
 
 
 def ablate_process(folder, *arguments, **environment):

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 
+from ablate import preflight
+from ablate.cautions import cautions
 from ablate.config.schema import Config
 from ablate.evaluation.spec import Evaluation
 from ablate.models.codec import Codec
 from ablate.models.loading import load_codec
 from ablate.plan import Plan
-from ablate.progress import say
+from ablate.progress import say, warn
 from ablate.sweep import Sweep
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 
 
-def check(configs: Sequence[Config]) -> None:
-    plans = Sweep(configs).plans
+def check(configs: Sequence[Config], this_machine: bool = True) -> None:
+    sweep = Sweep(configs)
+    plans = sweep.plans
+    preflight.check([plans[index] for index in sweep.pending], this_machine)
+    for caution in cautions(plans):
+        warn(caution)
     shown = set()
     for plan in plans:
         codec = load_codec(plan.model)

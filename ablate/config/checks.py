@@ -22,13 +22,18 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
 POSITIVE = (
     "data.size",
     "engine.batch_tokens",
+    "eval.block_size",
     "eval.every",
     "eval.limit",
     "eval.max_new_tokens",
     "eval.samples",
     "model.lora.alpha",
     "model.lora.rank",
+    "threads",
+    "train.checkpoint_every",
+    "train.checkpoint_minutes",
     "train.group_size",
+    "train.keep_adapter_every",
     "train.max_grad_norm",
     "train.max_new_tokens",
     "train.micro_batch_tokens",
@@ -53,6 +58,7 @@ NOT_NEGATIVE = (
     "train.logged_samples",
     "train.warmup_steps",
     "train.weight_decay",
+    "wandb.wait",
 )
 # These become folder names.
 NAMES = ("model.name", "objective.name", "sweep_name")

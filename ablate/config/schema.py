@@ -63,6 +63,7 @@ class EvalConfig(EvalFileConfig):
     choice_shots: int | None = None  # the same for multiple choice; null follows `shots`
     every: int | None = None  # also evaluate after every so many steps
     every_benchmarks: list[str] | None = None  # on these; null is the same as at the end
+    block_size: int = 256  # answers that are generated, graded and stored together
     files: dict[str, Any] = field(default_factory=dict)  # by name: a path, or the keys of EvalFileConfig
 
 
@@ -122,6 +123,9 @@ class TrainConfig:
     micro_batch_tokens: int | None = MISSING
     gradient_checkpointing: bool = MISSING
     logged_samples: int = MISSING
+    checkpoint_every: int | None = MISSING
+    checkpoint_minutes: float | None = MISSING
+    keep_adapter_every: int | None = MISSING
 
 
 @dataclass
@@ -129,6 +133,7 @@ class WandbConfig:
     mode: str = MISSING
     project: str | None = MISSING
     entity: str | None = MISSING
+    wait: float = MISSING
 
 
 @dataclass
@@ -137,6 +142,7 @@ class Config:
     output_dir: str = MISSING
     sweep_name: str | None = MISSING
     device: str = MISSING
+    threads: int | None = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)
     objective: Parts = field(default_factory=Parts)
     data: DataConfig = field(default_factory=DataConfig)

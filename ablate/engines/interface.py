@@ -34,5 +34,5 @@ class Engine(Protocol):
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
-        """A group of completions for each request, from the current weights. `on_finished` counts the groups."""
+        """A group of completions for each request, from the current weights. `on_finished` counts completions."""
         ...

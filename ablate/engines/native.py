@@ -33,7 +33,7 @@ class NativeEngine:
             for index in batch:
                 groups[index] = [next(completions) for _ in requests[index].seeds]
             if on_finished:
-                on_finished(len(batch))
+                on_finished(sum(len(groups[index]) for index in batch))
         return groups
 
     def _batches(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[list[int]]:

@@ -1,37 +1,58 @@
 """Answer a benchmark's problems and grade the answers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, groupby
 from typing import Any
 
 from ablate.engines.interface import Engine, Request, Sampling
 from ablate.errors import AblateError
 from ablate.evaluation.spec import Evaluation
-from ablate.models.codec import Codec
-from ablate.progress import track, warn
+from ablate.models.codec import Codec, Tokens
+from ablate.progress import Advance, warn
 from ablate.seeds import derive_seed
 from ablate.tasks.grading import Attempt, Verdict, grade_all
-from ablate.tasks.prompts import Reply
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import Prompt, Reply
 from ablate.tasks.user_functions import UserFunction
 
 SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one would pass its memory budget
 
 
-def answer(evaluation: Evaluation, engine: Engine, codec: Codec, seed: int, label: str) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Asked:
+    """One answer that is wanted."""
+
+    problem: Problem
+    prompt: Prompt
+    tokens: Tokens
+    sample: int
+
+
+def blocks(evaluation: Evaluation, codec: Codec, size: int) -> list[list[Asked]]:
+    """Prompts of like length together. The cut is always the same, since the shape of a batch changes its rounding."""
+    encoded = zip(evaluation.problems, evaluation.prompts, map(codec.encode_prompt, evaluation.prompts), strict=True)
+    asked = [Asked(*each, sample) for each in encoded for sample in range(evaluation.samples)]
+    asked.sort(key=lambda each: len(each.tokens))
+    return [asked[start : start + size] for start in range(0, len(asked), size)]
+
+
+def answer(
+    block: Sequence[Asked], evaluation: Evaluation, engine: Engine, codec: Codec, seed: int, advance: Advance
+) -> list[dict[str, Any]]:
     """A row for each answer. Cells with the same seed draw the same random numbers, which sharpens comparisons."""
-    asked, requests = [], []
-    for problem, prompt in zip(evaluation.problems, evaluation.prompts, strict=True):
-        tokens = codec.encode_prompt(prompt)
-        seeds = tuple(derive_seed(seed, "eval", problem.id, sample) for sample in range(evaluation.samples))
-        for start in range(0, len(seeds), SAMPLES_PER_REQUEST):
-            asked.append((problem, prompt))
-            requests.append(Request(tokens, seeds[start : start + SAMPLES_PER_REQUEST]))
+    shared = [
+        list(each) for _, each in groupby(block, lambda each: (each.problem.id, each.sample // SAMPLES_PER_REQUEST))
+    ]
+    requests = [
+        Request(group[0].tokens, tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group))
+        for group in shared
+    ]
     sampling = Sampling(evaluation.temperature, evaluation.max_new_tokens)
-    with track(label, len(requests)) as advance:
-        groups = engine.generate(requests, sampling, on_finished=lambda count: advance(count, ""))
+    groups = engine.generate(requests, sampling, on_finished=lambda count: advance(count, ""))
     replies = [
-        Reply(problem, prompt, codec.decode(completion.tokens), completion.tokens, completion.truncated)
-        for (problem, prompt), group in zip(asked, groups, strict=True)
-        for completion in group
+        Reply(asked.problem, asked.prompt, codec.decode(completion.tokens), completion.tokens, completion.truncated)
+        for asked, completion in zip(block, chain.from_iterable(groups), strict=True)
     ]
     if evaluation.verifier:
         verdicts = [{**vars(verdict), "grader_version": None} for verdict in _verified(evaluation.verifier, replies)]
@@ -42,7 +63,7 @@ def answer(evaluation: Evaluation, engine: Engine, codec: Codec, seed: int, labe
         {
             "id": reply.problem.id,
             **({"subset": reply.problem.subset} if reply.problem.subset else {}),
-            "sample": index % evaluation.samples,
+            "sample": asked.sample,
             "kind": reply.problem.kind,
             "question": reply.problem.question,
             "gold": reply.problem.gold,
@@ -51,7 +72,7 @@ def answer(evaluation: Evaluation, engine: Engine, codec: Codec, seed: int, labe
             "tokens": len(reply.tokens),
             "finish_reason": "length" if reply.truncated else "stop",
         }
-        for index, (reply, verdict) in enumerate(zip(replies, verdicts, strict=True))
+        for asked, reply, verdict in zip(block, replies, verdicts, strict=True)
     ]
 
 

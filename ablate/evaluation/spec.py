@@ -29,6 +29,10 @@ class Evaluation:
     hints: dict[str, str]
     verifier: UserFunction | None
 
+    @property
+    def answers(self) -> int:
+        return len(self.problems) * self.samples
+
     @cached_property
     def content(self) -> str:
         """A hash of the problems, however they are prompted."""

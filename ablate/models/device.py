@@ -1,8 +1,15 @@
 """Where a cell runs, and in which precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from ablate.errors import AblateError
+
+CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
+MAX_THREADS = 16
+NARROW = 256  # a model with a smaller hidden size gains nothing from a second thread
 
 
 def choose_device(name: str) -> torch.device:
@@ -17,7 +24,28 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if name == "bfloat16" or (name == "auto" and native_bf16) else torch.float32
 
 
+def capacity() -> tuple[int, int]:
+    """The cores and the GPUs that this process may use."""
+    return CORES, torch.cuda.device_count()
+
+
+def usual_threads(hidden_size: int) -> int:
+    """It depends on the model and the machine alone, so that a cell rounds alike in any sweep."""
+    return 1 if hidden_size < NARROW else min(CORES, MAX_THREADS)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def describe(device: torch.device, dtype: torch.dtype) -> dict[str, str | int]:
     """What decides the rounding of a run."""
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    return {"device": name, "dtype": str(dtype).removeprefix("torch."), "threads": torch.get_num_threads()}
+    kernels = {} if device.type == "cuda" else {"cpu_kernels": torch.backends.cpu.get_cpu_capability()}
+    return {"device": name, **kernels, "dtype": str(dtype).removeprefix("torch."), "threads": torch.get_num_threads()}

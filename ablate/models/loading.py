@@ -63,6 +63,13 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     return model
 
 
+@cache
+def hidden_size(source: ModelSource) -> int:
+    with _load_errors_explained(source):
+        config = AutoConfig.from_pretrained(local_folder(source, weights=False), trust_remote_code=False)
+    return int(config.get_text_config().hidden_size)
+
+
 def linear_layers(source: ModelSource) -> list[str]:
     """The names of the layers that LoRA can adapt: all linear ones but the head. Needs no weights."""
     with _load_errors_explained(source), torch.device("meta"):

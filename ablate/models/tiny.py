@@ -12,8 +12,9 @@ from filelock import FileLock
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
-from ablate.files import written_whole
+from ablate.files import remove, written_whole
 from ablate.models.codec import Codec
+from ablate.models.device import CORES, using_threads
 from ablate.models.source import TINY_VERSION
 from ablate.paths import cache_dir
 from ablate.progress import say, track
@@ -38,7 +39,9 @@ def folder(weights: bool) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"):
             if not path.is_dir():
-                with written_whole(path) as draft:
+                for draft in path.parent.glob(f".{path.name}.*.part"):  # of a build that was killed
+                    remove(draft)
+                with written_whole(path) as draft, using_threads(min(CORES, 2)):  # alike whichever cell builds it
                     byte_tokenizer().save_pretrained(draft)
                     (_warm_started() if weights else _config()).save_pretrained(draft)
     return path

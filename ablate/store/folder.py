@@ -1,24 +1,30 @@
 """A cell's folder. docs/outputs.md describes the files."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from ablate import files
 from ablate.errors import AblateError
-from ablate.progress import say
+from ablate.store import lock, logs
 
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
+STEP_LOGS = ("metrics.jsonl", "samples.jsonl")
 
 Row = Mapping[str, Any]
+
+
+class NewerFormatError(AblateError):
+    def __init__(self, file: Path) -> None:
+        super().__init__(f"{file} was written by a newer ablate. Upgrade, or choose another output_dir.")
 
 
 @dataclass(frozen=True)
@@ -30,39 +36,67 @@ class CellFolder:
         """It appears whole, after the last step, and so marks the end of training."""
         return self.path / "adapter"
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes out of the cell. The lock dies with its owner."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            say("  waiting for another process that works on this cell")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+    @property
+    def unfinished(self) -> Path:
+        """Holds the finished blocks of the evaluation that is under way."""
+        return self.path / ".blocks"
+
+    def kept_adapter(self, step: int) -> Path:
+        return self.path / "adapters" / f"step-{step}"
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}.safetensors"
+
+    def checkpoint_steps(self) -> list[int]:
+        """The latest first."""
+        names = (re.fullmatch(r"step-(\d+)", file.stem) for file in self.path.glob("checkpoints/*.safetensors"))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def keep_checkpoints(self, steps: Sequence[int]) -> None:
+        for step in set(self.checkpoint_steps()) - set(steps):
+            self.checkpoint(step).unlink()
+
+    def locked(self, wait: bool = True) -> AbstractContextManager[None]:
+        """Keep other processes out of the cell. Without `wait`, raises BusyError."""
+        return lock.locked(self.path / ".lock", wait)
+
+    def is_locked(self) -> bool:
+        return lock.is_locked(self.path / ".lock")
+
+    def check_format(self) -> None:
+        """Before anything is written."""
+        for name in ("result.json", "provenance.json", "state.json"):
+            self.read_json(name, tolerant=name == "state.json")
 
     def start(self, config: Row, provenance: Row) -> None:
-        """Begin at step 1, dropping the lines of an interrupted attempt."""
-        files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
-        files.write_json(self.path / "provenance.json", {"format_version": FORMAT_VERSION, **provenance, "runs": []})
-        files.write_jsonl(self.path / "metrics.jsonl", [])
-        files.write_jsonl(self.path / "samples.jsonl", [])
-        (self.path / "eval_steps.jsonl").unlink(missing_ok=True)
-        shutil.rmtree(self.path / "eval_steps", ignore_errors=True)
+        """The first process to work on the cell describes it."""
+        if not (self.path / "provenance.json").exists():
+            files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+            for name in STEP_LOGS:
+                (self.path / name).touch()
+            self.write_json("provenance.json", {**provenance, "runs": []})
 
     def record_run(self, run: Row) -> None:
-        """Note a process that works on the cell: the one that trains, or a later one that evaluates."""
+        """Note a process that works on the cell."""
         provenance = self.provenance()
-        provenance.setdefault("runs", []).append(run)
-        files.write_json(self.path / "provenance.json", provenance)
+        self.write_json("provenance.json", provenance | {"runs": [*provenance.get("runs", ()), run]})
 
     def record_step(self, metrics: Row, samples: Sequence[Row]) -> None:
         files.append_jsonl(self.path / "samples.jsonl", samples)
         files.append_jsonl(self.path / "metrics.jsonl", [metrics])
+
+    def rewind(self, step: int, lines: Mapping[str, int]) -> None:
+        """Drop all that was written after `step`, when the step logs had so many `lines`."""
+        self.keep_checkpoints([each for each in self.checkpoint_steps() if each <= step])
+        for name in STEP_LOGS:
+            logs.cut(self.path / name, lines.get(name, 0))
+        entries = self.step_evaluations()
+        if len(kept := [entry for entry in entries if entry["step"] <= step]) < len(entries):
+            self.write_step_evaluations(kept)
+        for pattern in ("adapters/step-*", "eval_steps/*-step*.jsonl", ".blocks/*-step*"):
+            for path in self.path.glob(pattern):
+                if (number := re.search(r"(\d+)(?:\.jsonl)?$", path.name)) and int(number[1]) > step:
+                    files.remove(path)
 
     def record_evaluation(self, entry: Row, answers: Sequence[Row]) -> Row:
         """Store the answers, and return the evaluation's entry for `write_result`."""
@@ -73,7 +107,8 @@ class CellFolder:
     def record_step_evaluation(self, step: int, entry: Row, answers: Sequence[Row]) -> None:
         file = f"eval_steps/{entry['key']}-step{step}.jsonl"
         self.write_answers(file, answers)
-        self.write_step_evaluations([*self.step_evaluations(), {"step": step, **entry, "file": file}])
+        entries = [*self.step_evaluations(), {"step": step, **entry, "file": file}]
+        self.write_step_evaluations(sorted(entries, key=lambda entry: entry["step"]))
 
     def write_answers(self, file: str, answers: Sequence[Row]) -> None:
         files.write_jsonl(self.path / file, answers)
@@ -84,15 +119,23 @@ class CellFolder:
     def write_result(self, labels: Row, evaluations: Sequence[Row]) -> None:
         """`evaluations` run from the oldest to the latest."""
         latest = {entry["benchmark"]: {field: entry[field] for field in SCORES} for entry in evaluations}
-        result = {"format_version": FORMAT_VERSION, **labels, "benchmarks": latest, "evaluations": evaluations}
-        files.write_json(self.path / "result.json", result)
+        self.write_json("result.json", {**labels, "benchmarks": latest, "evaluations": evaluations})
+
+    def tidy(self) -> None:
+        """Remove what a finished cell does not need."""
+        self.keep_checkpoints(self.checkpoint_steps()[:1])
+        shutil.rmtree(self.unfinished, ignore_errors=True)
 
     def result(self) -> dict[str, Any]:
         """Empty if the cell has none yet."""
-        return self._read_json("result.json")
+        return self.read_json("result.json")
 
     def provenance(self) -> dict[str, Any]:
-        return self._read_json("provenance.json")
+        return self.read_json("provenance.json")
+
+    def config(self) -> dict[str, Any]:
+        with self._damage_explained("config.yaml") as file:
+            return dict(yaml.safe_load(file.read_text(encoding="utf-8")))
 
     def evaluations(self) -> dict[str, Row]:
         """The finished evaluations by key, oldest first."""
@@ -115,24 +158,35 @@ class CellFolder:
                 raise ValueError(f"it should hold {entry['n']} whole answers")
         return rows
 
-    def _read_jsonl(self, name: str) -> list[dict[str, Any]]:
-        with self._damage_explained(name) as file:
-            return files.read_jsonl(file) if file.exists() else []
+    def write_json(self, name: str, content: Row) -> None:
+        files.write_json(self.path / name, {"format_version": FORMAT_VERSION, **content})
 
-    def _read_json(self, name: str) -> dict[str, Any]:
-        with self._damage_explained(name) as file:
-            if not file.exists():
+    def read_json(self, name: str, tolerant: bool = False) -> dict[str, Any]:
+        """Empty if the file is missing, and with `tolerant` also if it is damaged."""
+        try:
+            with self._damage_explained(name) as file:
+                content = dict(json.loads(file.read_bytes()))
+                is_newer = content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION
+        except FileNotFoundError:
+            return {}
+        except AblateError:
+            if tolerant:
                 return {}
-            content = dict(json.loads(file.read_bytes()))
-        if content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise AblateError(f"{file} was written by a newer ablate. Upgrade, or choose another output_dir.")
+            raise
+        if is_newer:
+            raise NewerFormatError(file)
         return content
+
+    def _read_jsonl(self, name: str) -> list[dict[str, Any]]:
+        """Without half a line at the end, which another process may be writing just now."""
+        with self._damage_explained(name) as file:
+            return [json.loads(line) for line in logs.whole_lines(file)[0] if line]
 
     @contextmanager
     def _damage_explained(self, name: str) -> Iterator[Path]:
         try:
             yield self.path / name
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, yaml.YAMLError) as error:
             raise AblateError(
                 f"{self.path / name} is damaged ({error}). Restore it, or move it away: the adapter is kept."
             ) from error
@@ -140,9 +194,11 @@ class CellFolder:
 
 def cell_folders(path: Path) -> list[CellFolder]:
     """The cells in an output folder, or the one cell that `path` is."""
+    fix = "Give the output_dir of a sweep, or one cell's folder."
     if not path.is_dir():
-        raise AblateError(f"There is no folder {path}. Give the output_dir of a sweep, or one cell's folder.")
-    markers = [*path.glob("provenance.json"), *sorted(path.glob("*/provenance.json"))]
-    if not markers:
-        raise AblateError(f"{path} holds no cells. Give the output_dir of a sweep, or one cell's folder.")
-    return [CellFolder(marker.parent) for marker in markers]
+        raise AblateError(f"There is no folder {path}. {fix}")
+    markers = ("state.json", "provenance.json")
+    cells = [each for each in (path, *sorted(path.iterdir())) if any((each / name).is_file() for name in markers)]
+    if not cells:
+        raise AblateError(f"{path} holds no cells. {fix}")
+    return [CellFolder(cell) for cell in cells]

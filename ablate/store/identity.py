@@ -1,8 +1,10 @@
 """What defines an experiment. Two cells with the same identity are the same cell.
 
-Where files lie, labels, logging, memory settings, the engine and the device are provenance only. A setting that has no
-effect on the objective is left out, so that a sweep over it does not train the same thing twice. A key that a later
-release adds must stay out while it has the value that gives the old behaviour.
+Where files lie, labels, logging, memory settings, the engine and the device are provenance only. So is the grader's
+version: a correction to the grader must not orphan days of training.
+
+A setting that has no effect on the objective is left out, so that a sweep over it does not train the same thing twice.
+A key that a later release adds must stay out while it has the value that gives the old behaviour.
 """
 
 from collections.abc import Sequence
@@ -13,7 +15,6 @@ from ablate.config.schema import Config
 from ablate.files import json_sha256
 from ablate.models.source import ModelSource
 from ablate.objectives.parts import idle_parts
-from ablate.tasks.grading import GRADER_VERSION
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
 from ablate.tasks.rewards import REWARD_VERSION
@@ -45,7 +46,7 @@ def identity(
     facts |= {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, config.prompt).items()}
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
-        facts |= {"reward.version": REWARD_VERSION, "reward.grader_version": GRADER_VERSION}
+        facts |= {"reward.version": REWARD_VERSION}
         if functions:
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]

@@ -12,7 +12,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from ablate.errors import AblateError, first_line
 from ablate.tasks.prompts import Reply
@@ -23,7 +23,13 @@ class UserFunction:
     name: str
     sha256: str  # of the file that holds it
     conversational: bool | None  # None is where the problem is a chat
-    function: Callable[..., Any] = field(compare=False, repr=False)
+    place: str  # a module's name, or a file's whole path
+    source: bytes | None = field(repr=False)  # of the file, as it was when the sweep began
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """Looked up anew in each process that a plan is sent to."""
+        return cast(Callable[..., Any], getattr(_module(self.place, self.source), self.name))
 
     @property
     def fingerprint(self) -> str:
@@ -94,24 +100,27 @@ def load_function(spec: str, key: str, conversational: bool | None) -> UserFunct
     path = Path(place).expanduser()
     if place.endswith(".py") and not path.is_file():
         raise AblateError(f"{key} names {place}, which does not exist. Paths start at {Path.cwd()}.")
+    found, source = (str(path.resolve()), _source(path)) if place.endswith(".py") else (place, None)
     try:
-        module = _run_file(path.resolve()) if place.endswith(".py") else importlib.import_module(place)
+        module = _module(found, source)
     except Exception as error:
         raise AblateError(f"{key}: loading {place} raised {_described(error)}. Correct it.") from error
     if not callable(function := getattr(module, name, None)):
         raise AblateError(f"{key}: {place} has no function {name}. Check the name after the colon.")
     if not place.endswith(".py"):  # a package may only pass the function on
         path = Path(getattr(inspect.getmodule(function), "__file__", None) or module.__file__ or "")
-    return UserFunction(name, hashlib.sha256(_source(path)).hexdigest(), conversational, function)
+    return UserFunction(name, hashlib.sha256(source or _source(path)).hexdigest(), conversational, found, source)
 
 
 def _source(path: Path) -> bytes:
     return path.read_bytes().replace(b"\r\n", b"\n")
 
 
-def _run_file(path: Path) -> ModuleType:
-    """As a module, once for each content. Files beside it can be imported."""
-    source = _source(path)
+def _module(place: str, source: bytes | None) -> ModuleType:
+    """A file is run once for each content. Files beside it can be imported."""
+    if source is None:
+        return importlib.import_module(place)
+    path = Path(place)
     name = f"ablate_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         if str(path.parent) not in sys.path:

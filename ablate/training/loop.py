@@ -17,8 +17,8 @@ class StepReport:
     samples: list[dict[str, Any]]
 
 
-def train(schedule: Schedule, source: Source, updater: Updater) -> Iterator[StepReport]:
-    for step in range(1, schedule.steps + 1):
+def train(schedule: Schedule, source: Source, updater: Updater, first: int = 1) -> Iterator[StepReport]:
+    for step in range(first, schedule.steps + 1):
         started = time.perf_counter()
         problems, learning_rate = schedule.problems_at(step), schedule.learning_rate_at(step)
         groups = source.groups(problems, step)  # rollout, reward, advantage

@@ -1,14 +1,15 @@
 """The policy π: a frozen model with a LoRA adapter. The reference policy is the same model with the adapter off."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig as PeftLoraConfig
-from peft import PeftModel, get_peft_model
+from peft import PeftModel, get_peft_model, set_peft_model_state_dict
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from transformers import PreTrainedModel
 
 from ablate.config.schema import LoraConfig
@@ -36,7 +37,8 @@ class Policy:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(seed, "lora"))
             self.peft = get_peft_model(model, settings)
-        self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.named_parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
+        self.parameters = list(self.named_parameters.values())
         if gradient_checkpointing:
             # transformers renamed this method within the versions that we support.
             enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
@@ -61,9 +63,21 @@ class Policy:
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
 
 
-def load_adapter(model: PreTrainedModel, folder: Path) -> None:
-    """Put a saved adapter into `model`, in place."""
+def adapter_loaded(model: PreTrainedModel, folder: Path) -> Callable[[Path], None]:
+    """Put a saved adapter into `model`, in place. Returns a function that swaps in another one of the same shape."""
+    with _damage_explained(folder):
+        peft = PeftModel.from_pretrained(model, folder, torch_device=str(model.device))
+
+    def switch_to(other: Path) -> None:
+        with _damage_explained(other):
+            set_peft_model_state_dict(peft, load_file(other / "adapter_model.safetensors"))
+
+    return switch_to
+
+
+@contextmanager
+def _damage_explained(folder: Path) -> Iterator[None]:
     try:
-        PeftModel.from_pretrained(model, folder, torch_device=str(model.device))
+        yield
     except (OSError, ValueError, SafetensorError) as error:
         raise AblateError(f"{folder} is damaged: {first_line(error)}. Delete the cell to train it again.") from error

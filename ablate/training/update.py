@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
+from ablate import interrupts
 from ablate.config.schema import TrainConfig
-from ablate.errors import NotFiniteError
+from ablate.errors import AblateError, NotFiniteError
 from ablate.objectives.batch import Batch, Denominators
 from ablate.objectives.objective import Objective
 from ablate.training.policy import Policy
@@ -41,15 +42,52 @@ class Updater:
         self.optimizer = torch.optim.AdamW(policy.parameters, weight_decay=config.weight_decay, fused=True)
 
     def update(self, groups: Sequence[Group], step: int, learning_rate: float) -> dict[str, float]:
-        """Take all optimiser updates of one step. Returns the means of their metrics."""
-        minibatches = self.prepare(groups)
+        """Take all optimiser updates of one step, or none if it is interrupted. Returns the means of their metrics.
+
+        From the last update on, signals are held until the caller has recorded the step and releases them.
+        """
+        updates = self.prepare(groups) * self.config.updates_per_rollout
+        before = {name: each.to("cpu", copy=True) for name, each in self.state().items()} if len(updates) > 1 else None
         values = defaultdict(list)
-        for minibatch in minibatches * self.config.updates_per_rollout:
-            metrics = self.backward(minibatch, step)
-            metrics["grad_norm"] = self.apply_gradient(learning_rate)
-            for name, value in metrics.items():
-                values[name].append(value)
+        try:
+            for number, minibatch in enumerate(updates, 1):
+                metrics = self.backward(minibatch, step)
+                if number == len(updates):
+                    interrupts.hold()
+                metrics["grad_norm"] = self.apply_gradient(learning_rate)
+                for name, value in metrics.items():
+                    values[name].append(value)
+        except interrupts.Interrupted:
+            if before:
+                with interrupts.winding_down():
+                    self.restore(before)
+            raise
         return {name: fmean(values[name]) for name in values}
+
+    def state(self) -> dict[str, Tensor]:
+        """The adapter's weights and the optimiser's state. They are not copies."""
+        tensors: dict[str, Tensor] = {}
+        for name, parameter in self.policy.named_parameters.items():
+            parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
+            tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
+        return tensors
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        by_parameter: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            name, _, part = key.rpartition("/")
+            by_parameter[name][part] = tensor
+        if set(by_parameter) != set(self.policy.named_parameters):
+            raise AblateError(
+                "The checkpoint has other layers than the model. Go back to the versions in provenance.json."
+            )
+        for name, parameter in self.policy.named_parameters.items():
+            parameter.copy_(by_parameter[name].pop("weight"))
+        state = {
+            place: by_parameter[name] for place, name in enumerate(self.policy.named_parameters) if by_parameter[name]
+        }
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
     @torch.no_grad()
     def prepare(self, groups: Sequence[Group]) -> list[Minibatch]:

@@ -17,6 +17,7 @@ train:
   max_new_tokens: 48
   micro_batch_tokens: 4096
   gradient_checkpointing: false
+  checkpoint_every: 5
   rl:
     prompts_per_step: 16
     learning_rate: 1.5e-3

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from dataclasses import asdict, replace
+from itertools import product
 
 import pytest
 
@@ -81,6 +82,15 @@ def test_the_quickstart_runs_without_m_and_takes_overrides(composed_cells):
     assert [(cell.model.name, cell.data.name, cell.seed) for cell in moved] == [("qwen05", "gsm8k", 7)] * 7
 
 
+def test_the_papers_sweep_is_its_grid_with_the_base_rows_and_takes_more_seeds(composed_cells):
+    cells = composed_cells("sweep=paper", "seed=0,1", "eval.limit=5")
+    models, methods = ("qwen05", "qwen15", "llama1b"), ("base", "sft", "raft", "reinforce", "grpo_pos", "grpo", "rgra")
+    assert sorted((cell.model.name, cell.objective.name, cell.seed) for cell in cells) == sorted(
+        product(models, methods, (0, 1))
+    )
+    assert {(len(cell.eval.benchmarks), cell.eval.limit, cell.sweep_name) for cell in cells} == {(9, 5, "paper")}
+
+
 def test_another_path_does_not_pass_under_the_name_or_revision_of_the_chosen_model():
     other = compose("model.path=owner/Other-1.5B").model
     assert (other.name, other.revision) == ("Other-1.5B", None)
@@ -108,6 +118,6 @@ def test_every_option_composes_under_its_own_name(file):
 def test_help_lists_the_groups_without_importing_torch(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "ablate", "--help"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "sweep: quickstart" in done.stdout
+    assert "sweep: paper, quickstart" in done.stdout
     assert " torch\n" not in done.stderr
     assert list(tmp_path.iterdir()) == []

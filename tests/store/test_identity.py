@@ -75,6 +75,12 @@ PROVENANCE = {
     "eval.every": 2,
     "eval.every_benchmarks": "[toy]",
     "data.validation": 7,
+    "eval.block_size": 7,
+    "threads": 7,
+    "train.checkpoint_every": 7,
+    "train.checkpoint_minutes": 7,
+    "train.keep_adapter_every": 7,
+    "wandb.wait": 7,
     "engine.name": "native",
     "engine.batch_tokens": 7,
     "wandb.mode": "disabled",
@@ -168,7 +174,7 @@ def test_the_hashes_of_stored_cells_never_move():
     assert [*names, plan().evaluations[0].key] == [
         "tiny-base-s0-9ba9c933",
         "tiny-sft-s0-a80de659",
-        "tiny-raft-s0-b4841822",
-        "tiny-grpo-s0-68c30d9e",
+        "tiny-raft-s0-5ce44936",
+        "tiny-grpo-s0-e6c0498b",
         "toy-69e76796",
     ]

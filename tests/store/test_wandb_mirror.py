@@ -1,12 +1,12 @@
 """The real W&B client, offline, and its own reader for what it wrote."""
 
 import json
+import socket
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler
 
 from ablate.files import read_jsonl
-from tests.support import QUICK, ablate_process, serving
+from tests.support import QUICK, ablate_process
 
 
 def inspect(cell, *flags):
@@ -61,12 +61,29 @@ def test_online_without_a_key_is_refused_rather_than_prompted_for(tmp_path):
     ablate_process(tmp_path, *QUICK, "wandb.mode=online").assert_refused("wandb login", "wandb.mode=offline")
 
 
-def test_with_a_key_but_no_server_the_cell_logs_offline(tmp_path):
-    with serving(BaseHTTPRequestHandler) as closed:
-        pass
-    outcome = ablate_process(tmp_path, *QUICK, WANDB_API_KEY="a" * 40, WANDB_BASE_URL=closed, WANDB_INIT_TIMEOUT="2")
+def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        server = {"WANDB_API_KEY": "a" * 40, "WANDB_BASE_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        outcome = ablate_process(tmp_path, *QUICK, "wandb.wait=1", **server)
+        upload = ablate_process(tmp_path, "upload", "--timeout=1", **server)
     assert "Logging offline instead" in outcome.err
+    assert (upload.code, "Nothing is lost" in upload.err, "Traceback" in upload.err) == (1, True, False)
     assert_curves_are_those_of_the_files(outcome.cell)
+
+
+def test_a_resumed_cell_has_one_run_with_each_point_once(ablate, tripwire):
+    arguments = "-m", *QUICK, "wandb.mode=offline", "eval.every=1", "train.checkpoint_every=null", tripwire.reward
+    tripwire.set(step=2, signal="SIGKILL")
+    assert ablate(*arguments).code == 1
+    cell = ablate(*arguments).cell
+    assert_curves_are_those_of_the_files(cell)
+    history = [record["item"] for record in records(cell, "history")]
+    curve = [
+        (row["eval_steps/toy_validation_step"], row["eval_steps/toy_validation"])
+        for row in history
+        if "eval_steps/toy_validation" in row
+    ]
+    assert curve == [(entry["step"], entry["accuracy"]) for entry in read_jsonl(cell / "eval_steps.jsonl")]
 
 
 def test_a_cell_that_fails_marks_its_run_and_shows_no_traceback(tmp_path):

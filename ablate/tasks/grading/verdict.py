@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# Raise this when a verdict can change. Stored verdicts record it, and it is part of an RL cell's identity.
+# Raise this when a verdict can change. Stored verdicts record it, and so does each process that trains.
 GRADER_VERSION = 2
 
 

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -12,7 +10,7 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
-from ablate import cell as cell_module
+from ablate.cell import training
 from ablate.files import read_jsonl
 from ablate.training.metrics import METRICS
 from tests.support import QUICK, ablate_process
@@ -20,14 +18,6 @@ from tests.support import QUICK, ablate_process
 
 def result(cell):
     return json.loads((cell / "result.json").read_text())
-
-
-def weights(cell):
-    return (cell / "adapter" / "adapter_model.safetensors").read_bytes()
-
-
-def untimed(cell):
-    return [row | {"seconds": 0, "tokens_per_second": 0} for row in read_jsonl(cell / "metrics.jsonl")]
 
 
 def test_grpo_learns_to_reason_on_held_out_problems(ablate):
@@ -60,7 +50,7 @@ def test_a_cell_writes_its_record(ablate, tmp_path):
     assert [row["step"] for row in read_jsonl(cell / "samples.jsonl")] == [1] * 4 + [2] * 4
     assert yaml.safe_load((cell / "config.yaml").read_text())["train"]["learning_rate"] == 1.5e-3
     (run,) = json.loads((cell / "provenance.json").read_text())["runs"]
-    assert (run["engine"], run["threads"]) == ("native", torch.get_num_threads())
+    assert (run["engine"], run["threads"]) == ("native", 1)
     assert len({file.stat().st_mode for file in (cell / "adapter").iterdir()}) == 1
 
 
@@ -121,35 +111,12 @@ def test_a_later_evaluation_uses_the_adapter_and_replaces_nothing(ablate, tmp_pa
     assert result(trained)["benchmarks"] == {}
     for limit in (40, 8):
         outcome = ablate(*QUICK, f"eval.limit={limit}", "train.learning_rate=0.05")
-        assert (outcome.cell, "train" in outcome.out) == (trained, False)
+        assert (outcome.cell, "  train" in outcome.out) == (trained, False)
     large, small = result(trained)["evaluations"]
     assert (large["n"], small["n"], result(trained)["benchmarks"]["toy_validation"]["n"]) == (40, 8, 8)
 
     assert ablate(*QUICK, "eval.limit=40", "train.learning_rate=0.05", "output_dir=at_once").code == 0
     assert (trained / large["file"]).read_text() == (tmp_path / "at_once" / trained.name / large["file"]).read_text()
-
-
-def test_an_interrupted_cell_starts_again_and_ends_like_an_unbroken_one(ablate, tmp_path, monkeypatch):
-    unbroken = shutil.move(ablate(*QUICK).cell, tmp_path / "unbroken")
-
-    def interrupted(*arguments, train=cell_module.train):
-        yield next(train(*arguments))
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(cell_module, "train", interrupted)
-        outcome = ablate(*QUICK)
-    assert (outcome.code, "Run the same command" in outcome.err) == (130, True)
-    resumed = ablate(*QUICK).cell
-    assert (weights(resumed), untimed(resumed)) == (weights(unbroken), untimed(unbroken))
-
-
-def test_two_processes_never_train_one_cell_twice(tmp_path):
-    command = [sys.executable, "-m", "ablate", *QUICK, "train.steps=12", "wandb.mode=disabled"]
-    processes = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]
-    output = "".join(process.communicate()[0] for process in processes)
-    assert [process.returncode for process in processes] == [0, 0]
-    assert output.count("train 12/12") == 1
 
 
 def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
@@ -166,7 +133,7 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
 
 
 def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):
-    monkeypatch.setattr(cell_module, "train", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(training, "train", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     outcome = ablate(*QUICK)
     assert outcome.err.startswith("Error: Out of memory. Lower engine.batch_tokens")
 

@@ -1,0 +1,103 @@
+"""One cell from wherever it stands to its result: train if that is still to do, then run the missing evaluations."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Literal
+
+import torch
+
+from ablate import files, interrupts
+from ablate.cell.evaluating import Evaluator
+from ablate.cell.resuming import choose_threads, record_run, take_over_shorter_cell
+from ablate.cell.training import train_cell
+from ablate.engines.native import NativeEngine
+from ablate.errors import AblateError, described, report
+from ablate.models.device import choose_device, choose_dtype, describe, using_threads
+from ablate.models.loading import load_codec, load_model
+from ablate.plan import Plan
+from ablate.progress import say
+from ablate.store.lock import BusyError
+from ablate.store.state import read_state, update_state
+from ablate.store.wandb_mirror import mirrored
+
+Outcome = Literal["done", "failed", "busy", "interrupted"]
+
+
+def run_cell(plan: Plan, wait: bool) -> Outcome:
+    """A failure is reported and recorded. An interruption is recorded and passed on. Without `wait` it may be busy."""
+    try:
+        with plan.folder.locked(wait):
+            if plan.is_finished():
+                say("  finished by another process")
+                return "done"
+            with _state_recorded(plan), _out_of_memory_explained():
+                _run(plan)
+    except BusyError:
+        return "busy"
+    except Exception as error:
+        report(error)
+        return "failed"
+    return "done"
+
+
+def _run(plan: Plan) -> None:
+    config, folder = plan.config, plan.folder
+    files.remove_drafts(folder.path)
+    folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity})
+    with mirrored(folder, config.wandb):
+        if not plan.has_results():
+            take_over_shorter_cell(plan)
+            with using_threads(choose_threads(plan)):
+                _work(plan)
+        folder.tidy()
+
+
+def _work(plan: Plan) -> None:
+    config = plan.config
+    device = choose_device(config.device)
+    dtype = choose_dtype(config.model.dtype, device)
+    codec, model = load_codec(plan.model), load_model(plan.model, dtype).to(device)
+    engine = NativeEngine(model, codec.end_tokens, config.engine.batch_tokens)
+    record_run(plan, describe(device, dtype) | {"engine": engine.name})
+    evaluator = Evaluator(plan, codec, engine)
+    if plan.needs_training():
+        train_cell(plan, model, codec, engine, evaluator)
+    elif plan.trains:
+        evaluator.with_stored_adapters(model)
+    evaluator.at_the_end()
+
+
+@contextmanager
+def _state_recorded(plan: Plan) -> Iterator[None]:
+    folder, idle = plan.folder, {"activity": None, "seconds_left": None}
+    try:
+        update_state(folder, state="running", error=None, **idle)
+        yield
+    except KeyboardInterrupt:
+        with interrupts.winding_down(), suppress(OSError):
+            update_state(folder, state="interrupted")
+        raise
+    except Exception as error:
+        with suppress(OSError):  # the disk may be full
+            update_state(folder, state="failed", error=described(error))
+            files.write_text(folder.path / "error.txt", traceback.format_exc())
+        raise
+    (folder.path / "error.txt").unlink(missing_ok=True)
+    # A sweep may ask several things of one cell.
+    is_done = set(read_state(folder).wanted) <= set(folder.evaluations())
+    update_state(folder, state="done" if is_done else "queued", **idle)
+
+
+@contextmanager
+def _out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+            raise
+        raise AblateError(
+            "Out of memory. Lower engine.batch_tokens (generation) or train.micro_batch_tokens (the update). "
+            "Neither changes the experiment."
+        ) from error

@@ -1,0 +1,116 @@
+"""Train a cell from its latest checkpoint to its adapter."""
+
+from pathlib import Path
+from time import monotonic
+
+from transformers import PreTrainedModel
+
+from ablate import interrupts
+from ablate.cell.evaluating import Evaluator
+from ablate.cell.resuming import resume
+from ablate.engines.interface import Engine, Sampling
+from ablate.models.codec import Codec
+from ablate.models.loading import local_folder
+from ablate.objectives.objective import Objective
+from ablate.plan import Plan
+from ablate.progress import say, track, warn
+from ablate.store import logs
+from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.rewards import Rewarder
+from ablate.training import checkpoints
+from ablate.training.loop import train
+from ablate.training.policy import Policy
+from ablate.training.schedule import Schedule
+from ablate.training.sources import Rollouts, Solutions, Source
+from ablate.training.update import Updater
+
+
+def train_cell(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine, evaluator: Evaluator) -> None:
+    config, folder = plan.config, plan.folder
+    policy = Policy(model, config.model.lora, config.seed, config.train.gradient_checkpointing)
+    schedule = Schedule(plan.problems, config.train, plan.steps, config.seed)
+    updater = Updater(policy, Objective(config.objective), config.train)
+    step = resume(folder, updater)
+    saver = _Saver(plan, updater, step)
+
+    def after(step: int) -> None:
+        """It passes over what exists, since a resumed cell repeats it for the step of its checkpoint."""
+        if step in plan.keeping_steps() and not folder.kept_adapter(step).is_dir():
+            _save_adapter(plan, policy, folder.kept_adapter(step))
+        evaluator.at_step(step)
+
+    try:
+        after(step)
+        with track("train", schedule.steps, done=step) as advance:
+            for report in train(schedule, _source(plan, codec, engine), updater, first=step + 1):
+                # Signals have been held since the step's last update, so the weights and the logs always agree.
+                folder.record_step(report.metrics, report.samples)
+                step = report.metrics["step"]
+                if saver.is_due(step):
+                    saver.save(step)
+                interrupts.release()
+                shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
+                advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
+                after(step)
+    except interrupts.Interrupted:
+        with interrupts.winding_down():
+            saver.save(step)
+            say(f"  stopped; step {step} of {schedule.steps} is kept")
+        raise
+    _save_adapter(plan, policy, folder.adapter)
+    _warn_of_faults(folder)
+
+
+class _Saver:
+    def __init__(self, plan: Plan, updater: Updater, step: int) -> None:
+        self._plan, self._updater = plan, updater
+        self._step, self._time = step, monotonic()
+
+    def is_due(self, step: int) -> bool:
+        """The last step's checkpoint lets a longer run go on from this one."""
+        every, minutes = self._plan.config.train.checkpoint_every, self._plan.config.train.checkpoint_minutes
+        by_time = minutes is not None and monotonic() - self._time >= 60 * minutes
+        return step == self._plan.steps or by_time or bool(every and step % every == 0)
+
+    def save(self, step: int) -> None:
+        folder = self._plan.folder
+        if step > self._step:
+            lines = {name: logs.secure(folder.path / name) for name in STEP_LOGS}
+            checkpoints.save(checkpoints.Checkpoint(step, self._updater.state(), lines), folder.checkpoint(step))
+            folder.keep_checkpoints([self._step, step])
+            self._step, self._time = step, monotonic()
+
+
+def _source(plan: Plan, codec: Codec, engine: Engine) -> Source:
+    config = plan.config
+    if config.objective.source == "solutions":
+        return Solutions(codec, config.prompt)
+    return Rollouts(
+        codec=codec,
+        prompt=config.prompt,
+        engine=engine,
+        sampling=Sampling(config.train.temperature, config.train.max_new_tokens),
+        group_size=config.train.group_size,
+        rewarder=Rewarder(config.reward, FORMATS[config.prompt.format], plan.functions),
+        parts=config.objective,
+        seed=config.seed,
+    )
+
+
+def _save_adapter(plan: Plan, policy: Policy, folder: Path) -> None:
+    if plan.model.kind == "hub":
+        policy.save(folder, plan.model.path, plan.model.revision)
+    else:
+        policy.save(folder, str(local_folder(plan.model, weights=True)), None)
+
+
+def _warn_of_faults(folder: CellFolder) -> None:
+    steps = folder.metrics()
+    if failures := sum((row["grader_timeouts"] or 0) + (row["grader_errors"] or 0) for row in steps):
+        warn(f"the grader failed on {failures} rollouts, which earned nothing for correctness. See metrics.jsonl.")
+    if not any(row["grad_norm"] for row in steps):
+        warn(
+            "every gradient was 0, so nothing was learnt. If the rewards in samples.jsonl are all alike, "
+            "try a higher train.max_new_tokens, more prompts per step, or another model."
+        )

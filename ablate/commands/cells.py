@@ -1,0 +1,52 @@
+"""`python -m ablate [-m] [key=value ...]`: train and evaluate."""
+
+import os
+import sys
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+
+import hydra
+from omegaconf import DictConfig
+
+from ablate import interrupts, paths
+from ablate.config.hydra_errors import explain
+from ablate.config.loading import load, register
+from ablate.errors import fail
+
+
+@hydra.main(config_path=str(paths.CONF), config_name="config", version_base="1.3")
+def run_one(composed: DictConfig) -> None:
+    """One cell, in this process. Several go through a launcher in hydra_plugins/, which checks them all first."""
+    from ablate.sweep import Sweep  # kept out of --help and --cfg
+
+    try:
+        with interrupts.handled():
+            sweep = Sweep([load(composed)])
+            if sweep.pending:
+                from ablate import preflight
+
+                preflight.check(sweep.plans)
+            sweep.queue()
+            for index in sweep.pending:
+                sweep.run_here(index)
+            sweep.finish()
+    except Exception as error:
+        fail(explain(error))  # here, before Hydra adds a heading of its own
+
+
+def run(arguments: Sequence[str]) -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, for us to word, instead of printing them
+    sys.argv[1:] = arguments
+    try:
+        register()
+        run_one()
+    except Exception as error:
+        fail(explain(error))
+
+
+def run_check(arguments: Sequence[str]) -> None:
+    """A check goes the way of a sweep, so that it sees the same cells. Hydra wants all overrides side by side."""
+    start = next((i for i, each in enumerate(arguments) if "=" in each and not each.startswith("-")), len(arguments))
+    with TemporaryDirectory() as scratch:
+        ours = ["hydra.mode=MULTIRUN", "++hydra.launcher.check_only=true", f"hydra.sweep.dir='{scratch}'"]
+        run([*arguments[:start], *ours, *arguments[start:]])

@@ -1,0 +1,50 @@
+"""`python -m ablate status [OUTPUT_DIR] [--json]`."""
+
+import json
+from argparse import ArgumentParser
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ablate.errors import AblateError
+from ablate.progress import duration, say
+from ablate.store.folder import CellFolder, NewerFormatError, cell_folders
+from ablate.store.status import STATES, Status, status
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser("python -m ablate status", description="Show where each cell stands. Writes nothing.")
+    parser.add_argument("folder", nargs="?", default="outputs", type=Path, help="an output folder, or one cell's")
+    parser.add_argument("--json", action="store_true", help="a list with an object for each cell")
+    options = parser.parse_args(arguments)
+    cells = [_status(folder) for folder in cell_folders(options.folder.expanduser())]
+    say(json.dumps([vars(cell) for cell in cells], indent=2) if options.json else _table(cells))
+
+
+def _status(folder: CellFolder) -> Status:
+    """One damaged cell does not hide the others."""
+    try:
+        return status(folder)
+    except NewerFormatError:
+        raise
+    except (AblateError, OSError) as error:
+        return Status(folder.path.name, "failed", error=str(error))
+
+
+def _table(cells: Sequence[Status]) -> str:
+    rows = [("cell", "state", "step", "reward", "time left", "")]
+    rows += [
+        (
+            cell.cell,
+            cell.state,
+            f"{cell.step}/{cell.steps}" if cell.steps else "-",
+            "-" if cell.reward is None else f"{cell.reward:.2f}",
+            duration(cell.seconds_left) if cell.seconds_left else "-",
+            (cell.error or cell.activity or "").partition("\n")[0],
+        )
+        for cell in cells
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    counts = Counter(cell.state for cell in cells)
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, "", ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])])

@@ -1,0 +1,87 @@
+"""Stopping on a signal: at once where work can be thrown away, and a moment later where it cannot."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from time import monotonic
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# Signals often come in pairs: to the process group, and passed on by the parent. The second must not cut into the
+# handling of the first. A later one raises again, in case a library has swallowed the exception.
+QUIET_SECONDS = 2.0
+
+
+class Interrupted(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+@dataclass
+class _State:
+    received: list[int] = field(default_factory=list)
+    held: bool = False
+    raised_at: float = -math.inf
+
+
+_state = _State()
+
+
+@contextmanager
+def handled() -> Iterator[None]:
+    """Within the block each of SIGNALS raises `Interrupted`."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    vars(_state).update(vars(_State()))
+    before = {number: signal.signal(number, _on_signal) for number in SIGNALS}
+    try:
+        yield
+    finally:
+        received, _state.received = _state.received, []
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if signal.SIGUSR2 in received and callable(requeue := before[signal.SIGUSR2]):
+            requeue(signal.SIGUSR2, None)  # submitit's handler, now that the work is saved
+
+
+def hold() -> None:
+    """From here until `release`, a signal waits."""
+    _state.held = True
+
+
+def release() -> None:
+    _state.held = False
+    if _state.received:
+        _raise()
+
+
+@contextmanager
+def winding_down() -> Iterator[None]:
+    """For the work that follows an interruption. No further signal cuts it short."""
+    hold()
+    try:
+        yield
+    finally:
+        _state.held, _state.raised_at = False, monotonic()
+
+
+def kill_descendants() -> None:
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _on_signal(number: int, _: object) -> None:
+    _state.received.append(number)
+    if not _state.held and monotonic() - _state.raised_at > QUIET_SECONDS:
+        _raise()
+
+
+def _raise() -> None:
+    _state.raised_at = monotonic()
+    raise Interrupted(_state.received[0])

@@ -1,0 +1,41 @@
+"""Which cells may run at the same time."""
+
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Demand:
+    threads: int
+    gpu: bool
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    gpus: int
+    demands: list[Demand]  # of each cell that is to run on it
+
+
+class Slots:
+    """The machine's room for cells. `workers` overrides what the cores allow, but never puts two cells on one GPU."""
+
+    def __init__(self, machine: Machine, workers: int | None) -> None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = visible.split(",") if visible else range(machine.gpus)
+        self._gpus = [str(name).strip() for name in names][: machine.gpus]
+        self._cores, self._workers = machine.cores, workers
+        self._taken: dict[int, tuple[Demand, str | None]] = {}
+
+    def take(self, index: int, demand: Demand) -> dict[str, str] | None:
+        """The environment for the cell, or None if there is no room now."""
+        free = [gpu for gpu in self._gpus if all(gpu != taken for _, taken in self._taken.values())]
+        threads = demand.threads + sum(each.threads for each, gpu in self._taken.values() if gpu is None)
+        has_room = bool(free) if demand.gpu else bool(self._workers) or not self._taken or threads <= self._cores
+        if not has_room or len(self._taken) == self._workers:
+            return None
+        self._taken[index] = demand, free[0] if demand.gpu else None
+        return {"CUDA_VISIBLE_DEVICES": free[0]} if demand.gpu else {}
+
+    def free(self, index: int) -> None:
+        del self._taken[index]

@@ -1,0 +1,44 @@
+"""A lock that the kernel frees when its owner dies. It holds between machines where the file system has flock."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ablate.errors import AblateError
+from ablate.progress import say
+
+
+class BusyError(Exception):
+    """Another process holds the lock."""
+
+
+@contextmanager
+def locked(file: Path, wait: bool) -> Iterator[None]:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("a") as stream:  # never removed: a second file under the same name would be a second lock
+        try:
+            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not wait:
+                raise BusyError from None
+            say("  waiting for another process that works on this cell")
+            fcntl.flock(stream, fcntl.LOCK_EX)
+        except OSError as error:
+            raise AblateError(
+                f"{file} cannot be locked ({error.strerror}), so two processes could train the same cell. "
+                "Choose an output_dir on a file system that has flock."
+            ) from error
+        yield
+
+
+def is_locked(file: Path) -> bool:
+    """Needs no right to write."""
+    try:
+        with file.open("rb") as stream:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return False

@@ -1,0 +1,62 @@
+"""A checkpoint is one safetensors file, so it is written whole or not at all, and loading it runs no code.
+
+It holds the adapter and the optimiser's state. The learning rate, the problems and all random numbers follow from the
+step, so that is the whole position.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from ablate.errors import AblateError, first_line
+from ablate.files import written_whole
+
+CHECKPOINT_VERSION = 1
+
+
+class DamagedCheckpointError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    tensors: Mapping[str, Tensor]
+    lines: Mapping[str, int]  # that each of the cell's step logs had
+
+
+def save(checkpoint: Checkpoint, file: Path) -> None:
+    tensors = {name: tensor.cpu() for name, tensor in checkpoint.tensors.items()}
+    facts = {"step": checkpoint.step, "lines": checkpoint.lines}
+    header = {"format_version": CHECKPOINT_VERSION, **facts, "crc32": _checksum(facts, tensors)}
+    with written_whole(file) as draft:
+        save_file(tensors, draft, {"ablate": json.dumps(header)})
+
+
+def load(file: Path) -> Checkpoint:
+    try:
+        with safe_open(file, "pt") as stored:
+            header = json.loads(stored.metadata()["ablate"])
+            if header["format_version"] > CHECKPOINT_VERSION:
+                raise AblateError(f"{file} was written by a newer ablate. Upgrade, or choose another output_dir.")
+            tensors = {name: stored.get_tensor(name).clone() for name in stored.keys()}  # noqa: SIM118
+        facts = {"step": header["step"], "lines": header["lines"]}
+        if _checksum(facts, tensors) != header["crc32"]:
+            raise ValueError("its checksum is wrong")
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedCheckpointError(first_line(error)) from error
+    return Checkpoint(header["step"], tensors, header["lines"])
+
+
+def _checksum(facts: Mapping[str, object], tensors: Mapping[str, Tensor]) -> int:
+    checksum = zlib.crc32(json.dumps([facts, sorted(tensors)], sort_keys=True).encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum

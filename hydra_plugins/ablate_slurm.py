@@ -1,0 +1,36 @@
+"""hydra-submitit-launcher's Slurm launcher, with a sweep's checks before it and its summary after it.
+
+Hydra imports this file at every start, so it leaves ablate's own imports to the methods.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.utils import JobReturn, JobStatus
+from hydra_plugins.hydra_submitit_launcher import submitit_launcher
+
+
+class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
+    def __init__(self, check_only: bool = False, **params: Any) -> None:
+        super().__init__(**params)
+        self.check_only = check_only
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        from ablate.commands.check import check
+        from ablate.launching.jobs import compose_all
+        from ablate.launching.slurm import run_on_slurm
+
+        jobs, configs = compose_all(self.hydra_context, self.config, job_overrides)
+        if self.check_only:
+            check(configs, this_machine=False)
+            return []
+        submit = super().launch
+        # A job's one "override" is the file that holds its plan.
+        run_on_slurm(configs, self.config.hydra.sweep.dir, lambda files: submit([[file] for file in files], 0))
+        return [JobReturn(cfg=job, status=JobStatus.COMPLETED) for job in jobs]
+
+    def __call__(self, files: list[str], *_: Any) -> str:
+        """On the node, and again after each requeue."""
+        from ablate.launching.slurm import run_job
+
+        return run_job(files[0])
