@@ -25,7 +25,14 @@ from tests.support import record
 # Ten problems at four a step: step 3 straddles two epochs, and step 6 opens the third.
 SWEEP = (
     *("-m", "model=tiny", "objective=grpo,grpo_pos,rgra,reinforce,raft,sft", "hydra.launcher.workers=2"),
-    *("data.size=10", "train.prompts_per_step=4", "train.steps=7", "train.checkpoint_every=2", "model.lora.rank=64"),
+    *(
+        "data.size=10",
+        "train.prompts_per_step=4",
+        "train.steps=7",
+        "train.group_size=4",
+        "train.checkpoint_every=2",
+        "model.lora.rank=64",
+    ),
     *("eval.limit=24", "eval.block_size=8"),
 )
 LANES = (

@@ -32,7 +32,7 @@ def run_locally(sweep: Sweep, workers: int | None, hooks: Sequence[Hooks]) -> No
     running: dict[int, Child] = {}
     try:
         waiting = list(sweep.pending)
-        machine = _checked([sweep.plans[index] for index in waiting], running) if waiting else None
+        machine = _checked([sweep.plans[index] for index in waiting], hooks[waiting[0]], running) if waiting else None
         sweep.queue()
         if machine:
             demands = dict(zip(waiting, machine.demands, strict=True))
@@ -43,9 +43,9 @@ def run_locally(sweep: Sweep, workers: int | None, hooks: Sequence[Hooks]) -> No
     sweep.finish()
 
 
-def _checked(plans: Sequence[Plan], running: dict[int, Child]) -> Machine:
+def _checked(plans: Sequence[Plan], hooks: Hooks, running: dict[int, Child]) -> Machine:
     """The checks need torch too, which this process does without."""
-    child = running[-1] = Child(partial(_preflight, plans))
+    child = running[-1] = Child(partial(_preflight, plans), environment=hooks.environment)
     while not child.ended:
         child.listen()
     del running[-1]

@@ -21,6 +21,7 @@ if sys.platform == "linux":
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # a library's is_available() then leaves CUDA unstarted
+gc.disable()  # imports make much that lasts and no garbage
 for _module in (
     "ablate.cell",
     "ablate.preflight",
@@ -30,3 +31,4 @@ for _module in (
 ):
     import_module(_module)
 gc.freeze()  # else each child's collector would touch, and so copy, all of this
+gc.enable()

@@ -2,9 +2,8 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,7 +37,7 @@ class CellFolder:
 
     @property
     def unfinished(self) -> Path:
-        """Holds the finished blocks of the evaluation that is under way."""
+        """Holds the finished blocks of evaluations that are under way."""
         return self.path / ".blocks"
 
     def kept_adapter(self, step: int) -> Path:
@@ -122,9 +121,12 @@ class CellFolder:
         self.write_json("result.json", {**labels, "benchmarks": latest, "evaluations": evaluations})
 
     def tidy(self) -> None:
-        """Remove what a finished cell does not need."""
+        """Remove what a finished cell does not need. The blocks of another command's evaluation stay."""
         self.keep_checkpoints(self.checkpoint_steps()[:1])
-        shutil.rmtree(self.unfinished, ignore_errors=True)
+        for entry in (*self.evaluations().values(), *self.step_evaluations()):
+            files.remove(self.unfinished / Path(entry["file"]).stem)
+        with suppress(OSError):
+            self.unfinished.rmdir()
 
     def result(self) -> dict[str, Any]:
         """Empty if the cell has none yet."""

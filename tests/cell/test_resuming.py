@@ -142,6 +142,7 @@ def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, mo
 
     monkeypatch.setattr(evaluating, "answer", counted)
     assert ablate(*arguments).code == 143
+    assert ablate(*arguments, "eval=none").code == 0  # another command in between keeps the block
     cell = ablate(*arguments).cell
     assert sizes == [10, 10, 10, 4]
     assert (record(cell), (cell / ".blocks").exists()) == (unbroken(*arguments), False)
