@@ -90,13 +90,13 @@ class CellRun:
         folder, content = self._folder, _content(self._folder)
         try:
             self.catch_up()
-            if samples := folder.samples():
-                self._run.log({"samples": wandb.Table(list(samples[0]), [list(row.values()) for row in samples])})
             # The last one written stays: the latest, except that a quick look never replaces a full evaluation.
             for entry in sorted(folder.evaluations().values(), key=lambda entry: not entry["partial"]):
                 figures = {name: entry[name] for name in SCORES}
                 figures |= {f"pass@{k}": chance for k, chance in entry.get("pass_at", {}).items()}
                 self._run.summary.update({f"eval/{entry['benchmark']}/{name}": each for name, each in figures.items()})
+            if samples := folder.samples():
+                self._run.log({"samples": wandb.Table(list(samples[0]), [list(row.values()) for row in samples])})
         finally:
             current = Path(self._run.dir).parent
             self._run.finish(exit_code)
