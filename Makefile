@@ -15,7 +15,7 @@ quickstart: $(INSTALLED)
 	$(BIN)/python -m ablate -m sweep=quickstart
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --kills 200

@@ -1,21 +1,21 @@
 """A cell's run in Weights & Biases. It is a view of the cell's files, and is always written from them."""
 
+import netrc
 import os
 import secrets
 import shutil
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from ablate.config.schema import WandbConfig
-from ablate.errors import AblateError, first_line
+from ablate.errors import AblateError
 from ablate.files import json_sha256, write_text
 from ablate.store.folder import SCORES, CellFolder
 
 Mode = Literal["online", "offline", "disabled"]
 
 
-@cache
 def choose_mode(asked: str) -> Mode:
     """`auto` follows WANDB_MODE where that turns syncing off, and is otherwise online with a key. Never prompts."""
     wanted = os.environ.get("WANDB_MODE", asked) if asked == "auto" else asked
@@ -34,12 +34,19 @@ def choose_mode(asked: str) -> Mode:
 
 
 def _has_key() -> bool:
+    """Where the client looks for one. Not `wandb.login`, which asks the server even when told not to verify."""
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    try:
+        hosts = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser()).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False
     import wandb
 
-    try:
-        return wandb.login(prompt=False, verify=False)
-    except wandb.Error as error:
-        raise AblateError(f"W&B refuses the key: {first_line(error)}. Fix it, or use wandb.mode=offline.") from error
+    settings = wandb.Settings()
+    settings.update_from_system_settings()  # `wandb login --host` stores the server there
+    server = urlsplit(os.environ.get("WANDB_BASE_URL") or settings.base_url).netloc
+    return server in hosts or "api.wandb.ai" in hosts
 
 
 class CellRun:

@@ -5,8 +5,17 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 from ablate.files import read_jsonl
+from ablate.store.wandb_run import choose_mode
 from tests.support import QUICK, ablate_process
+
+
+@pytest.fixture
+def logged(ablate):
+    """As a sweep, so that each cell has a client of its own."""
+    return lambda *overrides: ablate("-m", *QUICK, "wandb.mode=auto", *overrides)
 
 
 def inspect(cell, *flags):
@@ -28,8 +37,8 @@ def assert_curves_are_those_of_the_files(cell):
         assert curve == [(row["step"], row[metric]) for row in steps]
 
 
-def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_results(tmp_path):
-    outcome = ablate_process(tmp_path, "-m", *QUICK, "objective=grpo,raft")
+def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_results(logged, tmp_path):
+    outcome = logged("objective=grpo,raft")
     assert (outcome.code, outcome.err, len(outcome.cells)) == (0, "", 2)
     runs = [records(cell, "run")[0] for cell in outcome.cells]
     assert [run["display_name"] for run in runs] == [cell.name for cell in outcome.cells]
@@ -48,24 +57,25 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
         assert responses == [row["response"] for row in read_jsonl(cell / "samples.jsonl")]
 
 
-def test_a_later_evaluation_leaves_one_whole_run_and_keeps_the_full_result(tmp_path):
-    first = records(ablate_process(tmp_path, *QUICK, "eval.limit=null").cell, "run")[0]
-    cell = ablate_process(tmp_path, *QUICK, "eval.benchmarks=[toy_validation,toy_greedy]").cell
+def test_a_later_evaluation_leaves_one_whole_run_and_keeps_the_full_result(logged):
+    first = records(logged("eval.limit=null").cell, "run")[0]
+    cell = logged("eval.benchmarks=[toy_validation,toy_greedy]").cell
     assert records(cell, "run")[0]["run_id"] == first["run_id"]
     assert_curves_are_those_of_the_files(cell)
     summary = json.loads(inspect(cell, "--summary"))["summary"]
     assert (summary["eval/toy_validation/n"], summary["eval/toy_greedy/n"]) == (1000, 8)
 
 
-def test_online_without_a_key_is_refused_rather_than_prompted_for(tmp_path):
-    ablate_process(tmp_path, *QUICK, "wandb.mode=online").assert_refused("wandb login", "wandb.mode=offline")
+def test_online_without_a_key_is_refused_rather_than_prompted_for(logged):
+    logged("wandb.mode=online").assert_refused("wandb login", "wandb.mode=offline")
 
 
-def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(tmp_path):
+def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(logged, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        server = {"WANDB_API_KEY": "a" * 40, "WANDB_BASE_URL": f"http://127.0.0.1:{silent.getsockname()[1]}"}
-        outcome = ablate_process(tmp_path, *QUICK, "wandb.wait=1", **server)
-        upload = ablate_process(tmp_path, "upload", "--timeout=1", **server)
+        monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        outcome = logged("wandb.wait=1")
+        upload = ablate_process(tmp_path, "upload", "--timeout=1")
     assert "Logging offline instead" in outcome.err
     assert (upload.code, "Nothing is lost" in upload.err, "Traceback" in upload.err) == (1, True, False)
     assert_curves_are_those_of_the_files(outcome.cell)
@@ -86,7 +96,14 @@ def test_a_resumed_cell_has_one_run_with_each_point_once(ablate, tripwire):
     assert curve == [(entry["step"], entry["accuracy"]) for entry in read_jsonl(cell / "eval_steps.jsonl")]
 
 
-def test_a_cell_that_fails_marks_its_run_and_shows_no_traceback(tmp_path):
-    outcome = ablate_process(tmp_path, *QUICK, "objective=sft", "train.learning_rate=1e30")
-    assert (outcome.code, outcome.err[:25]) == (1, "Error: The loss at step 2")
+def test_a_cell_that_fails_marks_its_run_and_shows_no_traceback(logged):
+    outcome = logged("objective=sft", "train.learning_rate=1e30")
+    assert (outcome.code, "Error: The loss at step 2" in outcome.err, "Traceback" in outcome.err) == (1, True, False)
     assert json.loads(inspect(outcome.cells[0], "--summary"))["exit_code"] == 1
+
+
+@pytest.mark.parametrize(("host", "mode"), [("api.wandb.ai", "online"), ("example.org", "offline")])
+def test_the_key_that_wandb_login_stores_is_found_without_the_network(tmp_path, monkeypatch, host, mode):
+    (tmp_path / "netrc").write_text(f"machine {host}\n  login user\n  password {'a' * 40}\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    assert choose_mode("auto") == mode
