@@ -74,8 +74,11 @@ def _schedule(
             waiting.remove(index)
             say(sweep.heading(index))
             hooks[index].on_start()
-            task = partial(_cell, plan)
-            running[index] = Child(task, sweep.number(index), {**hooks[index].environment, **environment})
+            interrupts.hold()  # a child that is not on the list would never be told to stop
+            running[index] = Child(
+                partial(_cell, plan), sweep.number(index), {**hooks[index].environment, **environment}
+            )
+            interrupts.release()
         _listen(list(running.values()))
         for index, child in list(running.items()):
             if child.ended:
