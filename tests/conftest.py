@@ -5,6 +5,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
 
+import gc
 import sys
 
 import pytest
@@ -15,6 +16,10 @@ from tests.support import Outcome, Tripwire, save_random_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else every full collection walks through all that torch and transformers imported
 
 
 @pytest.fixture(scope="session", autouse=True)

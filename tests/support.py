@@ -25,6 +25,9 @@ from ablate.models.tiny import byte_tokenizer
 
 # A cell of the tiny model that takes about a second.
 QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_validation", "eval.limit=8")
+# Room for a guess and not for reasoning. That is enough for a gradient, at a quarter of the cost.
+GUESSES = ("train.max_new_tokens=11", "eval.max_new_tokens=11")
+BRIEF = (*QUICK, *GUESSES)
 
 _SIZES = {
     "hidden_size": 32,

@@ -12,18 +12,22 @@ import pytest
 from ablate.cell import evaluating
 from ablate.files import write_json
 from ablate.training.update import Updater
-from tests.support import QUICK, record
+from tests.support import BRIEF, record
 
 # Ten problems, so that step 3 straddles two epochs.
-CELL = (*QUICK, "train.steps=5", "data.size=10", "train.checkpoint_every=2", "train.learning_rate=0.01")
+CELL = (*BRIEF, "train.steps=5", "data.size=10", "train.checkpoint_every=2", "train.learning_rate=0.01")
+UNBROKEN = {}  # by command: several tests compare with the same run
 
 
 @pytest.fixture
 def unbroken(ablate, tmp_path):
     def run(*arguments):
-        assert ablate(*arguments, "output_dir=unbroken").code == 0
-        (cell,) = tmp_path.glob("unbroken/tiny-*")
-        return record(cell)
+        if (key := repr(arguments).replace(str(tmp_path), "")) not in UNBROKEN:
+            assert ablate(*arguments, "output_dir=unbroken").code == 0
+            (cell,) = tmp_path.glob("unbroken/tiny-*")
+            UNBROKEN[key] = record(cell)
+            assert any(step["grad_norm"] for step in UNBROKEN[key]["metrics"])
+        return UNBROKEN[key]
 
     return run
 
@@ -132,7 +136,7 @@ def test_a_full_disk_says_so_and_loses_nothing(ablate, unbroken, tmp_path):
 
 
 def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, monkeypatch):
-    arguments, sizes, answer = (*QUICK, "eval.samples=3", "eval.block_size=10"), [], evaluating.answer
+    arguments, sizes, answer = (*BRIEF, "eval.samples=3", "eval.block_size=10"), [], evaluating.answer
 
     def counted(block, *rest):
         sizes.append(len(block))

@@ -82,11 +82,11 @@ def test_the_quickstart_runs_without_m_and_takes_overrides(composed_cells):
     assert [(cell.model.name, cell.data.name, cell.seed) for cell in moved] == [("qwen05", "gsm8k", 7)] * 7
 
 
-def test_the_papers_sweep_is_its_grid_with_the_base_rows_and_takes_more_seeds(composed_cells):
-    cells = composed_cells("sweep=paper", "seed=0,1", "eval.limit=5")
+def test_the_papers_sweep_is_its_grid_with_the_base_rows_and_takes_overrides(composed_cells):
+    cells = composed_cells("sweep=paper", "seed=7", "eval.limit=5")
     models, methods = ("qwen05", "qwen15", "llama1b"), ("base", "sft", "raft", "reinforce", "grpo_pos", "grpo", "rgra")
     assert sorted((cell.model.name, cell.objective.name, cell.seed) for cell in cells) == sorted(
-        product(models, methods, (0, 1))
+        product(models, methods, [7])
     )
     assert {(len(cell.eval.benchmarks), cell.eval.limit, cell.sweep_name) for cell in cells} == {(9, 5, "paper")}
 

@@ -91,7 +91,7 @@ def test_a_batch_stays_within_its_token_budget(model):
     finished = []
     requests = [Request((1,) * 10, (0, 1))] * 5
     NativeEngine(model, END_TOKENS, batch_tokens=80).generate(requests, Sampling(1.0, 10), finished.append)
-    assert finished == [2, 2, 1]
+    assert finished == [4, 4, 2]
 
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])

@@ -11,7 +11,7 @@ import pytest
 from ablate.files import read_jsonl
 from ablate.launching.slots import Demand, Machine, Slots
 from tests import chaos
-from tests.support import QUICK, record
+from tests.support import BRIEF, GUESSES, record
 
 REWARDS = """
 import os, pathlib, time
@@ -45,7 +45,7 @@ def own_rewards(tmp_path):
 
 def test_cells_run_at_once_each_in_its_own_process(ablate):
     rewards = "reward.functions=[own.py:process,own.py:meeting]", "+hydra.job.env_set.BONUS=3"
-    outcome = ablate("-m", *QUICK, *rewards, "seed=0,1", "hydra.launcher.workers=2")
+    outcome = ablate("-m", *BRIEF, *rewards, "seed=0,1", "hydra.launcher.workers=2")
     assert outcome.code == 0, outcome.err
     steps = [read_jsonl(cell / "metrics.jsonl")[0] for cell in outcome.cells]
     assert len({os.getpid(), *(step["reward_process"] for step in steps)}) == 3
@@ -53,13 +53,13 @@ def test_cells_run_at_once_each_in_its_own_process(ablate):
 
 
 def test_a_cell_is_the_same_alone_and_in_a_sweep(ablate, tmp_path):
-    assert ablate("-m", *QUICK, "seed=0,1", "output_dir=swept").code == 0
-    alone = ablate(*QUICK).cell
+    assert ablate("-m", *BRIEF, "seed=0,1", "output_dir=swept").code == 0
+    alone = ablate(*BRIEF).cell
     assert record(alone) == record(tmp_path / "swept" / alone.name)
 
 
 def test_a_failed_cell_keeps_its_traceback_and_the_others_go_on(ablate, command):
-    outcome = ablate("-m", *QUICK, "objective=grpo,sft", "reward.functions=[own.py:faulty]")
+    outcome = ablate("-m", *BRIEF, "objective=grpo,sft", "reward.functions=[own.py:faulty]")
     failed, done = outcome.cells
     assert (outcome.code, "1 of 2 cells failed" in outcome.err, "error.txt" in outcome.err) == (1, True, True)
     assert 'own.py", line' in (failed / "error.txt").read_text()
@@ -74,7 +74,7 @@ def test_a_failed_cell_keeps_its_traceback_and_the_others_go_on(ablate, command)
 
 
 def test_a_cell_whose_process_is_killed_fails_alone_and_then_resumes(ablate, tripwire):
-    arguments = "-m", *QUICK, "seed=0,1", "train.checkpoint_every=1", "hydra.launcher.workers=1", tripwire.reward
+    arguments = "-m", *BRIEF, "seed=0,1", "train.checkpoint_every=1", "hydra.launcher.workers=1", tripwire.reward
     tripwire.set(step=2, signal="SIGKILL")
     outcome = ablate(*arguments)
     assert (outcome.code, "lack of memory" in outcome.err, "1 of 2 cells failed" in outcome.err) == (1, True, True)
@@ -84,7 +84,7 @@ def test_a_cell_whose_process_is_killed_fails_alone_and_then_resumes(ablate, tri
 
 def test_a_signal_to_the_sweep_reaches_its_cell(ablate, command, tripwire):
     tripwire.set(step=2, signal="SIGUSR1", pid=os.getpid())
-    outcome = ablate("-m", *QUICK, "seed=0,1", "hydra.launcher.workers=1", tripwire.reward)
+    outcome = ablate("-m", *BRIEF, "seed=0,1", "hydra.launcher.workers=1", tripwire.reward)
     assert (outcome.code, "step 1 of 2 is kept" in outcome.out, "Run the same command" in outcome.err) == (
         138,
         True,
@@ -96,19 +96,19 @@ def test_a_signal_to_the_sweep_reaches_its_cell(ablate, command, tripwire):
 def test_an_edit_during_the_sweep_changes_no_waiting_cell(ablate, tmp_path):
     (tmp_path / "mine" / "objective").mkdir(parents=True)
     (tmp_path / "mine" / "objective" / "late.yaml").write_text("defaults: [grpo]\nname: late\n")
-    outcome = ablate("--config-dir=mine", "-m", *QUICK, "objective=raft,late", "reward.functions=[own.py:editing]")
+    outcome = ablate("--config-dir=mine", "-m", *BRIEF, "objective=raft,late", "reward.functions=[own.py:editing]")
     assert (outcome.code, len(outcome.cells), (tmp_path / "own.py").read_text()) == (0, 2, "not python")
 
 
 def test_two_evaluations_of_one_cell_train_it_once_and_both_stay(ablate, command):
-    outcome = ablate("-m", *QUICK, "eval=toy_validation,toy_greedy", "hydra.launcher.workers=2")
+    outcome = ablate("-m", *BRIEF, "eval=toy_validation,toy_greedy", "hydra.launcher.workers=2")
     assert set(json.loads((outcome.cell / "result.json").read_text())["benchmarks"]) == {"toy_validation", "toy_greedy"}
     assert (outcome.out.count("train 2/2"), command("status").out.splitlines()[-1]) == (1, "1 done")
 
 
 def test_the_same_command_twice_splits_the_work(tmp_path):
     own = "reward.functions=[own.py:meeting]", "+hydra.job.env_set.BONUS=0", "hydra.launcher.workers=1"
-    command = [sys.executable, "-m", "ablate", "-m", *QUICK, "seed=0,1,2", "wandb.mode=disabled", *own]
+    command = [sys.executable, "-m", "ablate", "-m", *BRIEF, "seed=0,1,2", "wandb.mode=disabled", *own]
     processes = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     outputs = [process.communicate()[0] for process in processes]
     trained = [re.findall(r"\[(\d)/3]   train 2/2", output) for output in outputs]
@@ -119,7 +119,7 @@ def test_the_same_command_twice_splits_the_work(tmp_path):
 
 def test_a_few_kills_change_nothing(ablate, tmp_path):
     """The short version of `make chaos`."""
-    lane = chaos.Lane(tmp_path, seed=0, overrides=["wandb.mode=disabled"])
+    lane = chaos.Lane(tmp_path, seed=0, overrides=["wandb.mode=disabled", *GUESSES])
     assert ablate(*lane.arguments, "output_dir=unbroken").code == 0
     for moment in ("checkpoint", "epoch boundary", "evaluation"):
         assert lane.kill_at(moment)

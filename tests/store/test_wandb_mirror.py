@@ -9,13 +9,13 @@ import pytest
 
 from ablate.files import read_jsonl
 from ablate.store.wandb_run import choose_mode
-from tests.support import QUICK, ablate_process
+from tests.support import BRIEF, ablate_process
 
 
 @pytest.fixture
 def logged(ablate):
     """As a sweep, so that each cell has a client of its own."""
-    return lambda *overrides: ablate("-m", *QUICK, "wandb.mode=auto", *overrides)
+    return lambda *overrides: ablate("-m", *BRIEF, "wandb.mode=auto", *overrides)
 
 
 def inspect(cell, *flags):
@@ -82,7 +82,7 @@ def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(logged, tm
 
 
 def test_a_resumed_cell_has_one_run_with_each_point_once(ablate, tripwire):
-    arguments = "-m", *QUICK, "wandb.mode=offline", "eval.every=1", "train.checkpoint_every=null", tripwire.reward
+    arguments = "-m", *BRIEF, "wandb.mode=offline", "eval.every=1", "train.checkpoint_every=null", tripwire.reward
     tripwire.set(step=2, signal="SIGKILL")
     assert ablate(*arguments).code == 1
     cell = ablate(*arguments).cell

@@ -9,7 +9,7 @@ from ablate.plan import make_plan
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
 from ablate.tasks.user_functions import load_function
-from tests.support import QUICK, compose
+from tests.support import BRIEF, compose
 
 SOURCE = """
 def level_reward(prompts, completions, completion_ids, level, **kwargs):
@@ -50,13 +50,13 @@ def own_files(tmp_path, monkeypatch):
 
 def test_rewards_get_the_files_columns_and_count_by_their_weights(ablate):
     own = "reward.functions=[own.py:level_reward,own.py:step]", "reward.weights=[2,0.5]", "reward.correct=0"
-    steps = read_jsonl(ablate(*QUICK, *FILE, *own).cell / "metrics.jsonl")
+    steps = read_jsonl(ablate(*BRIEF, *FILE, *own).cell / "metrics.jsonl")
     assert [(row["reward_level_reward"], row["reward_step"]) for row in steps] == [(1.5, 0), (1.5, 0.5)]
     assert steps[1]["reward"] == pytest.approx(2 + steps[1]["reward_format"])
 
 
 def test_a_verifier_judges_its_own_benchmark_and_its_failure_costs_one_answer(ablate):
-    outcome = ablate(*QUICK, "objective=base", "eval.path=own.jsonl", "eval.verifier=own.py:is_easy")
+    outcome = ablate(*BRIEF, "objective=base", "eval.path=own.jsonl", "eval.verifier=own.py:is_easy")
     rows = read_jsonl(next(outcome.cell.glob("eval/own-*")))
     assert [(row["correct"], row["failure"]) for row in rows] == [
         (True, None),
@@ -78,7 +78,7 @@ def test_trls_own_reward_functions_work_unchanged():
 def test_an_edit_to_a_reward_its_weight_or_its_columns_makes_a_new_cell(tmp_path):
     def cell(*overrides):
         return make_plan(
-            compose(*QUICK, *FILE, "reward.correct=0", "reward.functions=[own.py:step]", *overrides)
+            compose(*BRIEF, *FILE, "reward.correct=0", "reward.functions=[own.py:step]", *overrides)
         ).folder
 
     cells = [cell(), cell("reward.weights=[2]")]
@@ -104,4 +104,4 @@ def test_an_edit_to_a_reward_its_weight_or_its_columns_makes_a_new_cell(tmp_path
     ],
 )
 def test_a_faulty_function_is_refused_before_any_work(ablate, spec, words):
-    ablate(*QUICK, f"reward.functions=[{spec}]").assert_refused(*words)
+    ablate(*BRIEF, f"reward.functions=[{spec}]").assert_refused(*words)
