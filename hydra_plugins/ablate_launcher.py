@@ -29,6 +29,16 @@ class AblateLauncher(Launcher):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
+        # The sweeper composes every job to validate it, and throws that away. Composing is most of a finished sweep's
+        # time, so keep each result for `launch`.
+        compose = hydra_context.config_loader.load_sweep_config
+        composed: dict[tuple[str, ...], DictConfig] = {}
+
+        def compose_once(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+            key = tuple(sweep_overrides)
+            return composed.pop(key) if key in composed else composed.setdefault(key, compose(master_config, list(key)))
+
+        hydra_context.config_loader.load_sweep_config = compose_once  # type: ignore[method-assign]
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from ablate import interrupts
