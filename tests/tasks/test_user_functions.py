@@ -6,6 +6,7 @@ import pytest
 
 from ablate.files import read_jsonl
 from ablate.plan import make_plan
+from ablate.tasks.grading import GRADER_VERSION
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
 from ablate.tasks.user_functions import load_function
@@ -66,7 +67,8 @@ def test_a_verifier_judges_its_own_benchmark_and_its_failure_costs_one_answer(ab
     ]
     assert "ZeroDivisionError" in outcome.err
     assert "0 time-outs, 1 errors" in outcome.out
-    assert {row["rule"] for row in read_jsonl(next(outcome.cell.glob("eval/toy_validation-*")))} == {"box"}
+    built_in = read_jsonl(next(outcome.cell.glob("eval/toy_validation-*")))
+    assert {row["grader_version"] for row in built_in} == {GRADER_VERSION}
 
 
 def test_trls_own_reward_functions_work_unchanged():
