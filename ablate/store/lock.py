@@ -1,6 +1,7 @@
 """A lock that the kernel frees when its owner dies. It holds between machines where the file system has flock."""
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,20 @@ from ablate.progress import say
 
 class BusyError(Exception):
     """Another process holds the lock."""
+
+
+_held: set[int] = set()  # file descriptors
+
+
+def _disown() -> None:
+    """A fork shares its parent's locks. A worker that a user's reward forked would keep them after the cell's death."""
+    for descriptor in _held:
+        with Path(os.devnull).open() as nothing:
+            os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its stream may still close that number
+    _held.clear()
+
+
+os.register_at_fork(after_in_child=_disown)
 
 
 @contextmanager
@@ -29,7 +44,11 @@ def locked(file: Path, wait: bool) -> Iterator[None]:
                 f"{file} cannot be locked ({error.strerror}), so two processes could train the same cell. "
                 "Choose an output_dir on a file system that has flock."
             ) from error
-        yield
+        _held.add(stream.fileno())
+        try:
+            yield
+        finally:
+            _held.discard(stream.fileno())
 
 
 def is_locked(file: Path) -> bool:
