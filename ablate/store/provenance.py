@@ -27,8 +27,13 @@ def _commit() -> str | None:
     """Of the checkout that ablate runs from, with `-dirty` after local edits. None for an installed copy."""
     if not (PACKAGE.parent / ".git").exists():
         return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
-        return subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, check=True).stdout.strip()
+        return _git("rev-parse", "HEAD") + ("-dirty" if _git("status", "--porcelain", "--untracked-files=no") else "")
     except (OSError, subprocess.CalledProcessError):
         return None
+
+
+def _git(*arguments: str) -> str:
+    """Never `git describe --dirty`: it locks the index, and a kill just then blocks the user's next commit."""
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.run(command, cwd=PACKAGE, capture_output=True, check=True).stdout.decode(errors="replace").strip()
