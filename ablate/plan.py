@@ -16,7 +16,7 @@ from ablate.evaluation.spec import Evaluation, evaluation
 from ablate.files import json_sha256
 from ablate.models.source import ModelSource, resolve
 from ablate.store.folder import CellFolder
-from ablate.store.identity import identity
+from ablate.store.identity import data_identity, identity
 from ablate.store.state import OPEN, read_state
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
@@ -103,11 +103,14 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     model = resolve(config.model.path, config.model.revision)
     source, split = config.objective.source, None
     functions = reward_functions(config.reward) if source == "rollouts" else ()
+    data: dict[str, Any] = {}
     if source != "none":
         needs_gold = not functions or config.reward.correct > 0
         split = once(partial(catalog.split, config.data, needs_gold), config.data, needs_gold)
         config = replace(config, train=_effective(config.train, source, len(split.train)))
-    facts = identity(config, model, split.train if split else (), functions)
+        hashed = config.prompt, bool(functions)
+        data = once(partial(data_identity, split.train, *hashed), config.data, needs_gold, *hashed)
+    facts = identity(config, model, data, functions)
     name = f"{config.model.name}-{config.objective.name}-s{config.seed}-{json_sha256(facts)[:8]}"
     folder = CellFolder(Path(config.output_dir).expanduser() / name)
     final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)

@@ -7,11 +7,11 @@ A setting that has no effect on the objective is left out, so that a sweep over 
 A key that a later release adds must stay out while it has the value that gives the old behaviour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple
 from typing import Any
 
-from ablate.config.schema import Config
+from ablate.config.schema import Config, PromptConfig
 from ablate.files import json_sha256
 from ablate.models.source import ModelSource
 from ablate.objectives.parts import idle_parts
@@ -25,9 +25,9 @@ _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout"
 
 
 def identity(
-    config: Config, model: ModelSource, problems: Sequence[Problem], functions: Sequence[tuple[UserFunction, float]]
+    config: Config, model: ModelSource, data: Mapping[str, Any], functions: Sequence[tuple[UserFunction, float]]
 ) -> dict[str, Any]:
-    """Dotted keys and their values."""
+    """Dotted keys and their values. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
     left_out = {"name", *idle_parts(objective)}
     facts = {
@@ -42,8 +42,7 @@ def identity(
         return facts
     facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
     facts |= _section("train", config.train, _OPTIMISER)
-    facts["data.content"] = json_sha256([_content(problem, with_columns=bool(functions)) for problem in problems])
-    facts |= {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, config.prompt).items()}
+    facts |= data
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
         facts |= {"reward.version": REWARD_VERSION}
@@ -54,6 +53,12 @@ def identity(
     elif objective.aggregation == "constant":
         facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
     return facts
+
+
+def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_columns: bool) -> dict[str, Any]:
+    """The part that reads every problem. A file's other columns count where a user's reward can see them."""
+    hints = {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, prompt).items()}
+    return {"data.content": json_sha256([_content(problem, with_columns) for problem in problems]), **hints}
 
 
 def _content(problem: Problem, with_columns: bool) -> list[Any]:

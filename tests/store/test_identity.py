@@ -5,7 +5,7 @@ import pytest
 
 from ablate.config.keys import KEYS
 from ablate.config.schema import FileConfig
-from ablate.plan import make_plan
+from ablate.plan import make_plan, make_plans
 from tests.support import compose
 
 # For every key that defines the experiment: an objective to which it applies, and another value.
@@ -159,6 +159,11 @@ def test_a_file_is_known_by_its_problems_and_a_hint_counts_only_where_it_is_give
     )
     assert plain[0] == plain[1] != plain[2]
     assert [a == b for a, b in zip(plain, hinted, strict=True)] == [True, True, True, False]
+
+
+def test_cells_that_share_their_problems_hash_them_once():
+    first, second = make_plans([compose("model=tiny", f"seed={seed}") for seed in (0, 1)])
+    assert first.identity["data.content"] is second.identity["data.content"]
 
 
 def test_an_evaluation_has_a_hash_of_its_own():
