@@ -1,5 +1,6 @@
 """One cell from wherever it stands to its result: train if that is still to do, then run the missing evaluations."""
 
+import gc
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,6 +52,9 @@ def _run(plan: Plan) -> None:
             take_over_shorter_cell(plan)
             with using_threads(choose_threads(plan)):
                 _work(plan)
+                if not plan.has_results():  # adapters kept before the checkpoint from which training went on
+                    gc.collect()  # the first model must not stay beside the second
+                    _work(plan)
         folder.tidy()
 
 
@@ -74,6 +78,7 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
     folder, idle = plan.folder, {"activity": None, "seconds_left": None}
     try:
         update_state(folder, state="running", error=None, **idle)
+        (folder.path / "error.txt").unlink(missing_ok=True)  # it would be shown as the cause of a later failure
         yield
     except KeyboardInterrupt:
         with interrupts.winding_down(), suppress(OSError):
@@ -84,7 +89,6 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
             update_state(folder, state="failed", error=described(error))
             files.write_text(folder.path / "error.txt", traceback.format_exc())
         raise
-    (folder.path / "error.txt").unlink(missing_ok=True)
     # A sweep may ask several things of one cell.
     is_done = set(read_state(folder).wanted) <= set(folder.evaluations())
     update_state(folder, state="done" if is_done else "queued", **idle)

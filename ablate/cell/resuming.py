@@ -29,11 +29,15 @@ def resume(folder: CellFolder, updater: Updater) -> int:
     for name in STEP_LOGS:
         if logs.whole_lines(folder.path / name)[1]:
             warn(f"the last line of {folder.path / name} is half written. It is dropped, and its step is taken again.")
-    for step in folder.checkpoint_steps():
+    steps = folder.checkpoint_steps()
+    for step in steps:
         try:
             checkpoint = _sound_checkpoint(folder, step)
         except DamagedCheckpointError as error:
-            warn(f"the checkpoint {folder.checkpoint(step)} is damaged ({error}). Going back to the one before it.")
+            instead = (
+                "Going back to the one before it" if step > steps[-1] else "None is left, so training starts again"
+            )
+            warn(f"the checkpoint {folder.checkpoint(step)} is damaged ({error}). {instead}.")
             continue
         updater.restore(checkpoint.tensors)
         folder.rewind(step, checkpoint.lines)
@@ -48,6 +52,11 @@ def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
     if checkpoint.step != step:
         raise DamagedCheckpointError(f"it is that of step {checkpoint.step}")
     for name, count in checkpoint.lines.items():
+        if count and not (folder.path / name).exists():  # no checkpoint would fit, and all would be thrown away
+            raise AblateError(
+                f"{folder.path / name} is missing, and the checkpoint of step {step} belongs to it. "
+                f"Restore it, or delete {folder.checkpoint(step).parent} to train from the first step."
+            )
         if len(logs.whole_lines(folder.path / name)[0]) < count:
             raise DamagedCheckpointError(f"{name} ends before it")
     return checkpoint
@@ -63,7 +72,7 @@ def take_over_shorter_cell(plan: Plan) -> None:
     for steps, other in sorted(prefixes.items(), reverse=True):
         try:
             _sound_checkpoint(other, steps)
-        except (DamagedCheckpointError, AblateError):
+        except (DamagedCheckpointError, AblateError, OSError):
             continue
         say(f"  continuing from {other.path.name}, which has the first {steps} steps")
         for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters"):
@@ -79,7 +88,7 @@ def _shared_steps(plan: Plan, other: CellFolder) -> int:
     """The number of `other`'s steps if this cell would take just those first, and leave the same files. Else 0."""
     try:
         identity, evaluated = other.provenance().get("identity", {}), other.step_evaluations()
-    except AblateError:
+    except (AblateError, OSError):  # another cell's trouble must not fail this one
         return 0
     steps = identity.get("train.steps", 0)
     if not 0 < steps < plan.steps or identity | {"train.steps": plan.steps} != plan.identity:

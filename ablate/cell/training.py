@@ -32,6 +32,7 @@ def train_cell(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine,
     schedule = Schedule(plan.problems, config.train, plan.steps, config.seed)
     updater = Updater(policy, Objective(config.objective), config.train)
     step = resume(folder, updater)
+    _warn_of_passed_steps(plan, step)
     saver = _Saver(plan, updater, step)
 
     def after(step: int) -> None:
@@ -68,10 +69,15 @@ class _Saver:
         self._step, self._time = step, monotonic()
 
     def is_due(self, step: int) -> bool:
-        """The last step's checkpoint lets a longer run go on from this one."""
-        every, minutes = self._plan.config.train.checkpoint_every, self._plan.config.train.checkpoint_minutes
+        """The last step's checkpoint lets a longer run go on from this one.
+
+        An evaluation on the way needs one too: its answers count only while the weights that gave them can be restored.
+        """
+        plan = self._plan
+        every, minutes = plan.config.train.checkpoint_every, plan.config.train.checkpoint_minutes
         by_time = minutes is not None and monotonic() - self._time >= 60 * minutes
-        return step == self._plan.steps or by_time or bool(every and step % every == 0)
+        evaluates = bool(plan.step_evaluations) and step in plan.evaluation_steps()
+        return step == plan.steps or evaluates or by_time or bool(every and step % every == 0)
 
     def save(self, step: int) -> None:
         folder = self._plan.folder
@@ -103,6 +109,16 @@ def _save_adapter(plan: Plan, policy: Policy, folder: Path) -> None:
         policy.save(folder, plan.model.path, plan.model.revision)
     else:
         policy.save(folder, str(local_folder(plan.model, weights=True)), None)
+
+
+def _warn_of_passed_steps(plan: Plan, step: int) -> None:
+    """For a command that asks for more on the way than the one that began the cell."""
+    wanted = {*plan.missing_step_evaluations(), *plan.keeping_steps()}
+    if lost := [each for each in wanted if each < step and not plan.has_adapter_of(each)]:
+        warn(
+            f"{plan.folder.path} kept no adapter of step {min(lost)}, so eval.every and train.keep_adapter_every apply "
+            f"from step {step} on. Choose another output_dir to train it again."
+        )
 
 
 def _warn_of_faults(folder: CellFolder) -> None:

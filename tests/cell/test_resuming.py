@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from ablate.cell import evaluating
-from ablate.files import write_json
+from ablate.files import read_jsonl, write_json
 from ablate.training.update import Updater
 from tests.support import BRIEF, record
 
@@ -106,6 +106,14 @@ def test_damage_is_reported_and_the_checkpoint_before_it_is_used(
     assert not (tmp_path / "unpickled").exists()
 
 
+def test_a_missing_log_costs_no_checkpoint(ablate, stopped):
+    cell, command = stopped
+    (cell / "samples.jsonl").unlink()
+    outcome = ablate(*command)
+    assert (outcome.code, "samples.jsonl is missing" in outcome.err) == (1, True)
+    assert checkpoints(cell) == ["step-2", "step-3"]
+
+
 def test_half_a_line_after_the_checkpoint_costs_no_step(ablate, stopped, unbroken):
     cell, command = stopped
     for name in ("metrics.jsonl", "samples.jsonl"):
@@ -152,6 +160,19 @@ def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, mo
     assert (record(cell), (cell / ".blocks").exists()) == (unbroken(*arguments), False)
 
 
+def test_an_evaluation_on_the_way_keeps_its_blocks_through_a_crash(ablate, monkeypatch):
+    arguments = *BRIEF, "eval.every=1", "eval.block_size=5", "train.checkpoint_every=null"
+    sizes, answer = [], evaluating.answer
+
+    def counted(block, *rest):
+        sizes.append(len(block))
+        assert len(sizes) != 2
+        return answer(block, *rest)
+
+    monkeypatch.setattr(evaluating, "answer", counted)
+    assert (ablate(*arguments).code, ablate(*arguments).code, sizes) == (1, 0, [5, 3, 3, 5, 3])
+
+
 @pytest.mark.parametrize(
     ("shorter", "longer", "continues"),
     [
@@ -179,6 +200,14 @@ def test_kept_adapters_are_evaluated_later_as_they_would_have_been_on_the_way(ab
     later = ablate(*CELL, "eval.every=2")
     assert ("  train" in later.out, later.err) == (False, "")
     assert record(later.cell) == unbroken(*CELL, "train.keep_adapter_every=2", "eval.every=2")
+
+
+def test_evaluations_that_are_first_asked_for_on_resuming_are_made_up_or_warned_of(ablate, tripwire):
+    tripwire.set(step=4, signal="SIGTERM")
+    assert ablate(*CELL, tripwire.reward, "train.keep_adapter_every=2").code == 143
+    outcome = ablate(*CELL, tripwire.reward, "eval.every=1")
+    assert [entry["step"] for entry in read_jsonl(outcome.cell / "eval_steps.jsonl")] == [2, 3, 4, 5]
+    assert "kept no adapter of step 1" in outcome.err
 
 
 def test_other_circumstances_are_warned_of_and_recorded_and_the_threads_are_kept(ablate, stopped):
