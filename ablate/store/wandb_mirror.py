@@ -5,13 +5,14 @@ and the run is written once the cell ends.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from tempfile import TemporaryDirectory
 
 from ablate.config.schema import WandbConfig
 from ablate.errors import first_line
 from ablate.progress import warn
 from ablate.store.folder import CellFolder
-from ablate.store.wandb_run import CellRun, choose_mode
+from ablate.store.wandb_run import CellRun, choose_mode, temporary_files_in
 from ablate.store.wandb_uploader import Uploader
 
 WAIT_WHEN_INTERRUPTED = 5  # seconds. The next start sends whatever is left
@@ -38,6 +39,11 @@ def mirrored(folder: CellFolder, config: WandbConfig) -> Iterator[None]:
 
 def _write_offline(folder: CellFolder, config: WandbConfig, exit_code: int) -> None:
     try:
-        CellRun(folder, config, "offline").finish(exit_code)
+        import wandb  # first: the folders that importing makes must last as long as this process
+
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, temporary_files_in(scratch):
+            CellRun(folder, config, "offline").finish(exit_code)
+            with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
+                wandb.teardown()
     except Exception as error:
         warn(f"the W&B run was not written: {first_line(error)}. `python -m ablate upload` does without it.")

@@ -4,6 +4,9 @@ import netrc
 import os
 import secrets
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -47,6 +50,19 @@ def _has_key() -> bool:
     settings.update_from_system_settings()  # `wandb login --host` stores the server there
     server = urlsplit(os.environ.get("WANDB_BASE_URL") or settings.base_url).netloc
     return server in hosts or "api.wandb.ai" in hosts
+
+
+@contextmanager
+def temporary_files_in(folder: str) -> Iterator[None]:
+    """The client removes its own only when Python ends in good order, which a forked or killed process never does."""
+    usual, variable = tempfile.tempdir, os.environ.get("TMPDIR")
+    tempfile.tempdir = os.environ["TMPDIR"] = folder  # the variable is for the client's service
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
+        del os.environ["TMPDIR"]
+        os.environ.update({} if variable is None else {"TMPDIR": variable})
 
 
 class CellRun:

@@ -4,8 +4,10 @@ W&B's client retries for hours when the server is down, and its service outlives
 """
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +18,7 @@ from ablate.errors import first_line
 from ablate.interrupts import kill_descendants
 from ablate.progress import say
 from ablate.store.folder import CellFolder
-from ablate.store.wandb_run import CellRun
+from ablate.store.wandb_run import CellRun, temporary_files_in
 
 POLL_SECONDS = 2
 
@@ -67,9 +69,13 @@ class Uploader:
 def follow(path: str, project: str, entity: str) -> None:
     """A line of input is the cell's exit code. The end of input is the end of the cell, or of its patience."""
     exit_codes: SimpleQueue[int] = SimpleQueue()
+    scratch = tempfile.mkdtemp()
+    ending = threading.Lock()
 
     def end(status: int) -> None:
+        ending.acquire()  # killing the service makes the other thread fail, and end here too
         kill_descendants()
+        shutil.rmtree(scratch, ignore_errors=True)
         os._exit(status)
 
     def listen() -> None:
@@ -79,13 +85,14 @@ def follow(path: str, project: str, entity: str) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        run = CellRun(CellFolder(Path(path)), WandbConfig("online", project or None, entity or None), "online")
-        print("address", run.url, flush=True)
-        while True:
-            run.catch_up()
-            with suppress(Empty):
-                run.finish(exit_codes.get(timeout=POLL_SECONDS))
-                end(0)
+        with temporary_files_in(scratch):
+            run = CellRun(CellFolder(Path(path)), WandbConfig("online", project or None, entity or None), "online")
+            print("address", run.url, flush=True)
+            while True:
+                run.catch_up()
+                with suppress(Empty):
+                    run.finish(exit_codes.get(timeout=POLL_SECONDS))
+                    end(0)
     except Exception as error:
         print("fault", first_line(error), flush=True)
     finally:

@@ -75,7 +75,9 @@ def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(logged, tm
         monkeypatch.setenv("WANDB_API_KEY", "a" * 40)
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         outcome = logged("wandb.wait=1")
-        upload = ablate_process(tmp_path, "upload", "--timeout=1")
+        (tmp_path / "tmp").mkdir()
+        upload = ablate_process(tmp_path, "upload", "--timeout=1", TMPDIR=str(tmp_path / "tmp"))
+    assert list((tmp_path / "tmp").iterdir()) == []
     assert "Logging offline instead" in outcome.err
     assert (upload.code, "Nothing is lost" in upload.err, "Traceback" in upload.err) == (1, True, False)
     assert_curves_are_those_of_the_files(outcome.cell)
