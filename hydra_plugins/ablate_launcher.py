@@ -43,7 +43,7 @@ class AblateLauncher(Launcher):
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from ablate import interrupts
         from ablate.errors import AblateError
-        from ablate.launching.jobs import compose_all
+        from ablate.launching.jobs import compose_all, environment
         from ablate.launching.local import Hooks, run_locally
         from ablate.sweep import Sweep
 
@@ -58,7 +58,7 @@ class AblateLauncher(Launcher):
                 return []
             hooks = [
                 Hooks(
-                    {name: str(value) for name, value in job.hydra.job.env_set.items()},
+                    environment(job),
                     partial(self.context.callbacks.on_job_start, config=job, task_function=self.task_function),
                     partial(self._on_end, job),
                 )

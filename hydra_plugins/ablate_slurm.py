@@ -16,20 +16,23 @@ class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc
         self.check_only = check_only
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        from ablate import interrupts
         from ablate.commands.check import check
-        from ablate.launching.jobs import compose_all
+        from ablate.launching.jobs import compose_all, environment
         from ablate.launching.slurm import run_on_slurm
 
         jobs, configs = compose_all(self.hydra_context, self.config, job_overrides)
         if self.check_only:
             check(configs, this_machine=False)
             return []
-        submit = super().launch
-        # A job's one "override" is the file that holds its plan.
-        run_on_slurm(configs, self.config.hydra.sweep.dir, lambda files: submit([[file] for file in files], 0))
+        submit, scratch = super().launch, self.config.hydra.sweep.dir
+        environments = [environment(job) for job in jobs]
+        with interrupts.handled():
+            # A job's one "override" is the file that holds its plans.
+            run_on_slurm(configs, environments, scratch, lambda files: submit([[file] for file in files], 0))
         return [JobReturn(cfg=job, status=JobStatus.COMPLETED) for job in jobs]
 
-    def __call__(self, files: list[str], *_: Any) -> str:
+    def __call__(self, files: list[str], *_: Any) -> list[str]:
         """On the node, and again after each requeue."""
         from ablate.launching.slurm import run_job
 

@@ -26,6 +26,10 @@ def compose_all(context: HydraContext, base: DictConfig, overrides: Overrides) -
     return jobs, configs
 
 
+def environment(job: DictConfig) -> dict[str, str]:
+    return {name: str(value) for name, value in job.hydra.job.env_set.items()}
+
+
 def _name_for(overrides: Overrides) -> str:
     """For a sweep that has no name: its axes and a hash, the same whenever the same command is run again."""
     varying = [column[0] for column in zip(*overrides, strict=True) if len(set(column)) > 1]

@@ -1,10 +1,12 @@
 """A sweep as a Slurm job array, with a job for each cell that is still to do."""
 
+import os
 import pickle
 import secrets
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ablate import interrupts
@@ -14,9 +16,13 @@ from ablate.files import written_whole
 from ablate.progress import say
 from ablate.sweep import Sweep
 
+# Takes a file for each job, waits for all, and returns what `run_job` returned for each.
+Submit = Callable[[list[str]], Sequence[list[str]]]
 
-def run_on_slurm(configs: Sequence[Config], scratch: str, submit: Callable[[list[str]], Sequence[str]]) -> None:
-    """`submit` takes a file for each job, waits for all, and returns their outcomes."""
+
+def run_on_slurm(
+    configs: Sequence[Config], environments: Sequence[Mapping[str, str]], scratch: str, submit: Submit
+) -> None:
     sweep = Sweep(configs)
     plans = [sweep.plans[index] for index in sweep.pending]
     if plans:
@@ -27,18 +33,24 @@ def run_on_slurm(configs: Sequence[Config], scratch: str, submit: Callable[[list
         preflight.check(plans, this_machine=False)
     sweep.queue()
     if plans:
-        # A job gets its plan as it is now, whatever happens to the configs and the data while it waits.
+        # A sweep may ask several things of one cell. A second job would hold its GPU while it waited for the lock.
+        jobs: dict[Path, list[int]] = defaultdict(list)
+        for index in sweep.pending:
+            jobs[sweep.plans[index].folder.path].append(index)
+        # A job gets its plans as they are now, whatever happens to the configs and the data while it waits.
         folder = Path(scratch).absolute() / "plans" / secrets.token_hex(8)
-        files = [folder / f"{number}.pickle" for number in range(len(plans))]
-        for plan, file in zip(plans, files, strict=True):
+        files = [folder / f"{number}.pickle" for number in range(len(jobs))]
+        for indices, file in zip(jobs.values(), files, strict=True):
+            own = pickle.dumps([sweep.plans[index] for index in indices])
             with written_whole(file) as draft:
-                draft.write_bytes(pickle.dumps(plan))
-        sweep.outcomes |= dict(zip(sweep.pending, _waited_for(files, scratch, submit), strict=True))
+                draft.write_bytes(pickle.dumps((environments[indices[0]], own)))
+        for indices, outcomes in zip(jobs.values(), _waited_for(files, scratch, submit), strict=True):
+            sweep.outcomes |= dict(zip(indices, outcomes, strict=True))
         shutil.rmtree(folder)
     sweep.finish()
 
 
-def _waited_for(files: Sequence[Path], scratch: str, submit: Callable[[list[str]], Sequence[str]]) -> Sequence[str]:
+def _waited_for(files: Sequence[Path], scratch: str, submit: Submit) -> Sequence[list[str]]:
     from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
     logs = f"Their logs are under {scratch}/.submitit, and `python -m ablate status` shows how far they are."
@@ -46,7 +58,7 @@ def _waited_for(files: Sequence[Path], scratch: str, submit: Callable[[list[str]
     try:
         return submit([str(file) for file in files])
     except KeyboardInterrupt:
-        say("The jobs go on without this command. `scancel` stops them.")
+        say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
         raise
     except (FailedJobError, FailedSubmissionError, UncompletedJobError) as error:
         raise AblateError(
@@ -55,14 +67,16 @@ def _waited_for(files: Sequence[Path], scratch: str, submit: Callable[[list[str]
         ) from error
 
 
-def run_job(file: str) -> str:
+def run_job(file: str) -> list[str]:
     """On SIGUSR2, submitit requeues the job once the cell is saved. After a SIGTERM that is up to Slurm."""
     try:
         with interrupts.handled():
+            environment, pickled = pickle.loads(Path(file).read_bytes())
+            os.environ.update(environment)  # before torch and a user's module read it
             from ablate.cell import run_cell
 
-            plan = pickle.loads(Path(file).read_bytes())
-            say(str(plan.folder.path))
-            return run_cell(plan, wait=True)
+            plans = pickle.loads(pickled)
+            say(str(plans[0].folder.path))
+            return [run_cell(plan, wait=True) for plan in plans]
     except interrupts.Interrupted as stop:
         sys.exit(128 + stop.number)  # not an exception, which submitit would store as the job's last word
