@@ -1,6 +1,7 @@
 """Stopping on a signal: at once where work can be thrown away, and a moment later where it cannot."""
 
 import math
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -59,6 +60,19 @@ def release() -> None:
 
 
 @contextmanager
+def uncut() -> Iterator[None]:
+    """A signal waits for the end of the block, or longer if signals are held already."""
+    was_held, count = _state.held, len(_state.received)
+    hold()
+    try:
+        yield
+    finally:
+        _state.held = was_held
+        if not was_held and len(_state.received) > count:
+            _raise()
+
+
+@contextmanager
 def winding_down() -> Iterator[None]:
     """For the work that follows an interruption. No further signal cuts it short."""
     hold()
@@ -85,3 +99,13 @@ def _on_signal(number: int, _: object) -> None:
 def _raise() -> None:
     _state.raised_at = monotonic()
     raise Interrupted(_state.received[0])
+
+
+def _forget_in_fork() -> None:
+    """A pool that a user's reward forks ends its workers with SIGTERM. They have nothing to save."""
+    for number in SIGNALS:
+        if signal.getsignal(number) is _on_signal:
+            signal.signal(number, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=_forget_in_fork)

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -32,17 +33,18 @@ class Child:
         self.ended = False
 
     def listen(self) -> None:
-        """Take one message, waiting for it if need be."""
+        """Take one message, once the connection has one."""
         try:
-            kind, content = self.connection.recv()
+            with interrupts.uncut():  # the rest of half a message would pass for the child's end
+                kind, content = self.connection.recv()
+                if kind == "result":
+                    self.result = content
         except (EOFError, OSError):
             self.ended = True
             self.connection.close()
             self._process.join()
             return
-        if kind == "result":
-            self.result = content
-        else:
+        if kind != "result":
             with suppress(OSError):  # a closed terminal or a full disk under the log must not stop the cells
                 print(f"{self._prefix}{content}", file=getattr(sys, kind), flush=True)
 
@@ -76,6 +78,9 @@ class _Lines(io.TextIOBase):
 
 def _main(connection: Connection, environment: Mapping[str, str], task: bytes) -> None:
     os.set_inheritable(connection.fileno(), False)  # the parent takes its closing for this process's end
+    os.register_at_fork(after_in_child=partial(_detach, connection))
+    # A user's reward gets the pools that it gets outside a sweep. Those of a fork server cannot import its file.
+    multiprocessing.set_start_method(None, force=True)
     os.environ.clear()
     os.environ.update(environment)
     threading.Thread(target=_end_with_parent, args=(connection,), daemon=True).start()
@@ -93,6 +98,12 @@ def _main(connection: Connection, environment: Mapping[str, str], task: bytes) -
         result = "interrupted"
     send("result", result)
     interrupts.kill_descendants()
+
+
+def _detach(connection: Connection) -> None:
+    """In a fork, which would otherwise keep the parent waiting after this process is killed."""
+    connection.close()
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
 
 
 def _end_with_parent(connection: Connection) -> None:

@@ -36,7 +36,7 @@ def run_locally(sweep: Sweep, workers: int | None, hooks: Sequence[Hooks]) -> No
         sweep.queue()
         if machine:
             demands = dict(zip(waiting, machine.demands, strict=True))
-            _schedule(sweep, demands, Slots(machine, workers), hooks, running)
+            _schedule(sweep, demands, Slots(machine, workers, hooks[waiting[0]].environment), hooks, running)
     finally:
         with interrupts.winding_down():
             _stop(list(running.values()))
@@ -47,7 +47,7 @@ def _checked(plans: Sequence[Plan], hooks: Hooks, running: dict[int, Child]) -> 
     """The checks need torch too, which this process does without."""
     child = running[-1] = Child(partial(_preflight, plans), environment=hooks.environment)
     while not child.ended:
-        child.listen()
+        _listen([child])
     del running[-1]
     if not isinstance(child.result, Machine):
         raise SystemExit(1) if child.result == "failed" else AblateError("The checks were cut short. Run them again.")

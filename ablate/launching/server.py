@@ -9,10 +9,21 @@ import os
 import signal
 import sys
 from importlib import import_module
+from tempfile import TemporaryDirectory
 
 from ablate.interrupts import SIGNALS
+from ablate.store.provenance import circumstances
+from ablate.store.wandb_run import temporary_files_in
 
 _PR_SET_PDEATHSIG = 1
+
+
+def _leave(*_: object) -> None:
+    try:
+        _scratch.cleanup()
+    finally:
+        os._exit(0)
+
 
 # Signals to the whole group are for the sweep and its cells. The server ends with the sweep, even while it imports.
 for _number in SIGNALS:
@@ -22,13 +33,19 @@ if sys.platform == "linux":
 
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # a library's is_available() then leaves CUDA unstarted
 gc.disable()  # imports make much that lasts and no garbage
+circumstances()  # cached, so that a cell records the code that it runs and not what is on the disk days later
 for _module in (
     "ablate.cell",
     "ablate.preflight",
     "torch._dynamo",  # the optimiser would import it in every cell
     "transformers.models.llama.modeling_llama",
-    "wandb",
 ):
     import_module(_module)
+_scratch = TemporaryDirectory()
+if sys.platform == "linux":  # the long imports are over, so a handler runs at once
+    signal.signal(signal.SIGRTMIN, _leave)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGRTMIN)
+with temporary_files_in(_scratch.name):
+    import_module("wandb")
 gc.freeze()  # else each child's collector would touch, and so copy, all of this
 gc.enable()

@@ -1,6 +1,7 @@
 """Which cells may run at the same time."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -20,8 +21,9 @@ class Machine:
 class Slots:
     """The machine's room for cells. `workers` overrides what the cores allow, but never puts two cells on one GPU."""
 
-    def __init__(self, machine: Machine, workers: int | None) -> None:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    def __init__(self, machine: Machine, workers: int | None, environment: Mapping[str, str] | None = None) -> None:
+        """`environment` is the job's own, under which the GPUs were counted."""
+        visible = (os.environ | dict(environment or {})).get("CUDA_VISIBLE_DEVICES")
         names = visible.split(",") if visible else range(machine.gpus)
         self._gpus = [str(name).strip() for name in names][: machine.gpus]
         self._cores, self._workers = machine.cores, workers

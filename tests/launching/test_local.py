@@ -3,21 +3,30 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
-from ablate.files import read_jsonl
+from ablate import interrupts
+from ablate.files import read_jsonl, write_text
+from ablate.launching.child import Child
 from ablate.launching.slots import Demand, Machine, Slots
+from ablate.plan import make_plan
 from tests import chaos
-from tests.support import BRIEF, GUESSES, record
+from tests.support import BRIEF, GUESSES, compose, record
 
 REWARDS = """
-import os, pathlib, time
+import multiprocessing, os, pathlib, time
 
 def process(completions):
     return [os.getpid()] * len(completions)
+
+def pooled(completions):
+    with multiprocessing.Pool(1) as pool:
+        return pool.apply_async(process, [completions]).get(30)
 
 def meeting(completions, trainer_state):
     if trainer_state.global_step:
@@ -44,9 +53,9 @@ def own_rewards(tmp_path):
 
 
 def test_cells_run_at_once_each_in_its_own_process(ablate):
-    rewards = "reward.functions=[own.py:process,own.py:meeting]", "+hydra.job.env_set.BONUS=3"
+    rewards = "reward.functions=[own.py:process,own.py:meeting,own.py:pooled]", "+hydra.job.env_set.BONUS=3"
     outcome = ablate("-m", *BRIEF, *rewards, "seed=0,1", "hydra.launcher.workers=2")
-    assert outcome.code == 0, outcome.err
+    assert (outcome.code, outcome.err) == (0, "")
     steps = [read_jsonl(cell / "metrics.jsonl")[0] for cell in outcome.cells]
     assert len({os.getpid(), *(step["reward_process"] for step in steps)}) == 3
     assert [step["reward_meeting"] for step in steps] == [3, 3]
@@ -76,7 +85,10 @@ def test_a_failed_cell_keeps_its_traceback_and_the_others_go_on(ablate, command)
 def test_a_cell_whose_process_is_killed_fails_alone_and_then_resumes(ablate, tripwire):
     arguments = "-m", *BRIEF, "seed=0,1", "train.checkpoint_every=1", "hydra.launcher.workers=1", tripwire.reward
     tripwire.set(step=2, signal="SIGKILL")
+    earlier = make_plan(compose(*BRIEF, tripwire.reward)).folder.path
+    write_text(earlier / "error.txt", "of an earlier failure")
     outcome = ablate(*arguments)
+    assert (outcome.cells[0].name, "error.txt" in outcome.err) == (earlier.name, False)
     assert (outcome.code, "lack of memory" in outcome.err, "1 of 2 cells failed" in outcome.err) == (1, True, True)
     again = ablate(*arguments)
     assert (again.code, "[1/2]   resuming after step 1" in again.out, again.out.count("skipped")) == (0, True, 1)
@@ -91,6 +103,41 @@ def test_a_signal_to_the_sweep_reaches_its_cell(ablate, command, tripwire):
         True,
     )
     assert [cell["state"] for cell in json.loads(command("status", "--json").out)] == ["interrupted", "queued"]
+
+
+def test_a_signal_in_the_middle_of_a_message_does_not_end_the_child(monkeypatch):
+    child = Child(partial(str, "whole"))
+    read = child.connection._recv
+
+    def signalled(size):
+        monkeypatch.undo()
+        part = read(size)
+        os.kill(os.getpid(), signal.SIGTERM)
+        return part
+
+    monkeypatch.setattr(child.connection, "_recv", signalled)
+    with pytest.raises(KeyboardInterrupt), interrupts.handled():
+        child.listen()
+    while not child.ended:
+        child.listen()
+    assert child.result == "whole"
+
+
+def test_cells_record_the_software_that_the_server_loaded():
+    child = Child(partial(eval, "__import__('sys').modules['ablate.store.provenance']._software.cache_info().currsize"))
+    while not child.ended:
+        child.listen()
+    assert child.result == 1
+
+
+def test_a_worker_that_a_killed_cell_forked_does_not_hide_its_end(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    source = f"import os; os.kill(os.getpid(), 9) if os.fork() else open({str(gate)!r}); os._exit(0)"
+    child = Child(partial(exec, source))
+    has_ended = child.connection.poll(20)
+    gate.open("w").close()
+    child.listen()
+    assert (has_ended, child.ended) == (True, True)
 
 
 def test_an_edit_during_the_sweep_changes_no_waiting_cell(ablate, tmp_path):
@@ -108,13 +155,16 @@ def test_two_evaluations_of_one_cell_train_it_once_and_both_stay(ablate, command
 
 def test_the_same_command_twice_splits_the_work(tmp_path):
     own = "reward.functions=[own.py:meeting]", "+hydra.job.env_set.BONUS=0", "hydra.launcher.workers=1"
-    command = [sys.executable, "-m", "ablate", "-m", *BRIEF, "seed=0,1,2", "wandb.mode=disabled", *own]
-    processes = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    command = [sys.executable, "-m", "ablate", "-m", *BRIEF, "seed=0,1,2", "wandb.mode=offline", *own]
+    (scratch := tmp_path / "tmp").mkdir()
+    settings = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(scratch)}, "stdout": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen(command, **settings) for _ in range(2)]
     outputs = [process.communicate()[0] for process in processes]
     trained = [re.findall(r"\[(\d)/3]   train 2/2", output) for output in outputs]
     assert [process.returncode for process in processes] == [0, 0]
     assert (sorted(trained[0] + trained[1]), all(trained)) == (["1", "2", "3"], True)
     assert not any("no result" in output for output in outputs)
+    assert [path.name for path in scratch.iterdir() if not path.name.startswith("torchinductor")] == []
 
 
 def test_a_few_kills_change_nothing(ablate, tmp_path):
@@ -135,6 +185,11 @@ def test_each_cell_gets_a_gpu_of_its_own(monkeypatch):
     assert [*given, slots.take(2, demand)] == [
         {"CUDA_VISIBLE_DEVICES": name} if name else None for name in ("3", "GPU-a1", None, "3")
     ]
+
+
+def test_the_gpus_are_those_of_the_jobs_own_environment():
+    slots = Slots(Machine(cores=2, gpus=2, demands=[]), None, {"CUDA_VISIBLE_DEVICES": "2,3"})
+    assert slots.take(0, Demand(threads=1, gpu=True)) == {"CUDA_VISIBLE_DEVICES": "2"}
 
 
 @pytest.mark.parametrize(
