@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install quickstart test lint chaos test-slurm
+.PHONY: install quickstart test lint chaos test-slurm test-browser
 
 install: $(INSTALLED)
 
@@ -13,6 +13,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 quickstart: $(INSTALLED)
 	$(BIN)/python -m ablate -m sweep=quickstart
+	$(BIN)/python -m ablate report
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
@@ -24,6 +25,12 @@ test-slurm: $(INSTALLED)
 	which slurmctld slurmd sbatch munged >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge; }
 	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py
+
+test-browser: $(INSTALLED)
+	which chromium >/dev/null || \
+	    { apt-get update && apt-get install --yes --no-install-recommends chromium fonts-noto-cjk; }
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[browser]'
+	$(BIN)/python -m pytest tests/browser/in_real_chromium.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from io import TextIOWrapper
 
 from ablate.errors import fail
 
-SUBCOMMANDS = ("grade", "regrade", "status", "upload")
+SUBCOMMANDS = ("dashboard", "export", "grade", "regrade", "report", "status", "upload")
 
 
 def main() -> None:

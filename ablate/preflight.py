@@ -8,7 +8,7 @@ from ablate.models.codec import Codec
 from ablate.models.device import choose_device
 from ablate.models.loading import linear_layers, load_codec
 from ablate.plan import Plan
-from ablate.store.wandb_run import choose_mode
+from ablate.store.wandb_client import choose_mode
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for

@@ -16,7 +16,7 @@ class Change:
 
 
 def is_outdated(folder: CellFolder) -> bool:
-    versions = [entry["grader_version"] for entry in folder.evaluations().values()]
+    versions = [entry["grader_version"] for entry in (*folder.evaluations().values(), *folder.step_evaluations())]
     return any(version is not None and version < GRADER_VERSION for version in versions)
 
 

@@ -87,6 +87,9 @@ hydra:
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
         python -m ablate check [overrides]                   load the config and the data, and show the first prompt
         python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
+        python -m ablate report [OUTPUT_DIR] [--out DIR]     findings, tables, figures and a page
+        python -m ablate export CELL_DIR --out DIR           a merged model
+        python -m ablate dashboard [OUTPUT_DIR]              build a W&B workspace
         python -m ablate upload [OUTPUT_DIR]                 send cells to W&B from their files
         python -m ablate grade FILE.jsonl                    grade rows of gold and response
         python -m ablate regrade [OUTPUT_DIR]                grade stored answers again

@@ -1,1 +1,1 @@
-"""Tables and figures, read from cell folders."""
+"""From cell folders to findings, tables, figures and the page. docs/report.md and docs/statistics.md describe them."""

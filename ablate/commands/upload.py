@@ -10,12 +10,14 @@ from ablate.progress import say
 from ablate.store.folder import CellFolder, cell_folders
 from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state
-from ablate.store.wandb_run import choose_mode, is_uploaded
+from ablate.store.sweep_folder import SweepFolder, sweeps_with_tables
+from ablate.store.wandb_client import choose_mode
+from ablate.store.wandb_run import Folder, is_uploaded
 from ablate.store.wandb_uploader import Uploader
 
 
 def run(arguments: Sequence[str]) -> None:
-    parser = ArgumentParser("python -m ablate upload", description="Send cells to W&B from their files.")
+    parser = ArgumentParser("python -m ablate upload", description="Send cells and sweeps' tables to W&B.")
     parser.add_argument("folder", nargs="?", default="outputs", type=Path, help="an output folder, or one cell's")
     parser.add_argument("--project", help="in place of each cell's wandb.project")
     parser.add_argument("--entity", help="in place of each cell's wandb.entity")
@@ -27,19 +29,21 @@ def run(arguments: Sequence[str]) -> None:
     if choose_mode("auto") != "online":
         raise AblateError("Uploading needs a key, and WANDB_MODE unset. Run `wandb login`, or set WANDB_API_KEY.")
     for folder in folders:
-        say(f"{folder.path.absolute().name}: {_upload(folder, options)}")
+        outcome = _upload(folder, options) if folder.provenance() else "not started, skipped"
+        say(f"{folder.path.absolute().name}: {outcome}")
+    for sweep in sweeps_with_tables(options.folder.expanduser()):
+        say(f"{sweep.run_name}: {_upload(sweep, options)}")
 
 
-def _upload(folder: CellFolder, options: Namespace) -> str:
-    if not folder.provenance():
-        return "not started, skipped"
+def _upload(folder: Folder, options: Namespace) -> str:
     if is_uploaded(folder) and not (options.project or options.entity):
         return "uploaded already"
-    own = folder.config()["wandb"]
+    own = (folder.summary() if isinstance(folder, SweepFolder) else folder.config())["wandb"]
     config = WandbConfig("online", options.project or own["project"], options.entity or own["entity"])
     try:
         with folder.locked(wait=False):
-            fault = Uploader(folder, config).finish(int(read_state(folder).state in OPEN), options.timeout)
+            is_open = isinstance(folder, CellFolder) and read_state(folder).state in OPEN
+            fault = Uploader(folder, config).finish(int(is_open), options.timeout)
     except BusyError:
         return "running, skipped"
     if fault:

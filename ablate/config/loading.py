@@ -34,7 +34,7 @@ def load(composed: DictConfig) -> Config:
     for key in flatten(settings):
         if key not in KEYS and not key.startswith("eval.files."):  # Hydra lets `+key=value` past the schema
             raise AblateError(unknown_key_message(key))
-    config = cast(Config, OmegaConf.to_object(OmegaConf.merge(Config, settings)))
+    config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_schema(), settings)))
     config.model = _own_name_and_revision(config.model)
     check(config)
     return config
@@ -49,6 +49,11 @@ def _own_name_and_revision(model: ModelConfig) -> ModelConfig:
         last_part = Path(model.path).expanduser().resolve().name
         model = replace(model, name=re.sub(r"[^\w.-]+", "_", last_part).lstrip(".-")[:80])
     return model
+
+
+@cache
+def _schema() -> DictConfig:
+    return cast(DictConfig, OmegaConf.structured(Config))
 
 
 @cache

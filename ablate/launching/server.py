@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from ablate.interrupts import SIGNALS
 from ablate.store.provenance import circumstances
-from ablate.store.wandb_run import temporary_files_in
+from ablate.store.wandb_client import temporary_files_in
 
 _PR_SET_PDEATHSIG = 1
 

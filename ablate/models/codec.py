@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
@@ -38,6 +40,13 @@ class Codec:
         if tokens and tokens[-1] in self.end_tokens:
             tokens = tokens[:-1]
         return str(self.tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def save(self, folder: Path) -> None:
+        """The tokenizer, with the template that makes the same prompts on any day."""
+        tokenizer = deepcopy(self.tokenizer)
+        if tokenizer.chat_template:
+            tokenizer.chat_template = self._template
+        tokenizer.save_pretrained(folder)
 
     @cached_property
     def _template(self) -> str:

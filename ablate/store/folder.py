@@ -199,7 +199,7 @@ def cell_folders(path: Path) -> list[CellFolder]:
     fix = "Give the output_dir of a sweep, or one cell's folder."
     if not path.is_dir():
         raise AblateError(f"There is no folder {path}. {fix}")
-    markers = ("state.json", "provenance.json")
+    markers = ("state.json", "provenance.json", "result.json")
     cells = [each for each in (path, *sorted(path.iterdir())) if any((each / name).is_file() for name in markers)]
     if not cells:
         raise AblateError(f"{path} holds no cells. {fix}")

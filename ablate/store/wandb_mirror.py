@@ -11,15 +11,15 @@ from tempfile import TemporaryDirectory
 from ablate.config.schema import WandbConfig
 from ablate.errors import first_line
 from ablate.progress import warn
-from ablate.store.folder import CellFolder
-from ablate.store.wandb_run import CellRun, choose_mode, temporary_files_in
+from ablate.store.wandb_client import choose_mode, temporary_files_in
+from ablate.store.wandb_run import Folder, open_run
 from ablate.store.wandb_uploader import Uploader
 
 WAIT_WHEN_INTERRUPTED = 5  # seconds. The next start sends whatever is left
 
 
 @contextmanager
-def mirrored(folder: CellFolder, config: WandbConfig) -> Iterator[None]:
+def mirrored(folder: Folder, config: WandbConfig) -> Iterator[None]:
     mode = choose_mode(config.mode)
     uploader = Uploader(folder, config) if mode == "online" else None
     exit_code, interrupted = 1, False
@@ -37,12 +37,18 @@ def mirrored(folder: CellFolder, config: WandbConfig) -> Iterator[None]:
             _write_offline(folder, config, exit_code)
 
 
-def _write_offline(folder: CellFolder, config: WandbConfig, exit_code: int) -> None:
+def mirror(folder: Folder, config: WandbConfig) -> None:
+    """For files that are complete."""
+    with mirrored(folder, config):
+        pass
+
+
+def _write_offline(folder: Folder, config: WandbConfig, exit_code: int) -> None:
     try:
         import wandb  # first: the folders that importing makes must last as long as this process
 
         with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, temporary_files_in(scratch):
-            CellRun(folder, config, "offline").finish(exit_code)
+            open_run(folder, config, "offline").finish(exit_code)
             with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
                 wandb.teardown()
     except Exception as error:

@@ -18,7 +18,9 @@ from ablate.errors import first_line
 from ablate.interrupts import kill_descendants
 from ablate.progress import say
 from ablate.store.folder import CellFolder
-from ablate.store.wandb_run import CellRun, temporary_files_in
+from ablate.store.sweep_folder import SweepFolder
+from ablate.store.wandb_client import temporary_files_in
+from ablate.store.wandb_run import Folder, open_run
 
 POLL_SECONDS = 2
 
@@ -26,9 +28,10 @@ _START = "import sys; from ablate.store.wandb_uploader import follow; follow(*sy
 
 
 class Uploader:
-    def __init__(self, folder: CellFolder, config: WandbConfig) -> None:
+    def __init__(self, folder: Folder, config: WandbConfig) -> None:
+        kind = "cell" if isinstance(folder, CellFolder) else "sweep"
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, str(folder.path), config.project or "", config.entity or ""],
+            [sys.executable, "-c", _START, kind, str(folder.path), config.project or "", config.entity or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -66,7 +69,7 @@ class Uploader:
                     self._fault = text
 
 
-def follow(path: str, project: str, entity: str) -> None:
+def follow(kind: str, path: str, project: str, entity: str) -> None:
     """A line of input is the cell's exit code. The end of input is the end of the cell, or of its patience."""
     exit_codes: SimpleQueue[int] = SimpleQueue()
     scratch = tempfile.mkdtemp()
@@ -86,7 +89,8 @@ def follow(path: str, project: str, entity: str) -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         with temporary_files_in(scratch):
-            run = CellRun(CellFolder(Path(path)), WandbConfig("online", project or None, entity or None), "online")
+            folder = CellFolder(Path(path)) if kind == "cell" else SweepFolder(Path(path))
+            run = open_run(folder, WandbConfig("online", project or None, entity or None), "online")
             print("address", run.url, flush=True)
             while True:
                 run.catch_up()

@@ -65,18 +65,18 @@ class Policy:
 
 def adapter_loaded(model: PreTrainedModel, folder: Path) -> Callable[[Path], None]:
     """Put a saved adapter into `model`, in place. Returns a function that swaps in another one of the same shape."""
-    with _damage_explained(folder):
+    with damage_explained(folder):
         peft = PeftModel.from_pretrained(model, folder, torch_device=str(model.device))
 
     def switch_to(other: Path) -> None:
-        with _damage_explained(other):
+        with damage_explained(other):
             set_peft_model_state_dict(peft, load_file(other / "adapter_model.safetensors"))
 
     return switch_to
 
 
 @contextmanager
-def _damage_explained(folder: Path) -> Iterator[None]:
+def damage_explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError) as error:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from ablate.files import read_jsonl
-from ablate.store.wandb_run import choose_mode
+from ablate.store.wandb_client import choose_mode
 from tests.support import BRIEF, ablate_process
 
 
@@ -28,6 +28,12 @@ def records(cell, kind):
     return [record[kind] for record in map(json.loads, inspect(cell).splitlines()) if record["type"] == kind]
 
 
+def logged_table(folder, name):
+    (file,) = folder.glob(f"wandb/offline-run-*/files/media/table/{name}_*.table.json")
+    table = json.loads(file.read_text())
+    return [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+
+
 def assert_curves_are_those_of_the_files(cell):
     history = [record["item"] for record in records(cell, "history")]
     steps = read_jsonl(cell / "metrics.jsonl")
@@ -45,6 +51,14 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
     assert runs[0]["run_id"] != runs[1]["run_id"]
     assert runs[0]["run_group"] == runs[1]["run_group"] == next(tmp_path.glob("outputs/sweeps/*")).name
 
+    (sweep,) = tmp_path.glob("outputs/sweeps/*")
+    assert records(sweep, "run")[0]["run_group"] == sweep.name
+    table = logged_table(sweep, "tables/validation")
+    assert [(row["objective"], row["toy_validation (8 of 1000)"] / 100) for row in table] == [
+        (result["objective"], result["benchmarks"]["toy_validation"]["accuracy"])
+        for result in (json.loads((cell / "result.json").read_text()) for cell in outcome.cells)
+    ]
+
     for cell in outcome.cells:
         assert_curves_are_those_of_the_files(cell)
         assert records(cell, "metric")[0]["step_metric"] == "step"
@@ -52,8 +66,7 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
         scores = json.loads((cell / "result.json").read_text())["benchmarks"]["toy_validation"]
         assert summary["eval/toy_validation/accuracy"] == scores["accuracy"]
         assert ("kl" in summary) == ("grpo" in cell.name)
-        table = json.loads(next(cell.glob(f"wandb/offline-run-*/files/{summary['samples']['path']}")).read_text())
-        responses = [row[table["columns"].index("response")] for row in table["data"]]
+        responses = [row["response"] for row in logged_table(cell, "samples")]
         assert responses == [row["response"] for row in read_jsonl(cell / "samples.jsonl")]
 
 

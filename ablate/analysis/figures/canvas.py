@@ -1,0 +1,60 @@
+"""What all figures share: fonts, text that stays text, and files that are the same each time."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+
+from ablate.progress import warn
+
+FORMATS = ("pdf", "svg", "png")
+
+_SETTINGS: dict[str, Any] = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "ablate",
+}
+_CHINESE_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "WenQuanYi Zen Hei"),
+    *("Droid Sans Fallback", "PingFang SC", "Hiragino Sans GB", "Microsoft YaHei"),
+)
+_NO_DATES: dict[str, dict[str, None]] = {
+    "pdf": {"CreationDate": None},
+    "svg": dict.fromkeys(["Date", "Creator", "Type", "Format"]),
+    "png": {},
+}
+
+
+@contextmanager
+def drawing(**settings: Any) -> Iterator[None]:
+    """Figures are made and rendered within it, so that a user's matplotlibrc has no say."""
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        ours: Any = _SETTINGS | {"font.family": fonts("DejaVu Sans"), **settings}
+        matplotlib.rcParams.update(ours)
+        yield
+
+
+def fonts(first: str) -> list[str]:
+    installed = {font.name for font in fontManager.ttflist}
+    return [first, *[name for name in _CHINESE_FONTS if name in installed][:1]]
+
+
+def rendered(figure: Figure, format: str, transparent: bool = False) -> bytes:
+    stream = io.BytesIO()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(stream, format=format, dpi=150, metadata=_NO_DATES[format], transparent=transparent)
+    if format == "png" and any("missing from font" in str(each.message) for each in caught):
+        warn(
+            "a figure has characters that no font here can draw; the page shows them all. For Chinese, install Noto "
+            f"Sans CJK and delete {matplotlib.get_cachedir()}."
+        )
+    return stream.getvalue()

@@ -1,0 +1,122 @@
+"""Figure 2: one Countdown puzzle as each objective answers it, and how often the answers show working."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from matplotlib.figure import Figure
+from rich.console import Console
+from rich.text import Text
+
+from ablate.analysis.figures.canvas import drawing, fonts, rendered
+from ablate.analysis.figures.styles import styles
+from ablate.analysis.inference.intervals import Estimate, Part, Sample, accuracy
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.reading.verdicts import read_answers
+from ablate.analysis.study import Study, cells_with
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure
+from ablate.analysis.words import percent, shortened, span
+from ablate.progress import printable
+from ablate.tasks.boxes import boxes
+
+RULE = (
+    "An answer shows working if, outside its boxes and answer tags, it holds at least two calculations such as "
+    "7 - 3 = 4. The share is over all puzzles and seeds, with a 95% interval. The puzzle is the benchmark's first, and "
+    "the answer that of the lowest seed."
+)
+_CALCULATION = re.compile(
+    r"(?:[\d)}] ?(?:[-+*/×÷−x·]|\\times|\\div|\\cdot) ?(?:\\left)?[(\d]|\\[dt]?frac\{)"
+    r"[^=\n]{0,80}(?:=|≈|\\approx) ?\$?-?[\d\\]"
+)
+_ACROSS, _WIDTH, _LINES = 4, 40, 24  # answers in a row of the picture, and the characters and lines of each
+
+
+@dataclass(frozen=True)
+class Shown:
+    variant: Variant
+    colour: str
+    response: str
+    correct: bool
+    working: Estimate
+    seeds: int
+
+
+@dataclass(frozen=True)
+class Countdown:
+    column: str
+    question: str
+    answers: list[Shown]
+
+
+def shows_working(response: str) -> bool:
+    text = re.sub(r"<answer>[^<]*(?:</answer>)?", "\n", response)
+    for start, _, end in reversed(boxes(text)):
+        text = f"{text[:start]}\n{text[end + 1 :]}"
+    return len(_CALCULATION.findall(re.sub(r"[ \t]+", " ", text))) >= 2
+
+
+def countdown(study: Study) -> Countdown | None:
+    column = next((column for column in study.columns if column.benchmark == "countdown"), None)
+    if not column:
+        return None
+    question, answers, by_label = "", [], styles(study)
+    for variant in study.variants:
+        cells = cells_with(variant, [column])
+        if study.verdicts(cells, column):
+            seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
+            shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
+            working = accuracy(Sample(tuple(cell.seed for cell in cells), (Part.of(shown.mean(2)),)))
+            first, colour = seeds[0][0][0], by_label[variant.label].colour
+            question = first.get("question", first["id"])
+            answers.append(Shown(variant, colour, first["response"], first["correct"], working, len(cells)))
+    return Countdown(column.name, question, answers) if answers else None
+
+
+def countdown_sheet(found: Countdown) -> Sheet:
+    headings = [Heading("model"), Heading("objective"), figure("shows_working", "shows working"), Heading("verdict")]
+    rows = [
+        [
+            *(Entry(each.variant.model), Entry(each.variant.label)),
+            accuracy_entry(each.working, each.seeds, len(each.variant.cells)),
+            Entry("right" if each.correct else "wrong"),
+            Entry(shortened(each.response, 1200), values={"": each.response}),
+        ]
+        for each in found.answers
+    ]
+    title = f"Figure 2: answers to one puzzle of {found.column}"
+    return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, RULE])
+
+
+def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]:
+    """Laid out in inches from the top, since the text decides the height."""
+    by_model = [list(answers) for _, answers in groupby(found.answers, lambda each: each.variant.model)]
+    rows = [answers[start : start + _ACROSS] for answers in by_model for start in range(0, len(answers), _ACROSS)]
+    heights = [1.1 + 0.145 * max(len(_lines(each.response)) for each in row) for row in rows]
+    across = max(2, *map(len, rows))
+    question = _lines(found.question, 32 * across)
+    top = 0.3 + 0.2 * len(question)
+    with drawing():
+        picture = Figure(figsize=(3 * across + 0.1, top + sum(heights)))
+        axes = picture.add_axes((0, 0, 1, 1), xlim=(0, 3 * across + 0.1), ylim=(top + sum(heights), 0))
+        axes.set_axis_off()
+        axes.text(0.15, 0.12, "\n".join(question), va="top", size=10)
+        for row, height in zip(rows, heights, strict=True):
+            for place, each in enumerate(row):
+                left, name = 0.15 + 3 * place, f"{each.variant.model}: {each.variant.label}"
+                axes.plot([left, left + 2.75], [top, top], color=each.colour, linewidth=3)
+                axes.text(left, top + 0.08, "\n".join(_lines(name, 36)[:2]), va="top", size=8.5, weight="bold")
+                about = f"{percent(each.working.value)}% show working {span(each.working)}"
+                about += f"\nThis answer is {'right' if each.correct else 'wrong'}"
+                axes.text(left, top + 0.4, about, va="top", size=8, color="#555555")
+                text = "\n".join(_lines(each.response))
+                axes.text(left, top + 0.8, text, va="top", size=8, family=fonts("DejaVu Sans Mono"))
+            top += height
+        return {format: rendered(picture, format) for format in formats}
+
+
+def _lines(text: str, width: int = _WIDTH) -> list[str]:
+    """The start and the end, which holds the answer."""
+    lines = [line.plain for line in Text(printable(shortened(text, 4000))).wrap(Console(), width)]
+    return lines if len(lines) <= _LINES else [*lines[: _LINES - 7], "[...]", *lines[-6:]]

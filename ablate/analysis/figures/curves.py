@@ -1,0 +1,106 @@
+"""Figure 1: reward and length against step, a row for each model and a line for each variant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from ablate.analysis.figures.canvas import drawing, rendered
+from ablate.analysis.figures.styles import Style, styles
+from ablate.analysis.inference.collapse import WINDOW, curve
+from ablate.analysis.inference.intervals import Floats
+from ablate.analysis.study import Study
+
+PANELS = {"reward": "Reward", "length": "Length (tokens)"}
+
+_INK = "#010203"  # stands for the page's own text colour
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    style: Style
+    values: dict[str, Floats]  # by metric: [seeds, steps]
+
+
+def lines_by_model(study: Study) -> dict[str, list[Line]]:
+    """Seeds that are still training are left out, or their ending would look like a jump. Unless all of them are."""
+    found: dict[str, list[Line]] = {}
+    by_label = styles(study)
+    for variant in study.variants:
+        started = [cell for cell in variant.cells if all(curve(cell, metric).size for metric in PANELS)]
+        if not started:
+            continue
+        longest = max(len(cell.metrics) for cell in started)
+        cells = [cell for cell in started if len(cell.metrics) == longest]
+        label = variant.label
+        if longest < variant.settings.get("train.steps", 0):
+            label += " (unfinished)"
+        elif len(cells) < len(variant.cells):
+            label += f" ({len(cells)} of {len(variant.cells)} seeds)"
+        values = {metric: np.array([curve(cell, metric) for cell in cells]) for metric in PANELS}
+        found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values))
+    return found
+
+
+def caption(by_model: dict[str, list[Line]]) -> str:
+    seeds = max(len(line.values["reward"]) for lines in by_model.values() for line in lines)
+    spread = "averaged over seeds. Bands span the lowest and the highest seed" if seeds > 1 else "from one seed"
+    return f"Running means over {WINDOW} steps of all rollouts, {spread}."
+
+
+def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict[str, bytes]:
+    everything = {line.label: line.style for lines in by_model.values() for line in lines}
+    across = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
+    with drawing():
+        height = 0.5 + 0.25 * -(-len(everything) // across) + 2.9 * len(by_model)
+        figure = Figure(figsize=(10, height), layout="constrained")
+        for row, (model, lines) in zip(figure.subplots(len(by_model), 2, squeeze=False), by_model.items(), strict=True):
+            for axes, metric in zip(row, PANELS, strict=True):
+                _plot(axes, lines, metric)
+                axes.set(title=f"{model}: {metric}", ylabel=PANELS[metric])
+        handles = [Line2D([], [], **_line_style(style)) for style in everything.values()]
+        legend = figure.legend(
+            handles,
+            ["-"] * len(handles),
+            loc="outside lower center",
+            ncols=across,
+            frameon=False,
+            handlelength=3,
+            title=caption(by_model),
+            title_fontsize="small",
+        )
+        for text, label in zip(legend.get_texts(), everything, strict=True):
+            text.set_text(label)  # only now, since a legend may pass over a label that starts with _
+        return {format: rendered(figure, format) for format in formats}
+
+
+def panel_for_page(lines: Sequence[Line], metric: str) -> str:
+    """An SVG element that takes its ink from the page. It holds no text but numbers and ours."""
+    inks = dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK)
+    with drawing(**inks):
+        figure = Figure(figsize=(4.8, 3.1), layout="constrained")
+        _plot(figure.subplots(), lines, metric)
+        svg = rendered(figure, "svg", transparent=True).decode()
+    return svg[svg.index("<svg") :].replace(_INK, "currentColor")
+
+
+def _plot(axes: Axes, lines: Sequence[Line], metric: str) -> None:
+    for line in lines:
+        values = line.values[metric]
+        steps = np.arange(1, values.shape[1] + 1)
+        axes.plot(steps, values.mean(0), marker="o" if len(steps) < 5 else None, **_line_style(line.style))
+        if len(values) > 1:
+            axes.fill_between(steps, values.min(0), values.max(0), color=line.style.colour, alpha=0.16, linewidth=0)
+    axes.set_xlabel("Step")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y", color="#888888", alpha=0.2)
+
+
+def _line_style(style: Style) -> dict[str, Any]:
+    return {"color": style.colour, "linestyle": (0, style.dashes) if style.dashes else "-", "linewidth": 1.8}

@@ -1,0 +1,45 @@
+"""One colour for each objective, in every figure, on the page and in W&B."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import cycle
+
+from ablate.analysis.study import Study
+
+# Okabe and Ito's palette, and for other objectives those of Paul Tol's muted one that show on dark too.
+_OF_THE_PAPER = {
+    "base": "#8A8A8A",
+    "grpo": "#0072B2",
+    "grpo_pos": "#009E73",
+    "rgra": "#E69F00",
+    "raft": "#D55E00",
+    "reinforce": "#CC79A7",
+    "sft": "#56B4E9",
+}
+_OTHERS = ("#AA4499", "#999933", "#44AA99", "#CC6677", "#117733", "#DDCC77", "#88CCEE")
+_DASHES = ((), (3, 2), (1, 1.5), (6, 2, 1, 2), (8, 3), (4, 1.5, 1, 1.5, 1, 1.5))
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: str
+    dashes: tuple[float, ...]  # on and off, in line widths
+
+
+def colours(objectives: Iterable[str]) -> dict[str, str]:
+    names = list(dict.fromkeys(objectives))
+    others = dict(zip(sorted(set(names) - set(_OF_THE_PAPER)), cycle(_OTHERS), strict=False))
+    return {name: (_OF_THE_PAPER | others)[name] for name in names}
+
+
+def styles(study: Study) -> dict[str, Style]:
+    """By label. Dashes tell lines of one colour apart, and keep a line from hiding its twin."""
+    palette, used = colours(variant.objective for variant in study.variants), Counter[str]()
+    found: dict[str, Style] = {}
+    for variant in study.variants:
+        if variant.label not in found:
+            colour = palette[variant.objective]
+            place = used[colour] or int(study.twin(variant) is not None)
+            found[variant.label], used[colour] = Style(colour, _DASHES[place % len(_DASHES)]), place + 1
+    return found

@@ -1,0 +1,60 @@
+"""A sweep as tidy pandas frames."""
+
+from collections.abc import Callable, Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ablate.analysis.reading.cells import Cell
+from ablate.analysis.study import Study
+from ablate.progress import warn
+from ablate.store.folder import Row
+
+_NAMES = ("cell", "model", "objective", "variant", "seed", "state")
+_RESULTS = (
+    *("benchmark", "evaluation", "accuracy", "correct", "n", "problems", "partial", "truncated", "unanswered"),
+    *("timeouts", "errors", "temperature", "max_new_tokens", "samples", "shots", "grader_version", "file"),
+)
+
+
+def load_results(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
+    """A row for each evaluation of each cell. A cell that has none yet gets one row, whose accuracy is NaN.
+
+    Rows are seeds of one experiment if they agree in `model`, `variant` and `evaluation`. Accuracy runs from 0 to 1.
+    """
+    study = Study.of(Path(folder).expanduser())
+
+    def results(cell: Cell) -> list[Row]:
+        found = [
+            {**column.entries[cell], "evaluation": column.name, "shots": column.settings["shots"]}
+            for column in study.columns
+            if cell in column.entries
+        ]
+        return [{key: row.get(key) for key in _RESULTS} for row in found] or [{}]
+
+    return _frame(study, results, _RESULTS).astype({"accuracy": float})
+
+
+def load_curves(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
+    """A row for each step of each cell, with every metric, unsmoothed. One that an objective lacks is NaN."""
+    study = Study.of(Path(folder).expanduser())
+    metrics = {name: None for cell in study.cells for row in cell.metrics for name in row}
+    names = list(dict.fromkeys(["step", "reward", "length", *metrics]))
+    return _frame(study, lambda cell: cell.metrics, names).astype(dict.fromkeys(names, float) | {"step": int})
+
+
+def _frame(study: Study, rows_of: Callable[[Cell], Iterable[Row]], names: Sequence[str]) -> pd.DataFrame:
+    """The settings follow, under their config keys."""
+    for fault in study.faults:
+        warn(fault)
+    rows: list[dict[str, Any]] = []
+    for variant in study.variants:
+        for cell in variant.cells:
+            labels = cell.name, cell.model, cell.objective, variant.label, cell.seed, cell.state
+            settings = {key: tuple(value) if isinstance(value, list) else value for key, value in cell.settings.items()}
+            rows += [{**dict(zip(_NAMES, labels, strict=True)), **row, **settings} for row in rows_of(cell)]
+    return pd.DataFrame(
+        rows, columns=[*_NAMES, *names, *sorted({key for cell in study.cells for key in cell.settings})]
+    )

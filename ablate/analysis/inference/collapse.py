@@ -1,0 +1,55 @@
+"""Runs whose reward or length fell away."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ablate.analysis.inference.intervals import Floats
+from ablate.analysis.reading.cells import Cell
+from ablate.analysis.reading.variants import Variant
+
+WINDOW = 10
+FIRST_STEP = 5  # before it the running mean is of too few steps
+SMALLEST_FALL = {"reward": 0.1, "length": 0.0}  # a reward near 0 halves by chance
+RULE = (
+    f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward is below half of "
+    f"its highest value since step {FIRST_STEP}. The reward must also have fallen by {SMALLEST_FALL['reward']}."
+)
+
+
+@dataclass(frozen=True)
+class Collapse:
+    variant: Variant
+    cell: Cell
+    metric: str
+    step: int
+    peak: float  # of the running mean, before that step
+    last: float
+
+    @property
+    def recovered(self) -> bool:
+        return self.last >= self.peak / 2
+
+
+def curve(cell: Cell, metric: str) -> Floats:
+    """The mean of each step and the nine before it, as far as there are any. Empty for a cell without rollouts."""
+    values = [row.get(metric) for row in cell.metrics]
+    if not values or None in values:
+        return np.empty(0)
+    sums = np.convolve(np.array(values, dtype=float), np.ones(WINDOW))[: len(values)]
+    return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), WINDOW))
+
+
+def collapses(variants: Sequence[Variant]) -> list[Collapse]:
+    found = []
+    for variant in variants:
+        for metric, smallest in SMALLEST_FALL.items():
+            for cell in variant.cells:
+                means = curve(cell, metric)[FIRST_STEP - 1 :]
+                peaks = np.maximum.accumulate(means)
+                fallen = np.flatnonzero((peaks > 0) & (means < peaks / 2) & (peaks - means >= smallest))
+                if fallen.size:
+                    step, peak = int(fallen[0]) + FIRST_STEP, float(peaks[fallen[0]])
+                    found.append(Collapse(variant, cell, metric, step, peak, float(means[-1])))
+    return found

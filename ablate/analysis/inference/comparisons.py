@@ -1,0 +1,159 @@
+"""Differences between variants of one model, corrected for their number, and tallies of wins across models."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from scipy.stats import binomtest, false_discovery_control
+
+from ablate.analysis import paper
+from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
+from ablate.analysis.reading.columns import Column
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.study import Study
+
+
+@dataclass(frozen=True)
+class Comparison:
+    first: Variant
+    second: Variant
+    columns: tuple[Column, ...]  # several for a mean
+    overall: bool  # over all the benchmarks that decide between these two
+    gap: Estimate  # first minus second
+    p: float
+    seeds: tuple[int, int]
+    q: float = 1.0  # p, corrected
+
+    @property
+    def scope(self) -> str:
+        return scope(self.columns)
+
+    @property
+    def same_gradient(self) -> bool:
+        return self.first.gradient is not None and self.first.gradient == self.second.gradient
+
+    @property
+    def one_seed(self) -> bool:
+        """An untrained model has no training variance to be unknown."""
+        return any(
+            each.trains and count == 1 for each, count in zip((self.first, self.second), self.seeds, strict=True)
+        )
+
+    @property
+    def beyond_noise(self) -> bool:
+        """Beyond the noise that can be measured here."""
+        return self.q <= ALPHA
+
+    @property
+    def is_real(self) -> bool:
+        return self.beyond_noise and not self.one_seed
+
+    @property
+    def verdict(self) -> str:
+        if self.same_gradient:
+            return "same gradient"
+        return "real" if self.is_real else "these runs only" if self.beyond_noise else "not shown"
+
+    @property
+    def confounders(self) -> list[str]:
+        """Settings in which two objectives differ besides their definition."""
+        a, b = self.first, self.second
+        if a.objective == b.objective:
+            return []
+        keys = [key for key in a.shown if key in b.shown and a.shown[key] != b.shown[key]]
+        return [key for key in keys if _is_shared(key, a, b) and not _defines(key, a, b)]
+
+    def seen_from(self, variant: Variant) -> "Comparison":
+        if variant is self.first:
+            return self
+        return replace(self, first=self.second, second=self.first, gap=-self.gap, seeds=(self.seeds[1], self.seeds[0]))
+
+
+@dataclass(frozen=True)
+class Tally:
+    first: str
+    second: str
+    wins: int
+    losses: int
+    ties: int
+
+    @property
+    def p(self) -> float:
+        """Of the two-sided sign test, which leaves ties out."""
+        return float(binomtest(self.wins, self.wins + self.losses).pvalue) if self.wins + self.losses else 1.0
+
+    def __str__(self) -> str:
+        counts = zip(
+            (self.wins, self.losses, self.ties), ("win", "loss", "tie"), ("wins", "losses", "ties"), strict=True
+        )
+        words = [f"{count} {one if count == 1 else many}" for count, one, many in counts]
+        return f"{words[0]}, {words[1]} and {words[2]} (sign test {p_text(self.p, 'p ')})"
+
+
+def compare(study: Study) -> list[Comparison]:
+    """Benjamini and Hochberg's correction, over all the comparisons that could be real."""
+    found = [each for second, first in pairs(study) for each in _of_pair(study, first, second)]
+    tested = [place for place, each in enumerate(found) if not each.same_gradient]
+    corrected = false_discovery_control([found[place].p for place in tested]).reshape(-1) if tested else []
+    for place, q in zip(tested, corrected, strict=True):
+        found[place] = replace(found[place], q=float(q))
+    return found
+
+
+def pairs(study: Study) -> Iterator[tuple[Variant, Variant]]:
+    """One thing changes at a time: the objective under the same swept settings, or one setting of one objective."""
+    for model in study.models:
+        variants = study.of_model(model)
+        counts = Counter(variant.objective for variant in variants)
+        for a, b in combinations(variants, 2):
+            differing = [key for key in a.own if key in b.own and a.own[key] != b.own[key]]
+            if a.objective == b.objective:
+                if len(differing) <= 1 or counts[a.objective] == 2:
+                    yield a, b
+            elif not any(_is_shared(key, a, b) for key in differing):
+                yield a, b
+
+
+def tallies(comparisons: Sequence[Comparison]) -> list[Tally]:
+    """Each model and benchmark counts once, by the mean over seeds."""
+    gaps: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for each in comparisons:
+        if len(each.columns) == 1:
+            gaps[each.first.label, each.second.label].append(each.gap.value)
+    return [
+        Tally(*labels, sum(gap > 0 for gap in each), sum(gap < 0 for gap in each), each.count(0))
+        for labels, each in gaps.items()
+    ]
+
+
+def scope(columns: Sequence[Column]) -> str:
+    if len(columns) == 1:
+        return columns[0].name
+    names = " and ".join(column.benchmark for column in columns) if len(columns) == 2 else f"{len(columns)} benchmarks"
+    return f"the mean of {names}{' (partial)' if any(column.partial for column in columns) else ''}"
+
+
+def p_text(p: float, name: str = "") -> str:
+    return f"{name}< 0.001" if p < 0.001 else f"{name}{'= ' if name else ''}{p:.{3 if p < 0.1 else 2}f}"
+
+
+def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparison]:
+    deciding = tuple(study.deciding_columns(first, second))
+    for columns in dict.fromkeys([deciding, *((column,) for column in deciding)]):
+        a, b = study.sample(first, columns), study.sample(second, columns)
+        if a and b:
+            yield Comparison(
+                first, second, columns, columns == deciding, *difference(a, b), (len(a.seeds), len(b.seeds))
+            )
+
+
+def _is_shared(key: str, a: Variant, b: Variant) -> bool:
+    """SFT's rate, batch and steps are not comparable with RL's."""
+    return a.source == b.source or not key.startswith("train.")
+
+
+def _defines(key: str, a: Variant, b: Variant) -> bool:
+    """Whether the two objectives differ in this part by their very names."""
+    usual = [paper.OBJECTIVES.get(each.objective, each.settings).get(key, each.shown[key]) for each in (a, b)]
+    return key.startswith("objective.") and usual == [a.shown[key], b.shown[key]] and key not in {*a.own, *b.own}

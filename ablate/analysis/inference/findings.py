@@ -1,0 +1,85 @@
+"""All that is concluded from a study, and the sentences that say it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ablate.analysis.inference.claims import Judgement, judge
+from ablate.analysis.inference.collapse import Collapse, collapses
+from ablate.analysis.inference.comparisons import Comparison, compare
+from ablate.analysis.inference.gains import Gain, gains
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.study import Study
+from ablate.analysis.words import counted, listed, signed
+
+
+@dataclass(frozen=True)
+class Findings:
+    comparisons: list[Comparison]
+    gains: list[Gain]
+    collapses: list[Collapse]
+    claims: list[Judgement]
+    sentences: dict[str, list[str]]  # by model
+
+
+def find(study: Study) -> Findings:
+    comparisons, fallen = compare(study), collapses(study.variants)
+    gained = gains(study, comparisons)
+    sentences = {
+        model: [
+            *_differences([each for each in comparisons if each.overall and each.first.model == model]),
+            *_readability([each for each in gained if each.comparison.first.model == model]),
+            *_collapses([each for each in fallen if each.variant.model == model]),
+            *study.twins(study.of_model(model)),
+        ]
+        for model in study.models
+    }
+    return Findings(comparisons, gained, fallen, judge(study, comparisons, fallen), sentences)
+
+
+def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if not comparisons:
+        yield "There is nothing to compare yet: that takes two objectives or settings with a benchmark in common."
+        return
+    tested = [each for each in comparisons if not each.same_gradient]
+    clear = [each.seen_from(each.first if each.gap.value > 0 else each.second) for each in tested if each.beyond_noise]
+    scopes = {each.scope for each in tested}
+    if tested:
+        where = f"On {tested[0].scope}" if len(scopes) == 1 else "On the benchmarks that each pair shares"
+        real, single = sum(each.is_real for each in tested), any(each.one_seed for each in tested)
+        verb, unit = "is" if real < 2 else "are", " Gaps are in points of accuracy." if clear else ""
+        yield f"{where}, {real or 'none'} of {counted(len(tested), 'difference')} {verb} shown to be real." + unit
+        if single:
+            yield "With one seed, training variance is unknown: a lead may be the luck of one run."
+    beaten: dict[tuple[Variant, bool], list[Comparison]] = defaultdict(list)
+    for each in sorted(clear, key=lambda each: (not each.is_real, -each.gap.value)):
+        beaten[each.first, each.is_real].append(each)
+    for (winner, is_real), wins in beaten.items():
+        losers = listed([f"{each.second.label} ({signed(each.gap.value)}{_aside(each)})" for each in wins])
+        yield f"{winner.label} beats {losers}." if is_real else f"In these runs, {winner.label} leads {losers}."
+
+
+def _aside(comparison: Comparison) -> str:
+    return f", with another {listed(comparison.confounders)}" if comparison.confounders else ""
+
+
+def _readability(found: Sequence[Gain]) -> Iterator[str]:
+    for gain in found:
+        gap = gain.comparison.gap.value
+        if gain.comparison.overall and gain.comparison.beyond_noise and gain.readable > gap / 2 > 0:
+            yield (
+                f"Most of the gain of {gain.comparison.first.label} ({signed(gain.readable)} of {signed(gap)} points) "
+                "is on problems where the grader found no answer before training."
+            )
+
+
+def _collapses(found: Sequence[Collapse]) -> Iterator[str]:
+    groups: dict[tuple[Variant, str], list[Collapse]] = defaultdict(list)
+    for each in found:
+        groups[each.variant, each.metric].append(each)
+    for (variant, metric), runs in groups.items():
+        steps = listed([f"{each.step}{' (it recovers)' if each.recovered else ''}" for each in runs])
+        yield (
+            f"The {metric} of {variant.label} collapses in {len(runs)} of {counted(len(variant.cells), 'run')}, "
+            f"at {'step' if len(runs) == 1 else 'steps'} {steps}."
+        )

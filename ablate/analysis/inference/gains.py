@@ -1,0 +1,45 @@
+"""How much of a gain over the untrained model is only that the grader can now find the answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ablate.analysis.inference.comparisons import Comparison
+from ablate.analysis.reading.verdicts import same_problems
+from ablate.analysis.study import Study, cells_with
+
+
+@dataclass(frozen=True)
+class Gain:
+    comparison: Comparison  # trained minus untrained
+    readable: float  # from problems on which the grader finds an answer on one side only
+    right: float  # from those on which it finds one on both. The two add up to the gap
+    readable_before: float  # the share of answers
+    readable_after: float
+
+
+def gains(study: Study, comparisons: Sequence[Comparison]) -> list[Gain]:
+    over_base = [
+        each.seen_from(each.first if each.first.trains else each.second)
+        for each in comparisons
+        if each.first.trains != each.second.trains
+    ]
+    return [gain for each in over_base if (gain := _gain(study, each))]
+
+
+def _gain(study: Study, comparison: Comparison) -> Gain | None:
+    """Each trained answer to a problem is set against each untrained one. A user's verifier reads no answer out."""
+    parts = []
+    for column in comparison.columns:
+        after, before = (
+            study.verdicts(cells_with(variant, comparison.columns), column)
+            for variant in (comparison.first, comparison.second)
+        )
+        if not after or not before or not same_problems([*after, *before]) or column.settings["verifier"]:
+            return None
+        right, was_right = (np.mean([each.correct for each in side], axis=(0, 2)) for side in (after, before))
+        found, was_found = (np.mean([each.readable for each in side], axis=(0, 2)) for side in (after, before))
+        readable = right * (1 - was_found) - was_right * (1 - found)
+        parts.append([each.mean() for each in (readable, right * was_found - was_right * found, was_found, found)])
+    return Gain(comparison, *map(float, np.mean(parts, axis=0)))

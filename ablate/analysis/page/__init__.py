@@ -1,0 +1,82 @@
+"""The report as one HTML page that needs nothing else. Jinja escapes every text, and the script sets only text."""
+
+import hashlib
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+import ablate
+from ablate.analysis import paper
+from ablate.analysis.figures import countdown, curves
+from ablate.analysis.figures.styles import styles
+from ablate.analysis.inference import claims, collapse
+from ablate.analysis.inference.comparisons import scope
+from ablate.analysis.inference.intervals import Estimate, accuracy
+from ablate.analysis.page.answers import as_script, browser_data
+from ablate.analysis.report import Report
+from ablate.analysis.study import Study
+from ablate.analysis.words import percent, span
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    scope: str
+    rows: Sequence[tuple[str, Estimate, str]]  # a label, its accuracy, and a mark
+    ticks: Sequence[int]  # in percent
+
+    def place(self, share: float) -> float:
+        return round(100 * (100 * share - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+
+
+def page(report: Report) -> str:
+    study, script = report.study, (_HERE / "script.js").read_text(encoding="utf-8")
+    environment = Environment(
+        loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"percent": percent, "span": span}
+    answers = browser_data(study)
+    return environment.get_template("index.html").render(
+        report=report,
+        study=study,
+        styles=styles(study),
+        rankings={model: _ranking(study, model) for model in study.models},
+        panels={
+            model: {title: Markup(curves.panel_for_page(lines, metric)) for metric, title in curves.PANELS.items()}
+            for model, lines in report.curves.items()
+        },
+        caption=report.curves and curves.caption(report.curves),
+        rules={"claims": claims.RULE, "collapse": collapse.RULE, "countdown": countdown.RULE},
+        credit=paper.CREDIT,
+        version=ablate.__version__,
+        answers=answers and Markup(as_script(answers)),
+        style=Markup((_HERE / "style.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _ranking(study: Study, model: str) -> _Ranking | None:
+    """Of the variants that have the benchmarks of the one with the most."""
+    variants = study.of_model(model)
+    columns = max(map(study.deciding_columns, variants), key=len)
+    rows = [
+        (
+            each.label,
+            accuracy(sample),
+            f"{n} of {len(each.cells)} seeds" if (n := len(sample.seeds)) < len(each.cells) else "",
+        )
+        for each in variants
+        if (sample := study.sample(each, columns))
+    ]
+    if not rows:
+        return None
+    low, high = 100 * min(row[1].low for row in rows), 100 * max(row[1].high for row in rows)
+    step = next(step for step in (1, 2, 5, 10, 20) if high - low <= 5 * step)
+    ticks = range(int(low // step) * step, int(-(-high // step)) * step + 1, step)
+    return _Ranking(scope(columns), sorted(rows, key=lambda row: -row[1].value), ticks)

@@ -1,0 +1,91 @@
+"""What the page's browser of answers holds: every verdict of one seed, and as many of the texts as fit."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain, combinations, zip_longest
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ablate.analysis.reading.cells import Cell
+from ablate.analysis.reading.columns import Column
+from ablate.analysis.reading.verdicts import read_answers
+from ablate.analysis.study import Study, cells_with
+from ablate.analysis.words import shortened
+from ablate.seeds import permutation
+from ablate.store.folder import Row
+
+BUDGET = 12_000_000  # bytes of questions and answers, which keeps the page small enough to send by mail
+LONGEST = 4000  # characters of one text
+MOST_PROBLEMS = 1000  # of one model and column
+
+
+def browser_data(study: Study) -> list[dict[str, Any]]:
+    """A set for each model and column."""
+    sets = []
+    for model in study.models:
+        for column in study.columns:
+            lowest = {variant.label: cells_with(variant, [column])[:1] for variant in study.of_model(model)}
+            cells = {label: each[0] for label, each in lowest.items() if study.verdicts(each, column)}
+            if study.verdicts(list(cells.values()), column):
+                sets.append((model, column, cells))
+    found, left = {}, BUDGET
+    by_size = sorted(range(len(sets)), key=lambda place: sets[place][1].settings["problems"] * len(sets[place][2]))
+    for done, place in enumerate(by_size):  # what a small benchmark leaves of its share goes to the larger ones
+        found[place] = _set(study, *sets[place], left // (len(sets) - done))
+        left -= _size(found[place])
+    return [found[place] for place in range(len(sets))]
+
+
+def as_script(data: object) -> str:
+    """JSON in which nothing can end the element that holds it."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _set(study: Study, model: str, column: Column, cells: dict[str, Cell], budget: int) -> dict[str, Any]:
+    correct = [each.correct[:, 0] for each in study.verdicts(list(cells.values()), column)]
+    objectives = [
+        {"label": label, "seed": cell.seed, "verdicts": "".join("01"[int(each)] for each in verdicts)}
+        for (label, cell), verdicts in zip(cells.items(), correct, strict=True)
+    ]
+    found: dict[str, Any] = {"model": model, "benchmark": column.name, "objectives": objectives, "problems": []}
+    wanted = _most_telling(correct)[:MOST_PROBLEMS]
+    everything = (read_answers(cell, column.entries[cell]) for cell in cells.values())
+    kept = [[problems[place][0] for place in wanted] for problems in everything]
+    budget -= _size(found)
+    for place, rows in zip(wanted, zip(*kept, strict=True), strict=True):
+        problem = _problem(place, rows)
+        if (size := _size(problem)) <= budget:
+            found["problems"].append(problem)
+            budget -= size
+    found["problems"].sort(key=lambda problem: problem["place"])
+    return found
+
+
+def _most_telling(correct: Sequence[NDArray[np.bool_]]) -> list[int]:
+    """In turn: any problem, and one of each way in which a pair disagrees. So a rare way is not crowded out."""
+    order = np.array(permutation(len(correct[0]), "page"))
+    ways = [mask for a, b in combinations(correct, 2) for mask in (a & ~b, b & ~a)]
+    queues = [order[mask[order]][:MOST_PROBLEMS].tolist() for mask in ways]
+    for place in range(0, len(queues) + 1, 6):  # ordinary problems keep a fair share among many pairs
+        queues.insert(place, order[place // 6 :: len(ways) // 6 + 1][:MOST_PROBLEMS].tolist())
+    return [place for place in dict.fromkeys(chain.from_iterable(zip_longest(*queues))) if place is not None]
+
+
+def _problem(place: int, rows: Sequence[Row]) -> dict[str, Any]:
+    texts = {key: shortened(str(rows[0].get(key, "")), LONGEST) for key in ("id", "question", "gold")}
+    answers = [
+        {
+            "text": shortened(str(row["response"]), LONGEST),
+            "found": row.get("extracted") and shortened(row["extracted"], 200),
+            "tokens": row.get("tokens"),
+            **({"cut": True} if row.get("finish_reason") == "length" else {}),
+        }
+        for row in rows
+    ]
+    return {"place": place, **texts, "answers": answers}
+
+
+def _size(data: object) -> int:
+    return len(as_script(data).encode(errors="replace")) + 1

@@ -1,0 +1,96 @@
+"""A report on the terminal, and as a folder of files."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from ablate.analysis import paper
+from ablate.analysis.figures.canvas import FORMATS
+from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
+from ablate.analysis.figures.curves import caption, draw_curves
+from ablate.analysis.inference import claims, collapse
+from ablate.analysis.inference.comparisons import tallies
+from ablate.analysis.page import page
+from ablate.analysis.report import Report
+from ablate.analysis.tables.latex import as_latex, document
+from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markdown, wrapped
+from ablate.errors import AblateError
+from ablate.files import write_json, written_whole
+
+MANIFEST = ".report.json"  # names the files that are ours to replace
+FEWEST_SIGNS = 6  # with fewer a sign test cannot reach 0.05, and is left to the files
+
+
+def terminal_text(report: Report) -> str:
+    """The findings come last, where the eye is."""
+    has_signs = any(each.wins + each.losses >= FEWEST_SIGNS for each in tallies(report.findings.comparisons))
+    sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name == "wins" and has_signs)]
+    lines = [*map(for_terminal, sheets)]
+    for model, sentences in report.findings.sentences.items():
+        lines += [f"Findings for {model}", *(wrapped(sentence, "  - ") for sentence in sentences), ""]
+    lines.append("The paper's claims")
+    for each in report.findings.claims:
+        lines.append(wrapped(f"{each.claim}: {each.verdict.upper()}. {each.reason}", "  - "))
+        lines += [wrapped(line, "      ") for line in each.evidence]
+    return "\n".join([*lines, "", *(wrapped(caution, "Note: ") for caution in report.cautions)]).rstrip() + "\n"
+
+
+def report_files(report: Report) -> dict[str, bytes]:
+    sheets, pictures = [*report.accuracies, *report.evidence], {}
+    if report.curves:
+        pictures["figure1"] = draw_curves(report.curves, FORMATS)
+    if report.countdown:
+        pictures["figure2"] = draw_countdown(report.countdown, FORMATS)
+        sheets.append(countdown_sheet(report.countdown))
+    texts = {
+        f"{sheet.name}.{ending}": write(sheet)
+        for sheet in sheets
+        for ending, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex))
+    }
+    texts["report.tex"] = document(sheets, [f"{name}.pdf" for name in pictures])
+    texts["report.md"] = "\n".join([_findings_in_markdown(report), *map(as_markdown, sheets)])
+    texts["index.html"] = page(report)
+    files = {f"{name}.{ending}": content for name, each in pictures.items() for ending, content in each.items()}
+    return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def check_destination(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise AblateError(f"{folder} is a file. Give a folder as --out.")
+
+
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """An earlier report's files go, so that none is taken for this one's. No other file is touched."""
+    earlier = _earlier_files(folder)
+    if taken := sorted(name for name in files if name not in earlier and (folder / name).exists()):
+        raise AblateError(f"{folder / taken[0]} is not from an earlier report. Move it, or choose another --out.")
+    write_json(folder / MANIFEST, sorted({*earlier, *files}))
+    for name in earlier - set(files):
+        (folder / name).unlink()
+    for name, content in files.items():
+        with written_whole(folder / name) as draft:
+            draft.write_bytes(content)
+    write_json(folder / MANIFEST, sorted(files))
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    try:
+        names = json.loads((folder / MANIFEST).read_bytes())
+        return {file.name for file in folder.iterdir() if file.name in names}
+    except (FileNotFoundError, ValueError, TypeError):
+        return set()
+
+
+def _findings_in_markdown(report: Report) -> str:
+    lines = [f"# {markdown(report.title)}", "", markdown(report.extent), ""]
+    lines += [f"> {markdown(caution)}\n" for caution in report.cautions]
+    for model, sentences in report.findings.sentences.items():
+        lines += [f"## Findings for {markdown(model)}", "", *(f"- {markdown(each)}" for each in sentences), ""]
+    lines += [f"## The claims of {paper.CREDIT}", ""]
+    for each in report.findings.claims:
+        lines += [f"- {each.claim}: **{each.verdict}**. {markdown(each.reason)}"]
+        lines += [f"  - {markdown(line)}" for line in each.evidence]
+    lines += ["", claims.RULE, ""]
+    if report.curves:
+        lines += ["## Figure 1", "", f"![{caption(report.curves)}](figure1.png)", "", collapse.RULE, ""]
+    return "\n".join(lines)

@@ -1,0 +1,89 @@
+"""The small files of each cell. One that is damaged or unfinished never hides the others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from ablate.config.keys import flatten
+from ablate.errors import AblateError
+from ablate.files import json_sha256
+from ablate.store.folder import CellFolder, NewerFormatError, Row
+from ablate.store.status import status
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    name: str
+    model: str
+    objective: str
+    seed: int
+    state: str = "done"
+    evaluations: tuple[Row, ...] = ()  # the finished ones, oldest first
+    identity: Mapping[str, Any] = field(default_factory=dict)  # without the seed. Empty where it is not on record
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the identity, and the keys that chose the data
+    runs: tuple[Row, ...] = ()  # the circumstances of the processes that worked on it
+    folder: CellFolder | None = None
+
+    @cached_property
+    def metrics(self) -> list[dict[str, Any]]:
+        return self.folder.metrics() if self.folder else []
+
+
+def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
+    """And a sentence on each folder that is left out."""
+    cells, faults = [], []
+    for folder in folders:
+        try:
+            cell = _read(folder)
+            _ = cell.metrics
+            cells.append(cell)
+        except NewerFormatError:
+            raise
+        except (AblateError, OSError) as error:
+            faults.append(f"{folder.path.name} is left out: {error}")
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            faults.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
+    known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
+    return [cell if cell.identity else _with_settings(cell, known) for cell in cells], faults
+
+
+def _read(folder: CellFolder) -> Cell:
+    state, result, provenance = status(folder), folder.result(), folder.provenance()
+    config = folder.config() if (folder.path / "config.yaml").is_file() else {}
+    identity = dict(provenance.get("identity", {}))
+    identity.pop("seed", None)
+    if result:
+        model, objective, seed = result["model"], result["objective"], result["seed"]
+    elif config:
+        model, objective, seed = config["model"]["name"], config["objective"]["name"], config["seed"]
+    else:
+        model, objective, seed = state.model, state.objective, state.seed
+    # `benchmarks` alone is enough for a result that another program wrote.
+    entries = result.get("evaluations") or [
+        {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
+    ]
+    data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
+    rewards = {"reward.functions": None} if "reward.version" in identity else {}
+    return Cell(
+        *(folder.path.absolute().name, str(model), str(objective), int(seed), state.state),
+        evaluations=tuple(map(checked_entry, entries)),
+        identity=identity,
+        settings=rewards | identity | data,
+        runs=tuple(provenance.get("runs", ())),
+        folder=folder,
+    )
+
+
+def checked_entry(entry: Row) -> Row:
+    if not (entry["n"] > 0 and 0 <= entry["accuracy"] <= 1):
+        raise ValueError(f"{entry['benchmark']} needs an n above 0 and an accuracy from 0 to 1")
+    return {"problems": entry["n"], "total": entry["n"], "partial": False, **entry}
+
+
+def _with_settings(cell: Cell, known: Sequence[Cell]) -> Cell:
+    """A cell that has not started has only its hash. That shows whether it is another seed of one that has."""
+    for other in known:
+        if cell.name.endswith(json_sha256({**other.identity, "seed": cell.seed})[:8]):
+            return replace(cell, identity=other.identity, settings=other.settings)
+    return cell

@@ -1,0 +1,91 @@
+"""The columns of a report. Other problems, decoding or another grader make another column."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ablate.analysis import paper
+from ablate.analysis.reading.cells import Cell
+from ablate.analysis.reading.variants import short
+from ablate.store.folder import Row
+
+VALIDATION = ("validation", "toy_validation")
+
+_DECODING = ("temperature", "max_new_tokens", "samples", "shots", "verifier", "grader_version")
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    benchmark: str
+    suffix: str  # what tells it from the whole benchmark, and from other evaluations of it
+    settings: Mapping[str, Any]
+    entries: Mapping[Cell, Row]
+
+    @property
+    def name(self) -> str:
+        return f"{self.benchmark}{self.suffix}"
+
+    @property
+    def title(self) -> str:
+        """As in the paper."""
+        return paper.BENCHMARKS.get(self.benchmark, (self.benchmark,))[0] + self.suffix
+
+    @property
+    def partial(self) -> bool:
+        return bool(self.settings["partial"])
+
+
+def columns(cells: Sequence[Cell]) -> list[Column]:
+    """A benchmark's main column comes first: the one that most cells have, and then the fullest and the newest."""
+    groups: dict[str, dict[str, list[tuple[Cell, Row]]]] = defaultdict(lambda: defaultdict(list))
+    for cell in cells:
+        for entry in cell.evaluations:
+            groups[entry["benchmark"]][repr(_settings(entry))].append((cell, entry))
+    order = [*paper.BENCHMARKS, *sorted(set(groups) - set(paper.BENCHMARKS))]
+    found = []
+    for benchmark in filter(groups.__contains__, order):
+        split = [each for group in groups[benchmark].values() for each in _split_by_prompts(group)]
+        split.sort(key=lambda each: (-len(each[1]), -each[0]["problems"], -(each[0]["grader_version"] or 0)))
+        everything = [settings for settings, _ in split]
+        found += [Column(benchmark, _suffix(settings, everything), settings, entries) for settings, entries in split]
+    return found
+
+
+def main_columns(available: Sequence[Column]) -> list[Column]:
+    """One for each benchmark."""
+    found: dict[str, Column] = {}
+    for column in available:
+        found.setdefault(column.benchmark, column)
+    return list(found.values())
+
+
+def _settings(entry: Row) -> dict[str, Any]:
+    settings = {key: entry.get(key) for key in ("problems", "total", "partial", "data", *_DECODING)}
+    return settings | {"shots": "/".join(map(str, entry["shots"].values())) if "shots" in entry else None}
+
+
+def _split_by_prompts(group: Sequence[tuple[Cell, Row]]) -> list[tuple[dict[str, Any], dict[Cell, Row]]]:
+    """The prompt is a setting of the row. Prompts that differ though the rows' settings agree split the column."""
+    hashes: dict[Hashable, set[str | None]] = defaultdict(set)
+    for cell, entry in group:
+        hashes[tuple(cell.settings.get(f"prompt.{key}") for key in ("system", "template", "format"))].add(
+            entry.get("prompts")
+        )
+    is_split = any(len(each) > 1 for each in hashes.values())
+    parts: dict[str | None, dict[Cell, Row]] = defaultdict(dict)
+    for cell, entry in group:
+        parts[entry.get("prompts") if is_split else None][cell] = entry
+    return [(_settings(group[0][1]) | {"prompts": prompts}, entries) for prompts, entries in parts.items()]
+
+
+def _suffix(own: Mapping[str, Any], everything: Sequence[Mapping[str, Any]]) -> str:
+    notes = [f"{own['problems']} of {own['total']}"] if own["partial"] else []
+    if not own["partial"] and any(other["total"] != own["total"] for other in everything):
+        notes.append(f"{own['problems']} problems")
+    notes += [f"{key}={short(own[key])}" for key in _DECODING if any(other[key] != own[key] for other in everything)]
+    if any(other["data"] != own["data"] and other["problems"] == own["problems"] for other in everything):
+        notes.append(f"data {(own['data'] or 'unknown')[:8]}")
+    if own["prompts"]:
+        notes.append(f"prompts {own['prompts'][:8]}")
+    return f" ({', '.join(notes)})" if notes else ""

@@ -1,0 +1,155 @@
+"""The rows of a report. Only cells that differ in nothing but the seed are ever pooled."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ablate.analysis import paper
+from ablate.analysis.reading.cells import Cell
+from ablate.files import json_sha256
+
+# A hash, and the keys that explain it. It is shown only where none of those differs.
+_EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
+_PARTS = {key for parts in paper.OBJECTIVES.values() for key in parts}
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    model: str
+    objective: str
+    cells: tuple[Cell, ...]  # one for each seed, in order
+    own: Mapping[str, Any]  # the settings that tell it from the other variants of its model and objective
+    shown: Mapping[str, Any]  # those, and any that set it apart from other objectives in more than their definition
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.objective, *(f"{key}={short(value)}" for key, value in self.own.items())])
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.cells[0].settings
+
+    @property
+    def source(self) -> str | None:
+        source: str | None = (self.settings or paper.OBJECTIVES.get(self.objective, {})).get("objective.source")
+        return source
+
+    @property
+    def trains(self) -> bool:
+        return self.source != "none"
+
+    @property
+    def gradient(self) -> str | None:
+        """Equal for two that take the same steps. With one update for each rollout the ratio is 1, unclipped."""
+        identity = self.cells[0].identity
+        on_policy = identity.get("train.updates_per_rollout", 1) * identity.get("train.minibatches", 1) == 1
+        idle = ("objective.surrogate", "objective.clip_low", "objective.clip_high") if on_policy else ()
+        return json_sha256({key: identity[key] for key in identity if key not in idle}) if identity else None
+
+
+def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
+    """In the paper's order, and a sentence on each cell that is left out."""
+    groups, notes = _seeds_of_each(cells)
+    firsts = [group[0] for group in groups]
+    own = _differing(firsts, lambda cell, key: (cell.model, cell.objective))
+    own = {cell: keys | _only_set_here(cell, firsts) for cell, keys in own.items()}
+    shown = {key for keys in (own, _differing(firsts, _peers)) for each in keys.values() for key in each}
+    shown |= {key for cell in firsts for key in changed_parts(cell.objective, cell.settings)}
+    found = []
+    for group in groups:
+        first = group[0]
+        apart = {key: first.settings[key] for key in sorted(own[first])} if first.identity else _by_name(group, groups)
+        others = {key: first.settings[key] for key in sorted(shown) if key in first.settings}
+        found.append(Variant(first.model, first.objective, tuple(group), apart, others | apart))
+    return sorted(found, key=_place), notes
+
+
+def changed_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
+    """Where an objective is not what its name means in the paper."""
+    return [key for key, value in paper.OBJECTIVES.get(objective, {}).items() if settings.get(key, value) != value]
+
+
+def short(value: object) -> str:
+    text = "null" if value is None else str(value)
+    text = text if text.isprintable() and text == " ".join(text.split()) else repr(text)
+    return text if len(text) <= 28 else f"{text[:17]}...{json_sha256(value)[:8]}"
+
+
+def _seeds_of_each(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
+    groups: dict[Hashable, list[Cell]] = defaultdict(list)
+    for cell in sorted(cells, key=lambda cell: (cell.seed, -len(cell.evaluations))):
+        groups[cell.model, cell.objective, json_sha256(cell.identity)].append(cell)
+    found, notes = [], []
+    for group in groups.values():
+        by_seed = {cell.seed: cell for cell in reversed(group)}
+        if len(by_seed) < len(group) and not group[0].identity:  # they differ in something, and nothing says in what
+            found += [[cell] for cell in group]
+            continue
+        found.append([cell for cell in group if by_seed[cell.seed] is cell])
+        notes += [
+            f"{cell.name} is left out: it is the same experiment and seed as {by_seed[cell.seed].name}."
+            for cell in group
+            if by_seed[cell.seed] is not cell
+        ]
+    return found, notes
+
+
+def _by_name(group: Sequence[Cell], groups: Sequence[Sequence[Cell]]) -> dict[str, str]:
+    first = group[0]
+    namesakes = sum((other[0].model, other[0].objective) == (first.model, first.objective) for other in groups)
+    return {"cell": first.name.removeprefix(f"{first.model}-{first.objective}-")} if namesakes > 1 else {}
+
+
+def _peers(cell: Cell, key: str) -> Hashable:
+    """Cells with the same peers are expected to agree on the key. SFT has a rate and a batch size of its own."""
+    if key.startswith("prompt."):
+        return None
+    if key.startswith("train."):
+        return cell.model, cell.identity.get("objective.source")
+    return (cell.model, cell.objective) if key in _PARTS else cell.model
+
+
+def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) -> dict[Cell, set[str]]:
+    """For each cell, the keys in which it differs from a peer."""
+    values: dict[Hashable, set[str]] = defaultdict(set)
+    for cell in cells:
+        for key, value in cell.settings.items():
+            values[peers(cell, key), key].add(repr(value))
+    found = {}
+    for cell in cells:
+        keys = {key for key in cell.settings if len(values[peers(cell, key), key]) > 1}
+        found[cell] = keys - {key for key in keys & set(_EXPLAINED_BY) if _is_explained(key, cell, cells, keys)}
+    return found
+
+
+def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:
+    """A key is mostly absent because another one leaves it idle. But it may be all that tells two cells apart."""
+    return {
+        key
+        for other in cells
+        if (other.model, other.objective) == (cell.model, cell.objective)
+        and other.identity
+        and all(cell.settings.get(shared, value) == value for shared, value in other.settings.items())
+        for key in cell.settings
+        if key not in other.settings
+    }
+
+
+def _is_explained(hashed: str, cell: Cell, cells: Sequence[Cell], differing: set[str]) -> bool:
+    """It is not if a file was edited: the keys are the same, and the hash is another."""
+    keys = [key for key in differing if key != hashed and key.startswith(_EXPLAINED_BY[hashed])]
+    alike = [each for each in cells if each.model == cell.model and hashed in each.settings]
+    alike = [each for each in alike if all(each.settings.get(key) == cell.settings[key] for key in keys)]
+    return len({each.settings[hashed] for each in alike}) == 1
+
+
+def _place(variant: Variant) -> tuple[object, ...]:
+    def rank(name: str, order: Sequence[str]) -> tuple[int, str]:
+        return order.index(name) if name in order else len(order), name
+
+    own = [
+        (key, (0, value, "") if isinstance(value, int | float) else (1, 0, str(value)))
+        for key, value in variant.own.items()
+    ]
+    return rank(variant.model, list(paper.MODELS)), rank(variant.objective, list(paper.OBJECTIVES)), own

@@ -1,0 +1,56 @@
+"""An evaluation's answers, reduced to a few numbers for each problem so that any sweep fits in memory."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ablate.analysis.reading.cells import Cell
+from ablate.errors import AblateError
+from ablate.store.folder import Row
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    keys: NDArray[np.int64]  # of each problem, from its question
+    subsets: tuple[str, ...]  # of each problem. Empty if the benchmark has none
+    correct: NDArray[np.bool_]  # [problems, samples]
+    readable: NDArray[np.bool_]  # [problems, samples]: the grader found an answer
+
+
+def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
+    """The samples of each problem, in the order of the benchmark."""
+    if not cell.folder or not (file := cell.folder.path / entry["file"]).is_file():
+        raise AblateError(f"{cell.name}/{entry['file']} is missing.")
+    rows = cell.folder.answers(entry)
+    by_problem: dict[str, list[Row]] = {}
+    for row in rows:
+        by_problem.setdefault(str(row["id"]), []).append(row)
+    problems = list(by_problem.values())
+    if sum(row["correct"] is True for row in rows) != entry["correct"] or len(set(map(len, problems))) != 1:
+        raise AblateError(f"{file} does not agree with result.json. `python -m ablate regrade` counts again.")
+    return problems
+
+
+def verdicts(problems: Sequence[Sequence[Row]]) -> Verdicts:
+    correct = np.array([[row["correct"] is True for row in rows] for rows in problems])
+    found = np.array([[bool(row.get("rule", True)) for row in rows] for rows in problems])
+    subsets = tuple(rows[0]["subset"] for rows in problems if "subset" in rows[0])
+    return Verdicts(_keys([rows[0] for rows in problems]), subsets, correct, found | correct)
+
+
+def same_problems(seeds: Sequence[Verdicts]) -> bool:
+    return all(np.array_equal(each.keys, seeds[0].keys) for each in seeds)
+
+
+def _keys(problems: Sequence[Row]) -> NDArray[np.int64]:
+    """A question that a benchmark repeats has a key for each time."""
+    seen, digests = Counter[str](), []
+    for row in problems:
+        question = str(row.get("question", row["id"])).strip()
+        seen[question] += 1
+        digests.append(blake2b(f"{seen[question]} {question}".encode(errors="replace"), digest_size=8).digest())
+    return np.frombuffer(b"".join(digests), np.int64)

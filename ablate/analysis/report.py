@@ -1,0 +1,79 @@
+"""All that a report says, apart from any format."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ablate.analysis.figures.countdown import Countdown, countdown
+from ablate.analysis.figures.curves import Line, lines_by_model
+from ablate.analysis.inference.findings import Findings, find
+from ablate.analysis.selection import select
+from ablate.analysis.study import Study
+from ablate.analysis.tables.accuracies import accuracy_sheets
+from ablate.analysis.tables.evidence import collapse_sheet, differences_sheet, gains_sheet, selection_sheet, wins_sheet
+from ablate.analysis.tables.sheet import Sheet
+from ablate.analysis.words import counted, listed
+from ablate.errors import AblateError
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    extent: str
+    study: Study
+    cautions: list[str]
+    findings: Findings
+    accuracies: list[Sheet]
+    evidence: list[Sheet]
+    curves: dict[str, list[Line]]
+    countdown: Countdown | None
+
+
+def make_report(path: Path, select_on: str | None = None) -> Report:
+    study, cautions, picks = Study.of(path), [], []
+    if select_on:
+        tried = len(study.variants)
+        study, choices = select(study, select_on)
+        picks = [selection_sheet(choices)]
+        cautions.append(f"Of {counted(tried, 'setting')} tried, {len(choices)} were picked on {study.chosen_on}.")
+        if not any(map(study.deciding_columns, study.variants)):
+            cautions.append("The picks have no test scores yet. Run them again with a test benchmark as eval.")
+    curves = lines_by_model(study)
+    if not study.columns and not curves:
+        raise AblateError(
+            f"No cell of {path} has a finished evaluation or a step with rollouts, so there is nothing to report. "
+            "`python -m ablate status` shows where they stand."
+        )
+    accuracies, findings, puzzle = accuracy_sheets(study), find(study), countdown(study)
+    evidence = [
+        differences_sheet(findings.comparisons),
+        wins_sheet(findings.comparisons),
+        gains_sheet(findings.gains),
+        collapse_sheet(findings.collapses),
+    ]
+    return Report(
+        title=_title(study),
+        extent=_extent(study, path),
+        study=study,
+        cautions=[*cautions, *study.cautions()],
+        findings=findings,
+        accuracies=[*picks, *accuracies],
+        evidence=[sheet for sheet in evidence if sheet.rows],
+        curves=curves,
+        countdown=puzzle,
+    )
+
+
+def _title(study: Study) -> str:
+    objectives = list(dict.fromkeys(variant.objective for variant in study.variants if variant.trains)) or ["base"]
+    what = listed(objectives) if len(objectives) <= 3 else counted(len(objectives), "objective")
+    return f"{what} on {listed(study.models) if len(study.models) <= 3 else counted(len(study.models), 'model')}"
+
+
+def _extent(study: Study, path: Path) -> str:
+    counts = {
+        "cell": len(study.cells),
+        "seed": len({cell.seed for cell in study.cells}),
+        "benchmark": len({column.benchmark for column in study.columns}),
+        "answer": sum(entry["n"] for column in study.columns for entry in column.entries.values()),
+    }
+    return f"{path.resolve().name}: {', '.join(counted(count, noun) for noun, count in counts.items())}."

@@ -1,0 +1,123 @@
+"""A set of cells as a grid of variants and columns, from which every figure of a report is drawn."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ablate.analysis.inference.intervals import Part, Sample
+from ablate.analysis.reading.cells import Cell, read_cells
+from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_columns
+from ablate.analysis.reading.score_table import read_score_table
+from ablate.analysis.reading.variants import Variant, variants
+from ablate.analysis.reading.verdicts import Verdicts, read_answers, same_problems, verdicts
+from ablate.errors import AblateError
+from ablate.store.folder import cell_folders
+
+
+class Study:
+    def __init__(self, cells: Sequence[Cell], faults: Sequence[str] = (), chosen_on: str | None = None) -> None:
+        """`chosen_on` names a benchmark that picked these cells from more, and so is no test of them."""
+        self.variants, copies = variants(cells)
+        self.cells = [cell for variant in self.variants for cell in variant.cells]
+        self.columns = columns(self.cells)
+        self.faults = [*faults, *copies]  # grows as answers are read
+        self.chosen_on = chosen_on
+        self._verdicts: dict[tuple[Cell, Column], Verdicts | None] = {}
+
+    @classmethod
+    def of(cls, path: Path) -> "Study":
+        """An output folder, one cell's, or a table of accuracies."""
+        if path.is_file():
+            return cls(read_score_table(path))
+        cells, faults = read_cells(cell_folders(path))
+        if not cells:
+            raise AblateError(f"No cell of {path} can be read. {faults[0]}")
+        return cls(cells, faults)
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys(variant.model for variant in self.variants))
+
+    def of_model(self, model: str) -> list[Variant]:
+        return [variant for variant in self.variants if variant.model == model]
+
+    def is_validation(self, column: Column) -> bool:
+        return column.benchmark in (*VALIDATION, self.chosen_on)
+
+    def deciding_columns(self, *compared: Variant) -> list[Column]:
+        """One of each test benchmark that they all have. Failing any, those for validation."""
+        shared = main_columns([each for each in self.columns if all(cells_with(v, [each]) for v in compared)])
+        tests = [column for column in shared if not self.is_validation(column)]
+        return tests if self.chosen_on else tests or shared
+
+    def twin(self, variant: Variant) -> Variant | None:
+        """An earlier variant with the same gradient."""
+        first = next(other for other in self.of_model(variant.model) if other.gradient == variant.gradient)
+        return first if variant.gradient and first is not variant else None
+
+    def twins(self, among: Sequence[Variant]) -> list[str]:
+        pairs = dict.fromkeys((variant.label, twin.label) for variant in among if (twin := self.twin(variant)))
+        return [
+            f"{a} has the same gradient as {b} under these settings: any gap between them is noise." for a, b in pairs
+        ]
+
+    def sample(self, variant: Variant, chosen: Sequence[Column]) -> Sample | None:
+        """Of the seeds that have all of these columns."""
+        cells = cells_with(variant, chosen)
+        if not cells or not chosen:
+            return None
+        return Sample(tuple(cell.seed for cell in cells), tuple(self._part(cells, column) for column in chosen))
+
+    def derived(self, variant: Variant, column: Column, parts: Callable[[list[Verdicts]], list[Part]]) -> Sample | None:
+        """Another figure from the same answers."""
+        cells = cells_with(variant, [column])
+        found = self.verdicts(cells, column)
+        return Sample(tuple(cell.seed for cell in cells), tuple(parts(found))) if found else None
+
+    def verdicts(self, cells: Sequence[Cell], column: Column) -> list[Verdicts]:
+        """Empty unless all of them have their answers, to the same problems."""
+        found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
+        return found if len(found) == len(cells) and same_problems(found) else []
+
+    def cautions(self) -> Iterator[str]:
+        """What a reader must know of the cells themselves. Complete once the answers have been read."""
+        if unfinished := [f"{cell.name} ({cell.state})" for cell in self.cells if cell.state != "done"]:
+            more = f" and {len(unfinished) - 5} more" if len(unfinished) > 5 else ""
+            yield (
+                f"{len(unfinished)} of {len(self.cells)} cells are unfinished: {', '.join(unfinished[:5])}{more}. "
+                "What they lack is marked, and never counted as zero."
+            )
+        yield from self.faults
+        for model in self.models:
+            runs = [run for cell in self.cells if cell.model == model for run in cell.runs]
+            for key, what in _CIRCUMSTANCES.items():
+                relevant = [run for run in runs if key in run and (run.get("trains") or key != "grader_version")]
+                if len(values := sorted({str(run[key]) for run in relevant})) > 1:
+                    yield f"The cells of {model} differ in {what}: {', '.join(values)}. See their provenance.json."
+
+    def _part(self, cells: Sequence[Cell], column: Column) -> Part:
+        if found := self.verdicts(cells, column):
+            return Part.of(np.array([each.correct.mean(1) for each in found]), found[0].keys)
+        return Part(np.array([column.entries[cell]["accuracy"] for cell in cells]), column.settings["problems"])
+
+    def _verdicts_of(self, cell: Cell, column: Column) -> Verdicts | None:
+        if (cell, column) not in self._verdicts:
+            entry, found = column.entries[cell], None
+            try:
+                found = verdicts(read_answers(cell, entry)) if "file" in entry else None
+            except AblateError as error:
+                self.faults.append(f"{error} Its accuracy is taken from result.json, and its problems are not paired.")
+            self._verdicts[cell, column] = found
+        return self._verdicts[cell, column]
+
+
+_CIRCUMSTANCES = {
+    "dtype": "their precision",
+    "grader_version": "the version of the grader that gave their rewards",
+    "tiny_weights": "the build of the tiny model",
+}
+
+
+def cells_with(variant: Variant, chosen: Sequence[Column]) -> list[Cell]:
+    return [cell for cell in variant.cells if all(cell in column.entries for column in chosen)]

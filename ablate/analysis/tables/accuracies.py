@@ -1,0 +1,131 @@
+"""The paper's three tables, and one for any other benchmarks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from ablate.analysis import paper
+from ablate.analysis.inference.intervals import Part, Sample, accuracy
+from ablate.analysis.reading.columns import Column, main_columns
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.reading.verdicts import Verdicts
+from ablate.analysis.study import Study, cells_with
+from ablate.analysis.tables.published import beside_the_paper
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure, nothing, number, variant_columns
+from ablate.analysis.words import listed
+
+Figure = Callable[[Variant], Sample | None]
+
+
+def accuracy_sheets(study: Study) -> list[Sheet]:
+    """Each is followed by the published figures, where any of its cells match the paper's."""
+    sheets = []
+    for name, title, columns in _groups(study):
+        # A model that was never tested on these has no rows, unless it has no results at all yet.
+        tested = {cell.model for column in columns for cell in column.entries}
+        elsewhere = {cell.model for cell in study.cells if cell.evaluations} - tested
+        variants = [variant for variant in study.variants if variant.model not in elsewhere]
+        published, notes = beside_the_paper(study, name, title, variants, columns)
+        sheets += [_sheet(study, name, title, variants, columns, notes), *published]
+    return sheets
+
+
+def _groups(study: Study) -> Iterator[tuple[str, str, list[Column]]]:
+    """One of the paper's tables needs all its benchmarks, or its mean would be of something else."""
+    rest = [column for column in study.columns if not study.is_validation(column)]
+    title = "Accuracy"
+    for place, (subject, benchmarks) in enumerate(paper.TABLES.items(), 1):
+        columns = [column for column in rest if column.benchmark in benchmarks]
+        if len(main_columns(columns)) == len(benchmarks):
+            yield f"table{place}", f"Table {place}: {subject}", columns
+            rest, title = [column for column in rest if column not in columns], "Other benchmarks"
+    if rest:
+        yield "benchmarks", title, rest
+    if not study.chosen_on and (validation := list(filter(study.is_validation, study.columns))):
+        yield "validation", "Validation", validation
+
+
+def _sheet(
+    study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column], more: Sequence[str]
+) -> Sheet:
+    figures = [each for column in columns for each in _figures(study, column)]
+    if len(main := main_columns(columns)) > 1:
+        suffix = " (partial)" if any(column.partial for column in main) else ""
+        figures.append((figure(f"mean{suffix}", f"Mean{suffix}"), partial(study.sample, chosen=main)))
+    headings, rows = variant_columns(variants)
+    for variant, row in zip(variants, rows, strict=True):
+        row += [number(len(variant.cells)), *(_entry(variant, sample(variant)) for _, sample in figures)]
+    headings += [figure("seeds"), *(heading for heading, _ in figures)]
+    return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
+
+
+def _entry(variant: Variant, sample: Sample | None) -> Entry:
+    if sample:
+        return accuracy_entry(accuracy(sample), len(sample.seeds), len(variant.cells))
+    return nothing(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
+
+
+def _figures(study: Study, column: Column) -> Iterator[tuple[Heading, Figure]]:
+    yield figure(column.name, column.title), partial(study.sample, chosen=[column])
+    if (samples := column.settings["samples"] or 1) > 1:
+        ending = f" pass@{samples}"
+        yield (
+            figure(column.name + ending, column.title + ending),
+            partial(study.derived, column=column, parts=_any_right),
+        )
+    if _has_files(column):
+        ending = " by file"
+        yield figure(column.name + ending, column.title + ending), partial(study.derived, column=column, parts=_by_file)
+
+
+def _any_right(seeds: Sequence[Verdicts]) -> list[Part]:
+    return [Part.of(np.array([each.correct.any(1) for each in seeds], dtype=float))]
+
+
+def _by_file(seeds: Sequence[Verdicts]) -> list[Part]:
+    scores, subsets = np.array([each.correct.mean(1) for each in seeds]), np.array(seeds[0].subsets)
+    return [Part.of(scores[:, subsets == name]) for name in np.unique(subsets)]
+
+
+def _has_files(column: Column) -> bool:
+    return not column.partial and all("subsets" in entry for entry in column.entries.values())
+
+
+def _notes(variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[str]:
+    counts = [len(cells) for v in variants for each in columns if v.trains and (cells := cells_with(v, [each]))]
+    if max(counts, default=1) > 1:
+        yield "Accuracy in percent: the mean over seeds, with a 95% interval that allows for both seeds and problems."
+    else:
+        yield "Accuracy in percent, with a 95% interval."
+    if 1 in counts:
+        yield "With one seed, training variance is unknown: such an interval allows for the problems alone."
+    if any(column.partial for column in columns):
+        yield "A column marked (n of N) is partial: a seeded sample of its benchmark, the same for every cell."
+    if 1 < len(main := main_columns(columns)) < len(columns):
+        yield f"The mean is of {listed([column.title for column in main])}."
+    if any(map(_has_files, columns)):
+        yield "By file is the mean of the files' accuracies. It is not directly comparable, and is not in the mean."
+    entries = [entry for column in columns for entry in column.entries.values()]
+    timeouts, errors = (sum(entry.get(kind, 0) for entry in entries) for kind in ("timeouts", "errors"))
+    if timeouts or errors:
+        yield f"Grading failed on some answers, which count as not correct: {timeouts} time-outs, {errors} errors."
+    by_method = defaultdict(list)
+    for column in columns:
+        if column.settings["temperature"] is not None:
+            by_method[_method(column)].append(column.title)
+    for method, titles in by_method.items():
+        yield f"{'Evaluation' if len(titles) == len(columns) else listed(titles)}: {method}."
+
+
+def _method(column: Column) -> str:
+    settings = column.settings
+    facts = [
+        f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
+        *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
+        f"{settings['shots']}-shot" if settings["shots"].strip("0/") else "zero-shot",
+        f"up to {settings['max_new_tokens']:,} tokens",
+        "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
+    ]
+    return ", ".join(facts)

@@ -1,0 +1,71 @@
+"""The paper's figures beside those of cells that did what it did."""
+
+from collections.abc import Sequence
+from functools import cache
+from statistics import fmean
+
+from ablate.analysis import paper
+from ablate.analysis.reading.columns import Column, main_columns
+from ablate.analysis.reading.score_table import read_score_table
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.study import Study
+from ablate.analysis.tables.sheet import Entry, Sheet, figure, in_percent, nothing, variant_columns
+from ablate.analysis.words import listed, percent, signed
+
+
+def beside_the_paper(
+    study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column]
+) -> tuple[list[Sheet], list[str]]:
+    """A sheet if anything matches, and a note on what has the paper's names but other settings."""
+    namesakes = [variant for variant in variants if (variant.model, variant.objective) in _published()]
+    theirs = [column for column in columns if column.benchmark in paper.BENCHMARKS]
+    if not namesakes or not theirs:
+        return [], []
+    matching = [variant for variant in namesakes if not _departures(variant)]
+    whole = [column for column in theirs if not _departures_of_column(column)]
+    reasons = {key for each in namesakes for key in _departures(each)}
+    reasons |= {key for each in theirs for key in _departures_of_column(each)}
+    notes = [f"Results with another {listed(sorted(reasons))} are not set beside the paper's."] if reasons else []
+    if not matching or not whole:
+        return [], notes
+
+    figures = {figure(column.name, column.title): [column] for column in whole}
+    if len(main := main_columns(columns)) > 1 and set(main) <= set(whole):
+        figures[figure("mean", "Mean")] = main
+    headings, rows = variant_columns(matching)
+    for variant, row in zip(matching, rows, strict=True):
+        row += [_entry(study, variant, chosen) for chosen in figures.values()]
+    about = [f"The accuracy published by {paper.CREDIT}, from one seed, and in brackets this sweep's minus it."]
+    if any(len(chosen) > 1 for chosen in figures.values()):
+        about.append("Their means are computed from their cells, which corrects a misprint in their Table 1.")
+    if any(column.benchmark == "gaokao2024" for column in whole):
+        about.append("Their Gaokao2024 seems to be a mean over files, and ours is pooled: not directly comparable.")
+    return [Sheet(f"{name}_paper", f"{title}, beside the paper", [*headings, *figures], rows, about)], notes
+
+
+def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
+    if not (sample := study.sample(variant, columns)):
+        return nothing()
+    theirs = fmean(_published()[variant.model, variant.objective][column.benchmark] for column in columns)
+    gap = sample.mean - theirs
+    return Entry(percent(theirs), f"({signed(gap)})", values={"": in_percent(theirs), "_difference": in_percent(gap)})
+
+
+def _departures(variant: Variant) -> list[str]:
+    """A cell whose settings are not on record is taken at its names."""
+    parts = paper.OBJECTIVES[variant.objective]
+    stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
+    return [key for key, value in stated.items() if variant.settings.get(key, value) != value]
+
+
+def _departures_of_column(column: Column) -> list[str]:
+    keys = [key for key, value in paper.EVALUATION.items() if column.settings[key] not in (value, None)]
+    return [f"eval.{key}" for key in keys + ["limit"] * column.partial]
+
+
+@cache
+def _published() -> dict[tuple[str, str], dict[str, float]]:
+    return {
+        (cell.model, cell.objective): {entry["benchmark"]: entry["accuracy"] for entry in cell.evaluations}
+        for cell in read_score_table(paper.RESULTS)
+    }

@@ -1,0 +1,106 @@
+"""A table apart from its format. All of its strings are plain text, which each format escapes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.reading.variants import Variant, short
+from ablate.analysis.words import percent, signed, signed_span, span
+
+Value = str | int | float | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    detail: str = ""  # set smaller, such as an interval
+    mark: str = ""  # a warning, such as of a missing seed
+    strong: bool = False
+    # For programs, by the ending of the column's name. Without any, they get the text.
+    values: Mapping[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Heading:
+    name: str  # for programs
+    title: str = ""  # for people, where that differs
+    kind: str = "text"  # or number, or prose
+
+    @property
+    def text(self) -> str:
+        return self.title or self.name
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str  # of its files
+    title: str
+    headings: Sequence[Heading]
+    rows: Sequence[Sequence[Entry]]  # those with the same first entry belong together
+    notes: Sequence[str] = ()
+
+    def records(self) -> tuple[list[str], list[list[Value]]]:
+        """A column for each value, so that numbers are numbers."""
+        rows = [[entry.values or {"": entry.text} for entry in row] for row in self.rows]
+        places = [
+            (place, ending)
+            for place in range(len(self.headings))
+            for ending in dict.fromkeys(ending for row in rows for ending in row[place])
+        ]
+        names = [self.headings[place].name + ending for place, ending in places]
+        return names, [[row[place].get(ending) for place, ending in places] for row in rows]
+
+
+def figure(name: str, title: str = "") -> Heading:
+    return Heading(name, title, "number")
+
+
+def number(value: float, text: str | None = None) -> Entry:
+    return Entry(str(value) if text is None else text, values={"": value})
+
+
+def nothing(text: str = "–", mark: str = "") -> Entry:
+    return Entry(text, mark=mark, values={"": None})
+
+
+def share(value: float) -> Entry:
+    return number(in_percent(value), percent(value))
+
+
+def change(value: float) -> Entry:
+    return number(in_percent(value), signed(value))
+
+
+def accuracy_entry(estimate: Estimate, seeds: int, of: int) -> Entry:
+    mark = f"{seeds} of {of} seeds" if seeds < of else ""
+    return Entry(percent(estimate.value), span(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
+
+
+def gap_entry(gap: Estimate, strong: bool = False) -> Entry:
+    return Entry(signed(gap.value), signed_span(gap), strong=strong, values=_bounds(gap))
+
+
+def in_percent(value: float) -> float:
+    return round(100 * value, 4) + 0.0  # never -0.0
+
+
+def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[list[Entry]]]:
+    """The start of each one's row. A setting that differs is a column."""
+    keys = sorted({key for variant in variants for key in variant.shown})
+    rows = [
+        [
+            Entry(each.model),
+            Entry(each.objective),
+            *(_setting(each.shown[k]) if k in each.shown else nothing() for k in keys),
+        ]
+        for each in variants
+    ]
+    return [Heading(name) for name in ("model", "objective", *keys)], rows
+
+
+def _setting(value: object) -> Entry:
+    return Entry(short(value), values={"": value if isinstance(value, str | int | float) else short(value)})
+
+
+def _bounds(estimate: Estimate) -> dict[str, Value]:
+    return {"": in_percent(estimate.value), "_low": in_percent(estimate.low), "_high": in_percent(estimate.high)}

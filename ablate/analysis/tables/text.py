@@ -1,0 +1,79 @@
+"""A sheet for the terminal, as Markdown and as CSV."""
+
+import csv
+import io
+import re
+import shutil
+from collections.abc import Sequence
+from textwrap import fill
+
+from rich.cells import cell_len
+
+from ablate.analysis.tables.sheet import Entry, Sheet, Value
+from ablate.progress import printable
+
+
+def for_terminal(sheet: Sheet) -> str:
+    """Intervals go below their figures if the terminal is too narrow for them beside."""
+    headings = [heading.text for heading in sheet.headings]
+    lines = _aligned([headings, *([_whole(entry) for entry in row] for row in sheet.rows)], "  ")
+    if max(map(cell_len, lines)) > _width():
+        halves = [half for row in sheet.rows for half in ([each.text for each in row], list(map(_rest, row)))]
+        lines = _aligned([headings, *filter(any, halves)], "  ")
+    lines = [line.rstrip() for line in lines]
+    lines.insert(1, "-" * max(map(cell_len, lines)))
+    return "\n".join([sheet.title, "", *lines, *map(wrapped, sheet.notes)]) + "\n"
+
+
+def wrapped(text: str, start: str = "") -> str:
+    return fill(text, _width(), initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False)
+
+
+def as_markdown(sheet: Sheet) -> str:
+    rows = [[markdown(heading.text) for heading in sheet.headings], ["---"] * len(sheet.headings)]
+    rows += [[f"**{markdown(_whole(e))}**" if e.strong else markdown(_whole(e)) for e in row] for row in sheet.rows]
+    has_prose = any(heading.kind == "prose" for heading in sheet.headings)
+    lines = [" | ".join(row) for row in rows] if has_prose else _aligned(rows, " | ")
+    table = "\n".join(f"| {line} |" for line in lines)
+    return "\n\n".join([f"## {markdown(sheet.title)}", table, *map(markdown, sheet.notes)]) + "\n"
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"[\\|<>*`$\[&~#]|\b_+|_+\b", lambda match: "\\" + "\\".join(match[0]), printable(text)).replace(
+        "\n", "<br>"
+    )
+
+
+def as_csv(sheet: Sheet) -> str:
+    """With a byte-order mark where Excel needs one to read the text as UTF-8."""
+    names, rows = sheet.records()
+    stream = io.StringIO()
+    csv.writer(stream, lineterminator="\n").writerows([map(_inert, names), *(map(_inert, row) for row in rows)])
+    return ("" if (text := stream.getvalue()).isascii() else "\ufeff") + text
+
+
+def _inert(value: Value) -> Value:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return f"'{printable(value)}" if re.match(r"\s*[=+\-@＝＋－＠]", value) else printable(value)  # noqa: RUF001
+
+
+def _whole(entry: Entry) -> str:
+    return f"{entry.text} {_rest(entry)}".rstrip()
+
+
+def _rest(entry: Entry) -> str:
+    return " ".join(filter(None, [entry.detail, entry.mark and f"[{entry.mark}]"]))
+
+
+def _aligned(rows: Sequence[Sequence[str]], between: str) -> list[str]:
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return [
+        between.join(text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+        for row in rows
+    ]
+
+
+def _width() -> int:
+    return max(shutil.get_terminal_size((120, 24)).columns, 60)

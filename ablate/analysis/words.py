@@ -1,0 +1,42 @@
+"""Figures as they are written, the same in every table and sentence."""
+
+from collections.abc import Sequence
+
+from ablate.analysis.inference.intervals import Estimate
+
+
+def percent(share: float) -> str:
+    """A half goes up, as by hand. Means often end in one, and the float's last bit would decide."""
+    return f"{100 * share + 1e-9:.1f}"
+
+
+def signed(share: float) -> str:
+    text = percent(abs(share))
+    return text if text == "0.0" else f"{'+' if share > 0 else '−'}{text}"
+
+
+def span(accuracy: Estimate) -> str:
+    return f"({percent(accuracy.low)}–{percent(accuracy.high)})"
+
+
+def signed_span(gap: Estimate) -> str:
+    return f"({signed(gap.low)} to {signed(gap.high)})"
+
+
+def points(gap: Estimate) -> str:
+    return f"{signed(gap.value)} points {signed_span(gap)}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, limit: int) -> str:
+    """The start and the end, which holds the answer."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit - limit // 4]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit // 4) :]}"

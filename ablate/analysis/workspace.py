@@ -1,0 +1,73 @@
+"""Saved views for W&B. A panel cannot choose its own runs there, so each model gets a view."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import wandb_workspaces.reports.v2 as panels
+import wandb_workspaces.workspaces as workspaces
+from wandb_workspaces import expr
+
+from ablate.analysis.figures.styles import colours
+from ablate.analysis.inference.collapse import WINDOW
+from ablate.analysis.study import Study
+from ablate.config.keys import KEYS
+from ablate.store.sweep_folder import SweepFolder
+
+CURVES = ("reward", "length")
+DIAGNOSTICS = (
+    *("reward_correct", "reward_format", "truncated_share", "equal_reward_share", "entropy", "kl", "clipped_share"),
+    *("loss", "grad_norm", "logprob_gap", "learning_rate", "tokens_per_second"),
+)
+
+
+def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, project: str) -> workspaces.Workspace:
+    """Of just these cells, grouped by objective and by any swept setting, so that only seeds are averaged."""
+    variants = study.of_model(model)
+    cells = [cell for variant in variants for cell in variant.cells]
+    keys = ["objective.name", *sorted({key for variant in variants for key in variant.own if key in KEYS})]
+    logged = {name for cell in cells for row in cell.metrics for name, value in row.items() if value is not None}
+    benchmarks = [column.benchmark for column in study.columns if any(cell in column.entries for cell in cells)]
+    tables = dict.fromkeys(name for sweep in sweeps for name in sweep.summary()["tables"])
+    sections: dict[str, list[Any]] = {
+        "Reward and length": [_curve(metric) for metric in CURVES if metric in logged],
+        "Diagnostics": [_curve(metric) for metric in DIAGNOSTICS if metric in logged],
+        "Results": [
+            *(panels.WeavePanelSummaryTable(table_name=f"tables/{name}") for name in tables),
+            # A run's summary holds one figure for a benchmark, so bars would mix several evaluations of it.
+            *(_bars(benchmark) for benchmark in benchmarks if benchmarks.count(benchmark) == 1),
+        ],
+    }
+    names = [*(cell.name for cell in cells), *(sweep.run_name for sweep in sweeps)]
+    return workspaces.Workspace(
+        entity=entity,
+        project=project,
+        name=f"ablate: {model}",
+        sections=[workspaces.Section(name, each, is_open=True) for name, each in sections.items() if each],
+        settings=workspaces.WorkspaceSettings(x_axis="step", max_runs=max(len(names), 10)),
+        runset_settings=workspaces.RunsetSettings(
+            filters=expr.And(expr.Metric("Name").isin(names)),
+            groupby=[expr.Config(key) for key in keys],
+            group_colors=dict(colours(variant.objective for variant in study.variants).items()),
+        ),
+    )
+
+
+def _curve(metric: str) -> panels.LinePlot:
+    return panels.LinePlot(
+        title=metric,
+        x="step",
+        y=[metric],
+        groupby_aggfunc="mean",
+        groupby_rangefunc="minmax",
+        smoothing_type="average" if metric in CURVES else "none",
+        smoothing_factor=WINDOW if metric in CURVES else None,
+    )
+
+
+def _bars(benchmark: str) -> panels.BarPlot:
+    return panels.BarPlot(
+        title=f"accuracy on {benchmark}",
+        metrics=[f"eval/{benchmark}/accuracy"],
+        groupby_aggfunc="mean",
+        groupby_rangefunc="minmax",
+    )

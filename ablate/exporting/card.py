@@ -1,0 +1,71 @@
+"""The model card: what the model is, how to prompt it, and what it scored."""
+
+import re
+from typing import Any
+
+import yaml
+
+import ablate
+from ablate.models.source import ModelSource
+from ablate.store.folder import CellFolder
+
+_USE = """from transformers import AutoModelForCausalLM, AutoTokenizer
+
+tokenizer, model = AutoTokenizer.from_pretrained(path), AutoModelForCausalLM.from_pretrained(path)
+question = {template!r}.replace("{{question}}", "What is 12 + 30?")
+{encode}
+output = model.generate(**inputs, max_new_tokens={limit})
+print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))"""
+_WITH_TEMPLATE = """messages = [{system}{{"role": "user", "content": question}}]
+inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")"""
+_WITHOUT_TEMPLATE = 'inputs = tokenizer({system}question + "\\n", return_tensors="pt")'
+
+
+def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | None, has_template: bool) -> str:
+    config, identity = folder.config(), folder.provenance()["identity"]
+    header: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["ablate"]}
+    if source.kind == "hub":
+        header |= {"base_model": source.path, "base_model_relation": "finetune"}
+    base = source.path if source.kind == "hub" else config["model"]["name"]  # a local path is nobody else's business
+    steps = f"{step} of its {identity['train.steps']}" if step else identity["train.steps"]
+    return "\n\n".join(
+        [
+            f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
+            f"# `{folder.path.resolve().name}`",
+            f"`{base}` after {steps} steps of `{config['objective']['name']}` on `{config['data']['name']}`, with seed "
+            f"{config['seed']}. ablate {ablate.__version__} merged its LoRA adapter and saved it in {dtype}. It is one "
+            "run of an experiment, and has had no safety evaluation. The licences of the model and the data apply.",
+            "## Use",
+            "With `path` as this folder, and the prompt that it was trained with. Generation is greedy by default.",
+            _fenced(_usage(config, has_template), "python"),
+            *_results(folder, step),
+            "## Settings",
+            _fenced(yaml.safe_dump(identity, sort_keys=False, allow_unicode=True).strip(), "yaml") + "\n",
+        ]
+    )
+
+
+def _usage(config: dict[str, Any], has_template: bool) -> str:
+    system = config["prompt"]["system"]
+    if has_template:
+        encode = _WITH_TEMPLATE.format(system=f'{{"role": "system", "content": {system!r}}}, ' if system else "")
+    else:
+        encode = _WITHOUT_TEMPLATE.format(system=repr(f"{system}\n\n") + " + " if system else "")
+    return _USE.format(template=config["prompt"]["template"], encode=encode, limit=config["eval"]["max_new_tokens"])
+
+
+def _results(folder: CellFolder, step: int | None) -> list[str]:
+    entries = [e for e in folder.step_evaluations() if e["step"] == step] if step else folder.evaluations().values()
+    rows = [
+        f"| `{each['benchmark']}` | {each['accuracy']:.1%} | {each['problems']} of {each['total']} | "
+        f"{each['samples']} | {each['temperature']:g} | {max(each['shots'].values())} | {each['max_new_tokens']} |"
+        for each in entries
+    ]
+    head = ["| Benchmark | Accuracy | Problems | Samples | Temperature | Shots | New tokens |", "|---" * 7 + "|"]
+    note = "Measured with the adapter, before merging. Rounding can change a few answers, more so in bfloat16."
+    return ["## Results", "\n".join([*head, *rows]), note] if rows else []
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

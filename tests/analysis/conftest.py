@@ -1,0 +1,26 @@
+import pytest
+
+from ablate.analysis.report import make_report
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "outputs"
+
+
+@pytest.fixture
+def report(root):
+    return lambda **options: make_report(root, **options)
+
+
+@pytest.fixture
+def table(report):
+    """A sheet's rows as its CSV file has them."""
+
+    def rows(name, **options):
+        made = report(**options)
+        (sheet,) = (sheet for sheet in (*made.accuracies, *made.evidence) if sheet.name == name)
+        names, records = sheet.records()
+        return [dict(zip(names, record, strict=True)) for record in records]
+
+    return rows

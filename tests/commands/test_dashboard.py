@@ -1,0 +1,48 @@
+"""The real wandb-workspaces, as far as the request that it would send."""
+
+import json
+
+import pytest
+
+from ablate.analysis.study import Study
+from ablate.analysis.workspace import view
+from ablate.store.sweep_folder import SweepFolder
+from tests.analysis.made_up import answers, cell, evaluate, first
+
+CURVES = {"reward": [1], "length": [1], "kl": [0]}
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    root = tmp_path / "outputs"
+    cells = [
+        cell(root, settings={"train.learning_rate": rate}, curves=CURVES, a=first(1), b=first(1)) for rate in (1, 2)
+    ]
+    evaluate(cells[0], "b", answers([1]), partial=True, total=200)
+    cell(root, model="other", curves=CURVES)
+    (folder := SweepFolder.of(root, "mine")).write_summary({"tables": {"benchmarks": [["model"], [["m"]]]}})
+    return root, cells, folder
+
+
+def test_a_view_holds_one_models_runs_and_averages_only_seeds(sweep):
+    root, cells, folder = sweep
+    spec = view(Study.of(root), "m", [folder], "team", "ablate")._to_model().spec
+    (runs,) = json.loads(spec.model_dump_json(by_alias=True, exclude_none=True))["section"]["runSets"]
+    assert [key["name"] for key in runs["grouping"]] == ["objective.value.name", "train.value.learning_rate"]
+    (rule,) = runs["filters"]["filters"]
+    assert (rule["key"]["name"], rule["op"]) == ("displayName", "IN")
+    assert rule["value"] == [*(each.path.name for each in cells), "mine-tables"]
+    reward = spec.section.panel_bank_config.sections[0].panels[0].config
+    assert (reward.metrics, reward.x_axis) == (["reward"], "step")
+
+
+def test_a_dry_run_lists_the_panels_and_a_real_one_needs_a_key(sweep, command):
+    assert command("dashboard", "--dry-run").out.splitlines()[:5] == [
+        "ablate: m",
+        "  Reward and length: reward, length",
+        "  Diagnostics: kl",
+        "  Results: tables/benchmarks, accuracy on a",
+        "ablate: other",
+    ]
+    outcome = command("dashboard")
+    assert (outcome.code, "wandb login" in outcome.err) == (1, True)
