@@ -27,7 +27,7 @@ test-slurm: $(INSTALLED)
 	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py
 
 test-browser: $(INSTALLED)
-	which chromium >/dev/null || \
+	which "$${CHROMIUM:-chromium}" >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends chromium fonts-noto-cjk; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[browser]'
 	$(BIN)/python -m pytest tests/browser/in_real_chromium.py

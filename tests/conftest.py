@@ -18,6 +18,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """One worker then builds the tiny model at once, while the other starts on tests that do without it."""
+    items.sort(key=lambda item: "ablate" not in item.fixturenames)
+
+
 def pytest_collection_finish():
     gc.freeze()  # else every full collection walks through all that torch and transformers imported
 

@@ -129,7 +129,7 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
         (False, False),
         (True, True),
     ]
-    assert "no result" in outcome.out
+    assert "[unfinished]" in outcome.out
 
 
 def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):

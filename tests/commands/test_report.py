@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
+from rich.cells import cell_len
 
 from ablate.analysis.publishing import report_files, write_folder
 from ablate.analysis.report import make_report
 from ablate.analysis.tables.latex import latex
-from ablate.analysis.tables.text import markdown
+from ablate.analysis.tables.text import for_terminal, markdown
 from tests.analysis.made_up import HOSTILE, cell, first, hostile_sweep
 
 
@@ -70,6 +71,15 @@ def test_text_stays_text_in_the_latex(written):
     assert "xeCJK" in (written / "report.tex").read_text()
     for file in set(written.glob("*.tex")) - {written / "report.tex"}:
         assert not re.search(r"\\input|\\bad|[^\\]_1", file.read_text(encoding="utf-8"))
+
+
+def test_a_narrow_terminal_gets_intervals_below_their_figures(tmp_path, monkeypatch):
+    cell(tmp_path, model="模型", **{f"benchmark{place}": first(50) for place in range(2)})
+    monkeypatch.setenv("COLUMNS", "70")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    lines = for_terminal(make_report(tmp_path).accuracies[0]).splitlines()
+    assert max(map(cell_len, lines)) <= 70
+    assert cell_len(lines[4].partition("25.0")[0]) == lines[5].index("(") == lines[2].index("benchmark0")
 
 
 def test_escapes():

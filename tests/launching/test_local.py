@@ -163,7 +163,7 @@ def test_the_same_command_twice_splits_the_work(tmp_path):
     trained = [re.findall(r"\[(\d)/3]   train 2/2", output) for output in outputs]
     assert [process.returncode for process in processes] == [0, 0]
     assert (sorted(trained[0] + trained[1]), all(trained)) == (["1", "2", "3"], True)
-    assert not any("no result" in output for output in outputs)
+    assert not any("unfinished" in output for output in outputs)
     assert [path.name for path in scratch.iterdir() if not path.name.startswith("torchinductor")] == []
 
 

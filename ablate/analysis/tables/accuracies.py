@@ -68,16 +68,16 @@ def _entry(variant: Variant, sample: Sample | None) -> Entry:
 
 
 def _figures(study: Study, column: Column) -> Iterator[tuple[Heading, Figure]]:
-    yield figure(column.name, column.title), partial(study.sample, chosen=[column])
-    if (samples := column.settings["samples"] or 1) > 1:
-        ending = f" pass@{samples}"
-        yield (
-            figure(column.name + ending, column.title + ending),
-            partial(study.derived, column=column, parts=_any_right),
+    def heading(kind: str) -> Heading:
+        return figure(
+            *(name.removesuffix(column.suffix) + kind + column.suffix for name in (column.name, column.title))
         )
+
+    yield heading(""), partial(study.sample, chosen=[column])
+    if (samples := column.settings["samples"] or 1) > 1:
+        yield heading(f" pass@{samples}"), partial(study.derived, column=column, parts=_any_right)
     if _has_files(column):
-        ending = " by file"
-        yield figure(column.name + ending, column.title + ending), partial(study.derived, column=column, parts=_by_file)
+        yield heading(" by file"), partial(study.derived, column=column, parts=_by_file)
 
 
 def _any_right(seeds: Sequence[Verdicts]) -> list[Part]:

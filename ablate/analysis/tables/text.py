@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from textwrap import fill
 
@@ -76,4 +77,5 @@ def _aligned(rows: Sequence[Sequence[str]], between: str) -> list[str]:
 
 
 def _width() -> int:
-    return max(shutil.get_terminal_size((120, 24)).columns, 60)
+    """A file or a pipe gets whole lines, for grep."""
+    return max(shutil.get_terminal_size().columns, 60) if sys.stdout.isatty() else sys.maxsize
