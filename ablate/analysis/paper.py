@@ -74,4 +74,28 @@ TRAINING: dict[str, dict[str, Any]] = {
     "solutions": _SHARED
     | {"train.steps": 225, "train.prompts_per_step": 8, "train.learning_rate": 1e-4, "train.schedule": "linear"},
 }
+# Our defaults where the paper is silent. A cell with others may be set beside the paper's, with a note.
+OUR_CHOICES: dict[str, Any] = {
+    "objective.ties": "random",
+    "objective.std_correction": 1,
+    "objective.std_epsilon": 1e-4,
+    "objective.clip_low": 0.2,
+    "objective.clip_high": 0.2,
+    "objective.kl_estimator": "k3",
+    "objective.aggregation": "sequence_mean",
+    "prompt.system": "Work through the problem step by step, and end with the final answer in \\boxed{}.",
+    "prompt.template": "{question}",
+    "model.lora.alpha": 128.0,
+    "model.lora.targets": None,
+    "train.updates_per_rollout": 1,
+    "train.minibatches": 1,
+}
 EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading
+
+
+def usual_parts(objective: str) -> dict[str, Any]:
+    """All that one of the paper's names means here. Empty for any other name."""
+    if objective not in OBJECTIVES:
+        return {}
+    ours = {key: value for key, value in OUR_CHOICES.items() if key.startswith("objective.")}
+    return ours | ({"objective.aggregation": "token_mean"} if objective == "sft" else {}) | OBJECTIVES[objective]

@@ -31,10 +31,8 @@ class Report:
 def make_report(path: Path, select_on: str | None = None) -> Report:
     study, cautions, picks = Study.of(path), [], []
     if select_on:
-        tried = len(study.variants)
-        study, choices = select(study, select_on)
-        picks = [selection_sheet(choices)]
-        cautions.append(f"Of {counted(tried, 'setting')} tried, {len(choices)} were picked on {study.chosen_on}.")
+        selection = select(study, select_on)
+        study, cautions, picks = selection.study, selection.cautions, [selection_sheet(selection.choices)]
         if not any(map(study.deciding_columns, study.variants)):
             cautions.append("The picks have no test scores yet. Run them again with a test benchmark as eval.")
     curves = lines_by_model(study)

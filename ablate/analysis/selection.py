@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ablate.analysis.inference.intervals import Sample
-from ablate.analysis.reading.columns import VALIDATION, Column
+from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
 from ablate.analysis.reading.variants import Variant
-from ablate.analysis.study import Study, cells_with
+from ablate.analysis.study import Study, cells_with, unfinished
+from ablate.analysis.words import listed
 from ablate.errors import AblateError
+
+SHARED_AT_MOST = 0.05  # of a test's problems may also be in the validation split, with a caution
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,19 @@ class Choice:
     candidates: dict[Variant, Sample | None]
     pick: Variant
 
+    @property
+    def tried(self) -> int:
+        return sum(sample is not None for sample in self.candidates.values()) or 1
 
-def select(study: Study, benchmark: str) -> tuple[Study, list[Choice]]:
+
+@dataclass(frozen=True)
+class Selection:
+    study: Study  # of the picks
+    choices: list[Choice]
+    cautions: list[str]
+
+
+def select(study: Study, benchmark: str) -> Selection:
     """`validation` also stands for the toy task's own split, where the sweep has that alone."""
     present = list(dict.fromkeys(column.benchmark for column in study.columns))
     names = [name for name in (VALIDATION if benchmark == "validation" else [benchmark]) if name in present]
@@ -27,15 +41,33 @@ def select(study: Study, benchmark: str) -> tuple[Study, list[Choice]]:
             f"No cell has been evaluated on {benchmark}, only on: {', '.join(present) or 'nothing'}. "
             "Run the sweep again with eval=validation, which evaluates without training again."
         )
-    columns = [column for column in study.columns if column.benchmark == names[0]]
+    name = names[0]
+    columns = [column for column in study.columns if column.benchmark == name]
     groups: dict[tuple[str, str], list[Variant]] = defaultdict(list)
     for variant in study.variants:
         groups[variant.model, variant.objective].append(variant)
     choices = [_choose(study, candidates, columns) for candidates in groups.values()]
-    return Study([cell for choice in choices for cell in choice.pick.cells], study.faults, names[0]), choices
+
+    cautions = [f"Each objective is shown with its best settings on {name}, of {sum(c.tried for c in choices)} in all."]
+    if rough := [each.pick.objective for each in choices if _is_provisional(each, columns)]:
+        cautions.append(
+            f"The pick for {listed(list(dict.fromkeys(rough)))} is provisional: not every candidate has all its seeds "
+            f"on the fullest evaluation of {name}."
+        )
+    spent = [name]
+    for other, share in _overlaps(study, columns).items():
+        spent += [other] * (share > SHARED_AT_MOST)
+        effect = (
+            "it is no test of the picks, and is left out" if other in spent else "its scores are a little optimistic"
+        )
+        cautions.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
+    picked = [cell for choice in choices for cell in choice.pick.cells]
+    cautions += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
+    return Selection(Study(picked, study.faults, spent), choices, cautions)
 
 
 def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Column]) -> Choice:
+    """On the seeds that all candidates have, so that none wins by the absence of its worst."""
     first, name = candidates[0], columns[0].benchmark
     scored = [each for each in candidates if any(cells_with(each, [column]) for column in columns)]
     if not scored:
@@ -51,6 +83,33 @@ def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Colum
             f"The settings of {first.objective} on {first.model} were validated in different ways: "
             f"{'; '.join(column.name for column in columns)}. Evaluate them all in one of these."
         )
-    samples = {each: study.sample(each, shared[:1]) for each in candidates}
+    column = max(shared, key=lambda each: each.problems)
+    seeds = set.intersection(*({cell.seed for cell in cells_with(each, [column])} for each in scored))
+    samples = {
+        each: study.sample(replace(each, cells=tuple(c for c in each.cells if not seeds or c.seed in seeds)), [column])
+        for each in candidates
+    }
     means = {each: sample.mean for each, sample in samples.items() if sample}
-    return Choice(shared[0], samples, max(means, key=means.__getitem__))
+    return Choice(column, samples, max(means, key=means.__getitem__))
+
+
+def _is_provisional(choice: Choice, columns: Sequence[Column]) -> bool:
+    if not choice.column or len(choice.candidates) == 1:
+        return False
+    fuller = [column for column in columns if column.problems > choice.column.problems]
+    return any(
+        not sample or len(sample.seeds) < len(each.cells) or any(cells_with(each, [column]) for column in fuller)
+        for each, sample in choice.candidates.items()
+    )
+
+
+def _overlaps(study: Study, validation: Sequence[Column]) -> dict[str, float]:
+    """By test benchmark, the share of its problems that are validated on."""
+
+    def keys(column: Column) -> set[int]:
+        found = next(filter(None, (study.verdicts([cell], column) for cell in column.entries)), None)
+        return set(found[0].keys.tolist()) if found else set()
+
+    seen = {key for column in validation for key in keys(column)}
+    tests = [each for each in main_columns(study.columns) if each not in validation and not study.is_validation(each)]
+    return {each.benchmark: share for each in tests if (share := len(seen & keys(each)) / each.problems)}

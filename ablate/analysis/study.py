@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ablate.analysis.inference.intervals import Part, Sample
-from ablate.analysis.reading.cells import Cell, read_cells
+from ablate.analysis.reading.cells import Cell, read_cells, without_path
 from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_columns
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.reading.variants import Variant, variants
@@ -16,8 +16,8 @@ from ablate.store.folder import cell_folders
 
 
 class Study:
-    def __init__(self, cells: Sequence[Cell], faults: Sequence[str] = (), chosen_on: str | None = None) -> None:
-        """`chosen_on` names a benchmark that picked these cells from more, and so is no test of them."""
+    def __init__(self, cells: Sequence[Cell], faults: Sequence[str] = (), chosen_on: Sequence[str] = ()) -> None:
+        """`chosen_on` names the benchmarks whose problems picked these cells from more, and so are no test of them."""
         self.variants, copies = variants(cells)
         self.cells = [cell for variant in self.variants for cell in variant.cells]
         self.columns = columns(self.cells)
@@ -43,13 +43,26 @@ class Study:
         return [variant for variant in self.variants if variant.model == model]
 
     def is_validation(self, column: Column) -> bool:
-        return column.benchmark in (*VALIDATION, self.chosen_on)
+        return column.benchmark in (*VALIDATION, *self.chosen_on)
 
-    def deciding_columns(self, *compared: Variant) -> list[Column]:
+    def shared_columns(self, *compared: Variant) -> list[Column]:
         """One of each test benchmark that they all have. Failing any, those for validation."""
-        shared = main_columns([each for each in self.columns if all(cells_with(v, [each]) for v in compared)])
+
+        def worth(column: Column) -> tuple[bool, int]:
+            return all(len(cells_with(each, [column])) > 1 for each in compared if each.trains), column.problems
+
+        available = [column for column in self.columns if all(cells_with(each, [column]) for each in compared)]
+        best = main_columns(sorted(available, key=worth, reverse=True))
+        shared = [column for column in available if column in best]
         tests = [column for column in shared if not self.is_validation(column)]
         return tests if self.chosen_on else tests or shared
+
+    def deciding_columns(self, *compared: Variant) -> list[Column]:
+        """Without a benchmark that only some finished seeds were given, which would cost the mean the other seeds."""
+        shared = self.shared_columns(*compared)
+        done = [cell for each in compared for cell in each.cells if cell.state == "done"]
+        evaluated = [cell for cell in done if any(cell in column.entries for column in shared)]
+        return [column for column in shared if all(cell in column.entries for cell in evaluated)] or shared
 
     def twin(self, variant: Variant) -> Variant | None:
         """An earlier variant with the same gradient."""
@@ -82,12 +95,7 @@ class Study:
 
     def cautions(self) -> Iterator[str]:
         """What a reader must know of the cells themselves. Complete once the answers have been read."""
-        if unfinished := [f"{cell.name} ({cell.state})" for cell in self.cells if cell.state != "done"]:
-            more = f" and {len(unfinished) - 5} more" if len(unfinished) > 5 else ""
-            yield (
-                f"{len(unfinished)} of {len(self.cells)} cells are unfinished: {', '.join(unfinished[:5])}{more}. "
-                "What they lack is marked, and never counted as zero."
-            )
+        yield from unfinished(self.cells)
         yield from self.faults
         for model in self.models:
             runs = [run for cell in self.cells if cell.model == model for run in cell.runs]
@@ -99,7 +107,7 @@ class Study:
     def _part(self, cells: Sequence[Cell], column: Column) -> Part:
         if found := self.verdicts(cells, column):
             return Part.of(np.array([each.correct.mean(1) for each in found]), found[0].keys)
-        return Part(np.array([column.entries[cell]["accuracy"] for cell in cells]), column.settings["problems"])
+        return Part(np.array([column.entries[cell]["accuracy"] for cell in cells]), column.problems)
 
     def _verdicts_of(self, cell: Cell, column: Column) -> Verdicts | None:
         if (cell, column) not in self._verdicts:
@@ -107,7 +115,8 @@ class Study:
             try:
                 found = verdicts(read_answers(cell, entry)) if "file" in entry else None
             except AblateError as error:
-                self.faults.append(f"{error} Its accuracy is taken from result.json, and its problems are not paired.")
+                fault = without_path(error, cell.folder) if cell.folder else error
+                self.faults.append(f"{fault} Its accuracy is taken from result.json, and its problems are not paired.")
             self._verdicts[cell, column] = found
         return self._verdicts[cell, column]
 
@@ -117,6 +126,15 @@ _CIRCUMSTANCES = {
     "grader_version": "the version of the grader that gave their rewards",
     "tiny_weights": "the build of the tiny model",
 }
+
+
+def unfinished(cells: Sequence[Cell], what: str = "cells") -> Iterator[str]:
+    if names := [f"{cell.name} ({cell.state})" for cell in cells if cell.state != "done"]:
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        yield (
+            f"Unfinished, {len(names)} of {len(cells)} {what}: {', '.join(names[:5])}{more}. "
+            "What they lack is marked, and never counted as zero."
+        )
 
 
 def cells_with(variant: Variant, chosen: Sequence[Column]) -> list[Cell]:

@@ -9,8 +9,11 @@ from wandb_workspaces import expr
 
 from ablate.analysis.figures.styles import colours
 from ablate.analysis.inference.collapse import WINDOW
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
-from ablate.config.keys import KEYS
+from ablate.analysis.words import listed
+from ablate.config.keys import KEYS, flatten
+from ablate.progress import warn
 from ablate.store.sweep_folder import SweepFolder
 
 CURVES = ("reward", "length")
@@ -25,6 +28,9 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
     variants = study.of_model(model)
     cells = [cell for variant in variants for cell in variant.cells]
     keys = ["objective.name", *sorted({key for variant in variants for key in variant.own if key in KEYS})]
+    groups = [repr([config.get(key) for key in keys]) for config in map(_config, variants)]
+    if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:
+        warn(f"W&B has no config key that tells {listed(alike)} apart, so it averages them. The report does not.")
     logged = {name for cell in cells for row in cell.metrics for name, value in row.items() if value is not None}
     benchmarks = [column.benchmark for column in study.columns if any(cell in column.entries for cell in cells)]
     tables = dict.fromkeys(name for sweep in sweeps for name in sweep.summary()["tables"])
@@ -50,6 +56,11 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
             group_colors=dict(colours(variant.objective for variant in study.variants).items()),
         ),
     )
+
+
+def _config(variant: Variant) -> dict[str, Any]:
+    started = [cell.folder for cell in variant.cells if cell.folder and cell.folder.provenance()]
+    return flatten(started[0].config()) if started else {"objective.name": variant.label}
 
 
 def _curve(metric: str) -> panels.LinePlot:

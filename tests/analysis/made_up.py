@@ -45,7 +45,9 @@ def first(right, of=200):
 def cell(root, objective="grpo", seed=0, model="m", settings=None, curves=None, state="done", **benchmarks):
     """Each benchmark is given as verdicts. `curves` holds lists by metric."""
     parts = paper.OBJECTIVES.get(objective, paper.OBJECTIVES["rgra"])
-    identity = {"seed": seed, "model.path": paper.MODELS.get(model, model), "prompt.system": None, **parts}
+    identity = {"seed": seed, "model.path": paper.MODELS.get(model, model), **parts}
+    identity["prompt.system"] = paper.OUR_CHOICES["prompt.system"]
+    identity |= {"objective.aggregation": "sequence_mean"} if objective == "raft" else {}
     training = paper.TRAINING[parts["objective.source"]]
     identity |= {key: value for key, value in training.items() if not key.startswith("data.") and value is not None}
     identity |= {"data.content": "problems"} if training else {}
@@ -60,6 +62,7 @@ def cell(root, objective="grpo", seed=0, model="m", settings=None, curves=None, 
     update_state(folder, state=state, model=model, objective=objective, seed=seed)
     if state != "queued":
         names = {"model": {"name": model}, "objective": {"name": objective}, "seed": seed, "data": data}
+        names["train"] = {key.removeprefix("train."): identity[key] for key in identity if key.startswith("train.")}
         folder.start(names | {"wandb": {"project": "ablate", "entity": None}}, {"identity": identity})
     for step, values in enumerate(zip(*(curves or {}).values(), strict=True), 1):
         folder.record_step({"step": step, "seconds": 1.0, **dict(zip(curves, map(float, values), strict=True))}, [])

@@ -28,9 +28,10 @@ def test_an_objective_keeps_its_colour_and_no_two_lines_look_alike(root, report)
     (alone,) = report().curves["m"]
     for name, settings in [("grpo", {}), ("rgra", {"train.learning_rate": 1}), ("mine", {"objective.kl_coef": 1})]:
         cell(root, name, settings=settings, curves=curves)
-    lines = report().curves["m"]
-    assert len({line.style for line in lines}) == 4
-    assert [line.style.colour == alone.style.colour for line in lines] == [False, True, True, False]
+    assert [line.style.colour == alone.style.colour for line in report().curves["m"]] == [False, True, True, False]
+    for rate in range(8):
+        cell(root, "raft", settings={"train.learning_rate": rate}, curves=curves)
+    assert len({line.style for line in report().curves["m"]}) == 12
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,10 @@ def test_a_gap_that_is_real_alone_is_not_among_many(root, table):
     for seed in range(3):
         cell(root, "grpo", seed, a=first(108), **{f"b{place}": first(100) for place in range(9)})
         cell(root, "raft", seed, a=first(100), **{f"b{place}": first(100) for place in range(9)})
-    rows = table("differences")
+    overall, *rows = table("differences")
+    assert overall["p_corrected"] == overall["p"]
     assert [row["p_corrected"] for row in rows] == pytest.approx(false_discovery_control([row["p"] for row in rows]))
-    assert (rows[1]["benchmark"], rows[1]["p"] < 0.05, rows[1]["verdict"]) == ("a", True, "not shown")
+    assert (rows[0]["benchmark"], rows[0]["p"] < 0.05, rows[0]["verdict"]) == ("a", True, "not shown")
 
 
 def test_one_thing_changes_in_each_comparison(root, table):
@@ -70,9 +71,48 @@ def test_one_thing_changes_in_each_comparison(root, table):
 )
 def test_each_claim_can_go_each_way(root, report, full, ablated, expected):
     for model, names in {"a": ("grpo", "grpo_pos"), "b": ("rgra", "reinforce"), "c": ("grpo", "rgra")}.items():
+        seeds(root, "base", [50], model=model)
         for name, rights in zip(names, (full, ablated), strict=True):
             seeds(root, name, rights, model=model, settings=OFF_POLICY)
     assert verdicts(report) == expected
+
+
+@pytest.mark.parametrize(
+    ("base", "reward", "expected"),
+    [([152], [0, 1], "undecided"), ([], [0.5, 0.5], "undecided"), ([], [0, 1], "contradicted")],
+)
+def test_a_part_is_not_cleared_where_nothing_is_learnt(root, report, base, reward, expected):
+    seeds(root, "base", base)
+    for name in ("grpo", "raft"):
+        seeds(root, name, HIGH, curves=STEADY | {"reward": np.linspace(*reward, 30)})
+    assert verdicts(report)[0] == expected
+
+
+def test_an_objective_is_not_cleared_by_the_runs_that_survived(root, report):
+    constant = {"objective.aggregation": "constant"}
+    seeds(root, "base", [50])
+    for name in ("grpo", "raft"):
+        seeds(root, name, HIGH, settings=constant)
+    cell(root, "raft", 3, settings=constant, state="failed")
+    claim = report().findings.claims[0]
+    assert (claim.verdict, claim.reason[:16]) == ("undecided", "Some runs failed")
+    assert claim.evidence[0].startswith("m: raft objective.aggregation=constant minus")
+    assert "from 3 of 4 seeds of raft" in claim.evidence[0]
+
+
+def test_keys_that_vary_together_are_one_axis_and_grids_of_their_own_still_meet(root, table):
+    for size in (12, 24, 48):
+        cell(root, settings={"train.prompts_per_step": size, "train.steps": 1800 // size}, test=first(size))
+    assert len(table("differences")) == 3
+    for size in (1, 2):
+        cell(root, "raft", settings={"train.prompts_per_step": size}, test=first(size))
+    assert sum("prompts_per_step" in row["verdict_also_differs_in"] for row in table("differences")) == 6
+
+
+def test_in_a_grid_of_two_axes_the_diagonals_are_not_compared(root, table):
+    for rate, steps in [(1, 1), (1, 2), (2, 1), (2, 2)]:
+        cell(root, settings={RATE: rate, "train.steps": steps}, test=first(9))
+    assert len(table("differences")) == 4
 
 
 def test_models_that_disagree_leave_a_claim_undecided(root, report):
@@ -92,6 +132,7 @@ def test_the_same_gradient_is_said_and_decides_nothing_however_large_the_gap(roo
 
 
 def test_a_clip_that_never_acted_is_not_shown_to_be_unnecessary(root, report):
+    seeds(root, "base", [50])
     seeds(root, "grpo", HIGH, settings=OFF_POLICY, curves=STEADY | {"clipped_share": [0] * 30})
     seeds(root, "rgra", HIGH, settings=OFF_POLICY, curves=STEADY)
     assert verdicts(report)[2] == "undecided"
@@ -109,9 +150,10 @@ def test_collapse_is_flagged_at_the_step_of_the_rule(root, report):
     cell(root, "raft", curves=FALLING)  # the mean is 100 - 9 × 6 at step 16
     cell(root, "reinforce", curves={"reward": [1] * 10 + [0] * 10 + [1] * 10, "length": [100] * 30})
     cell(root, "rgra", curves={"reward": [0.06] * 10 + [0] * 20, "length": np.linspace(100, 55, 30)})
+    cell(root, "mine", curves={"reward": [-0.1] * 10 + [-2] * 5, "length": [100] * 15})
     cell(root, "grpo", curves={"reward": [0.9] + [0.2] * 29, "length": [100] * 30})
     found = [(each.variant.label, each.metric, each.step, each.recovered) for each in report().findings.collapses]
-    assert found == [("raft", "length", 16, False), ("reinforce", "reward", 16, True)]
+    assert found == [("raft", "length", 16, False), ("reinforce", "reward", 16, True), ("mine", "reward", 11, False)]
 
 
 def test_a_gain_is_split_into_readable_and_right(root, report, table):
@@ -153,6 +195,39 @@ def test_the_benchmark_that_picked_is_no_test(root, table):
         cell(root, settings={RATE: rate}, dev=first(rate), test=first(10 * rate))
     (row,) = table("benchmarks", select_on="dev")
     assert (row["test"], "dev" in row) == (10, False)
+
+
+def test_nor_is_one_with_the_same_problems(root, report):
+    for rate in (1, 2):
+        for name in ("toy", "toy_greedy"):
+            evaluate(cell(root, settings={RATE: rate}), name, answers(first(rate)))
+    made = report(select_on="toy")
+    assert [sheet.name for sheet in made.accuracies] == ["selection"]
+    assert made.cautions[1].startswith("100.0% of the problems of toy_greedy are in toy too")
+
+
+def test_a_pick_is_made_on_shared_seeds_and_said_to_be_provisional(root, report, table):
+    for rate, rights in {1: [100, 20, 20], 2: [90]}.items():
+        for seed, right in enumerate(rights):
+            cell(root, seed=seed, settings={RATE: rate}, validation=first(right), test=first(9))
+    cell(root, settings={RATE: 3}, state="queued")
+    rows = table("selection", select_on="validation")
+    assert {(row["tried"], row["accuracy"], row["picked"]) for row in rows} == {
+        (2, 50, "yes"),
+        (2, 45, "no"),
+        (2, None, "no"),
+    }
+    assert [each[:24] for each in report(select_on="validation").cautions[1:]] == [
+        "The pick for grpo is pro",
+        "Unfinished, 1 of 2 cells",
+    ]
+
+
+def test_a_pick_that_never_met_a_clip_says_nothing_of_clipping(root, report):
+    seeds(root, "base", [50])
+    for name, updates, validation in [("grpo", 4, 90), ("rgra", 1, 90), ("rgra", 4, 10)]:
+        seeds(root, name, HIGH, settings={"train.updates_per_rollout": updates}, validation=first(validation))
+    assert report(select_on="validation").findings.claims[2].verdict == "undecided"
 
 
 def test_selection_needs_one_validation_for_all(root, report):

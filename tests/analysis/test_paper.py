@@ -50,6 +50,8 @@ def test_our_defaults_are_the_settings_by_which_cells_are_matched():
         stated = parts | paper.TRAINING[parts["objective.source"]] | {"model.path": paper.MODELS["llama1b"]}
         ours = plan.identity | {"data.name": plan.config.data.name, "data.size": plan.config.data.size}
         assert {key: ours.get(key) for key in stated} == stated
+        usual = paper.OUR_CHOICES | paper.usual_parts(plan.config.objective.name)
+        assert all(usual[key] == value for key, value in ours.items() if key in usual or key.startswith("objective."))
         assert paper.EVALUATION.items() <= plan.evaluations[0].settings.items()
     assert all(len(real(BENCHMARKS[name].problems)) == size for name, (_, size) in paper.BENCHMARKS.items())
 
@@ -63,6 +65,12 @@ def test_only_a_cell_with_the_papers_settings_is_set_beside_it(root, table, repo
         {"model": "qwen05", "objective": "rgra", "train.steps": 75, "amc23": 10.0, "amc23_difference": 5.0}
     ]
     assert "another eval.limit and train.steps are not set beside" in report().accuracies[0].notes[-1]
+
+
+def test_a_choice_that_the_paper_leaves_open_is_named_beside_its_figure(root, report):
+    folder = cell(root, "raft", model="qwen05", settings={"objective.aggregation": "constant"})
+    evaluate(folder, "amc23", answers(first(6, 40)), shots={"math": 8})
+    assert report().accuracies[1].notes[1].endswith("in eval.shots and objective.aggregation.")
 
 
 def test_the_three_tables_have_the_papers_columns_and_a_mean_of_those_alone(root, report):

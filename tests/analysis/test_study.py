@@ -23,7 +23,7 @@ def test_seeds_are_pooled_and_a_missing_one_is_marked_and_not_a_zero(root, repor
         [("grpo", ""), ("3", ""), ("40.0", "2 of 3 seeds")],
         [("raft", ""), ("1", ""), ("–", "unfinished")],
     ]
-    assert made.cautions[0].startswith("2 of 4 cells are unfinished")
+    assert made.cautions[0].startswith("Unfinished, 2 of 4 cells")
 
 
 def test_a_cell_that_has_not_started_is_no_seed_of_other_settings(root, table):
@@ -44,14 +44,16 @@ def test_what_defines_an_objective_is_no_column(root, table):
     assert list(table("benchmarks")[0])[:4] == ["model", "objective", "seeds", "test"]
 
 
-@pytest.mark.parametrize("setting", [{RATE: 0.5}, {"objective.kl_coef": 0.0}, {"prompt.system": "Hi"}])
+@pytest.mark.parametrize(
+    "setting", [{RATE: 0.5}, {"objective.kl_coef": 0.1}, {"objective.aggregation": "constant"}, {"prompt.system": "Hi"}]
+)
 def test_a_setting_in_which_two_objectives_differ_is_shown_and_decides_no_claim(root, table, report, setting):
-    seeds(root, "rgra", [150, 151, 152])
-    seeds(root, "reinforce", [50, 51, 52], settings=setting)
+    seeds(root, "grpo", [150, 151, 152])
+    seeds(root, "raft", [50, 51, 52], settings=setting)
     (key,) = setting
     assert table("benchmarks")[1][key] == setting[key]
     assert pick(table("differences"), "verdict", "verdict_also_differs_in") == [("real", key)]
-    assert report().findings.claims[1].verdict == "undecided"
+    assert report().findings.claims[0].verdict == "undecided"
 
 
 @pytest.mark.parametrize(
@@ -99,6 +101,22 @@ def test_a_mean_is_of_the_seeds_that_have_every_benchmark(root, table):
     assert pick(table("benchmarks"), "a", "a_seeds", "mean", "mean_seeds") == [(55.0, 2, 20.0, 1)]
 
 
+def test_a_quick_look_does_not_displace_the_full_evaluation(root, table):
+    others = [cell(root, "sft", seed) for seed in range(9)]
+    for folder in (*seeds(root, "grpo", [150, 152]), *seeds(root, "raft", [99, 100]), *others):
+        evaluate(folder, "test", answers(first(4, 8)), partial=True, total=200)
+    assert pick(table("differences"), "objective", "benchmark")[:2] == [("raft", "test"), ("sft", "test (8 of 200)")]
+
+
+def test_one_more_benchmark_for_one_seed_does_not_cost_the_verdict_its_seeds(root, table):
+    for name, rights in {"grpo": [150, 152, 153], "raft": [99, 100, 102]}.items():
+        evaluate(seeds(root, name, rights)[0], "extra", answers(first(4, 8)))
+    assert pick(table("differences"), "benchmark", "seeds", "verdict") == [
+        ("test", 3, "real"),
+        ("extra", 1, "not shown"),
+    ]
+
+
 def test_several_samples_give_their_mean_and_pass_at_k(root, table):
     cell(root, test=[[1, 0], [0, 0], [1, 1], [0, 1]])
     assert pick(table("benchmarks"), "test", "test pass@2") == [(50.0, 75.0)]
@@ -115,7 +133,7 @@ def test_without_sound_answers_the_stored_accuracy_is_used_and_that_is_said(root
     (file,) = cell(root, test=first(20)).path.glob("eval/*")
     file.write_text(damage(file.read_text())) if damage else file.unlink()
     assert pick(table("benchmarks"), "test") == [(10.0,)]
-    assert file.name in report().cautions[0]
+    assert (file.name in report().cautions[0], str(root) in report().cautions[0]) == (True, False)
 
 
 @pytest.mark.parametrize("content", ["{", "[1]", '{"model": "m"}'])

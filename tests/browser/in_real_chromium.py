@@ -92,7 +92,7 @@ def test_the_browser_shows_where_two_objectives_disagree(opened, sweeps):
 def test_a_tables_filters_leave_the_rows_that_fit(opened, sweeps):
     rows = list(csv.DictReader((sweeps["grid"] / "report" / "differences.csv").read_text().splitlines()))
     page, chosen = opened("grid"), {"benchmark": "mean of 9 benchmarks"}
-    for more in ({}, {"model": "qwen05"}, {"verdict": "real"}, {"benchmark": ""}):
+    for more in ({}, {"model": "qwen05"}, {"against": "rgra"}, {"benchmark": ""}):
         for name, value in more.items():
             page.select_option(f"[data-table=differences] [name={name}]", value)
         chosen |= more

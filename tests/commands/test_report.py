@@ -121,7 +121,7 @@ def test_a_users_own_files_are_never_replaced(command, tmp_path):
 def test_an_output_folder_of_the_first_format(command, tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "store" / "format_1", tmp_path / "outputs")
     outcome = command("report")
-    assert (outcome.code, "1 of 3 cells are unfinished" in outcome.out) == (0, True)
+    assert (outcome.code, "Unfinished, 1 of 3 cells" in outcome.out) == (0, True)
     rows = csv.DictReader((tmp_path / "outputs/report/benchmarks.csv").read_text().splitlines())
     assert [(row["objective"], bool(row["toy_greedy (2 of 1000)"])) for row in rows] == [
         ("base", True),

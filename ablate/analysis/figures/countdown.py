@@ -48,6 +48,7 @@ class Countdown:
     column: str
     question: str
     answers: list[Shown]
+    note: str
 
 
 def shows_working(response: str) -> bool:
@@ -71,7 +72,10 @@ def countdown(study: Study) -> Countdown | None:
             first, colour = seeds[0][0][0], by_label[variant.label].colour
             question = first.get("question", first["id"])
             answers.append(Shown(variant, colour, first["response"], first["correct"], working, len(cells)))
-    return Countdown(column.name, question, answers) if answers else None
+    there = [each.variant for each in answers]
+    absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]
+    note = f"{RULE} Without answers to this evaluation: {', '.join(absent)}." if absent else RULE
+    return Countdown(column.name, question, answers, note) if answers else None
 
 
 def countdown_sheet(found: Countdown) -> Sheet:
@@ -86,7 +90,7 @@ def countdown_sheet(found: Countdown) -> Sheet:
         for each in found.answers
     ]
     title = f"Figure 2: answers to one puzzle of {found.column}"
-    return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, RULE])
+    return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, found.note])
 
 
 def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]:

@@ -41,5 +41,12 @@ def styles(study: Study) -> dict[str, Style]:
         if variant.label not in found:
             colour = palette[variant.objective]
             place = used[colour] or int(study.twin(variant) is not None)
-            found[variant.label], used[colour] = Style(colour, _DASHES[place % len(_DASHES)]), place + 1
+            found[variant.label], used[colour] = _style(colour, place), place + 1
     return found
+
+
+def _style(colour: str, place: int) -> Style:
+    """Once the dashes run out, they come again in ever paler shades."""
+    rounds, kind = divmod(place, len(_DASHES))
+    channels = (round(255 - (255 - each) * 0.55**rounds) for each in bytes.fromhex(colour[1:]))
+    return Style(f"#{bytes(channels).hex().upper()}", _DASHES[kind])

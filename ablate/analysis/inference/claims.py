@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 from scipy.stats import fisher_exact
 
-from ablate.analysis.inference.collapse import Collapse
+from ablate.analysis.inference.collapse import FIRST_STEP, Collapse, curve
 from ablate.analysis.inference.comparisons import Comparison, p_text, tallies
 from ablate.analysis.inference.intervals import ALPHA
-from ablate.analysis.reading.variants import Variant, changed_parts
+from ablate.analysis.reading.variants import UPDATES, Variant, changed_parts, short
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, points
 
 MARGIN = 0.02  # a loss that is surely smaller counts as none
+LEARNT = 0.05  # a rise of the reward, which stands in for a gain where the sweep has no untrained model
 RULE = (
     "Taking a part out does harm if accuracy falls by a real difference, or if more runs collapse than chance allows. "
-    f"It does none if the interval rules out a fall of {100 * MARGIN:g} points. A claim is supported if some "
-    "comparison is for it and none against it, and contradicted the other way round. One seed decides nothing."
+    f"It does none if the interval rules out a fall of {100 * MARGIN:g} points, in a sweep where training helps. A "
+    "claim is supported if some comparison is for it and none against it, and contradicted the other way round. One "
+    "seed decides nothing."
 )
 
 
@@ -33,8 +35,8 @@ _CLAIMS = (
     _Claim("The advantage is essential", ("reinforce",), ("rgra", "grpo"), True),
     _Claim("Clipping is unnecessary", ("rgra",), ("grpo",), False),
 )
-# These may be swept without changing what an objective's name means.
-_FREE_PARTS = {"objective.kl_coef", "objective.aggregation"}
+# With another value of one of these, an objective is no longer what the claims are about.
+_DEFINING = {f"objective.{part}" for part in ("source", "selection", "weight", "baseline", "negatives", "surrogate")}
 
 
 @dataclass(frozen=True)
@@ -46,33 +48,31 @@ class Judgement:
 
 
 def judge(study: Study, comparisons: Sequence[Comparison], collapses: Sequence[Collapse]) -> list[Judgement]:
-    # Settings that were picked on validation may differ: that is a fair comparison too.
-    usable = [
-        each
-        for each in comparisons
-        if (study.chosen_on or not each.confounders) and _is_itself(each.first) and _is_itself(each.second)
-    ]
-    return [_judged(claim, usable, collapses) for claim in _CLAIMS]
+    usable = [each for each in comparisons if _is_fair(each, was_tuned=bool(study.chosen_on))]
+    learners = {variant for variant in study.variants if _has_learnt(variant, comparisons)}
+    return [_judged(claim, usable, collapses, learners) for claim in _CLAIMS]
 
 
-def _judged(claim: _Claim, comparisons: Sequence[Comparison], collapses: Sequence[Collapse]) -> Judgement:
+def _judged(
+    claim: _Claim, comparisons: Sequence[Comparison], collapses: Sequence[Collapse], learners: set[Variant]
+) -> Judgement:
     relevant = _relevant(claim, comparisons)
     if not (tests := [each for each in relevant if each.overall]):
-        names = f"{' or '.join(claim.without)} and {' or '.join(claim.references)}"
-        return Judgement(claim.text, "undecided", f"It needs {names} on one model, under the same settings.", ())
-    harms = [_harm(each, collapses) for each in tests]
-    pro, contra = harms.count(claim.is_harmful), harms.count(not claim.is_harmful)
+        names = f"{' or '.join(claim.without)}, and {' or '.join(claim.references)}"
+        reason = f"It needs {names}, trained under the same settings and evaluated on the same benchmark."
+        return Judgement(claim.text, "undecided", reason, ())
+    outcomes = [_harm(each, collapses, learners) for each in tests]
+    pro, contra = outcomes.count(claim.is_harmful), outcomes.count(not claim.is_harmful)
     verdict = "undecided" if bool(pro) == bool(contra) else "supported" if pro else "contradicted"
     if pro or contra:
-        reason = f"Of {counted(len(harms), 'comparison')}, {_are(pro)} for it and {_are(contra)} against it."
-    elif all(map(_is_idle, tests)):
-        reason = "The clip never acts under these settings. Set train.updates_per_rollout above 1 to test it."
-    elif all(each.one_seed for each in tests):
-        reason = "With one seed, training variance is unknown. Add seed=0,1,2 or more."
+        reason = f"Of {counted(len(outcomes), 'comparison')}, {_are(pro)} for it and {_are(contra)} against it."
     else:
-        reason = "No comparison is clear either way. More seeds or problems would narrow the intervals."
-    sides = {None: "Open", claim.is_harmful: "For the claim", not claim.is_harmful: "Against the claim"}
-    evidence = [f"{_evidence(each, collapses)}. {sides[harm]}." for each, harm in zip(tests, harms, strict=True)]
+        reason = " ".join(dict.fromkeys(map(str, outcomes)))
+    sides: dict[bool | str, str] = {claim.is_harmful: "For the claim", not claim.is_harmful: "Against the claim"}
+    evidence = [
+        f"{_evidence(each, collapses)}. {sides.get(outcome, 'Open')}."
+        for each, outcome in zip(tests, outcomes, strict=True)
+    ]
     evidence += [
         f"{tally.first} against {tally.second}, by model and benchmark: {tally}."
         for tally in tallies(relevant)
@@ -92,24 +92,40 @@ def _relevant(claim: _Claim, comparisons: Sequence[Comparison]) -> list[Comparis
     return [each for each in found if each.second.objective == nearest[each.first]]
 
 
-def _harm(test: Comparison, collapses: Sequence[Collapse]) -> bool | None:
-    """None if the sweep cannot tell, or if accuracy and stability disagree."""
-    if test.one_seed or _is_idle(test):
-        return None
-    table = [
-        [fallen, runs - fallen] for fallen, runs in (_collapsed(each, collapses) for each in (test.first, test.second))
-    ]
-    is_less_stable = fisher_exact(table, alternative="greater").pvalue <= ALPHA + 1e-9
-    if test.gap.low > -MARGIN:
-        return None if is_less_stable else False
-    return True if is_less_stable or (test.is_real and test.gap.value < 0) else None
+def _harm(test: Comparison, collapses: Sequence[Collapse], learners: set[Variant]) -> bool | str:
+    """Or why the comparison cannot tell."""
+    if _is_idle(test):
+        return "The clip never acts under these settings. Set train.updates_per_rollout above 1 to test it."
+    if test.one_seed:
+        return "With one seed, training variance is unknown. Add seed=0,1,2 or more."
+    counts = [_collapsed(each, collapses) for each in (test.first, test.second)]
+    p = fisher_exact([[fallen, runs - fallen] for fallen, runs in counts], alternative="greater").pvalue
+    is_less_stable = bool(p <= ALPHA + 1e-9)
+    if test.gap.low <= -MARGIN:
+        is_worse = test.is_real and test.gap.value < 0
+        return is_worse or is_less_stable or "The evidence is not clear either way. More seeds would sharpen it."
+    if is_less_stable:
+        return "Accuracy holds, but more runs collapse."
+    if any(cell.state == "failed" for cell in test.first.cells):
+        return "Some runs failed, and those that are left may flatter their objective."
+    if test.second not in learners and not (test.is_real and test.gap.value > 0):
+        return "Training is not shown to help here, so no part could matter. Train for longer, and include base."
+    return False
 
 
 def _is_idle(test: Comparison) -> bool:
     """Whether the two differ only in a clip that never cut anything off."""
     shares = [row.get("clipped_share") for cell in test.second.cells for row in cell.metrics]
-    never_clipped = bool(shares) and all(share == 0 for share in shares)
-    return test.same_gradient or (test.first.objective == "rgra" and never_clipped)
+    never_clipped = test.second.on_policy or (bool(shares) and all(share == 0 for share in shares))
+    return test.first.objective == "rgra" and never_clipped
+
+
+def _has_learnt(variant: Variant, comparisons: Sequence[Comparison]) -> bool:
+    own = [each.seen_from(variant) for each in comparisons if each.overall and variant in (each.first, each.second)]
+    if over_base := [each for each in own if not each.second.trains]:
+        return any(each.gap.low > 0 for each in over_base)
+    rewards = [means for cell in variant.cells if len(means := curve(cell, "reward")) > FIRST_STEP]
+    return bool(rewards) and all(means[-1] - means[FIRST_STEP - 1] >= LEARNT for means in rewards)
 
 
 def _collapsed(variant: Variant, collapses: Sequence[Collapse]) -> tuple[int, int]:
@@ -119,7 +135,9 @@ def _collapsed(variant: Variant, collapses: Sequence[Collapse]) -> tuple[int, in
 
 
 def _evidence(test: Comparison, collapses: Sequence[Collapse]) -> str:
-    text = f"{test.first.model}: {test.first.label} minus {test.second.label} is {points(test.gap)} on {test.scope}"
+    names = f"{_named(test.first)} minus {_named(test.second)}"
+    text = f"{test.first.model}: {names} is {points(test.gap)} on {test.scope}"
+    text += f", from {test.missing}" if test.missing else ""
     text += "; they have the same gradient" if test.same_gradient else f", corrected {p_text(test.q, 'p ')}"
     (fallen, runs), (others, other_runs) = (_collapsed(each, collapses) for each in (test.first, test.second))
     if fallen or others:
@@ -129,9 +147,18 @@ def _evidence(test: Comparison, collapses: Sequence[Collapse]) -> str:
     return text
 
 
+def _named(variant: Variant) -> str:
+    """With any part that is not the usual one, even if the whole sweep has it."""
+    changed = [key for key in changed_parts(variant.objective, variant.settings) if key not in variant.own]
+    return " ".join([variant.label, *(f"{key}={short(variant.settings[key])}" for key in changed)])
+
+
 def _are(count: int) -> str:
     return f"{count or 'none'} {'are' if count > 1 else 'is'}"
 
 
-def _is_itself(variant: Variant) -> bool:
-    return set(changed_parts(variant.objective, variant.settings)) <= _FREE_PARTS
+def _is_fair(test: Comparison, was_tuned: bool) -> bool:
+    """Settings that were picked on validation may differ, but for those that decide what the loss is."""
+    if any(set(changed_parts(each.objective, each.settings)) & _DEFINING for each in (test.first, test.second)):
+        return False
+    return all(was_tuned and key not in UPDATES and not key.startswith("objective.") for key in test.confounders)

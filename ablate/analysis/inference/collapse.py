@@ -13,8 +13,8 @@ WINDOW = 10
 FIRST_STEP = 5  # before it the running mean is of too few steps
 SMALLEST_FALL = {"reward": 0.1, "length": 0.0}  # a reward near 0 halves by chance
 RULE = (
-    f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward is below half of "
-    f"its highest value since step {FIRST_STEP}. The reward must also have fallen by {SMALLEST_FALL['reward']}."
+    f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward has lost over "
+    f"half of its highest value since step {FIRST_STEP}. The reward must also have fallen by {SMALLEST_FALL['reward']}."
 )
 
 
@@ -29,7 +29,7 @@ class Collapse:
 
     @property
     def recovered(self) -> bool:
-        return self.last >= self.peak / 2
+        return self.peak - self.last <= abs(self.peak) / 2
 
 
 def curve(cell: Cell, metric: str) -> Floats:
@@ -48,7 +48,7 @@ def collapses(variants: Sequence[Variant]) -> list[Collapse]:
             for cell in variant.cells:
                 means = curve(cell, metric)[FIRST_STEP - 1 :]
                 peaks = np.maximum.accumulate(means)
-                fallen = np.flatnonzero((peaks > 0) & (means < peaks / 2) & (peaks - means >= smallest))
+                fallen = np.flatnonzero((peaks - means > abs(peaks) / 2) & (peaks - means >= smallest))
                 if fallen.size:
                     step, peak = int(fallen[0]) + FIRST_STEP, float(peaks[fallen[0]])
                     found.append(Collapse(variant, cell, metric, step, peak, float(means[-1])))

@@ -1,16 +1,16 @@
 """Differences between variants of one model, corrected for their number, and tallies of wins across models."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, groupby, product
 
 from scipy.stats import binomtest, false_discovery_control
 
 from ablate.analysis import paper
 from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
 from ablate.analysis.reading.columns import Column
-from ablate.analysis.reading.variants import Variant
+from ablate.analysis.reading.variants import Variant, changed_parts
 from ablate.analysis.study import Study
 
 
@@ -64,6 +64,12 @@ class Comparison:
         keys = [key for key in a.shown if key in b.shown and a.shown[key] != b.shown[key]]
         return [key for key in keys if _is_shared(key, a, b) and not _defines(key, a, b)]
 
+    @property
+    def missing(self) -> str:
+        """The seeds that it lacks. Those that failed may have been the worst."""
+        sides = zip((self.first, self.second), self.seeds, strict=True)
+        return "; ".join(f"{n} of {len(each.cells)} seeds of {each.label}" for each, n in sides if n < len(each.cells))
+
     def seen_from(self, variant: Variant) -> "Comparison":
         if variant is self.first:
             return self
@@ -92,27 +98,41 @@ class Tally:
 
 
 def compare(study: Study) -> list[Comparison]:
-    """Benjamini and Hochberg's correction, over all the comparisons that could be real."""
+    """With Benjamini and Hochberg's correction.
+
+    The overall comparisons decide the findings, so they are a family of their own. Hundreds on single small benchmarks
+    would drown them.
+    """
     found = [each for second, first in pairs(study) for each in _of_pair(study, first, second)]
-    tested = [place for place, each in enumerate(found) if not each.same_gradient]
-    corrected = false_discovery_control([found[place].p for place in tested]).reshape(-1) if tested else []
-    for place, q in zip(tested, corrected, strict=True):
-        found[place] = replace(found[place], q=float(q))
+    for overall in (True, False):
+        if family := [place for place, each in enumerate(found) if each.overall == overall and not each.same_gradient]:
+            corrected = false_discovery_control([found[place].p for place in family]).reshape(-1)
+            for place, q in zip(family, corrected, strict=True):
+                found[place] = replace(found[place], q=float(q))
     return found
 
 
 def pairs(study: Study) -> Iterator[tuple[Variant, Variant]]:
-    """One thing changes at a time: the objective under the same swept settings, or one setting of one objective."""
+    """As little changes as can be: the objective under the same swept settings, or one axis of one objective."""
     for model in study.models:
-        variants = study.of_model(model)
-        counts = Counter(variant.objective for variant in variants)
-        for a, b in combinations(variants, 2):
-            differing = [key for key in a.own if key in b.own and a.own[key] != b.own[key]]
-            if a.objective == b.objective:
-                if len(differing) <= 1 or counts[a.objective] == 2:
-                    yield a, b
-            elif not any(_is_shared(key, a, b) for key in differing):
-                yield a, b
+        groups = [list(each) for _, each in groupby(study.of_model(model), lambda variant: variant.objective)]
+        for place, group in enumerate(groups):
+            yield from _neighbours(group)
+            for later in groups[place + 1 :]:
+                matched = [(a, b) for a, b in product(group, later) if not _conflict(a, b)]
+                yield from matched or product(group, later)  # on grids of their own; the comparison says so
+
+
+def _neighbours(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Variant]]:
+    """Pairs with no variant between them. An axis may be several keys, as a batch size changes the number of steps."""
+    apart = {(a, b): {k for k in a.own | b.own if a.own.get(k) != b.own.get(k)} for a, b in product(variants, repeat=2)}
+    for a, b in combinations(variants, 2):
+        if not any(apart[a, c] < apart[a, b] and apart[c, b] < apart[a, b] for c in variants):
+            yield a, b
+
+
+def _conflict(a: Variant, b: Variant) -> bool:
+    return any(key in b.own and a.own[key] != b.own[key] and _is_shared(key, a, b) for key in a.own)
 
 
 def tallies(comparisons: Sequence[Comparison]) -> list[Tally]:
@@ -140,7 +160,7 @@ def p_text(p: float, name: str = "") -> str:
 
 def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparison]:
     deciding = tuple(study.deciding_columns(first, second))
-    for columns in dict.fromkeys([deciding, *((column,) for column in deciding)]):
+    for columns in dict.fromkeys([deciding, *((column,) for column in study.shared_columns(first, second))]):
         a, b = study.sample(first, columns), study.sample(second, columns)
         if a and b:
             yield Comparison(
@@ -154,6 +174,6 @@ def _is_shared(key: str, a: Variant, b: Variant) -> bool:
 
 
 def _defines(key: str, a: Variant, b: Variant) -> bool:
-    """Whether the two objectives differ in this part by their very names."""
-    usual = [paper.OBJECTIVES.get(each.objective, each.settings).get(key, each.shown[key]) for each in (a, b)]
-    return key.startswith("objective.") and usual == [a.shown[key], b.shown[key]] and key not in {*a.own, *b.own}
+    """Whether the two objectives differ in this part by their very names. A user's own is as they wrote it."""
+    changed = [changed_parts(x.objective, x.settings) if x.objective in paper.OBJECTIVES else x.own for x in (a, b)]
+    return key.startswith("objective.") and not any(key in keys for keys in changed)

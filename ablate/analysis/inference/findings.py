@@ -60,7 +60,8 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
 
 
 def _aside(comparison: Comparison) -> str:
-    return f", with another {listed(comparison.confounders)}" if comparison.confounders else ""
+    other = f", with another {listed(comparison.confounders)}" if comparison.confounders else ""
+    return other + (f", from {comparison.missing}" if comparison.missing else "")
 
 
 def _readability(found: Sequence[Gain]) -> Iterator[str]:

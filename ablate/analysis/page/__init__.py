@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 import ablate
 from ablate.analysis import paper
-from ablate.analysis.figures import countdown, curves
+from ablate.analysis.figures import curves
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference import claims, collapse
 from ablate.analysis.inference.comparisons import scope
@@ -51,7 +51,7 @@ def page(report: Report) -> str:
             for model, lines in report.curves.items()
         },
         caption=report.curves and curves.caption(report.curves),
-        rules={"claims": claims.RULE, "collapse": collapse.RULE, "countdown": countdown.RULE},
+        rules={"claims": claims.RULE, "collapse": collapse.RULE},
         credit=paper.CREDIT,
         version=ablate.__version__,
         answers=answers and Markup(as_script(answers)),

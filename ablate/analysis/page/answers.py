@@ -31,7 +31,7 @@ def browser_data(study: Study) -> list[dict[str, Any]]:
             if study.verdicts(list(cells.values()), column):
                 sets.append((model, column, cells))
     found, left = {}, BUDGET
-    by_size = sorted(range(len(sets)), key=lambda place: sets[place][1].settings["problems"] * len(sets[place][2]))
+    by_size = sorted(range(len(sets)), key=lambda place: sets[place][1].problems * len(sets[place][2]))
     for done, place in enumerate(by_size):  # what a small benchmark leaves of its share goes to the larger ones
         found[place] = _set(study, *sets[place], left // (len(sets) - done))
         left -= _size(found[place])

@@ -41,11 +41,16 @@ def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
         except NewerFormatError:
             raise
         except (AblateError, OSError) as error:
-            faults.append(f"{folder.path.name} is left out: {error}")
+            faults.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             faults.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
     known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
     return [cell if cell.identity else _with_settings(cell, known) for cell in cells], faults
+
+
+def without_path(error: Exception, folder: CellFolder) -> str:
+    """A report is sent to others, who need not know where the cells lie."""
+    return str(error).replace(str(folder.path), folder.path.absolute().name)
 
 
 def _read(folder: CellFolder) -> Cell:

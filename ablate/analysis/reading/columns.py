@@ -32,12 +32,16 @@ class Column:
         return paper.BENCHMARKS.get(self.benchmark, (self.benchmark,))[0] + self.suffix
 
     @property
+    def problems(self) -> int:
+        return int(self.settings["problems"])
+
+    @property
     def partial(self) -> bool:
         return bool(self.settings["partial"])
 
 
 def columns(cells: Sequence[Cell]) -> list[Column]:
-    """A benchmark's main column comes first: the one that most cells have, and then the fullest and the newest."""
+    """A benchmark's main column comes first: the fullest of those that many cells have."""
     groups: dict[str, dict[str, list[tuple[Cell, Row]]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         for entry in cell.evaluations:
@@ -46,9 +50,10 @@ def columns(cells: Sequence[Cell]) -> list[Column]:
     found = []
     for benchmark in filter(groups.__contains__, order):
         split = [each for group in groups[benchmark].values() for each in _split_by_prompts(group)]
-        split.sort(key=lambda each: (-len(each[1]), -each[0]["problems"], -(each[0]["grader_version"] or 0)))
-        everything = [settings for settings, _ in split]
-        found += [Column(benchmark, _suffix(settings, everything), settings, entries) for settings, entries in split]
+        everything, most = [settings for settings, _ in split], max(len(entries) for _, entries in split)
+        made = [Column(benchmark, _suffix(settings, everything), settings, entries) for settings, entries in split]
+        made.sort(key=lambda each: (-each.problems, -len(each.entries), -(each.settings["grader_version"] or 0)))
+        found += sorted(made, key=lambda each: 2 * len(each.entries) < most)
     return found
 
 

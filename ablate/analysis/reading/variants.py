@@ -9,9 +9,9 @@ from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
 from ablate.files import json_sha256
 
+UPDATES = ("train.updates_per_rollout", "train.minibatches")
 # A hash, and the keys that explain it. It is shown only where none of those differs.
 _EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
-_PARTS = {key for parts in paper.OBJECTIVES.values() for key in parts}
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class Variant:
     model: str
     objective: str
     cells: tuple[Cell, ...]  # one for each seed, in order
-    own: Mapping[str, Any]  # the settings that tell it from the other variants of its model and objective
+    own: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
     shown: Mapping[str, Any]  # those, and any that set it apart from other objectives in more than their definition
 
     @property
@@ -40,11 +40,15 @@ class Variant:
         return self.source != "none"
 
     @property
+    def on_policy(self) -> bool:
+        """Known to make one update for each rollout."""
+        return bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATES)
+
+    @property
     def gradient(self) -> str | None:
         """Equal for two that take the same steps. With one update for each rollout the ratio is 1, unclipped."""
         identity = self.cells[0].identity
-        on_policy = identity.get("train.updates_per_rollout", 1) * identity.get("train.minibatches", 1) == 1
-        idle = ("objective.surrogate", "objective.clip_low", "objective.clip_high") if on_policy else ()
+        idle = ("objective.surrogate", "objective.clip_low", "objective.clip_high") if self.on_policy else ()
         return json_sha256({key: identity[key] for key in identity if key not in idle}) if identity else None
 
 
@@ -66,8 +70,8 @@ def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
 
 
 def changed_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
-    """Where an objective is not what its name means in the paper."""
-    return [key for key, value in paper.OBJECTIVES.get(objective, {}).items() if settings.get(key, value) != value]
+    """Where an objective is not what its name usually means."""
+    return [key for key, value in paper.usual_parts(objective).items() if settings.get(key, value) != value]
 
 
 def short(value: object) -> str:
@@ -107,7 +111,7 @@ def _peers(cell: Cell, key: str) -> Hashable:
         return None
     if key.startswith("train."):
         return cell.model, cell.identity.get("objective.source")
-    return (cell.model, cell.objective) if key in _PARTS else cell.model
+    return (cell.model, cell.objective) if key.startswith("objective.") else cell.model
 
 
 def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) -> dict[Cell, set[str]]:

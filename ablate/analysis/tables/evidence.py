@@ -1,5 +1,6 @@
 """The tables behind the findings."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ablate.analysis.inference import collapse
@@ -24,23 +25,26 @@ from ablate.analysis.words import counted, listed
 
 
 def differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
-    headings = [*map(Heading, ("model", "objective", "against", "benchmark")), figure("difference")]
+    headings = [*map(Heading, ("model", "objective", "against", "benchmark")), figure("seeds"), figure("difference")]
     headings += [figure("p"), figure("p_corrected", "corrected"), Heading("verdict")]
     rows = [
         [
             *map(Entry, (each.first.model, each.first.label, each.second.label)),
             _benchmark(each),
+            _seeds(each),
             gap_entry(each.gap, each.is_real),
             *(nothing() if each.same_gradient else number(p, p_text(p)) for p in (each.p, each.q)),
             _verdict(each),
         ]
         for each in comparisons
     ]
-    tested = sum(not each.same_gradient for each in comparisons)
+    tested = Counter(each.overall for each in comparisons if not each.same_gradient)
+    apart = f", and apart from them for {tested[False]} on single benchmarks" if tested[False] else ""
     notes = [
         "Points of accuracy on the same problems, with an uncorrected 95% interval that allows for seeds and problems.",
-        f"Real: p is at most 0.05 after Benjamini and Hochberg's correction for {counted(tested, 'comparison')}, "
-        "so at most 5% of these are expected to be false. Not shown does not mean equal: see the interval.",
+        "Real: p is at most 0.05 after Benjamini and Hochberg's correction for "
+        f"{counted(tested[True], 'overall comparison')}{apart}. So at most 5% of all those called real are expected to "
+        "be false. Not shown does not mean equal: see the interval.",
     ]
     if any(each.one_seed for each in comparisons):
         notes.append(
@@ -109,7 +113,7 @@ def selection_sheet(choices: Sequence[Choice]) -> Sheet:
             *(
                 Entry(variant.model),
                 Entry(variant.label, strong=variant is choice.pick),
-                number(len(choice.candidates)),
+                number(choice.tried),
             ),
             Entry(choice.column.name) if choice.column else nothing(),
             accuracy_entry(accuracy(sample), len(sample.seeds), len(variant.cells))
@@ -121,7 +125,7 @@ def selection_sheet(choices: Sequence[Choice]) -> Sheet:
         for variant, sample in choice.candidates.items()
     ]
     notes = [
-        "The highest mean wins, and the first of equals. Everything else in this report is of the picks alone.",
+        "The highest mean over the seeds that all have wins. Everything else in this report is of the picks alone.",
         "A pick's score here is optimistic, the more so the more were tried. Its test scores are not.",
     ]
     return Sheet("selection", "Settings picked on validation", [*headings, Heading("picked")], rows, notes)
@@ -129,6 +133,11 @@ def selection_sheet(choices: Sequence[Choice]) -> Sheet:
 
 def _benchmark(comparison: Comparison) -> Entry:
     return Entry(comparison.scope.removeprefix("the "))
+
+
+def _seeds(comparison: Comparison) -> Entry:
+    ours, theirs = comparison.seeds
+    return Entry(f"{ours} / {theirs}", mark=comparison.missing, values={"": ours, "_against": theirs})
 
 
 def _verdict(comparison: Comparison) -> Entry:

@@ -36,6 +36,8 @@ def beside_the_paper(
     for variant, row in zip(matching, rows, strict=True):
         row += [_entry(study, variant, chosen) for chosen in figures.values()]
     about = [f"The accuracy published by {paper.CREDIT}, from one seed, and in brackets this sweep's minus it."]
+    if unusual := _unusual_choices(matching, whole):
+        about.append(f"Where the paper is silent, this sweep departs from our reading of it in {listed(unusual)}.")
     if any(len(chosen) > 1 for chosen in figures.values()):
         about.append("Their means are computed from their cells, which corrects a misprint in their Table 1.")
     if any(column.benchmark == "gaokao2024" for column in whole):
@@ -56,6 +58,14 @@ def _departures(variant: Variant) -> list[str]:
     parts = paper.OBJECTIVES[variant.objective]
     stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
     return [key for key, value in stated.items() if variant.settings.get(key, value) != value]
+
+
+def _unusual_choices(variants: Sequence[Variant], columns: Sequence[Column]) -> list[str]:
+    keys = {"eval.shots" for column in columns if (column.settings["shots"] or "").strip("0/")}
+    for variant in variants:
+        usual = paper.OUR_CHOICES | paper.usual_parts(variant.objective)
+        keys |= {key for key, value in usual.items() if variant.settings.get(key, value) != value}
+    return sorted(keys)
 
 
 def _departures_of_column(column: Column) -> list[str]:
