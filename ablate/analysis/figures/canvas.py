@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.text import Text
 
 from ablate.progress import warn
 
@@ -49,7 +50,10 @@ def fonts(first: str) -> list[str]:
 
 def rendered(figure: Figure, format: str, transparent: bool = False) -> bytes:
     stream = io.BytesIO()
-    with warnings.catch_warnings(record=True) as caught:
+    # Noto's Chinese fonts are no TrueType, and make a faulty PDF if they are embedded as one.
+    is_chinese = any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))
+    settings: Any = {"pdf.fonttype": 3} if is_chinese else {}
+    with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(settings):
         warnings.simplefilter("always")
         figure.savefig(stream, format=format, dpi=150, metadata=_NO_DATES[format], transparent=transparent)
     if format == "png" and any("missing from font" in str(each.message) for each in caught):

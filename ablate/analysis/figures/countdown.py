@@ -89,7 +89,7 @@ def countdown_sheet(found: Countdown) -> Sheet:
         ]
         for each in found.answers
     ]
-    title = f"Figure 2: answers to one puzzle of {found.column}"
+    title = f"Figure 2: Answers to one puzzle of {found.column}"
     return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, found.note])
 
 

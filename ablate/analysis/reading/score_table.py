@@ -51,7 +51,7 @@ def _cell(row: Mapping[str, str], place: str) -> Cell:
     entries = []
     for benchmark, (_, size) in paper.BENCHMARKS.items():
         if text := row.get(benchmark):  # an empty cell was not measured
-            number = re.fullmatch(r"(\d+(?:\.\d+|,\d\d?)?)\s*%?", text)
+            number = re.fullmatch(r"(\d+(?:\.\d+(?:[eE][+-]?\d+)?|,\d\d?)?)\s*%?", text)
             if not number or (percent := float(number[1].replace(",", "."))) > 100:
                 raise AblateError(f"{place}: {benchmark} is {text[:40]}. Give a percentage such as 41.5, or nothing.")
             entries.append(checked_entry({"benchmark": benchmark, "n": size, "accuracy": percent / 100}))

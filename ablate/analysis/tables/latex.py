@@ -26,7 +26,7 @@ _ESCAPES = str.maketrans(
         "\n": r"\mbox{}\newline{}",
     }
 )
-_COLUMNS = {"text": "l", "number": "c", "prose": r"p{0.55\linewidth}"}
+_COLUMNS = {"text": "l", "number": "c", "prose": r"p{0.45\linewidth}"}
 _CHINESE = re.compile("[\u3000-\u9fff\uff00-\uffef]")
 
 
