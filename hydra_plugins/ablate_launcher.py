@@ -1,6 +1,6 @@
 """ablate's Hydra launcher. It composes and checks every cell first, then runs each in a process of its own.
 
-Hydra imports this file at every start, so it leaves ablate's own imports to `launch`.
+Hydra imports this file at every start, so it leaves ablate's own imports to its methods.
 """
 
 from collections.abc import Sequence
@@ -29,16 +29,9 @@ class AblateLauncher(Launcher):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
-        # The sweeper composes every job to validate it, and throws that away. Composing is most of a finished sweep's
-        # time, so keep each result for `launch`.
-        compose = hydra_context.config_loader.load_sweep_config
-        composed: dict[tuple[str, ...], DictConfig] = {}
+        from ablate.launching.composing import compose_quickly
 
-        def compose_once(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
-            key = tuple(sweep_overrides)
-            return composed.pop(key) if key in composed else composed.setdefault(key, compose(master_config, list(key)))
-
-        hydra_context.config_loader.load_sweep_config = compose_once  # type: ignore[method-assign]
+        compose_quickly(hydra_context.config_loader)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from ablate import interrupts

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import orjson
 import yaml
 
 from ablate import files
@@ -17,6 +18,7 @@ from ablate.store import lock, logs
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
 STEP_LOGS = ("metrics.jsonl", "samples.jsonl")
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML was built with it
 
 Row = Mapping[str, Any]
 
@@ -137,7 +139,7 @@ class CellFolder:
 
     def config(self) -> dict[str, Any]:
         with self._damage_explained("config.yaml") as file:
-            return dict(yaml.safe_load(file.read_text(encoding="utf-8")))
+            return dict(yaml.load(file.read_text(encoding="utf-8"), _SAFE_LOADER))
 
     def evaluations(self) -> dict[str, Row]:
         """The finished evaluations by key, oldest first."""
@@ -182,7 +184,7 @@ class CellFolder:
     def _read_jsonl(self, name: str) -> list[dict[str, Any]]:
         """Without half a line at the end, which another process may be writing just now."""
         with self._damage_explained(name) as file:
-            return [json.loads(line) for line in logs.whole_lines(file)[0] if line]
+            return [orjson.loads(line) for line in logs.whole_lines(file)[0] if line]
 
     @contextmanager
     def _damage_explained(self, name: str) -> Iterator[Path]:

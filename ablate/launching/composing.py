@@ -1,0 +1,34 @@
+"""Hydra's composing is most of a finished sweep's time. This keeps one config loader from doing any of it twice."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from functools import cache
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import DictConfig
+
+
+def compose_quickly(loader: ConfigLoader) -> None:
+    for source in loader.get_sources():
+        if source.scheme() != "structured":
+            source.load_config = _read_once(source.load_config)  # type: ignore[method-assign, assignment]
+    loader.load_sweep_config = _composed_once(loader.load_sweep_config)  # type: ignore[method-assign, assignment]
+
+
+def _read_once(read: Callable[[str], ConfigResult]) -> Callable[[str], ConfigResult]:
+    first = cache(read)
+    return lambda config_path: deepcopy(first(config_path))  # composing changes what it is given
+
+
+def _composed_once(
+    compose: Callable[[DictConfig, list[str]], DictConfig],
+) -> Callable[[DictConfig, list[str]], DictConfig]:
+    """The sweeper composes every job to validate it, and throws that away."""
+    composed: dict[tuple[str, ...], DictConfig] = {}
+
+    def once(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        key = tuple(sweep_overrides)
+        return composed.pop(key) if key in composed else composed.setdefault(key, compose(master_config, list(key)))
+
+    return once
