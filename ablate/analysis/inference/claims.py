@@ -58,7 +58,7 @@ def _judged(
 ) -> Judgement:
     relevant = _relevant(claim, comparisons)
     if not (tests := [each for each in relevant if each.overall]):
-        names = f"{' or '.join(claim.without)}, and {' or '.join(claim.references)}"
+        names = f"{' or '.join(claim.without)} beside {' or '.join(claim.references)}"
         reason = f"It needs {names}, trained under the same settings and evaluated on the same benchmark."
         return Judgement(claim.text, "undecided", reason, ())
     outcomes = [_harm(each, collapses, learners) for each in tests]

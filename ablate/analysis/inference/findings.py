@@ -47,8 +47,12 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
     if tested:
         where = f"On {tested[0].scope}" if len(scopes) == 1 else "On the benchmarks that each pair shares"
         real, single = sum(each.is_real for each in tested), any(each.one_seed for each in tested)
-        verb, unit = "is" if real < 2 else "are", " Gaps are in points of accuracy." if clear else ""
-        yield f"{where}, {real or 'none'} of {counted(len(tested), 'difference')} {verb} shown to be real." + unit
+        unit = " Gaps are in points of accuracy." if clear else ""
+        if len(tested) == 1:
+            yield f"{where}, the difference is {'real' if real else 'not shown to be real'}.{unit}"
+        else:
+            verb = "is" if real < 2 else "are"
+            yield f"{where}, {real or 'none'} of {len(tested)} differences {verb} shown to be real.{unit}"
         if single:
             yield "With one seed, training variance is unknown: a lead may be the luck of one run."
     beaten: dict[tuple[Variant, bool], list[Comparison]] = defaultdict(list)
