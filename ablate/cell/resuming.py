@@ -7,8 +7,9 @@ from typing import Any
 from ablate import files
 from ablate.config.keys import flatten
 from ablate.errors import AblateError
+from ablate.models import tiny
 from ablate.models.device import usual_threads
-from ablate.models.loading import hidden_size, local_folder
+from ablate.models.loading import hidden_size
 from ablate.plan import Plan
 from ablate.progress import say, warn
 from ablate.store import logs
@@ -131,8 +132,8 @@ def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:
         "trains": plan.needs_training(),
         "evaluates": [evaluation.key for evaluation in plan.missing_evaluations()],
     }
-    if plan.model.kind == "tiny":  # each machine builds its own
-        run["tiny_weights"] = files.file_sha256(local_folder(plan.model, weights=True) / "model.safetensors")[:16]
+    if plan.model.kind == "tiny":
+        run["tiny_weights"] = tiny.build_hash()
     before, now = flatten(_earlier_run(plan) or {}), flatten(run)
     changed = {
         key.removeprefix("batches."): [before[key], value]

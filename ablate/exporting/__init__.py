@@ -8,8 +8,9 @@ from transformers import GenerationConfig
 
 from ablate.errors import AblateError
 from ablate.exporting.card import model_card
-from ablate.files import file_sha256, written_whole
-from ablate.models.loading import load_codec, load_model, local_folder
+from ablate.files import written_whole
+from ablate.models import tiny
+from ablate.models.loading import load_codec, load_model
 from ablate.models.source import ModelSource, resolve
 from ablate.store.folder import CellFolder
 from ablate.training.policy import damage_explained
@@ -42,7 +43,7 @@ def _same_model(folder: CellFolder) -> ModelSource:
         raise AblateError(f"The cell's model, {trained_on.path}, is not there. Put it back, or link to it from there.")
     is_same = resolve(trained_on.path, trained_on.revision) == trained_on
     if trained_on.kind == "tiny":
-        here = file_sha256(local_folder(trained_on, weights=True) / "model.safetensors")
+        here = tiny.build_hash()
         is_same &= all(here.startswith(run.get("tiny_weights", "")) for run in provenance["runs"] if run["trains"])
     if not is_same:
         raise AblateError(

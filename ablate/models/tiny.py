@@ -12,7 +12,7 @@ from filelock import FileLock
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
-from ablate.files import remove, written_whole
+from ablate.files import file_sha256, remove, written_whole
 from ablate.models.codec import Codec
 from ablate.models.device import CORES, using_threads
 from ablate.models.source import TINY_VERSION
@@ -45,6 +45,11 @@ def folder(weights: bool) -> Path:
                     byte_tokenizer().save_pretrained(draft)
                     (_warm_started() if weights else _config()).save_pretrained(draft)
     return path
+
+
+def build_hash() -> str:
+    """Each machine builds its own weights, which differ by rounding."""
+    return file_sha256(folder(weights=True) / "model.safetensors")[:16]
 
 
 def byte_tokenizer() -> Qwen2Tokenizer:

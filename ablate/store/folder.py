@@ -18,7 +18,7 @@ from ablate.store import lock, logs
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
 STEP_LOGS = ("metrics.jsonl", "samples.jsonl")
-_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast, where PyYAML was built with it
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # quicker, where PyYAML was built with it
 
 Row = Mapping[str, Any]
 

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from ablate.files import read_jsonl, write_json, write_jsonl
+from ablate.regrading import is_outdated
+from ablate.store.folder import CellFolder
 from ablate.tasks.grading import GRADER_VERSION
 from tests.support import QUICK
 
@@ -47,3 +49,10 @@ def test_a_damaged_cell_is_left_as_it_is_and_the_others_are_regraded(ablate, com
 @pytest.mark.parametrize(("folder", "words"), [("nowhere", "no folder nowhere"), (".", "holds no cells")])
 def test_a_wrong_folder_is_refused(command, folder, words):
     command("regrade", folder).assert_refused(words)
+
+
+def test_old_verdicts_on_the_way_make_a_cell_outdated_too(tmp_path):
+    folder = CellFolder(tmp_path)
+    for step, version in enumerate([GRADER_VERSION, GRADER_VERSION - 1], 1):
+        folder.record_step_evaluation(step, {"key": "toy", "grader_version": version}, [])
+        assert is_outdated(folder) == (version < GRADER_VERSION)

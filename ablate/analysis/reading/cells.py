@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from ablate.config.keys import flatten
@@ -23,11 +22,8 @@ class Cell:
     identity: Mapping[str, Any] = field(default_factory=dict)  # without the seed. Empty where it is not on record
     settings: Mapping[str, Any] = field(default_factory=dict)  # the identity, and the keys that chose the data
     runs: tuple[Row, ...] = ()  # the circumstances of the processes that worked on it
+    metrics: Sequence[Row] = ()
     folder: CellFolder | None = None
-
-    @cached_property
-    def metrics(self) -> list[dict[str, Any]]:
-        return self.folder.metrics() if self.folder else []
 
 
 def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
@@ -35,9 +31,7 @@ def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
     cells, faults = [], []
     for folder in folders:
         try:
-            cell = _read(folder)
-            _ = cell.metrics
-            cells.append(cell)
+            cells.append(_read(folder))
         except NewerFormatError:
             raise
         except (AblateError, OSError) as error:
@@ -76,6 +70,7 @@ def _read(folder: CellFolder) -> Cell:
         identity=identity,
         settings=rewards | identity | data,
         runs=tuple(provenance.get("runs", ())),
+        metrics=folder.metrics(),
         folder=folder,
     )
 

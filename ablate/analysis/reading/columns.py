@@ -36,6 +36,11 @@ class Column:
         return int(self.settings["problems"])
 
     @property
+    def has_shots(self) -> bool:
+        """For any kind of problem."""
+        return bool((self.settings["shots"] or "").strip("0/"))
+
+    @property
     def partial(self) -> bool:
         return bool(self.settings["partial"])
 

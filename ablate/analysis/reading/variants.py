@@ -71,7 +71,12 @@ def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
 
 def changed_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
     """Where an objective is not what its name usually means."""
-    return [key for key, value in paper.usual_parts(objective).items() if settings.get(key, value) != value]
+    return departures(settings, paper.usual_parts(objective))
+
+
+def departures(settings: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
+    """A key that is not on record departs from nothing."""
+    return [key for key, value in expected.items() if settings.get(key, value) != value]
 
 
 def short(value: object) -> str:

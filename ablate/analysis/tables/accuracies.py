@@ -124,7 +124,7 @@ def _method(column: Column) -> str:
     facts = [
         f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
         *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
-        f"{settings['shots']}-shot" if settings["shots"].strip("0/") else "zero-shot",
+        f"{settings['shots']}-shot" if column.has_shots else "zero-shot",
         f"up to {settings['max_new_tokens']:,} tokens",
         "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
     ]

@@ -7,7 +7,7 @@ from statistics import fmean
 from ablate.analysis import paper
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.score_table import read_score_table
-from ablate.analysis.reading.variants import Variant
+from ablate.analysis.reading.variants import Variant, departures
 from ablate.analysis.study import Study
 from ablate.analysis.tables.sheet import Entry, Sheet, figure, in_percent, nothing, variant_columns
 from ablate.analysis.words import listed, percent, signed
@@ -57,14 +57,13 @@ def _departures(variant: Variant) -> list[str]:
     """A cell whose settings are not on record is taken at its names."""
     parts = paper.OBJECTIVES[variant.objective]
     stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
-    return [key for key, value in stated.items() if variant.settings.get(key, value) != value]
+    return departures(variant.settings, stated)
 
 
 def _unusual_choices(variants: Sequence[Variant], columns: Sequence[Column]) -> list[str]:
-    keys = {"eval.shots" for column in columns if (column.settings["shots"] or "").strip("0/")}
+    keys = {"eval.shots" for column in columns if column.has_shots}
     for variant in variants:
-        usual = paper.OUR_CHOICES | paper.usual_parts(variant.objective)
-        keys |= {key for key, value in usual.items() if variant.settings.get(key, value) != value}
+        keys.update(departures(variant.settings, paper.OUR_CHOICES | paper.usual_parts(variant.objective)))
     return sorted(keys)
 
 
