@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+VLLM := .venv-vllm
 
-.PHONY: install quickstart test lint chaos test-slurm test-browser
+.PHONY: install quickstart test lint chaos test-slurm test-browser test-processes test-vllm test-gpu bench
 
 install: $(INSTALLED)
 
@@ -31,6 +32,23 @@ test-browser: $(INSTALLED)
 	    { apt-get update && apt-get install --yes --no-install-recommends chromium fonts-noto-cjk; }
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[browser]'
 	$(BIN)/python -m pytest tests/browser/in_real_chromium.py
+
+test-processes: $(INSTALLED)
+	$(BIN)/python -m pytest tests/team/with_each_launcher.py
+
+$(VLLM)/.installed: pyproject.toml tests/vllm/install.py
+	test -x $(VLLM)/bin/python || $(PYTHON) -m venv $(VLLM)
+	$(VLLM)/bin/python tests/vllm/install.py
+	touch $@
+
+test-vllm: $(VLLM)/.installed
+	$(VLLM)/bin/python -m pytest -rP tests/vllm/with_real_vllm.py
+
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest -rsP tests/gpu/on_a_real_gpu.py
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ from io import TextIOWrapper
 from ablate.errors import fail
 
 SUBCOMMANDS = ("dashboard", "export", "grade", "regrade", "report", "status", "upload")
+OF_A_SWEEP = ("check", "download")  # these take a sweep's overrides
 
 
 def main() -> None:
@@ -17,15 +18,14 @@ def main() -> None:
     try:
         if command in SUBCOMMANDS:
             import_module(f"ablate.commands.{command}").run(arguments)
-        elif command == "check":
-            import_module("ablate.commands.cells").run_check(arguments)
+        elif command in OF_A_SWEEP:
+            import_module("ablate.commands.cells").run_instead(command, arguments)
         else:
             import_module("ablate.commands.cells").run(sys.argv[1:])
     except KeyboardInterrupt as stop:
         number = getattr(stop, "number", signal.SIGINT)
-        kept = (
-            "" if command in (*SUBCOMMANDS, "check") else " Run the same command to go on: all finished work is kept."
-        )
+        trains = command not in (*SUBCOMMANDS, *OF_A_SWEEP)
+        kept = " Run the same command to go on: all finished work is kept." if trains else ""
         print(f"\nInterrupted by {signal.Signals(number).name}.{kept}", file=sys.stderr)
         sys.exit(128 + number)
     except Exception as error:

@@ -23,6 +23,14 @@ class NotFiniteError(AblateError):
         )
 
 
+class LostProcessError(AblateError):
+    """A process that worked for the cell is gone."""
+
+    def __init__(self, who: str, how: str, details: str = "") -> None:
+        self.who, self.how = who, how
+        super().__init__(f"{who} {how}. Run the same command to go on: all finished work is kept.{details}")
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -82,10 +82,20 @@ def winding_down() -> Iterator[None]:
         _state.held, _state.raised_at = False, monotonic()
 
 
-def kill_descendants() -> None:
+def are_handled() -> bool:
+    return signal.getsignal(signal.SIGUSR1) is _on_signal
+
+
+def forget(number: int) -> None:
+    """For a signal that this process sent itself, once it has served."""
+    _state.received = [each for each in _state.received if each != number]
+
+
+def kill_descendants(pid: int | None = None) -> None:
+    """Those of this process, unless another is named."""
     import psutil
 
-    for process in psutil.Process().children(recursive=True):
+    for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.Error):
             process.kill()
 

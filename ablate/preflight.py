@@ -2,17 +2,23 @@
 
 from collections.abc import Sequence
 
+import torch
+
+from ablate.engines.choice import choose_engine
 from ablate.errors import AblateError
 from ablate.evaluation.spec import Evaluation
 from ablate.models.codec import Codec
-from ablate.models.device import choose_device
-from ablate.models.loading import linear_layers, load_codec
+from ablate.models.device import choose_device, choose_dtype
+from ablate.models.loading import load_codec, skeleton
+from ablate.models.sizes import adaptable_layers
+from ablate.models.source import check_access
 from ablate.plan import Plan
 from ablate.store.wandb_client import choose_mode
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for
 from ablate.tasks.user_functions import UserFunction
+from ablate.team.launcher import launched
 
 _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
 
@@ -28,9 +34,13 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 "Restore it, or move the cell's folder away to train again."
             )
         if this_machine:
-            choose_device(config.device)
+            device = choose_device(config.device, 0 if launched() else config.processes - 1)
+            choose_engine(config, device, choose_dtype(config.model.dtype, device))
+        elif config.engine.name == "vllm":
+            choose_engine(config, torch.device("cpu"), torch.float32)  # that it is installed
         choose_mode(config.wandb.mode)
         codec = load_codec(plan.model)
+        check_access(plan.model)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
         training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model.lora)
         if plan.needs_training() and (key := repr((plan.model, training, plan.functions))) not in checked:
@@ -106,8 +116,8 @@ def _suspects(codec: Codec, prompts: Sequence[Prompt], following: Sequence[int])
 
 def _check_targets(plan: Plan, targets: Sequence[str]) -> None:
     """PEFT passes over a misspelt target in silence, as long as another one matches."""
-    layers = linear_layers(plan.model)
+    model = skeleton(plan.model)
     for target in targets:
-        if not any(f".{layer}".endswith(f".{target}") for layer in layers):
-            names = ", ".join(dict.fromkeys(layer.rpartition(".")[2] for layer in layers))
+        if not adaptable_layers(model, [target]):
+            names = ", ".join(dict.fromkeys(layer.rpartition(".")[2] for layer in adaptable_layers(model)))
             raise AblateError(f"model.lora.targets names {target}, which cannot be adapted here. Choose from: {names}.")

@@ -18,7 +18,8 @@ seed: 0
 output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
-threads: null  # of one cell; null follows the model's size, and a resumed cell keeps its number
+processes: 1  # that share one cell, each with a GPU of its own if there are GPUs
+threads: null  # of one process; null follows the model's size, and a resumed cell keeps its number
 
 reward:
   format: 0.1
@@ -55,7 +56,7 @@ train:
 
   # These change memory, speed and logs, not the experiment.
   micro_batch_tokens: null  # null is 512 on a CPU and 8,192 on a GPU
-  gradient_checkpointing: true
+  gradient_checkpointing: null  # null is only where the activations would take over a third of the memory
   logged_samples: 4
   checkpoint_every: 25  # steps
   checkpoint_minutes: 10
@@ -85,7 +86,8 @@ hydra:
         python -m ablate model=smol135 objective=rgra        train one cell, then evaluate it
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
-        python -m ablate check [overrides]                   load the config and the data, and show the first prompt
+        python -m ablate check [--measure] [overrides]       will it run here, and what will it cost?
+        python -m ablate download [overrides]                fetch the models and the data ahead
         python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
         python -m ablate report [OUTPUT_DIR] [--out DIR]     findings, tables, figures and a page
         python -m ablate export CELL_DIR --out DIR           a merged model

@@ -24,8 +24,8 @@ ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateL
 
 
 class AblateLauncher(Launcher):
-    def __init__(self, workers: int | None, check_only: bool = False) -> None:
-        self.workers, self.check_only = workers, check_only
+    def __init__(self, workers: int | None, instead: str | None = None) -> None:
+        self.workers, self.instead = workers, instead
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
@@ -44,10 +44,10 @@ class AblateLauncher(Launcher):
             raise AblateError(f"hydra.launcher.workers={self.workers} is not allowed. Give a number above 0, or null.")
         with interrupts.handled():
             jobs, configs = compose_all(self.context, self.config, job_overrides)
-            if self.check_only:
-                from ablate.commands.check import check
+            if self.instead:
+                from ablate.commands.instead import instead_of_running
 
-                check(configs)
+                instead_of_running(self.instead, configs)
                 return []
             hooks = [
                 Hooks(

@@ -11,19 +11,20 @@ from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 
 
 class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
-    def __init__(self, check_only: bool = False, **params: Any) -> None:
+    def __init__(self, instead: str | None = None, **params: Any) -> None:
         super().__init__(**params)
-        self.check_only = check_only
+        self.instead = instead
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from ablate import interrupts
-        from ablate.commands.check import check
+        from ablate.commands.instead import instead_of_running
         from ablate.launching.jobs import compose_all, environment
-        from ablate.launching.slurm import run_on_slurm
+        from ablate.launching.slurm import check_gpus, run_on_slurm
 
         jobs, configs = compose_all(self.hydra_context, self.config, job_overrides)
-        if self.check_only:
-            check(configs, this_machine=False)
+        check_gpus(configs, self.params["gpus_per_node"])
+        if self.instead:
+            instead_of_running(self.instead, configs, this_machine=False)
             return []
         submit, scratch = super().launch, self.config.hydra.sweep.dir
         environments = [environment(job) for job in jobs]

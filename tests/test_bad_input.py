@@ -2,11 +2,14 @@
 
 import shutil
 from http.server import BaseHTTPRequestHandler
+from importlib.util import find_spec
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from ablate.errors import AblateError
+from ablate.launching.jobs import compose_all
 from tests.support import QUICK, ablate_process, serving
 
 
@@ -26,6 +29,9 @@ from tests.support import QUICK, ablate_process, serving
         (["objective=grpo,rgra"], ["Add -m"]),
         (["objective.aggregation=sum"], ["objective.aggregation=sum", "sequence_mean, token_mean, constant"]),
         (["train.steps=many"], ["train.steps", "many", "Integer"]),
+        (["engine.memory_share=50"], ["between 0 and 1"]),
+        (["objective.importance_cap=0.5"], ["1 or more"]),
+        (["-m", "processes=1,4", "hydra/launcher=slurm"], ["hydra.launcher.gpus_per_node=4"]),
         (["train.steps=0"], ["train.steps=0", "above 0"]),
         (["train.learning_rate=nan"], ["train.learning_rate=nan"]),
         (["train.group_size=1"], ["train.group_size=1", "2 or more"]),
@@ -84,6 +90,18 @@ def test_a_mistake_in_a_users_file(ablate, tmp_path, content, words):
     (tmp_path / "mine" / "objective").mkdir(parents=True)
     (tmp_path / "mine" / "objective" / "file.yaml").write_bytes(content)
     ablate("--config-dir=mine", *QUICK, "objective=file").assert_refused(*words)
+
+
+@pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
+def test_vllm_that_is_not_installed(ablate):
+    ablate(*QUICK, "engine=vllm").assert_refused("not installed", "pip install -e '.[vllm]'", "engine=native")
+
+
+def test_a_sweep_under_torchrun(monkeypatch):
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(AblateError, match="processes=N"):
+        compose_all(None, None, [])
 
 
 def test_an_output_dir_that_is_a_file(ablate, tmp_path):

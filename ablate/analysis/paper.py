@@ -81,6 +81,7 @@ OUR_CHOICES: dict[str, Any] = {
     "objective.std_epsilon": 1e-4,
     "objective.clip_low": 0.2,
     "objective.clip_high": 0.2,
+    "objective.importance_cap": None,
     "objective.kl_estimator": "k3",
     "objective.aggregation": "sequence_mean",
     "prompt.system": "Work through the problem step by step, and end with the final answer in \\boxed{}.",

@@ -7,16 +7,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Literal
 
-import torch
-
 from ablate import files, interrupts
+from ablate.cell.equipment import equipped
 from ablate.cell.evaluating import Evaluator
 from ablate.cell.resuming import choose_threads, record_run, take_over_shorter_cell
 from ablate.cell.training import train_cell
-from ablate.engines.native import NativeEngine
-from ablate.errors import AblateError, described, report
-from ablate.models.device import choose_device, choose_dtype, describe, using_threads
-from ablate.models.loading import load_codec, load_model
+from ablate.errors import described, report
+from ablate.models.device import explained_memory_errors, using_threads
 from ablate.plan import Plan
 from ablate.progress import say
 from ablate.store.lock import BusyError
@@ -33,7 +30,7 @@ def run_cell(plan: Plan, wait: bool) -> Outcome:
             if plan.is_finished():
                 say("  finished by another process")
                 return "done"
-            with _state_recorded(plan), _out_of_memory_explained():
+            with _state_recorded(plan), explained_memory_errors():
                 _run(plan)
     except BusyError:
         return "busy"
@@ -59,18 +56,14 @@ def _run(plan: Plan) -> None:
 
 
 def _work(plan: Plan) -> None:
-    config = plan.config
-    device = choose_device(config.device)
-    dtype = choose_dtype(config.model.dtype, device)
-    codec, model = load_codec(plan.model), load_model(plan.model, dtype).to(device)
-    engine = NativeEngine(model, codec.end_tokens, config.engine.batch_tokens)
-    record_run(plan, describe(device, dtype) | {"engine": engine.name})
-    evaluator = Evaluator(plan, codec, engine)
-    if plan.needs_training():
-        train_cell(plan, model, codec, engine, evaluator)
-    elif plan.trains:
-        evaluator.with_stored_adapters(model)
-    evaluator.at_the_end()
+    with equipped(plan) as equipment:
+        record_run(plan, equipment.description())
+        evaluator = Evaluator(plan, equipment.worker.codec, equipment.evaluation_engine())
+        if plan.needs_training():
+            train_cell(plan, equipment, evaluator)
+        elif plan.trains:
+            evaluator.with_stored_adapters(equipment.worker.model)
+        evaluator.at_the_end()
 
 
 @contextmanager
@@ -92,16 +85,3 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
     # A sweep may ask several things of one cell.
     is_done = set(read_state(folder).wanted) <= set(folder.evaluations())
     update_state(folder, state="done" if is_done else "queued", **idle)
-
-
-@contextmanager
-def _out_of_memory_explained() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
-            raise
-        raise AblateError(
-            "Out of memory. Lower engine.batch_tokens (generation) or train.micro_batch_tokens (the update). "
-            "Neither changes the experiment."
-        ) from error

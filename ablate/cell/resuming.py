@@ -16,6 +16,7 @@ from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
 from ablate.store.provenance import circumstances
 from ablate.tasks.grading import GRADER_VERSION
+from ablate.team.launcher import launched, team_size
 from ablate.training import checkpoints
 from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
 from ablate.training.schedule import Schedule
@@ -113,9 +114,11 @@ def _shared_steps(plan: Plan, other: CellFolder) -> int:
 
 
 def choose_threads(plan: Plan) -> int:
-    """Their number changes rounding, so a cell keeps the number that it began with."""
+    """Of each process. Their number changes rounding, so a cell keeps the number that it began with."""
     earlier = _earlier_run(plan)
-    return plan.config.threads or (earlier["threads"] if earlier else usual_threads(hidden_size(plan.model)))
+    usual = usual_threads(hidden_size(plan.model), 1 if launched() else plan.config.processes)
+    is_alike = earlier and earlier.get("processes", 1) == team_size(plan.config.processes)
+    return plan.config.threads or (earlier["threads"] if earlier and is_alike else usual)
 
 
 def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:

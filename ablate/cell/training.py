@@ -3,34 +3,27 @@
 from pathlib import Path
 from time import monotonic
 
-from transformers import PreTrainedModel
-
 from ablate import interrupts
+from ablate.cell.equipment import Equipment
 from ablate.cell.evaluating import Evaluator
 from ablate.cell.resuming import resume
-from ablate.engines.interface import Engine, Sampling
-from ablate.models.codec import Codec
+from ablate.errors import LostProcessError
 from ablate.models.loading import local_folder
-from ablate.objectives.objective import Objective
 from ablate.plan import Plan
 from ablate.progress import say, track, warn
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
-from ablate.tasks.formats import FORMATS
-from ablate.tasks.rewards import Rewarder
 from ablate.training import checkpoints
 from ablate.training.loop import train
 from ablate.training.policy import Policy
 from ablate.training.schedule import Schedule
-from ablate.training.sources import Rollouts, Solutions, Source
 from ablate.training.update import Updater
 
 
-def train_cell(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine, evaluator: Evaluator) -> None:
+def train_cell(plan: Plan, equipment: Equipment, evaluator: Evaluator) -> None:
     config, folder = plan.config, plan.folder
-    policy = Policy(model, config.model.lora, config.seed, config.train.gradient_checkpointing)
+    updater, policy = equipment.updater(), equipment.worker.policy
     schedule = Schedule(plan.problems, config.train, plan.steps, config.seed)
-    updater = Updater(policy, Objective(config.objective), config.train)
     step = resume(folder, updater)
     _warn_of_passed_steps(plan, step)
     saver = _Saver(plan, updater, step)
@@ -44,7 +37,7 @@ def train_cell(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine,
     try:
         after(step)
         with track("train", schedule.steps, done=step) as advance:
-            for report in train(schedule, _source(plan, codec, engine), updater, first=step + 1):
+            for report in train(schedule, equipment.source(), updater, first=step + 1):
                 # Signals have been held since the step's last update, so the weights and the logs always agree.
                 folder.record_step(report.metrics, report.samples)
                 step = report.metrics["step"]
@@ -54,7 +47,7 @@ def train_cell(plan: Plan, model: PreTrainedModel, codec: Codec, engine: Engine,
                 shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
                 advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
                 after(step)
-    except interrupts.Interrupted:
+    except (interrupts.Interrupted, LostProcessError):
         with interrupts.winding_down():
             saver.save(step)
             say(f"  stopped; step {step} of {schedule.steps} is kept")
@@ -86,22 +79,6 @@ class _Saver:
             checkpoints.save(checkpoints.Checkpoint(step, self._updater.state(), lines), folder.checkpoint(step))
             folder.keep_checkpoints([self._step, step])
             self._step, self._time = step, monotonic()
-
-
-def _source(plan: Plan, codec: Codec, engine: Engine) -> Source:
-    config = plan.config
-    if config.objective.source == "solutions":
-        return Solutions(codec, config.prompt)
-    return Rollouts(
-        codec=codec,
-        prompt=config.prompt,
-        engine=engine,
-        sampling=Sampling(config.train.temperature, config.train.max_new_tokens),
-        group_size=config.train.group_size,
-        rewarder=Rewarder(config.reward, FORMATS[config.prompt.format], plan.functions),
-        parts=config.objective,
-        seed=config.seed,
-    )
 
 
 def _save_adapter(plan: Plan, policy: Policy, folder: Path) -> None:

@@ -12,6 +12,7 @@ from ablate import interrupts, paths
 from ablate.config.hydra_errors import explain
 from ablate.config.loading import load, register
 from ablate.errors import fail
+from ablate.team.launcher import Place, launched
 
 
 @hydra.main(config_path=str(paths.CONF), config_name="config", version_base="1.3")
@@ -39,14 +40,30 @@ def run(arguments: Sequence[str]) -> None:
     sys.argv[1:] = arguments
     try:
         register()
-        run_one()
+        if place := launched():
+            _as_member(place)
+        else:
+            run_one()
     except Exception as error:
         fail(explain(error))
 
 
-def run_check(arguments: Sequence[str]) -> None:
-    """A check goes the way of a sweep, so that it sees the same cells. Hydra wants all overrides side by side."""
+def _as_member(place: Place) -> None:
+    from ablate.team import forming
+
+    if place.rank:
+        forming.assist(place)
+    else:
+        with forming.leading(place):
+            run_one()
+
+
+def run_instead(command: str, arguments: Sequence[str]) -> None:
+    """`check` and `download` go the way of a sweep, so that they see the same cells."""
+    if command == "check" and "--measure" in arguments:
+        command, arguments = "measure", [each for each in arguments if each != "--measure"]
+    # Hydra wants all overrides side by side.
     start = next((i for i, each in enumerate(arguments) if "=" in each and not each.startswith("-")), len(arguments))
     with TemporaryDirectory() as scratch:
-        ours = ["hydra.mode=MULTIRUN", "++hydra.launcher.check_only=true", f"hydra.sweep.dir='{scratch}'"]
+        ours = ["hydra.mode=MULTIRUN", f"++hydra.launcher.instead={command}", f"hydra.sweep.dir='{scratch}'"]
         run([*arguments[:start], *ours, *arguments[start:]])

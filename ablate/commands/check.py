@@ -1,10 +1,12 @@
-"""`python -m ablate check [overrides]`: all that a sweep does before its first cell, and what it found."""
+"""`python -m ablate check [--measure] [overrides]`: all that a sweep does before its first cell, and what it found."""
 
 from collections.abc import Sequence
 
 from ablate import preflight
 from ablate.cautions import cautions
 from ablate.config.schema import Config
+from ablate.costs.estimates import estimate
+from ablate.costs.summary import of_a_cell, say_hours, say_totals
 from ablate.evaluation.spec import Evaluation
 from ablate.models.codec import Codec
 from ablate.models.loading import load_codec
@@ -16,10 +18,11 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 
 
-def check(configs: Sequence[Config], this_machine: bool = True) -> None:
+def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = False) -> None:
     sweep = Sweep(configs)
     plans = sweep.plans
-    preflight.check([plans[index] for index in sweep.pending], this_machine)
+    pending = [plans[index] for index in sweep.pending]
+    preflight.check(pending, this_machine or measure)
     for caution in cautions(plans):
         warn(caution)
     shown = set()
@@ -30,11 +33,17 @@ def check(configs: Sequence[Config], this_machine: bool = True) -> None:
             if section and section not in shown:
                 shown.add(section)
                 say(section)
-    for plan in plans:
+    costs = {index: estimate(plans[index], this_machine) for index in sweep.pending}
+    for index, plan in enumerate(plans):
         work = [f"{plan.config.train.steps} steps"] if plan.needs_training() else []
         work += [f"{len(missing)} to evaluate"] if (missing := plan.missing_evaluations()) else []
-        say(f"{plan.folder.path}: {'finished' if plan.is_finished() else ', '.join(work) or 'nothing to do'}")
-    say("No fault found. Nothing was trained or written.")
+        state = f"{', '.join(work) or 'nothing to do'}; {of_a_cell(costs[index])}" if index in costs else "finished"
+        say(f"{plan.folder.path}: {state}")
+    if pending:
+        say_totals(pending, list(costs.values()), this_machine)
+        if measure:
+            say_hours(pending)
+    say("No fault found. No cell was written.")
 
 
 def _training(plan: Plan, codec: Codec) -> str | None:

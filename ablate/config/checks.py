@@ -13,7 +13,7 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     **{f"objective.{part}": choices for part, choices in parts.CHOICES.items()},
     "objective.std_correction": (0, 1),
     "device": ("auto", "cpu", "cuda"),
-    "engine.name": ("auto", "native"),
+    "engine.name": ("auto", "native", "vllm"),
     "model.dtype": ("auto", "float32", "bfloat16"),
     "prompt.format": ("boxed", "tags"),
     "train.schedule": ("constant", "linear"),
@@ -22,6 +22,7 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
 POSITIVE = (
     "data.size",
     "engine.batch_tokens",
+    "engine.max_logprob_gap",
     "eval.block_size",
     "eval.every",
     "eval.limit",
@@ -29,6 +30,7 @@ POSITIVE = (
     "eval.samples",
     "model.lora.alpha",
     "model.lora.rank",
+    "processes",
     "threads",
     "train.checkpoint_every",
     "train.checkpoint_minutes",
@@ -76,6 +78,8 @@ def check(config: Config) -> None:
         require((key,), choices.__contains__, f"Choose from: {', '.join(map(str, choices))}")
     require(POSITIVE, lambda value: 0 < value < math.inf, "Give a number above 0")
     require(NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "Give a number that is 0 or more")
+    require(("engine.memory_share",), lambda share: 0 < share < 1, "Give a share between 0 and 1")
+    require(("objective.importance_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 2, or null")
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
     require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")

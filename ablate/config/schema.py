@@ -70,7 +70,10 @@ class EvalConfig(EvalFileConfig):
 @dataclass
 class EngineConfig:
     name: str = MISSING
-    batch_tokens: int = 65536  # sequences × (prompt + new tokens) generated at once: bounds the KV cache
+    batch_tokens: int | None = None  # sequences × (prompt + new tokens) generated at once: bounds the native KV cache
+    memory_share: float = 0.5  # of the GPU, for vLLM's weights and KV cache
+    sleep: bool = True  # vLLM gives that share back during the update
+    max_logprob_gap: float | None = None  # between sampler and trainer, per token; null follows the precision
 
 
 @dataclass
@@ -121,7 +124,7 @@ class TrainConfig:
     updates_per_rollout: int = MISSING
     minibatches: int = MISSING
     micro_batch_tokens: int | None = MISSING
-    gradient_checkpointing: bool = MISSING
+    gradient_checkpointing: bool | None = MISSING
     logged_samples: int = MISSING
     checkpoint_every: int | None = MISSING
     checkpoint_minutes: float | None = MISSING
@@ -142,6 +145,7 @@ class Config:
     output_dir: str = MISSING
     sweep_name: str | None = MISSING
     device: str = MISSING
+    processes: int = MISSING
     threads: int | None = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)
     objective: Parts = field(default_factory=Parts)

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
+from ablate.engines.budget import cache_tokens
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.errors import NotFiniteError
 from ablate.models.codec import Tokens
+from ablate.models.sizes import Sizes
 
 
 class NativeEngine:
     name = "native"
 
-    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int) -> None:
+    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int | None) -> None:
         self._model = model
         self._end_tokens = torch.tensor(end_tokens, device=model.device)
-        self._batch_tokens = batch_tokens
+        self._batch_tokens = cache_tokens(batch_tokens, Sizes.of(model.config), model.device, model.dtype)
         # transformers renamed this argument within the versions that we support.
         self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 

@@ -9,12 +9,19 @@ from omegaconf import DictConfig
 
 from ablate.config.loading import load
 from ablate.config.schema import Config
+from ablate.errors import AblateError
 from ablate.files import json_sha256
+from ablate.team.launcher import launched
 
 Overrides = Sequence[Sequence[str]]
 
 
 def compose_all(context: HydraContext, base: DictConfig, overrides: Overrides) -> tuple[list[DictConfig], list[Config]]:
+    if launched():
+        raise AblateError(
+            "torchrun and accelerate launch start one cell, not a sweep or a check. "
+            "Run python -m ablate without them, with processes=N to give each cell N processes."
+        )
     jobs, configs, name = [], [], _name_for(overrides)
     for number, own in enumerate(overrides):
         job = context.config_loader.load_sweep_config(base, list(own))

@@ -117,7 +117,10 @@ def _preflight(plans: Sequence[Plan]) -> Machine | str:
 
     try:
         preflight.check(plans)
-        demands = [Demand(choose_threads(plan), choose_device(plan.config.device).type == "cuda") for plan in plans]
+        demands = []
+        for plan in plans:
+            count, on_gpus = plan.config.processes, choose_device(plan.config.device).type == "cuda"
+            demands.append(Demand(count * choose_threads(plan), count if on_gpus else 0))
         return Machine(*capacity(), demands)
     except Exception as error:
         report(error)

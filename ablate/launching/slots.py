@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Demand:
-    threads: int
-    gpu: bool
+    threads: int  # of all its processes
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,18 @@ class Slots:
         names = visible.split(",") if visible else range(machine.gpus)
         self._gpus = [str(name).strip() for name in names][: machine.gpus]
         self._cores, self._workers = machine.cores, workers
-        self._taken: dict[int, tuple[Demand, str | None]] = {}
+        self._taken: dict[int, tuple[Demand, list[str]]] = {}
 
     def take(self, index: int, demand: Demand) -> dict[str, str] | None:
         """The environment for the cell, or None if there is no room now."""
-        free = [gpu for gpu in self._gpus if all(gpu != taken for _, taken in self._taken.values())]
-        threads = demand.threads + sum(each.threads for each, gpu in self._taken.values() if gpu is None)
-        has_room = bool(free) if demand.gpu else bool(self._workers) or not self._taken or threads <= self._cores
+        free = [gpu for gpu in self._gpus if all(gpu not in taken for _, taken in self._taken.values())]
+        threads = demand.threads + sum(each.threads for each, gpus in self._taken.values() if not gpus)
+        has_cores = bool(self._workers) or not self._taken or threads <= self._cores
+        has_room = len(free) >= demand.gpus if demand.gpus else has_cores
         if not has_room or len(self._taken) == self._workers:
             return None
-        self._taken[index] = demand, free[0] if demand.gpu else None
-        return {"CUDA_VISIBLE_DEVICES": free[0]} if demand.gpu else {}
+        self._taken[index] = demand, free[: demand.gpus]
+        return {"CUDA_VISIBLE_DEVICES": ",".join(free[: demand.gpus])} if demand.gpus else {}
 
     def free(self, index: int) -> None:
         del self._taken[index]

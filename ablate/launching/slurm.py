@@ -20,6 +20,12 @@ from ablate.sweep import Sweep
 Submit = Callable[[list[str]], Sequence[list[str]]]
 
 
+def check_gpus(configs: Sequence[Config], gpus: int | None) -> None:
+    """All jobs of an array ask for the same."""
+    if gpus and (most := max(config.processes for config in configs)) > gpus:
+        raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.gpus_per_node={most}.")
+
+
 def run_on_slurm(
     configs: Sequence[Config], environments: Sequence[Mapping[str, str]], scratch: str, submit: Submit
 ) -> None:

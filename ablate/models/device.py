@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
 import torch
 
 from ablate.errors import AblateError
@@ -12,10 +13,17 @@ MAX_THREADS = 16
 NARROW = 256  # a model with a smaller hidden size gains nothing from a second thread
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, index: int = 0) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise AblateError("device=cuda, but torch sees no GPU. Install a CUDA build of torch, or use device=auto.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if index >= (count := torch.cuda.device_count()):
+        raise AblateError(
+            f"Each process of a cell needs a GPU of its own, and torch sees {count} here for {index + 1} processes. "
+            "Start fewer, or check CUDA_VISIBLE_DEVICES."
+        )
+    return torch.device("cuda", index)
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -24,14 +32,40 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if name == "bfloat16" or (name == "auto" and native_bf16) else torch.float32
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+@contextmanager
+def explained_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise AblateError(
+            "Out of memory. For generation lower engine.batch_tokens, or with vLLM engine.memory_share. For the update "
+            "set train.gradient_checkpointing=true. None of these changes the experiment."
+        ) from error
+
+
+def total_memory(device: torch.device) -> float:
+    """In bytes."""
+    return float(
+        torch.cuda.get_device_properties(device).total_memory
+        if device.type == "cuda"
+        else psutil.virtual_memory().total
+    )
+
+
 def capacity() -> tuple[int, int]:
     """The cores and the GPUs that this process may use."""
     return CORES, torch.cuda.device_count()
 
 
-def usual_threads(hidden_size: int) -> int:
+def usual_threads(hidden_size: int, processes: int = 1) -> int:
     """It depends on the model and the machine alone, so that a cell rounds alike in any sweep."""
-    return 1 if hidden_size < NARROW else min(CORES, MAX_THREADS)
+    return 1 if hidden_size < NARROW else max(min(CORES // processes, MAX_THREADS), 1)
 
 
 @contextmanager

@@ -8,9 +8,7 @@ from typing import cast
 
 import torch
 from safetensors import SafetensorError
-from torch.nn import Linear
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
 from ablate.errors import AblateError, first_line
@@ -70,13 +68,12 @@ def hidden_size(source: ModelSource) -> int:
     return int(config.get_text_config().hidden_size)
 
 
-def linear_layers(source: ModelSource) -> list[str]:
-    """The names of the layers that LoRA can adapt: all linear ones but the head. Needs no weights."""
+@cache
+def skeleton(source: ModelSource) -> PreTrainedModel:
+    """The model's layers and shapes, without weights."""
     with _load_errors_explained(source), torch.device("meta"):
         config = AutoConfig.from_pretrained(local_folder(source, weights=False), trust_remote_code=False)
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-    head = model.get_output_embeddings()
-    return [name for name, layer in model.named_modules() if isinstance(layer, Linear | Conv1D) and layer is not head]
+        return cast(PreTrainedModel, AutoModelForCausalLM.from_config(config, trust_remote_code=False))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Which model a config means, exactly, and where its files are. Nothing here loads weights."""
 
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -48,8 +49,8 @@ def download(source: ModelSource, weights: bool) -> Path:
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     with _hub_errors_explained(source.path):
-        wanted = "model.safetensors" if weights else "config.json"
-        if not try_to_load_from_cache(source.path, wanted, revision=source.revision):
+        has_config = try_to_load_from_cache(source.path, "config.json", revision=source.revision)
+        if not (has_weights(source) if weights else has_config):
             say(f"Fetching the {'weights' if weights else 'tokenizer'} of {source.path}.")
         # A gated model lists its files to anyone, so ask for one before starting on many.
         hf_hub_download(source.path, "config.json", revision=source.revision)
@@ -57,12 +58,43 @@ def download(source: ModelSource, weights: bool) -> Path:
         folder = Path(
             snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
         )
-    if weights and not any(folder.glob(_WEIGHTS)):  # offline, the client hands over whatever part it has cached
+    if weights and not has_weights(source):  # offline, the client hands over whatever part it has cached
         raise AblateError(
             f"The weights of {source.path} are not in the cache and could not be fetched. "
             "Go online, with HF_HUB_OFFLINE unset, and check that the model has safetensors weights."
         )
     return folder
+
+
+def has_weights(source: ModelSource) -> bool:
+    """False for a Hub model whose weights, or a shard of them, are not in the cache."""
+    if source.kind != "hub":
+        return True
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(source.path, "config.json", revision=source.revision)
+    if not isinstance(config, str):
+        return False
+    folder = Path(config).parent
+    if (index := folder / "model.safetensors.index.json").is_file():
+        return all((folder / shard).is_file() for shard in set(json.loads(index.read_bytes())["weight_map"].values()))
+    return any(folder.glob(_WEIGHTS))
+
+
+@cache
+def check_access(source: ModelSource) -> None:
+    """Weights that are still to be fetched need a token now, even if the small files came with one earlier."""
+    if not has_weights(source):
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+        from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+        with _hub_errors_explained(source.path):
+            try:
+                get_hf_file_metadata(hf_hub_url(source.path, "config.json", revision=source.revision))
+            except HfHubHTTPError:
+                raise
+            except Exception as error:  # offline mode, or any failure of the client's HTTP library
+                raise LocalEntryNotFoundError(str(error)) from error
 
 
 @cache
@@ -125,5 +157,5 @@ def _hub_errors_explained(repo: str) -> Iterator[None]:
             problem = f"Hugging Face cannot be reached ({first_line(cause)}). Go online, with HF_HUB_OFFLINE unset"
         raise AblateError(
             f"{repo} is not in the cache, and {problem}, or give a local copy as model.path. "
-            "model=tiny needs no download."
+            "`python -m ablate download` fetches it ahead, and model=tiny needs no download."
         ) from error

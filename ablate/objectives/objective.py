@@ -21,7 +21,11 @@ class Objective:
     @property
     def metric_names(self) -> list[str]:
         """The metrics that exist for this objective, even in a step whose samples all skip the forward pass."""
-        exists = {"clipped_share": self.parts.surrogate == "clipped_ratio", "kl": self.needs_reference}
+        exists = {
+            "clipped_share": self.parts.surrogate == "clipped_ratio",
+            "capped_share": self.parts.importance_cap is not None and self.parts.source == "rollouts",
+            "kl": self.needs_reference,
+        }
         return [name for name in exists if exists[name]]
 
     def can_matter(self, advantage: float) -> bool:
@@ -35,6 +39,12 @@ class Objective:
             metrics["clipped_share"] = token_mean(clipped.float(), batch)
         else:
             gain = surrogates.log_prob(batch)
+        if parts.importance_cap is not None and batch.sampler_logprobs is not None:
+            ratio = (batch.old_logprobs - batch.sampler_logprobs).exp()
+            gain = gain * ratio.clamp(max=parts.importance_cap)
+            metrics["capped_share"] = token_mean(
+                ((ratio > parts.importance_cap) & (batch.advantages != 0)).float(), batch
+            )
         if self.needs_reference:
             assert batch.ref_logprobs is not None
             kl = ESTIMATORS[parts.kl_estimator](batch.ref_logprobs - batch.logprobs)

@@ -31,6 +31,7 @@ class Parts:
     surrogate: str = "clipped_ratio"
     clip_low: float = 0.2  # ε: the ratio is clipped to [1 − clip_low, 1 + clip_high]
     clip_high: float = 0.2
+    importance_cap: float | None = None  # C: weigh each token by min(π_old / π_sampler, C); null does not
     kl_coef: float = 0.005  # β
     kl_estimator: str = "k3"
     aggregation: str = "sequence_mean"
@@ -40,7 +41,7 @@ def idle_parts(parts: Parts) -> set[str]:
     """The fields that the other choices leave without effect."""
     rewarded = parts.source == "rollouts" and parts.weight == "reward"
     applies = {
-        ("selection", "weight"): parts.source == "rollouts",
+        ("selection", "weight", "importance_cap"): parts.source == "rollouts",
         ("ties",): parts.source == "rollouts" and parts.selection != "all",
         ("baseline", "scale", "negatives"): rewarded,
         ("std_correction", "std_epsilon"): rewarded and parts.scale == "group_std",

@@ -29,7 +29,7 @@ def identity(
 ) -> dict[str, Any]:
     """Dotted keys and their values. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
-    left_out = {"name", *idle_parts(objective)}
+    left_out = {"name", *idle_parts(objective), *(["importance_cap"] if objective.importance_cap is None else [])}
     facts = {
         "seed": config.seed,
         "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content

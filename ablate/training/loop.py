@@ -28,6 +28,7 @@ def train(schedule: Schedule, source: Source, updater: Updater, first: int = 1) 
         tokens = sum(len(sample.completion) for group in groups for sample in group)
         metrics = {
             **dict.fromkeys(METRICS),
+            "memory_retries": 0,
             **rollout_metrics(groups),
             **update_metrics,
             "step": step,

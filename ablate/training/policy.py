@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 from ablate.config.schema import LoraConfig
 from ablate.errors import AblateError, first_line
 from ablate.files import written_whole
+from ablate.models.sizes import Sizes
 from ablate.seeds import derive_seed
 from ablate.training.logprobs import Scores, check_head, score
 from ablate.training.samples import Sample
@@ -23,7 +24,9 @@ from ablate.training.samples import Sample
 class Policy:
     """Puts a new adapter into `model`, in place. An engine that holds `model` therefore samples from the policy."""
 
-    def __init__(self, model: PreTrainedModel, lora: LoraConfig, seed: int, gradient_checkpointing: bool) -> None:
+    def __init__(
+        self, model: PreTrainedModel, lora: LoraConfig, seed: int, gradient_checkpointing: bool | None
+    ) -> None:
         check_head(model)
         self.model = model
         settings = PeftLoraConfig(
@@ -61,6 +64,11 @@ class Policy:
         with written_whole(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
+
+
+def needs_recomputing(wish: bool | None, sizes: Sizes, tokens: int, dtype: torch.dtype, memory: float) -> bool:
+    """`train.gradient_checkpointing` for a micro-batch. It changes no bit, so it may follow the machine."""
+    return tokens * sizes.activations_per_token(False) * dtype.itemsize > memory / 3 if wish is None else wish
 
 
 def adapter_loaded(model: PreTrainedModel, folder: Path) -> Callable[[Path], None]:

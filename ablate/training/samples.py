@@ -6,6 +6,8 @@ from ablate.models.codec import Tokens
 from ablate.tasks.problems import Problem
 from ablate.tasks.rewards import Reward
 
+Logprobs = tuple[float, ...]  # one for each token of a completion
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -17,10 +19,12 @@ class Sample:
     completion: Tokens
     text: str
     truncated: bool = False
-    sampler_logprobs: tuple[float, ...] | None = None
+    sampler_logprobs: Logprobs | None = None
     reward: Reward | None = None
     selected: bool = True
     advantage: float = 1.0
+    old_logprobs: Logprobs | None = None  # None while the weights are still those that sampled
+    ref_logprobs: Logprobs | None = None
 
 
 Group = list[Sample]

@@ -1,8 +1,8 @@
-"""From a step's samples to new weights: passes, minibatches, micro-batches and the optimiser."""
+"""From a step's samples to new weights: passes, minibatches and the optimiser."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
@@ -11,34 +11,26 @@ from torch import Tensor
 
 from ablate import interrupts
 from ablate.config.schema import TrainConfig
-from ablate.errors import AblateError, NotFiniteError
-from ablate.objectives.batch import Batch, Denominators
+from ablate.errors import AblateError, LostProcessError, NotFiniteError
+from ablate.objectives.batch import Denominators
 from ablate.objectives.objective import Objective
+from ablate.training.guard import Guard
+from ablate.training.passes import Passes
 from ablate.training.policy import Policy
 from ablate.training.samples import Group, Sample
-
-# A CPU gains no speed from larger micro-batches, and their activations fragment the heap to several times their size.
-MICRO_BATCH_TOKENS = {"cpu": 512, "cuda": 8192}
-
-
-@dataclass(frozen=True)
-class MicroBatch:
-    samples: list[Sample]
-    old_logprobs: Tensor | None = None  # None while the weights are still those that sampled
-    ref_logprobs: Tensor | None = None
 
 
 @dataclass(frozen=True)
 class Minibatch:
-    """The samples of one optimiser update."""
+    """The samples of one optimiser update, without those that cannot matter."""
 
-    micro_batches: list[MicroBatch]
+    samples: list[Sample]
     denominators: Denominators
 
 
 class Updater:
-    def __init__(self, policy: Policy, objective: Objective, config: TrainConfig) -> None:
-        self.policy, self.objective, self.config = policy, objective, config
+    def __init__(self, policy: Policy, objective: Objective, config: TrainConfig, passes: Passes, guard: Guard) -> None:
+        self.policy, self.objective, self.config, self.passes, self.guard = policy, objective, config, passes, guard
         self.optimizer = torch.optim.AdamW(policy.parameters, weight_decay=config.weight_decay, fused=True)
 
     def update(self, groups: Sequence[Group], step: int, learning_rate: float) -> dict[str, float]:
@@ -57,12 +49,12 @@ class Updater:
                 metrics["grad_norm"] = self.apply_gradient(learning_rate)
                 for name, value in metrics.items():
                     values[name].append(value)
-        except interrupts.Interrupted:
+        except (interrupts.Interrupted, LostProcessError):
             if before:
                 with interrupts.winding_down():
                     self.restore(before)
             raise
-        return {name: fmean(values[name]) for name in values}
+        return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}
 
     def state(self) -> dict[str, Tensor]:
         """The adapter's weights and the optimiser's state. They are not copies."""
@@ -89,44 +81,31 @@ class Updater:
         }
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
 
-    @torch.no_grad()
     def prepare(self, groups: Sequence[Group]) -> list[Minibatch]:
         """Cut the step up, and fix log π_old and log π_ref before any weight moves."""
         count = self.config.minibatches
-        several_updates = count * self.config.updates_per_rollout > 1
-        budget = self.config.micro_batch_tokens or MICRO_BATCH_TOKENS[self.policy.model.device.type]
         minibatches = []
         for index in range(count):
             selected = [sample for group in groups[index::count] for sample in group if sample.selected]
             tokens = sum(len(sample.completion) for sample in selected)
-            needed = [s for s in selected if s.completion and self.objective.can_matter(s.advantage)]
-            micro_batches = [MicroBatch(samples) for samples in _split(needed, budget)]
-            if several_updates:
-                micro_batches = [replace(micro, old_logprobs=self._logprobs(micro)) for micro in micro_batches]
+            samples = [s for s in selected if s.completion and self.objective.can_matter(s.advantage)]
+            if count * self.config.updates_per_rollout > 1:
+                rows = self.passes.logprobs(samples, of_reference=False)
+                samples = [replace(sample, old_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
             if self.objective.needs_reference:
-                with self.policy.as_reference():
-                    micro_batches = [replace(micro, ref_logprobs=self._logprobs(micro)) for micro in micro_batches]
-            denominators = Denominators(len(selected), tokens, self.config.max_new_tokens)
-            minibatches.append(Minibatch(micro_batches, denominators))
+                rows = self.passes.logprobs(samples, of_reference=True)
+                samples = [replace(sample, ref_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
+            minibatches.append(Minibatch(samples, Denominators(len(selected), tokens, self.config.max_new_tokens)))
         return minibatches
 
     def backward(self, minibatch: Minibatch, step: int) -> dict[str, float]:
-        """Accumulate the gradient of one update in the adapter's `.grad`."""
-        metrics = dict.fromkeys(["loss", *self.objective.metric_names], 0.0)
-        gaps = []
-        for micro in minibatch.micro_batches:
-            batch = self._batch(micro, minibatch.denominators, step)
-            loss = self.objective.loss(batch)
-            if not loss.value.isfinite():
-                raise NotFiniteError(f"The loss at step {step}")
-            loss.value.backward()
-            for name, share in {"loss": loss.value, **loss.metrics}.items():
-                metrics[name] = metrics.get(name, 0.0) + share.item()
-            if batch.sampler_logprobs is not None:
-                gaps.append((batch.old_logprobs - batch.sampler_logprobs)[batch.mask].abs())
-        if gaps:
-            metrics["logprob_gap"] = torch.cat(gaps).mean().item()
-        return metrics
+        """Leave the gradient of one update in the adapter's `.grad`."""
+        totals = self.passes.backward(minibatch.samples, minibatch.denominators, step)
+        metrics = dict.fromkeys(["loss", *self.objective.metric_names], 0.0) | dict(totals.metrics)
+        if totals.sampled_tokens:
+            metrics["logprob_gap"] = totals.gap / totals.sampled_tokens
+            self.guard.check(metrics["logprob_gap"], self.config.temperature, f"At step {step}")
+        return metrics | ({"memory_retries": totals.memory_retries} if totals.memory_retries else {})
 
     def apply_gradient(self, learning_rate: float) -> float:
         """One optimiser update. Returns the gradient's norm before clipping."""
@@ -140,35 +119,3 @@ class Updater:
         self.optimizer.step()
         self.optimizer.zero_grad()
         return norm
-
-    def _logprobs(self, micro: MicroBatch) -> Tensor:
-        return self.policy.score(micro.samples, self.config.temperature).logprobs
-
-    def _batch(self, micro: MicroBatch, denominators: Denominators, step: int) -> Batch:
-        samples = micro.samples
-        scores = self.policy.score(samples, self.config.temperature, self.objective.needs_entropy)
-        tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
-        sampled = [s.sampler_logprobs for s in samples if s.sampler_logprobs is not None]
-        rewards = [sample.reward.parts for sample in samples if sample.reward]
-        return Batch(
-            logprobs=scores.logprobs,
-            old_logprobs=scores.logprobs.detach() if micro.old_logprobs is None else micro.old_logprobs,
-            ref_logprobs=micro.ref_logprobs,
-            sampler_logprobs=tensor([row + (0.0,) * (width - len(row)) for row in sampled]) if sampled else None,
-            entropy=scores.entropy,
-            mask=scores.mask,
-            advantages=tensor([[sample.advantage] for sample in samples]),
-            groups=tensor([sample.group for sample in samples], dtype=torch.long),
-            rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
-            step=step,
-            denominators=denominators,
-        )
-
-
-def _split(samples: Sequence[Sample], budget: int) -> Iterator[list[Sample]]:
-    """Samples of like length, at most `budget` tokens at a time, padding included, and at least one sample."""
-    ordered = sorted(samples, key=lambda sample: len(sample.prompt) + len(sample.completion), reverse=True)
-    while ordered:
-        rows = max(budget // (len(ordered[0].prompt) + len(ordered[0].completion)), 1)
-        yield ordered[:rows]
-        ordered = ordered[rows:]

@@ -1,2 +1,2 @@
-# The best engine for this machine. The native engine is the only one.
+# vLLM where there is a GPU, it is installed and it can run the cell. Else the native engine.
 name: auto

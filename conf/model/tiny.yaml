@@ -16,7 +16,6 @@ train:
   steps: 20
   max_new_tokens: 48
   micro_batch_tokens: 4096
-  gradient_checkpointing: false
   checkpoint_every: 5
   rl:
     prompts_per_step: 16

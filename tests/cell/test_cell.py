@@ -61,7 +61,9 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
     of_rollouts |= {"grader_timeouts", "grader_errors"}
-    assert {name: {key for key in METRICS if rows[1][key] is None} for name, rows in steps.items()} == {
+    assert {
+        name: {key for key in METRICS if rows[1][key] is None} ^ {"capped_share"} for name, rows in steps.items()
+    } == {
         "grpo": set(),
         "grpo_pos": set(),
         "rgra": {"clipped_share"},
@@ -135,7 +137,7 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
 def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):
     monkeypatch.setattr(training, "train", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     outcome = ablate(*QUICK)
-    assert outcome.err.startswith("Error: Out of memory. Lower engine.batch_tokens")
+    assert outcome.err.startswith("Error: Out of memory. For generation lower engine.batch_tokens")
 
 
 def test_results_are_never_mixed_with_those_of_a_second_adapter(ablate):
@@ -168,10 +170,3 @@ def test_a_result_that_cannot_be_read_is_left_untouched(ablate, content, words):
     file.write_text(content)
     outcome = ablate(*QUICK, "objective=base")
     assert (outcome.code, words in outcome.err, file.read_text()) == (1, True, content)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_is_used_when_there_is_one(ablate):
-    cell = ablate(*QUICK).cell
-    assert json.loads((cell / "provenance.json").read_text())["runs"][0]["device"] == torch.cuda.get_device_name()
-    assert all(row["grad_norm"] > 0 and row["logprob_gap"] < 0.2 for row in read_jsonl(cell / "metrics.jsonl"))

@@ -179,7 +179,7 @@ def test_a_few_kills_change_nothing(ablate, tmp_path):
 
 def test_each_cell_gets_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-a1")
-    slots, demand = Slots(Machine(cores=2, gpus=2, demands=[]), workers=8), Demand(threads=16, gpu=True)
+    slots, demand = Slots(Machine(cores=2, gpus=2, demands=[]), workers=8), Demand(threads=16, gpus=1)
     given = [slots.take(index, demand) for index in range(3)]
     slots.free(0)
     assert [*given, slots.take(2, demand)] == [
@@ -189,7 +189,7 @@ def test_each_cell_gets_a_gpu_of_its_own(monkeypatch):
 
 def test_the_gpus_are_those_of_the_jobs_own_environment():
     slots = Slots(Machine(cores=2, gpus=2, demands=[]), None, {"CUDA_VISIBLE_DEVICES": "2,3"})
-    assert slots.take(0, Demand(threads=1, gpu=True)) == {"CUDA_VISIBLE_DEVICES": "2"}
+    assert slots.take(0, Demand(threads=1, gpus=1)) == {"CUDA_VISIBLE_DEVICES": "2"}
 
 
 @pytest.mark.parametrize(
@@ -197,4 +197,10 @@ def test_the_gpus_are_those_of_the_jobs_own_environment():
 )
 def test_as_many_cells_run_as_the_cores_allow(threads, workers, at_once):
     slots = Slots(Machine(cores=4, gpus=0, demands=[]), workers)
-    assert sum(slots.take(index, Demand(threads, gpu=False)) is not None for index in range(9)) == at_once
+    assert sum(slots.take(index, Demand(threads, gpus=0)) is not None for index in range(9)) == at_once
+
+
+def test_a_cell_of_several_processes_gets_as_many_gpus():
+    slots = Slots(Machine(cores=2, gpus=5, demands=[]), None, {"CUDA_VISIBLE_DEVICES": "3,4,5,6,7"})
+    taken = [slots.take(index, Demand(threads=1, gpus=2)) for index in range(3)]
+    assert taken == [{"CUDA_VISIBLE_DEVICES": "3,4"}, {"CUDA_VISIBLE_DEVICES": "5,6"}, None]

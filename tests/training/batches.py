@@ -7,6 +7,8 @@ import torch
 from ablate.objectives.objective import Objective
 from ablate.tasks.problems import Problem
 from ablate.tasks.rewards import Reward
+from ablate.training.guard import Guard
+from ablate.training.passes import LocalPasses
 from ablate.training.policy import Policy
 from ablate.training.samples import Sample
 from ablate.training.sources import weigh
@@ -17,7 +19,7 @@ from tests.support import open_model
 REWARDS = [[0.1, 1.1, 0.0, 1.0], [0.1, 0.1, 0.1, 0.1], [0.0, 0.0, 0.1, 0.0]]
 
 
-def make_updater(folder, config):
+def make_updater(folder, config, objective=None):
     """At LoRA's start B = 0, which leaves the gradients of A, the KL and the clip idle. So B is moved."""
     policy = Policy(
         open_model(folder), config.model.lora, seed=0, gradient_checkpointing=config.train.gradient_checkpointing
@@ -26,7 +28,9 @@ def make_updater(folder, config):
     with torch.no_grad():
         for parameter in policy.parameters:
             parameter += 0.03 * torch.randn(parameter.shape, generator=generator)
-    return Updater(policy, Objective(config.objective), config.train)
+    objective = objective or Objective(config.objective)
+    passes = LocalPasses(policy, objective, config.train)
+    return Updater(policy, objective, config.train, passes, Guard(torch.float32, config.engine.max_logprob_gap))
 
 
 def make_groups(config, rewards=REWARDS, seed=0):

@@ -1,22 +1,27 @@
 import math
+import re
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 import pytest
 import torch
 
-from ablate.errors import NotFiniteError
+from ablate.errors import AblateError, NotFiniteError
+from ablate.models.device import explained_memory_errors
 from ablate.objectives.aggregation import token_mean
 from ablate.objectives.batch import Loss
 from ablate.objectives.objective import Objective
-from tests.support import compose
+from ablate.training.guard import Guard
+from tests.support import compose, relative_difference
 from tests.training.batches import REWARDS, gradient, make_groups, make_updater
 
 
 @pytest.fixture
 def setup(random_models):
-    def make(*overrides, rewards=REWARDS):
+    def make(*overrides, rewards=REWARDS, objective=Objective):
         config = compose("model.lora.rank=4", "model.lora.alpha=8", *overrides)
-        return make_updater(random_models["qwen2"], config), make_groups(config, rewards)
+        return make_updater(random_models["qwen2"], config, objective(config.objective)), make_groups(config, rewards)
 
     return make
 
@@ -31,7 +36,7 @@ def optimiser_steps(updater):
 
 def test_a_step_is_passes_times_minibatches_updates_against_one_old_policy(setup):
     updater, groups = setup("train.updates_per_rollout=2", "train.minibatches=3")
-    assert [{s.group for m in b.micro_batches for s in m.samples} for b in updater.prepare(groups)] == [{0}, {1}, {2}]
+    assert [{s.group for s in b.samples} for b in updater.prepare(groups)] == [{0}, {1}, {2}]
     metrics = updater.update(groups, step=1, learning_rate=0.01)
     assert optimiser_steps(updater) == {6}
     assert metrics["clipped_share"] > 0
@@ -93,15 +98,75 @@ def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(setup):
     assert torch.equal(weights(updater), before)
 
 
-def test_the_gap_is_the_mean_distance_to_the_samplers_logprobs(setup):
-    updater, groups = setup()
+def with_sampler(updater, groups, shift):
+    """Every other sample's sampler is off by `shift`, and the others' by the opposite."""
 
     def sampled(sample, shift):
-        own = updater.policy.score([sample], temperature=1.0).logprobs[0]
-        return replace(sample, sampler_logprobs=tuple((own + shift).tolist()))
+        (own,) = updater.passes.logprobs([sample], of_reference=False)
+        return replace(sample, sampler_logprobs=tuple(each + shift for each in own))
 
-    groups = [[sampled(sample, 0.25 * (-1) ** i) for i, sample in enumerate(group)] for group in groups]
-    assert gradient(updater, groups)[0]["logprob_gap"] == pytest.approx(0.25, abs=1e-4)
+    return [[sampled(sample, shift * (-1) ** i) for i, sample in enumerate(group)] for group in groups]
+
+
+def test_the_gap_is_the_mean_distance_to_the_samplers_logprobs(setup):
+    updater, groups = setup("engine.max_logprob_gap=0.3")
+    assert gradient(updater, with_sampler(updater, groups, 0.25))[0]["logprob_gap"] == pytest.approx(0.25, abs=1e-4)
+
+
+def test_samples_from_stale_weights_trip_the_guard_before_any_weight_moves(setup):
+    updater, groups = setup()
+    groups = with_sampler(updater, groups, 0.0)
+    updater.update(groups, step=1, learning_rate=0.01)
+    before = weights(updater)
+    with pytest.raises(AblateError, match=r"At step 2, .* stale"):
+        updater.update(groups, step=2, learning_rate=0.01)
+    assert torch.equal(weights(updater), before)
+
+
+def test_the_guard_allows_for_the_rounding_of_bf16():
+    Guard(torch.bfloat16).check(0.14, temperature=1.0, where="")
+    for dtype, gap in ((torch.float32, 0.14), (torch.bfloat16, 0.6), (torch.bfloat16, math.nan)):
+        with pytest.raises(AblateError, match="max_logprob_gap"):
+            Guard(dtype).check(gap, temperature=1.0, where="")
+
+
+@pytest.mark.parametrize("objective", ["grpo", "reinforce"])
+def test_importance_weights_are_truncated_and_leave_the_kl_term_alone(setup, objective):
+    common = f"objective={objective}", "objective.kl_coef=0.5", "engine.max_logprob_gap=2"
+    (plain, groups), (weighing, _) = setup(*common), setup(*common, "objective.importance_cap=2")
+    groups = with_sampler(plain, groups, 1.0)
+    by_hand = [
+        [replace(s, advantage=s.advantage * (2 if i % 2 else 1 / math.e)) for i, s in enumerate(g)] for g in groups
+    ]
+    metrics, ours = gradient(weighing, groups)
+    assert relative_difference(ours, gradient(plain, by_hand)[1]) < 1e-5
+    assert relative_difference(ours, gradient(plain, groups)[1]) > 0.1
+    assert 0 < metrics["capped_share"] < 1
+
+
+def short_of_memory(updater, calls):
+    """The allocator really fails, in the backward passes with these numbers."""
+    counter = count(1)
+    updater.policy.parameters[0].register_hook(lambda _: torch.empty(2**50) if next(counter) in calls else None)
+
+
+def test_out_of_memory_halves_the_budget_and_gives_the_same_gradient(setup, capsys):
+    updater, groups = setup("train.micro_batch_tokens=100")
+    expected = gradient(updater, groups)
+    short_of_memory(updater, calls=(2, 4))  # each time after a micro-batch whose gradient must not count twice
+    metrics, ours = gradient(updater, groups)
+    assert relative_difference(ours, expected[1]) < 1e-5
+    assert metrics == pytest.approx(expected[0] | {"memory_retries": 2}, abs=1e-6)
+    first, second = map(int, re.findall(r"micro_batch_tokens=(\d+)", capsys.readouterr().err))
+    assert (25 < first <= 50, second <= first // 2) == (True, True)
+    assert "memory_retries" not in gradient(updater, groups)[0]
+
+
+def test_a_sample_that_does_not_fit_alone_is_an_error_with_a_fix(setup):
+    updater, groups = setup()
+    short_of_memory(updater, calls=range(100))
+    with pytest.raises(AblateError, match="gradient_checkpointing=true"), explained_memory_errors():
+        gradient(updater, groups)
 
 
 def test_another_loss_gets_entropy_groups_and_rewards_from_the_same_batch(setup):
@@ -113,8 +178,9 @@ def test_another_loss_gets_entropy_groups_and_rewards_from_the_same_batch(setup)
             entropy = token_mean(batch.entropy, batch)
             return Loss(-entropy, {"bonus": entropy.detach()})
 
-    updater, groups = setup("objective.kl_coef=0", "train.micro_batch_tokens=40")
-    updater.objective = EntropyBonus(updater.objective.parts, needs_entropy=True)
+    updater, groups = setup(
+        "objective.kl_coef=0", "train.micro_batch_tokens=40", objective=partial(EntropyBonus, needs_entropy=True)
+    )
     first, second = (updater.update(groups, step, learning_rate=0.01)["bonus"] for step in (1, 2))
     assert second > first
     assert {(group, round(reward, 3)) for group, reward in seen} == {(p, r) for p in range(3) for r in REWARDS[p]}

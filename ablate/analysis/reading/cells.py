@@ -63,12 +63,12 @@ def _read(folder: CellFolder) -> Cell:
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
-    rewards = {"reward.functions": None} if "reward.version" in identity else {}
+    unset = dict.fromkeys(["reward.functions", "objective.importance_cap"]) if "reward.version" in identity else {}
     return Cell(
         *(folder.path.absolute().name, str(model), str(objective), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
         identity=identity,
-        settings=rewards | identity | data,
+        settings=unset | identity | data,
         runs=tuple(provenance.get("runs", ())),
         metrics=folder.metrics(),
         folder=folder,

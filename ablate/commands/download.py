@@ -1,0 +1,26 @@
+"""`python -m ablate download [overrides]`: fill the caches, for compute nodes without internet."""
+
+from collections.abc import Sequence
+
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from ablate.config.schema import Config
+from ablate.models.loading import load_codec, local_folder
+from ablate.models.source import check_access
+from ablate.paths import cache_dir
+from ablate.progress import say
+from ablate.sweep import Sweep
+
+
+def download(configs: Sequence[Config]) -> None:
+    plans = Sweep(configs).plans  # planning fetches the training sets, the benchmarks and their examples
+    models = {plan.model: plan.config.model.name for plan in plans}
+    for model in models:  # a missing token shows before the first gigabyte
+        load_codec(model)
+        check_access(model)
+    for model, name in models.items():
+        say(f"{name}: {local_folder(model, weights=True)}")
+    data = [plan.config.data.path or plan.config.data.name for plan in plans if plan.trains]
+    data += [each.benchmark for plan in plans for each in (*plan.evaluations, *plan.step_evaluations)]
+    say(f"Data: {', '.join(dict.fromkeys(data)) or 'none'}")
+    say(f"All is here. Nodes that see {HF_HUB_CACHE} and {cache_dir()} can run with HF_HUB_OFFLINE=1.")

@@ -1,0 +1,95 @@
+"""A cell's memory and disk, before any weights are fetched. docs/clusters.md sets these beside measured peaks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ablate.engines.budget import cache_tokens
+from ablate.models.codec import Codec
+from ablate.models.device import choose_device, choose_dtype, total_memory
+from ablate.models.loading import load_codec, skeleton
+from ablate.models.sizes import Sizes, adaptable_layers
+from ablate.plan import Plan
+from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.training.passes import MICRO_BATCH_TOKENS
+from ablate.training.policy import needs_recomputing
+
+RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
+SOLUTION_TOKENS = 300
+ANSWER_TOKENS, BYTES_PER_TOKEN, BYTES_PER_ROW = 400, 4, 700  # of a stored answer, with its question
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In bytes."""
+
+    trainable: int  # parameters
+    on_gpu: bool
+    memory: float  # of one process at its peak, without vLLM's share
+    disk: float  # of the finished cell
+    disk_on_the_way: float  # more, while it trains
+    download: float  # of the model's weights
+
+
+def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
+    """Without `this_machine`, for a GPU that has bf16 and room for all activations, unless `device` is cpu."""
+    config, model = plan.config, skeleton(plan.model)
+    if this_machine or config.device == "cpu":
+        device = choose_device(config.device)
+        dtype, room = choose_dtype(config.model.dtype, device), total_memory(device)
+    else:
+        device, room = torch.device("cuda"), float("inf")
+        dtype = torch.float32 if config.model.dtype == "float32" else torch.bfloat16
+    sizes, codec, parameters = Sizes.of(model.config), load_codec(plan.model), model.num_parameters()
+    layers = list(adaptable_layers(model, config.model.lora.targets).values()) if plan.trains else []
+    trainable = sum(config.model.lora.rank * sum(layer.weight.shape) for layer in layers)
+
+    most = cache_tokens(config.engine.batch_tokens, sizes, device, dtype)
+    cache = min(_generated_at_once(plan, codec), most) * sizes.cache_per_token
+    activations = 0
+    if plan.trains:
+        tokens = _micro_batch(plan, codec, device)
+        wish = config.train.gradient_checkpointing
+        activations = tokens * sizes.activations_per_token(needs_recomputing(wish, sizes, tokens, dtype, room))
+    merged = sum(layer.weight.numel() for layer in adaptable_layers(model).values()) if dtype == torch.float32 else 0
+    # The adapter, its gradient and Adam's two moments are fp32.
+    memory = RUNTIME + 16 * trainable + dtype.itemsize * (parameters + merged + max(cache, activations))
+
+    answered = [*plan.evaluations, *plan.step_evaluations * len(plan.evaluation_steps())]
+    answers = sum(
+        each.answers * (BYTES_PER_ROW + BYTES_PER_TOKEN * min(each.max_new_tokens, ANSWER_TOKENS)) for each in answered
+    )
+    checkpoint, adapters = 12 * trainable, 4 * trainable * (1 + len(plan.keeping_steps()))
+    return Estimate(
+        trainable, device.type == "cuda", memory, checkpoint + adapters + answers, 2 * checkpoint, 2 * parameters
+    )
+
+
+def _generated_at_once(plan: Plan, codec: Codec) -> int:
+    """Tokens, if the engine's budget did not bind."""
+    config, train = plan.config, plan.config.train
+    wanted = [
+        min(each.answers, config.eval.block_size) * (_longest(each.prompts, codec) + each.max_new_tokens)
+        for each in (*plan.evaluations, *plan.step_evaluations)
+    ]
+    if config.objective.source == "rollouts":
+        wanted.append(train.prompts_per_step * train.group_size * _longest_sample(plan, codec))
+    return max(wanted, default=0)
+
+
+def _micro_batch(plan: Plan, codec: Codec, device: torch.device) -> int:
+    train, sample = plan.config.train, _longest_sample(plan, codec)
+    budget = train.micro_batch_tokens or MICRO_BATCH_TOKENS[device.type]
+    return max(min(budget, train.prompts_per_step * train.group_size * sample), sample)
+
+
+def _longest_sample(plan: Plan, codec: Codec) -> int:
+    config = plan.config
+    prompt = prompt_for(max(plan.problems, key=lambda problem: len(problem.question)), config.prompt)
+    new = config.train.max_new_tokens if config.objective.source == "rollouts" else SOLUTION_TOKENS
+    return len(codec.encode_prompt(prompt)) + new
+
+
+def _longest(prompts: Sequence[Prompt], codec: Codec) -> int:
+    return len(codec.encode_prompt(max(prompts, key=lambda prompt: len(prompt.user))))

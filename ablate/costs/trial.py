@@ -1,0 +1,87 @@
+"""`check --measure`: two real steps and a few real answers for each kind of cell, and the hours that they suggest."""
+
+import gc
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from time import monotonic
+
+from ablate.cell.equipment import Equipment, equipped
+from ablate.cell.resuming import choose_threads
+from ablate.evaluation.answers import answer, blocks
+from ablate.evaluation.spec import Evaluation
+from ablate.models.device import explained_memory_errors, using_threads
+from ablate.models.loading import local_folder
+from ablate.plan import Plan
+from ablate.progress import say
+from ablate.seeds import permutation
+from ablate.training.loop import train
+from ablate.training.schedule import Schedule
+
+STEPS = 2  # the first warms up, and the second is timed
+ANSWERS = {"cpu": 16, "cuda": 256}  # of each benchmark
+
+
+@dataclass
+class Trials:
+    """Seconds, by the settings that decide them."""
+
+    starts: dict[Hashable, float] = field(default_factory=dict)
+    steps: dict[Hashable, float] = field(default_factory=dict)
+    answers: dict[Hashable, float] = field(default_factory=dict)
+
+    def seconds_left(self, plan: Plan) -> float:
+        """It measures whatever no earlier cell has shown."""
+        steps = plan.steps - max(plan.folder.checkpoint_steps(), default=0) if plan.needs_training() else 0
+        on_the_way = [each for at_step in plan.missing_step_evaluations().values() for each in at_step]
+        evaluations = [*plan.missing_evaluations(), *on_the_way]
+        if not steps and not evaluations:
+            return 0.0
+        unknown = list(
+            {each.key: each for each in evaluations if (_machine(plan), each.key) not in self.answers}.values()
+        )
+        if (needs_steps := bool(steps) and _training(plan) not in self.steps) or unknown:
+            self._measure(plan, needs_steps, unknown)
+            gc.collect()  # one model at a time
+        answering = sum(each.answers * self.answers[_machine(plan), each.key] for each in evaluations)
+        return self.starts[_machine(plan)] + steps * self.steps.get(_training(plan), 0.0) + answering
+
+    def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
+        local_folder(plan.model, weights=True)  # a download is no part of a cell's time
+        config, started = plan.config, monotonic()
+        with using_threads(choose_threads(plan)), explained_memory_errors(), equipped(plan) as equipment:
+            self.starts[_machine(plan)] = monotonic() - started
+            facts = equipment.description()
+            say(f"Timing {config.model.name} {config.objective.name} on {facts['device']}, engine {facts['engine']}:")
+            if with_steps:
+                schedule = Schedule(plan.problems, config.train, STEPS, config.seed)
+                *_, last = train(schedule, equipment.source(), equipment.updater())
+                self.steps[_training(plan)] = last.metrics["seconds"]
+                say(f"  {last.metrics['seconds']:.3g} s for a step")
+            for evaluation in evaluations:
+                self.answers[_machine(plan), evaluation.key] = seconds = _time_of_an_answer(equipment, evaluation)
+                say(f"  {seconds:.3g} s for an answer of {evaluation.benchmark}")
+
+
+def _time_of_an_answer(equipment: Equipment, evaluation: Evaluation) -> float:
+    config, worker = equipment.plan.config, equipment.worker
+    count = min(ANSWERS[worker.model.device.type], config.eval.block_size)
+    drawn = permutation(len(evaluation.problems), "trial")[:count]
+    problems = tuple(evaluation.problems[place] for place in drawn)
+    prompts = tuple(evaluation.prompts[place] for place in drawn)
+    block = blocks(replace(evaluation, problems=problems, prompts=prompts), worker.codec, count)[0]
+    started = monotonic()
+    answer(block, evaluation, equipment.evaluation_engine(), worker.codec, config.seed, lambda *_: None)
+    return (monotonic() - started) / len(block)
+
+
+def _machine(plan: Plan) -> str:
+    config = plan.config
+    return repr((plan.model, config.model.dtype, config.engine, config.device, config.processes, config.threads))
+
+
+def _training(plan: Plan) -> str:
+    """With a KL term every selected sample runs through the model, so such objectives cost alike."""
+    config, objective = plan.config, plan.config.objective
+    passes = (objective.source, objective.selection) if objective.kl_coef else objective
+    train = replace(config.train, steps=None, learning_rate=0.0)
+    return repr((_machine(plan), config.model.lora, config.data, config.prompt, config.reward, train, passes))

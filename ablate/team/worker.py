@@ -1,0 +1,79 @@
+"""One process's model and engine."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from ablate.config.schema import Config
+from ablate.engines.choice import choose_engine
+from ablate.engines.interface import Completion, Engine, Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.engines.vllm import Start, running_vllm
+from ablate.models.device import choose_device, choose_dtype
+from ablate.models.loading import load_codec, load_model, local_folder
+from ablate.models.source import ModelSource
+from ablate.objectives.batch import Denominators
+from ablate.objectives.objective import Objective
+from ablate.training.passes import LocalPasses, Totals
+from ablate.training.policy import Policy
+from ablate.training.samples import Logprobs, Sample
+
+
+@dataclass(frozen=True)
+class Setup:
+    config: Config
+    model: ModelSource
+    longest: int  # tokens of any prompt with its completion, for vLLM; 0 if it is not needed
+    threads: int
+
+    @property
+    def trains(self) -> bool:
+        return self.config.objective.source != "none"
+
+
+class Worker:
+    def __init__(self, setup: Setup, local_rank: int, stack: ExitStack) -> None:
+        """Closing `stack` stops the engine."""
+        self.config = config = setup.config
+        device = choose_device(config.device, local_rank)
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # for NCCL and Triton, which go by the current one
+        dtype = choose_dtype(config.model.dtype, device)
+        self.codec, self.model = load_codec(setup.model), load_model(setup.model, dtype).to(device)
+        self.engine: Engine = NativeEngine(self.model, self.codec.end_tokens, config.engine.batch_tokens)
+        if setup.longest and choose_engine(config, device, dtype) == "vllm":
+            start = Start(
+                folder=str(local_folder(setup.model, weights=True)),
+                dtype=str(dtype).removeprefix("torch."),
+                on_gpu=device.type == "cuda",
+                end_tokens=self.codec.end_tokens,
+                longest=setup.longest,
+                rank=config.model.lora.rank if setup.trains else None,
+                memory_share=config.engine.memory_share,
+                sleeps=config.engine.sleep,
+            )
+            self.engine = stack.enter_context(running_vllm(self.model, start))
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Its first use puts a new adapter into the model."""
+        config = self.config
+        return Policy(self.model, config.model.lora, config.seed, config.train.gradient_checkpointing)
+
+    @cached_property
+    def passes(self) -> LocalPasses:
+        return LocalPasses(self.policy, Objective(self.config.objective), self.config.train)
+
+    # What a leader may order.
+
+    def generate(self, requests: Sequence[Request], sampling: Sampling) -> list[list[Completion]]:
+        return self.engine.generate(requests, sampling)
+
+    def logprobs(self, samples: Sequence[Sample], of_reference: bool) -> list[Logprobs]:
+        return self.passes.logprobs(samples, of_reference)
+
+    def backward(self, samples: Sequence[Sample], denominators: Denominators, step: int) -> Totals:
+        return self.passes.backward(samples, denominators, step)

@@ -1,0 +1,2 @@
+# vLLM on the trainer's GPU. It is the extra `vllm`.
+name: vllm

@@ -1,0 +1,139 @@
+"""`make test-vllm`. The file's name keeps it out of `make test`."""
+
+import json
+from contextlib import ExitStack
+from statistics import fmean
+
+import psutil
+import pytest
+import torch
+
+from ablate.cell.equipment import equipped
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.vllm import VllmEngine
+from ablate.errors import AblateError, LostProcessError
+from ablate.files import read_jsonl
+from ablate.models.adapter import fingerprint
+from ablate.plan import make_plan
+from ablate.tasks.prompts import prompt_for
+from ablate.training.logprobs import score
+from ablate.training.loop import train
+from ablate.training.schedule import Schedule
+from tests.support import BRIEF, compose, record
+
+ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
+GAP = 0.2 if ON_GPU else 1e-3
+SMOL = ("model=smol135", "objective=raft", "eval=gsm8k", "eval.limit=8", "eval.max_new_tokens=24")
+SMOL += ("train.steps=3", "train.prompts_per_step=2", "train.group_size=2", "train.max_new_tokens=32")
+SMOL += ("train.learning_rate=3e-4", "train.warmup_steps=0")
+
+
+def cell_of(ablate, name, *overrides):
+    outcome = ablate(*overrides, f"output_dir={name}")
+    assert outcome.code == 0, outcome.err
+    (cell,) = outcome.output_dir.with_name(name).glob("*-s0-*")
+    return cell
+
+
+def gaps(cell):
+    found = [row["logprob_gap"] for row in read_jsonl(cell / "metrics.jsonl")]
+    print(f"{cell.name}: gaps up to {max(found):.1e}")
+    return found
+
+
+def accuracy(cell):
+    return json.loads((cell / "result.json").read_text())["benchmarks"]["toy"]["accuracy"]
+
+
+def agreement(ablate, cell, benchmark, *overrides):
+    """The share of greedy answers that the native engine repeats from the same adapter."""
+    (file,) = cell.glob(f"eval/{benchmark}-*")
+    theirs = read_jsonl(file)
+    file.unlink()
+    assert cell_of(ablate, cell.parent.name, *overrides, "engine=native") == cell
+    runs = json.loads((cell / "provenance.json").read_text())["runs"]
+    assert [(run["engine"], run["trains"]) for run in runs] == [("vllm", True), ("native", False)]
+    share = fmean(one["response"] == other["response"] for one, other in zip(theirs, read_jsonl(file), strict=True))
+    print(f"{cell.name}: {share:.1%} of {len(theirs)} greedy answers agree")
+    return share
+
+
+def test_the_tiny_model_learns_as_with_the_native_engine(ablate):
+    base = accuracy(cell_of(ablate, "base", "model=tiny", "objective=base", "engine=native"))
+    native, vllm = (cell_of(ablate, engine, "model=tiny", f"engine={engine}") for engine in ("native", "vllm"))
+    print(f"sampled accuracy: {base:.1%} untrained, {accuracy(native):.1%} native, {accuracy(vllm):.1%} vLLM")
+    assert accuracy(vllm) > base + 0.2
+    assert accuracy(vllm) == pytest.approx(accuracy(native), abs=0.06)  # the engines draw other random numbers
+    assert max(gaps(vllm)) < GAP
+    assert agreement(ablate, vllm, "toy_greedy", "model=tiny") >= (0.95 if ON_GPU else 1)
+
+
+def test_smollm2_trains_and_its_greedy_answers_agree(ablate):
+    cell = cell_of(ablate, "smol", *SMOL, "engine=vllm")
+    assert all(row["grad_norm"] > 0 for row in read_jsonl(cell / "metrics.jsonl"))
+    assert max(gaps(cell)) < GAP
+    assert agreement(ablate, cell, "gsm8k", *SMOL) >= (0.5 if ON_GPU else 1)
+
+
+def test_a_healthy_run_in_bf16_passes_the_guard(ablate):
+    bf16 = "model.dtype=bfloat16", "train.steps=2", "objective.importance_cap=2", "eval=none"
+    assert 1e-3 < max(gaps(cell_of(ablate, "bf16", *SMOL, *bf16, "engine=vllm"))) < 0.2
+
+
+@pytest.mark.skipif(ON_GPU, reason="needs two GPUs, and exact resuming")
+def test_two_processes_with_a_vllm_each_resume_exactly(ablate, tripwire):
+    cell = *BRIEF, "train.steps=4", "engine=vllm", "processes=2", tripwire.reward
+    unbroken = cell_of(ablate, "unbroken", *cell)
+    tripwire.set(step=3, signal="SIGTERM")
+    assert ablate(*cell, "output_dir=broken").code == 143
+    assert record(cell_of(ablate, "broken", *cell)) == record(unbroken)
+    assert max(gaps(unbroken)) < GAP
+    assert not [each for each in psutil.Process().children(True) if "companion" in " ".join(each.cmdline())]
+
+
+@pytest.fixture(scope="module")
+def equipment():
+    """At rank 3, which vLLM has no slot of."""
+    fast = "train.learning_rate=1e-2", "train.warmup_steps=0", "train.temperature=0.8", "model.lora.rank=3"
+    with ExitStack() as stack:
+        yield stack.enter_context(equipped(make_plan(compose("model=tiny", "engine=vllm", "eval=none", *fast))))
+
+
+def test_a_sample_follows_its_seed_and_keeps_its_end_token(equipment):
+    prompt = equipment.worker.codec.tokenizer.encode("1+2+3+4+5\n")
+    requests, sampling = [Request(tuple(prompt), (*range(12), 0, 2**63 - 1))], Sampling(1.5, 20)
+    (group,) = equipment.engine.generate(requests, sampling)
+    assert group[0].tokens == group[12].tokens
+    assert len({each.tokens for each in group}) > 6
+    assert {each.truncated for each in group} == {True, False}
+    for each in group:
+        assert (len(each.tokens) == 20) if each.truncated else (each.tokens[-1] == 0)
+        own = score(equipment.worker.model, [tuple(prompt)], [each.tokens], 1.5).logprobs[0]
+        assert fmean(abs(a - b) for a, b in zip(each.logprobs, own.tolist(), strict=True)) < GAP
+
+
+def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(equipment, monkeypatch):
+    plan, model = equipment.plan, equipment.worker.model
+    steps = train(Schedule(plan.problems, plan.config.train, 12, 0), equipment.source(), equipment.updater())
+    assert [next(steps).metrics["logprob_gap"] < GAP for _ in range(2)] == [True, True]
+
+    def without_the_new_adapter(self, *arguments, generate=VllmEngine.generate):
+        self._sent = fingerprint(model)
+        return generate(self, *arguments)
+
+    monkeypatch.setattr(VllmEngine, "generate", without_the_new_adapter)
+    with pytest.raises(AblateError, match="stale" if ON_GPU else r"At step 3, .* stale") as caught:
+        list(steps)
+    print(caught.value)
+    encode = equipment.worker.codec.encode_prompt
+    asked = [Request(encode(prompt_for(problem, plan.config.prompt)), (0,)) for problem in plan.problems[:8]]
+    with pytest.raises(AblateError, match=r"In an evaluation, .* stale"):
+        equipment.evaluation_engine().generate(asked, Sampling(1.0, 40))
+
+
+def test_the_death_of_vllm_is_reported(equipment):
+    for each in psutil.Process().children():
+        if "ablate.engines.vllm_host" in each.cmdline():
+            each.kill()
+    with pytest.raises(LostProcessError, match="vLLM's process was killed"):
+        equipment.engine.generate([Request((5,), (0,))], Sampling(1.0, 2))
