@@ -18,6 +18,7 @@ seed: 0
 output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
+fast_paths: true  # false sends Llama and Qwen2 through transformers' own forward pass, like other architectures
 processes: 1  # that share one cell, each with a GPU of its own if there are GPUs
 threads: null  # of one process; null follows the model's size, and a resumed cell keeps its number
 
@@ -55,7 +56,7 @@ train:
   minibatches: 1
 
   # These change memory, speed and logs, not the experiment.
-  micro_batch_tokens: null  # null is 512 on a CPU and 8,192 on a GPU
+  micro_batch_tokens: null  # null is 400 on a CPU and 8,192 on a GPU
   gradient_checkpointing: null  # null is only where the activations would take over a third of the memory
   logged_samples: 4
   checkpoint_every: 25  # steps

@@ -53,11 +53,17 @@ def compose(*overrides):
         return load(hydra.compose("config", list(overrides)))
 
 
-def save_random_model(architecture, folder):
+def save_random_model(architecture, folder, **changes):
     tokens = {"vocab_size": 257, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
-    config = AutoConfig.for_model(architecture, **_ARCHITECTURES[architecture], **tokens, initializer_range=0.2)
+    config = AutoConfig.for_model(
+        architecture, **_ARCHITECTURES[architecture], **tokens, **changes, initializer_range=0.2
+    )
     torch.manual_seed(0)
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(config)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:  # biases of 0 and norms of 1 would hide a path that forgets them
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
     return folder
 

@@ -10,6 +10,7 @@ import torch
 from ablate.engines.choice import choose_engine, vllm_version
 from ablate.engines.interface import Engine, Sampling
 from ablate.models.codec import Codec
+from ablate.models.decoder import is_known
 from ablate.models.device import choose_device, choose_dtype, describe
 from ablate.models.loading import load_codec
 from ablate.objectives.objective import Objective
@@ -71,7 +72,11 @@ class Equipment:
     def description(self) -> dict[str, object]:
         """What decides its rounding."""
         model, engine = self.worker.model, self.engine.name
-        facts = {"engine": engine, "processes": team_size(self.plan.config.processes)}
+        facts = {
+            "engine": engine,
+            "fast_paths": self.plan.config.fast_paths and is_known(model),
+            "processes": team_size(self.plan.config.processes),
+        }
         return {
             **describe(model.device, model.dtype),
             **facts,

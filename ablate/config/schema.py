@@ -145,6 +145,7 @@ class Config:
     output_dir: str = MISSING
     sweep_name: str | None = MISSING
     device: str = MISSING
+    fast_paths: bool = MISSING
     processes: int = MISSING
     threads: int | None = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)

@@ -12,7 +12,7 @@ from ablate.models.loading import load_codec, skeleton
 from ablate.models.sizes import Sizes, adaptable_layers
 from ablate.plan import Plan
 from ablate.tasks.prompts import Prompt, prompt_for
-from ablate.training.passes import MICRO_BATCH_TOKENS
+from ablate.training.micro_batches import MICRO_BATCH_TOKENS
 from ablate.training.policy import needs_recomputing
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
@@ -51,10 +51,9 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     if plan.trains:
         tokens = _micro_batch(plan, codec, device)
         wish = config.train.gradient_checkpointing
-        activations = tokens * sizes.activations_per_token(needs_recomputing(wish, sizes, tokens, dtype, room))
-    merged = sum(layer.weight.numel() for layer in adaptable_layers(model).values()) if dtype == torch.float32 else 0
+        activations = tokens * sizes.activations_per_token(needs_recomputing(wish, sizes, dtype, room, tokens))
     # The adapter, its gradient and Adam's two moments are fp32.
-    memory = RUNTIME + 16 * trainable + dtype.itemsize * (parameters + merged + max(cache, activations))
+    memory = RUNTIME + 16 * trainable + dtype.itemsize * (parameters + max(cache, activations))
 
     answered = [*plan.evaluations, *plan.step_evaluations * len(plan.evaluation_steps())]
     answers = sum(

@@ -34,7 +34,7 @@ class Sizes:
 
     def activations_per_token(self, recomputed: bool) -> int:
         """What a backward pass needs kept. With recomputation that is each layer's input, and one layer whole."""
-        layer = 3 * self.inner + 9 * self.hidden + 3 * self.key_width
+        layer = 2 * self.inner + 8 * self.hidden + 3 * self.key_width
         return self.layers * self.hidden + layer if recomputed else self.layers * layer
 
 

@@ -95,7 +95,7 @@ class Member:
     def sum_gradients(self) -> None:
         """Onto the leader. A sum and no mean, since every loss has the denominators of the whole update."""
         weights = self.worker.policy.parameters
-        flat = _flat([torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights])
+        flat = _flat([weight.grad for weight in weights if weight.grad is not None])
         with _loss_explained():
             dist.reduce(flat, dst=0, group=self._tensors)
         for weight, values in zip(weights, flat.split([each.numel() for each in weights]), strict=True):

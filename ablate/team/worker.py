@@ -12,6 +12,7 @@ from ablate.engines.choice import choose_engine
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.vllm import Start, running_vllm
+from ablate.models.allocator import keep_freed_memory
 from ablate.models.device import choose_device, choose_dtype
 from ablate.models.loading import load_codec, load_model, local_folder
 from ablate.models.source import ModelSource
@@ -41,9 +42,13 @@ class Worker:
         device = choose_device(config.device, local_rank)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # for NCCL and Triton, which go by the current one
+        else:
+            keep_freed_memory()
         dtype = choose_dtype(config.model.dtype, device)
         self.codec, self.model = load_codec(setup.model), load_model(setup.model, dtype).to(device)
-        self.engine: Engine = NativeEngine(self.model, self.codec.end_tokens, config.engine.batch_tokens)
+        self.engine: Engine = NativeEngine(
+            self.model, self.codec.end_tokens, config.engine.batch_tokens, config.fast_paths
+        )
         if setup.longest and choose_engine(config, device, dtype) == "vllm":
             start = Start(
                 folder=str(local_folder(setup.model, weights=True)),
@@ -61,7 +66,9 @@ class Worker:
     def policy(self) -> Policy:
         """Its first use puts a new adapter into the model."""
         config = self.config
-        return Policy(self.model, config.model.lora, config.seed, config.train.gradient_checkpointing)
+        return Policy(
+            self.model, config.model.lora, config.seed, config.train.gradient_checkpointing, config.fast_paths
+        )
 
     @cached_property
     def passes(self) -> LocalPasses:

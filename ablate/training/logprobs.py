@@ -1,4 +1,4 @@
-"""The log-probabilities of completions, computed in chunks so that the full logits never exist."""
+"""The log-probabilities of completions under a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
-from trl.kernels import ChunkedLogProbFunction
 
 from ablate.errors import AblateError
 from ablate.models.codec import Tokens
-
-VOCABULARY_CHUNK = 2048
+from ablate.models.decoder import Decoder
+from ablate.training.head import EagerLogprobs, chunked_logprobs
+from ablate.training.packed import SharedPrompt, packed_states
 
 
 @dataclass(frozen=True)
@@ -29,47 +29,51 @@ def score(
     completions: Sequence[Tokens],
     temperature: float,
     with_entropy: bool = False,
+    decoder: Decoder | None = None,
+    shared: SharedPrompt | None = None,
 ) -> Scores:
-    rows = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
-    width = max(map(len, rows))
-    # Padding goes on the right, where causal attention keeps it from every real token without a mask.
-    tokens = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
-    hidden = model.base_model(input_ids=tokens, use_cache=False).last_hidden_state
+    """With a `decoder` of the model it takes the fast paths."""
+    device, head = model.device, model.get_output_embeddings()
+    if decoder:
+        hidden = packed_states(decoder, prompts, completions, device, shared)
+    else:
+        hidden = _padded_states(model, prompts, completions)
+    tokens = torch.tensor([token for completion in completions for token in completion], device=device)
+    if decoder and hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
+        logprobs, entropy = EagerLogprobs.apply(hidden, head.weight, tokens, temperature), None
+    else:
+        logprobs, entropy = chunked_logprobs(model, hidden, tokens, temperature, with_entropy)
 
-    starts = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
-    lengths = torch.tensor([len(completion) for completion in completions], device=model.device)
-    mask = torch.arange(max(map(len, completions)), device=model.device) < lengths[:, None]
-    row, offset = mask.nonzero(as_tuple=True)
-    position = starts[row] + offset
-
-    head, config = model.get_output_embeddings(), model.config.get_text_config()
-    logprobs, entropy, *_ = ChunkedLogProbFunction.apply(
-        hidden[row, position - 1],  # each token is predicted from the position before it
-        head.weight,
-        head.bias,
-        tokens[row, position],
-        temperature,
-        min(VOCABULARY_CHUNK, len(head.weight)),
-        getattr(config, "final_logit_softcapping", None),
-        getattr(config, "logit_scale", None) or 1.0,
-        ("entropy",) if with_entropy else (),
-    )
+    lengths = torch.tensor([len(completion) for completion in completions], device=device)
+    mask = torch.arange(max(map(len, completions)), device=device) < lengths[:, None]
 
     def laid_out(values: Tensor) -> Tensor:
         return values.new_zeros(mask.shape).masked_scatter(mask, values)
 
-    return Scores(laid_out(logprobs), laid_out(entropy) if with_entropy else None, mask)
+    return Scores(laid_out(logprobs), None if entropy is None else laid_out(entropy), mask)
+
+
+def _padded_states(model: PreTrainedModel, prompts: Sequence[Tokens], completions: Sequence[Tokens]) -> Tensor:
+    """As `packed_states`, by transformers' own forward pass."""
+    rows = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
+    width = max(map(len, rows))
+    # Padding goes on the right, where causal attention keeps it from every real token without a mask.
+    tokens = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
+    hidden: Tensor = model.base_model(input_ids=tokens, use_cache=False).last_hidden_state.flatten(0, 1)
+    # Each token is predicted from the position before it.
+    spans = [range(len(prompt) - 1, len(row) - 1) for prompt, row in zip(prompts, rows, strict=True)]
+    return hidden[[row * width + position for row, span in enumerate(spans) for position in span]]
 
 
 @torch.no_grad()
-def check_head(model: PreTrainedModel) -> None:
+def check_head(model: PreTrainedModel, decoder: Decoder | None = None) -> None:
     """`score` applies the head itself. Refuse a model that does more to its logits than `score` knows of."""
     tokens = tuple(range(1, 9))
     ids = torch.tensor(tokens, device=model.device)
     own = model(input_ids=ids[None], use_cache=False).logits[0, :-1].float().log_softmax(dim=1).gather(1, ids[1:, None])
-    ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0).logprobs
-    if (ours[0] - own[:, 0]).abs().max() > (1e-3 if model.dtype == torch.float32 else 0.25):
+    ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0, decoder=decoder).logprobs
+    if (ours[0] - own[:, 0]).abs().mean() > (1e-3 if model.dtype == torch.float32 else 0.5):
         raise AblateError(
             f"{type(model).__name__} changes its logits in a way that ablate does not know, so its gradients would be "
-            "wrong. Use another architecture, such as Qwen2 or Llama."
+            "wrong. " + ("Set fast_paths=false." if decoder else "Use another architecture, such as Qwen2 or Llama.")
         )

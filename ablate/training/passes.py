@@ -3,8 +3,8 @@
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Protocol, TypeVar
 
 import torch
@@ -12,15 +12,15 @@ from torch import Tensor
 
 from ablate.config.schema import TrainConfig
 from ablate.errors import NotFiniteError
+from ablate.models.allocator import return_freed_memory
 from ablate.models.device import is_out_of_memory
 from ablate.objectives.batch import Batch, Denominators
 from ablate.objectives.objective import Objective
 from ablate.progress import warn
+from ablate.training.logprobs import Scores
+from ablate.training.micro_batches import MICRO_BATCH_TOKENS, MicroBatch, split, tokens
 from ablate.training.policy import Policy
 from ablate.training.samples import Logprobs, Sample
-
-# A CPU gains no speed from larger micro-batches, and their activations fragment the heap to several times their size.
-MICRO_BATCH_TOKENS = {"cpu": 512, "cuda": 8192}
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Passes(Protocol):
         ...
 
     def backward(self, samples: Sequence[Sample], denominators: Denominators, step: int) -> Totals:
-        """Leave the gradient of the samples' loss in the adapter's `.grad`, which is None if there is none."""
+        """Leave the gradient of the samples' loss in the adapter's `.grad`."""
         ...
 
 
@@ -59,37 +59,49 @@ class LocalPasses:
 
     @torch.no_grad()
     def logprobs(self, samples: Sequence[Sample], of_reference: bool) -> list[Logprobs]:
-        def attempt(micro_batches: list[list[int]]) -> list[Logprobs]:
+        def attempt(micro_batches: list[MicroBatch]) -> list[Logprobs]:
             found: dict[int, list[float]] = {}
-            for places in micro_batches:
-                rows = self.policy.score([samples[place] for place in places], self._temperature).logprobs
-                found |= dict(zip(places, rows.tolist(), strict=True))
+            for micro, scores in self._scored(micro_batches, of_reference):
+                found |= dict(zip(micro.places, scores.logprobs.tolist(), strict=True))
             return [tuple(found[place][: len(sample.completion)]) for place, sample in enumerate(samples)]
 
-        with self.policy.as_reference() if of_reference else nullcontext():
-            return self._within_memory(attempt, samples)
+        return self._within_memory(attempt, samples)
 
     def backward(self, samples: Sequence[Sample], denominators: Denominators, step: int) -> Totals:
-        def attempt(micro_batches: list[list[int]]) -> Totals:
+        def attempt(micro_batches: list[MicroBatch]) -> Totals:
             for parameter in self.policy.parameters:
-                parameter.grad = None
+                parameter.grad = torch.zeros_like(parameter)  # now, and not among the activations
             totals = Totals()
-            for places in micro_batches:
-                totals.add(self._accumulate(self._batch([samples[place] for place in places], denominators, step)))
+            for micro, scores in self._scored(micro_batches, with_entropy=self._objective.needs_entropy):
+                totals.add(self._accumulate(_batch(micro.samples, scores, denominators, step)))
             return totals
 
         totals = self._within_memory(attempt, samples)
         totals.memory_retries, self._retries = self._retries, 0
         return totals
 
-    def _within_memory(self, attempt: Callable[[list[list[int]]], T], samples: Sequence[Sample]) -> T:
+    def _scored(
+        self, micro_batches: Sequence[MicroBatch], of_reference: bool = False, with_entropy: bool = False
+    ) -> Iterator[tuple[MicroBatch, Scores]]:
+        """The caller takes each backward pass. A shared prompt's own follows the last of its micro-batches."""
+        for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
+            return_freed_memory(self.policy.model)
+            shared = self.policy.shared(prompt, of_reference) if prompt else None
+            for micro in run:
+                yield micro, self.policy.score(micro.samples, self._temperature, with_entropy, of_reference, shared)
+            if shared:
+                shared.backward()
+
+    def _within_memory(self, attempt: Callable[[list[MicroBatch]], T], samples: Sequence[Sample]) -> T:
         """Out of memory halves the budget, for good, and starts again. The denominators keep the gradient the same."""
         while True:
-            micro_batches = list(_split(samples, self._budget))
+            micro_batches = split(samples, self._budget, self.policy.is_packed)
             try:
                 return attempt(micro_batches)
             except RuntimeError as error:
-                sizes = [_size([samples[place] for place in places]) for places in micro_batches if len(places) > 1]
+                sizes = [
+                    tokens(micro.samples, self.policy.is_packed) for micro in micro_batches if len(micro.samples) > 1
+                ]
                 if not is_out_of_memory(error) or not sizes:
                     raise
             gc.collect()  # outside the handler, whose traceback holds the activations
@@ -108,39 +120,26 @@ class LocalPasses:
             totals.sampled_tokens = int(batch.mask.sum())
         return totals
 
-    def _batch(self, samples: Sequence[Sample], denominators: Denominators, step: int) -> Batch:
-        scores = self.policy.score(samples, self._temperature, self._objective.needs_entropy)
-        tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
 
-        def padded(rows: list[Logprobs | None]) -> Tensor | None:
-            known = [row + (0.0,) * (width - len(row)) for row in rows if row is not None]
-            return tensor(known) if known else None
+def _batch(samples: Sequence[Sample], scores: Scores, denominators: Denominators, step: int) -> Batch:
+    tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
 
-        old = padded([sample.old_logprobs for sample in samples])
-        rewards = [sample.reward.parts for sample in samples if sample.reward]
-        return Batch(
-            logprobs=scores.logprobs,
-            old_logprobs=scores.logprobs.detach() if old is None else old,
-            ref_logprobs=padded([sample.ref_logprobs for sample in samples]),
-            sampler_logprobs=padded([sample.sampler_logprobs for sample in samples]),
-            entropy=scores.entropy,
-            mask=scores.mask,
-            advantages=tensor([[sample.advantage] for sample in samples]),
-            groups=tensor([sample.group for sample in samples], dtype=torch.long),
-            rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
-            step=step,
-            denominators=denominators,
-        )
+    def padded(rows: list[Logprobs | None]) -> Tensor | None:
+        known = [row + (0.0,) * (width - len(row)) for row in rows if row is not None]
+        return tensor(known) if known else None
 
-
-def _size(samples: Sequence[Sample]) -> int:
-    return len(samples) * max(len(sample.prompt) + len(sample.completion) for sample in samples)
-
-
-def _split(samples: Sequence[Sample], budget: int) -> Iterator[list[int]]:
-    """Places of samples of like length: at most `budget` tokens at a time, padding included, and at least one."""
-    ordered = sorted(range(len(samples)), key=lambda place: _size([samples[place]]), reverse=True)
-    while ordered:
-        rows = max(budget // _size([samples[ordered[0]]]), 1)
-        yield ordered[:rows]
-        ordered = ordered[rows:]
+    old = padded([sample.old_logprobs for sample in samples])
+    rewards = [sample.reward.parts for sample in samples if sample.reward]
+    return Batch(
+        logprobs=scores.logprobs,
+        old_logprobs=scores.logprobs.detach() if old is None else old,
+        ref_logprobs=padded([sample.ref_logprobs for sample in samples]),
+        sampler_logprobs=padded([sample.sampler_logprobs for sample in samples]),
+        entropy=scores.entropy,
+        mask=scores.mask,
+        advantages=tensor([[sample.advantage] for sample in samples]),
+        groups=tensor([sample.group for sample in samples], dtype=torch.long),
+        rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
+        step=step,
+        denominators=denominators,
+    )

@@ -1,7 +1,8 @@
 """The policy π: a frozen model with a LoRA adapter. The reference policy is the same model with the adapter off."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,14 @@ from transformers import PreTrainedModel
 from ablate.config.schema import LoraConfig
 from ablate.errors import AblateError, first_line
 from ablate.files import written_whole
+from ablate.models.codec import Tokens
+from ablate.models.decoder import Decoder, adapted, frozen, is_known
+from ablate.models.device import total_memory
 from ablate.models.sizes import Sizes
 from ablate.seeds import derive_seed
 from ablate.training.logprobs import Scores, check_head, score
+from ablate.training.micro_batches import tokens
+from ablate.training.packed import SharedPrompt
 from ablate.training.samples import Sample
 
 
@@ -25,10 +31,22 @@ class Policy:
     """Puts a new adapter into `model`, in place. An engine that holds `model` therefore samples from the policy."""
 
     def __init__(
-        self, model: PreTrainedModel, lora: LoraConfig, seed: int, gradient_checkpointing: bool | None
+        self,
+        model: PreTrainedModel,
+        lora: LoraConfig,
+        seed: int,
+        gradient_checkpointing: bool | None,
+        fast: bool = True,
     ) -> None:
-        check_head(model)
-        self.model = model
+        self.model, self.is_packed = model, fast and is_known(model)
+        check_head(model, Decoder(model, frozen) if self.is_packed else None)
+        self._recomputes = partial(
+            needs_recomputing,
+            gradient_checkpointing,
+            Sizes.of(model.config),
+            model.dtype,
+            total_memory(model.device),
+        )
         settings = PeftLoraConfig(
             task_type="CAUSAL_LM",
             r=lora.rank,
@@ -42,19 +60,31 @@ class Policy:
             self.peft = get_peft_model(model, settings)
         self.named_parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
         self.parameters = list(self.named_parameters.values())
-        if gradient_checkpointing:
+        if gradient_checkpointing is not False and not self.is_packed and model.supports_gradient_checkpointing:
             # transformers renamed this method within the versions that we support.
             enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
             enable({"use_reentrant": False})
 
-    def score(self, samples: Sequence[Sample], temperature: float, with_entropy: bool = False) -> Scores:
-        if self.model.training != torch.is_grad_enabled():
-            self.model.train(torch.is_grad_enabled())  # dropout is off, so this only switches checkpointing
+    def score(
+        self,
+        samples: Sequence[Sample],
+        temperature: float,
+        with_entropy: bool = False,
+        of_reference: bool = False,
+        shared: SharedPrompt | None = None,
+    ) -> Scores:
         prompts, completions = [sample.prompt for sample in samples], [sample.completion for sample in samples]
-        return score(self.model, prompts, completions, temperature, with_entropy)
+        scores = partial(score, self.model, prompts, completions, temperature, with_entropy)
+        recompute = torch.is_grad_enabled() and self._recomputes(tokens(samples, self.is_packed))
+        if self.is_packed:
+            return scores(Decoder(self.model, frozen if of_reference else adapted, recompute), shared)
+        if self.model.training != recompute:
+            self.model.train(recompute)  # dropout is off, so this only switches checkpointing
+        with self.peft.disable_adapter() if of_reference else nullcontext():
+            return scores()
 
-    def as_reference(self) -> AbstractContextManager[None]:
-        return self.peft.disable_adapter()
+    def shared(self, prompt: Tokens, of_reference: bool = False) -> SharedPrompt:
+        return SharedPrompt(Decoder(self.model, frozen if of_reference else adapted), prompt, self.model.device)
 
     def save(self, folder: Path, base_model: str, revision: str | None) -> None:
         """Write an adapter that PEFT alone can load, base model and all."""
@@ -66,9 +96,9 @@ class Policy:
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
 
 
-def needs_recomputing(wish: bool | None, sizes: Sizes, tokens: int, dtype: torch.dtype, memory: float) -> bool:
-    """`train.gradient_checkpointing` for a micro-batch. It changes no bit, so it may follow the machine."""
-    return tokens * sizes.activations_per_token(False) * dtype.itemsize > memory / 3 if wish is None else wish
+def needs_recomputing(wish: bool | None, sizes: Sizes, dtype: torch.dtype, memory: float, count: int) -> bool:
+    """`train.gradient_checkpointing` for `count` tokens. It changes no bit, so it may follow the machine."""
+    return count * sizes.activations_per_token(False) * dtype.itemsize > memory / 3 if wish is None else wish
 
 
 def adapter_loaded(model: PreTrainedModel, folder: Path) -> Callable[[Path], None]:

@@ -108,10 +108,7 @@ class Updater:
         return metrics | ({"memory_retries": totals.memory_retries} if totals.memory_retries else {})
 
     def apply_gradient(self, learning_rate: float) -> float:
-        """One optimiser update. Returns the gradient's norm before clipping."""
-        for parameter in self.policy.parameters:
-            if parameter.grad is None:  # every sample was skipped: Adam must still see a gradient of 0
-                parameter.grad = torch.zeros_like(parameter)
+        """One optimiser update, also if the gradient is 0. Returns the gradient's norm before clipping."""
         norm = torch.nn.utils.clip_grad_norm_(self.policy.parameters, self.config.max_grad_norm or math.inf).item()
         if not math.isfinite(norm):
             raise NotFiniteError("The gradient")

@@ -1,8 +1,11 @@
 import random
+from itertools import chain
 
 import pytest
 import torch
 
+from ablate.engines import cache, continuous
+from ablate.engines.drawing import choose
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.errors import NotFiniteError
@@ -76,11 +79,57 @@ def test_the_samplers_logprobs_are_the_trainers(model):
             assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 
-def test_each_prompt_is_prefilled_once_and_finished_rows_are_dropped(model):
+def passes_of(model):
     shapes = []
     model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: shapes.append(tuple(inputs[0].shape)))
+    return shapes
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "llama"])
+@pytest.mark.parametrize("batch_tokens", [1, 400, 10**6])
+def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens):
+    monkeypatch.setattr(cache, "GROWTH", 2)
+    monkeypatch.setitem(cache.CALL_COST, "cpu", 300)
+    monkeypatch.setitem(continuous.PREFILL_TOKENS, "cpu", 20)
+    model = make_updater(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).policy.model
+    requests = [Request(prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
+    fast, plain = (
+        NativeEngine(model, END_TOKENS, batch_tokens, fast).generate(requests, Sampling(0.9, 30))
+        for fast in (True, False)
+    )
+    assert tokens_of(fast) == tokens_of(plain)
+    for ours, expected in zip(chain(*fast), chain(*plain), strict=True):
+        assert (ours.logprobs, ours.truncated) == (pytest.approx(expected.logprobs, abs=1e-4), expected.truncated)
+
+
+def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):
+    shapes, finished = passes_of(model), []
+    requests = [Request(prompt, (i, 100 + i)) for i, prompt in enumerate(prompts(30))]
+    groups = NativeEngine(model, END_TOKENS, 8 * 45).generate(requests, Sampling(1.0, 30), finished.append)
+    lengths = [len(completion.tokens) for completion in chain(*groups)]
+    assert sum(count for (count,) in shapes) == sum(map(len, prompts(30))) + sum(lengths) - 60
+    assert sum(lengths) / 8 <= len(shapes) <= sum(lengths) / 7 + 30  # 7 or 8 rows are busy until the last has begun
+    assert sum(finished) == 60
+
+
+def test_a_draw_falls_where_the_distribution_function_says():
+    generator = torch.Generator().manual_seed(0)
+    logits = 4 * torch.randn(1, 1000, generator=generator).expand(500, -1)
+    logits = logits.masked_fill(torch.arange(1000) % 256 > 250, -torch.inf).masked_fill(
+        torch.arange(1000) > 760, -torch.inf
+    )
+    draws = torch.rand(500, generator=generator, dtype=torch.float64)
+    draws[:2] = torch.tensor([0, 1 - 2**-53], dtype=torch.float64)
+    cumulative = (logits[0].double() / 2).softmax(dim=0).cumsum(dim=0)
+    chosen, logprobs = choose(logits.T.contiguous().T, draws, temperature=2.0)
+    assert chosen.tolist() == [0, 760, *torch.searchsorted(cumulative, draws[2:]).tolist()]
+    assert logprobs.isfinite().all()
+
+
+def test_the_plain_path_prefills_each_prompt_once_and_drops_finished_rows(model):
+    shapes = passes_of(model)
     requests = [Request(prompt, tuple(range(5))) for prompt in prompts(3)]
-    groups = NativeEngine(model, END_TOKENS, 10**6).generate(requests, Sampling(1.0, 30))
+    groups = NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, Sampling(1.0, 30))
     lengths = [len(completion.tokens) for group in groups for completion in group]
     assert len(set(lengths)) > 3
     assert shapes[0] == (3, max(map(len, prompts(3))))
@@ -90,7 +139,7 @@ def test_each_prompt_is_prefilled_once_and_finished_rows_are_dropped(model):
 def test_a_batch_stays_within_its_token_budget(model):
     finished = []
     requests = [Request((1,) * 10, (0, 1))] * 5
-    NativeEngine(model, END_TOKENS, batch_tokens=80).generate(requests, Sampling(1.0, 10), finished.append)
+    NativeEngine(model, END_TOKENS, batch_tokens=80, fast=False).generate(requests, Sampling(1.0, 10), finished.append)
     assert finished == [4, 4, 2]
 
 

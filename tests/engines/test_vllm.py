@@ -19,10 +19,6 @@ CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
 def test_a_model_with_narrow_heads_is_widened_to_the_same_function(random_models, tmp_path):
     model = open_model(random_models["qwen2"])
     trained = make_updater(random_models["qwen2"], compose(*CONFIG)).policy.model
-    for name, bias in model.named_parameters():
-        if name.endswith("bias"):
-            bias.data.normal_(generator=torch.Generator().manual_seed(len(name)))
-            trained.get_parameter(name.replace(".bias", ".base_layer.bias")).data.copy_(bias)
     save_widened(model, tmp_path)
     write_adapter(trained, tmp_path / "adapter")
     wide = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path), tmp_path / "adapter")

@@ -88,6 +88,7 @@ PROVENANCE = {
     "engine.sleep": "false",
     "engine.max_logprob_gap": 7,
     "processes": 7,
+    "fast_paths": "false",
     "wandb.mode": "disabled",
     "wandb.project": "other",
     "wandb.entity": "other",

@@ -21,9 +21,7 @@ REWARDS = [[0.1, 1.1, 0.0, 1.0], [0.1, 0.1, 0.1, 0.1], [0.0, 0.0, 0.1, 0.0]]
 
 def make_updater(folder, config, objective=None):
     """At LoRA's start B = 0, which leaves the gradients of A, the KL and the clip idle. So B is moved."""
-    policy = Policy(
-        open_model(folder), config.model.lora, seed=0, gradient_checkpointing=config.train.gradient_checkpointing
-    )
+    policy = Policy(open_model(folder), config.model.lora, 0, config.train.gradient_checkpointing, config.fast_paths)
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for parameter in policy.parameters:

@@ -7,9 +7,11 @@ from functools import cache
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional
 
+from ablate.training import policy
 from ablate.training.sources import weigh
-from tests.support import compose, relative_difference
+from tests.support import compose, relative_difference, save_random_model
 from tests.training.batches import REWARDS, gradient, make_groups, make_updater
 
 objectives = st.sampled_from(["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"])
@@ -20,6 +22,8 @@ reward_tables = st.lists(st.lists(st.sampled_from([0.0, 0.1, 1.0, 1.1]), min_siz
     lambda rows: [REWARDS[0], *rows]
 )
 quick = settings(max_examples=15)
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "original_max_position_embeddings": 16}
+LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
 
 @cache
@@ -77,14 +81,60 @@ def test_on_policy_grpo_and_rgra_agree(random_models, aggregation, rewards, seed
     assert relative_difference(grpo_pos, grpo) > 0.01
 
 
-def test_gradient_checkpointing_recomputes_layers_and_changes_nothing(random_models):
-    config, results, calls = configured("grpo", "sequence_mean"), [], []
-    for checkpointing in (False, True):
-        train = replace(config.train, gradient_checkpointing=checkpointing)
-        updater = make_updater(random_models["qwen2"], replace(config, train=train))
-        updater.policy.model.model.layers[0].mlp.register_forward_pre_hook(
-            lambda *_, on=checkpointing: calls.append(on)
-        )
-        results.append(gradient(updater, make_groups(config)))
-    assert_same(*results)
-    assert calls.count(True) > calls.count(False)
+@quick
+@given(objectives, reward_tables, seeds, st.sampled_from(["qwen2", "llama"]), st.sampled_from([1, 15, 40, 10**6]))
+def test_the_fast_path_has_the_gradient_of_the_plain_one(random_models, objective, rewards, seed, architecture, budget):
+    config, folder = configured(objective, "sequence_mean"), random_models[architecture]
+    groups, train = make_groups(config, rewards, seed), {"micro_batch_tokens": budget, "temperature": 0.8}
+    assert_same(*(gradient_with(folder, replace(config, fast_paths=fast), groups, **train) for fast in (True, False)))
+
+
+@pytest.mark.parametrize("budget", [13, 35, 10**6])
+def test_the_fast_path_runs_a_prompt_once_for_its_group_and_no_padding(random_models, budget):
+    config, seen = configured("sft", "token_mean"), []
+    config = replace(config, train=replace(config.train, micro_batch_tokens=budget))
+    updater, groups = make_updater(random_models["llama"], config), make_groups(config)
+    updater.policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
+    gradient(updater, groups)
+    prompts = {sample.prompt for (sample,) in groups}
+    assert sum(seen) == sum(map(len, prompts)) + sum(len(sample.completion) - 1 for (sample,) in groups)
+    assert max(seen) <= budget
+
+
+@pytest.mark.parametrize(
+    ("change", "known"),
+    [
+        ({"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}}, True),
+        ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 3.0}}, True),
+        ({"rope_parameters": LLAMA3}, True),
+        ({"attention_bias": True, "mlp_bias": True, "head_dim": 12}, True),
+        ({"rope_parameters": {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 3.0}}, False),
+        ({"hidden_act": "gelu"}, False),
+        ({"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}, False),
+    ],
+)
+def test_a_variant_is_computed_alike_or_left_to_the_plain_path(tmp_path, change, known):
+    config = configured("grpo", "sequence_mean")
+    folder = save_random_model(
+        change.get("model_type", "llama"), tmp_path, **{k: v for k, v in change.items() if k != "model_type"}
+    )
+    fast, plain = (make_updater(folder, replace(config, fast_paths=fast)) for fast in (True, False))
+    assert (fast.policy.is_packed, plain.policy.is_packed) == (known, False)
+    assert_same(gradient(fast, make_groups(config)), gradient(plain, make_groups(config)))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_gradient_checkpointing_recomputes_layers_and_changes_no_bit(random_models, monkeypatch, fast):
+    config, calls = replace(configured("grpo", "sequence_mean"), fast_paths=fast), []
+    monkeypatch.setattr(functional, "silu", lambda x, silu=functional.silu, **_: calls.append(x) or silu(x))
+
+    def run(checkpointing, memory):
+        monkeypatch.setattr(policy, "total_memory", lambda _: memory)
+        calls.clear()
+        train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 35}
+        _, result = gradient_with(random_models["qwen2"], config, make_groups(config), **train)
+        return len(calls), result.tolist()
+
+    (once, expected), (more, ours) = run(False, 1), run(True, 1e12)
+    assert (more > once, ours == expected) == (True, True)
+    assert [run(None, memory)[0] for memory in (1e12, 1)] == [once, more]

@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from ablate.errors import AblateError
-from ablate.training import logprobs
+from ablate.training import head, logprobs
 from tests.support import open_model, save_random_model
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "llama", "gpt2", "gemma2"])
 def test_chunks_equal_full_logits_and_dropout_is_off(random_models, monkeypatch, architecture):
-    monkeypatch.setattr(logprobs, "VOCABULARY_CHUNK", 100)
+    monkeypatch.setattr(head, "VOCABULARY_CHUNK", 100)
     model = open_model(random_models[architecture]).train()
     prompts, completions = [(5, 6, 7, 8, 9, 0, 3), (1,)], [(200, 0), (256, 0, 4, 99, 100)]
     scores = logprobs.score(model, prompts, completions, temperature=0.6, with_entropy=True)

@@ -61,7 +61,7 @@ def test_the_optimiser_sees_the_clipped_gradient(setup, limit):
 
 def test_the_optimiser_steps_even_when_every_sample_is_skipped(setup):
     updater, groups = setup("objective.kl_coef=0", rewards=[[0.1] * 4])
-    updater.policy.model.base_model.register_forward_pre_hook(lambda *_: pytest.fail("a forward pass ran"))
+    updater.policy.model.get_input_embeddings().register_forward_pre_hook(lambda *_: pytest.fail("a forward pass ran"))
     metrics = updater.update(groups, step=1, learning_rate=0.01)
     assert metrics == {"loss": 0, "clipped_share": 0, "grad_norm": 0}
     assert optimiser_steps(updater) == {1}
@@ -151,14 +151,14 @@ def short_of_memory(updater, calls):
 
 
 def test_out_of_memory_halves_the_budget_and_gives_the_same_gradient(setup, capsys):
-    updater, groups = setup("train.micro_batch_tokens=100")
+    updater, groups = setup("train.micro_batch_tokens=60")
     expected = gradient(updater, groups)
     short_of_memory(updater, calls=(2, 4))  # each time after a micro-batch whose gradient must not count twice
     metrics, ours = gradient(updater, groups)
     assert relative_difference(ours, expected[1]) < 1e-5
     assert metrics == pytest.approx(expected[0] | {"memory_retries": 2}, abs=1e-6)
     first, second = map(int, re.findall(r"micro_batch_tokens=(\d+)", capsys.readouterr().err))
-    assert (25 < first <= 50, second <= first // 2) == (True, True)
+    assert (15 < first <= 30, second <= first // 2) == (True, True)
     assert "memory_retries" not in gradient(updater, groups)[0]
 
 

@@ -1,0 +1,108 @@
+"""The plain way to generate, for any architecture: transformers' own forward pass and cache, in padded batches."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import DynamicCache, PreTrainedModel
+
+from ablate.engines.drawing import choose, draws_of
+from ablate.engines.interface import Completion, Request, Sampling
+from ablate.models.codec import Tokens
+
+
+class PaddedBatches:
+    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int) -> None:
+        self._model = model
+        self._end_tokens = torch.tensor(end_tokens, device=model.device)
+        self._batch_tokens = batch_tokens
+        # transformers renamed this argument within the versions that we support.
+        self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+    def generate(
+        self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None
+    ) -> list[list[Completion]]:
+        self._model.eval()
+        groups: list[list[Completion]] = [[] for _ in requests]
+        for batch in self._batches(requests, sampling.max_new_tokens):
+            completions = iter(self._generate_batch([requests[index] for index in batch], sampling))
+            for index in batch:
+                groups[index] = [next(completions) for _ in requests[index].seeds]
+            if on_finished:
+                on_finished(sum(len(groups[index]) for index in batch))
+        return groups
+
+    def _batches(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[list[int]]:
+        """Whole groups with prompts of like length, as many as the budget holds and at least one."""
+        batch: list[int] = []
+        rows = 0
+        for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
+            request = requests[index]
+            if batch and (rows + len(request.seeds)) * (len(request.prompt) + max_new_tokens) > self._batch_tokens:
+                yield batch
+                batch, rows = [], 0
+            batch.append(index)
+            rows += len(request.seeds)
+        if batch:
+            yield batch
+
+    @torch.no_grad()
+    def _generate_batch(self, requests: Sequence[Request], sampling: Sampling) -> list[Completion]:
+        device, limit = self._model.device, sampling.max_new_tokens
+        seeds = [seed for request in requests for seed in request.seeds]
+        draws = torch.from_numpy(np.stack([draws_of(seed, limit) for seed in seeds])).to(device)
+        tokens = torch.zeros(len(seeds), limit, dtype=torch.long, device=device)
+        logprobs = torch.zeros(len(seeds), limit, device=device)
+        lengths = torch.zeros(len(seeds), dtype=torch.long, device=device)
+
+        # Prefill each prompt once, then copy its cache for every sample of its group.
+        cache = DynamicCache(config=self._model.config)
+        prompts, mask = _left_padded([request.prompt for request in requests], device)
+        logits = self._next_logits(prompts, mask, cache)
+        owners = torch.tensor([row for row, request in enumerate(requests) for _ in request.seeds], device=device)
+        cache.reorder_cache(owners)  # type: ignore[arg-type]
+        logits, mask = logits[owners], mask[owners]
+
+        live = torch.arange(len(seeds), device=device)
+        for position in range(limit):
+            chosen, logprobs[live, position] = choose(logits, draws[live, position], sampling.temperature)
+            tokens[live, position] = chosen
+            lengths[live] += 1
+            going = (~torch.isin(chosen, self._end_tokens) & (position + 1 < limit)).nonzero()[:, 0]
+            if len(going) == 0:
+                break
+            if len(going) < len(live):
+                cache.reorder_cache(going)  # type: ignore[arg-type]
+                live, chosen, mask = live[going], chosen[going], mask[going]
+            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+            logits = self._next_logits(chosen[:, None], mask, cache)
+
+        ends = self._end_tokens.tolist()
+        return [
+            Completion(tuple(row[:length]), tuple(row_logprobs[:length]), truncated=row[length - 1] not in ends)
+            for row, row_logprobs, length in zip(tokens.tolist(), logprobs.tolist(), lengths.tolist(), strict=True)
+        ]
+
+    def _next_logits(self, tokens: Tensor, mask: Tensor, cache: DynamicCache) -> Tensor:
+        """Feed the new `tokens` [B, T]; `mask` [B, cached + T] covers the cache too. Returns [B, vocabulary]."""
+        positions = (mask.cumsum(dim=1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+        output = self._model(
+            input_ids=tokens,
+            attention_mask=mask,
+            position_ids=positions,
+            use_cache=True,
+            logits_to_keep=1,
+            **{self._cache_argument: cache},
+        )
+        logits: Tensor = output.logits[:, -1].float()
+        return logits
+
+
+def _left_padded(prompts: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Token ids and their mask. The mask comes from lengths, since the pad token may be a real token too."""
+    width = max(map(len, prompts))
+    tokens = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device=device)
+    mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
+    return tokens, mask

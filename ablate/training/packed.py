@@ -1,0 +1,84 @@
+"""The fast way through the model for training: no padding, and a prompt once for all its completions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from ablate.models.codec import Tokens
+from ablate.models.decoder import Decoder
+
+
+class SharedPrompt:
+    """A prompt whose completions take several micro-batches. Each of those leaves its gradient here, for `backward`."""
+
+    def __init__(self, decoder: Decoder, tokens: Tokens, device: torch.device) -> None:
+        self.tokens = tokens
+        self._cuts: list[tuple[Tensor, Tensor]] = []
+        self.layers: list[tuple[Tensor, ...]] = []  # queries, keys and values
+
+        def attend(_: int, *parts: Tensor) -> Tensor:
+            self.layers.append((parts[0].detach(), self._cut(parts[1]), self._cut(parts[2])))
+            return _causal(*(part[None] for part in parts))
+
+        hidden = decoder(torch.tensor(tokens, device=device), torch.arange(len(tokens), device=device), attend)
+        self.hidden = self._cut(hidden)
+
+    def backward(self) -> None:
+        if cuts := [(tensor, leaf.grad) for tensor, leaf in self._cuts if leaf.grad is not None]:
+            torch.autograd.backward([tensor for tensor, _ in cuts], [gradient for _, gradient in cuts])
+
+    def _cut(self, tensor: Tensor) -> Tensor:
+        leaf = tensor.detach().requires_grad_(tensor.requires_grad)
+        self._cuts.append((tensor, leaf))
+        return leaf
+
+
+def packed_states(
+    decoder: Decoder,
+    prompts: Sequence[Tokens],
+    completions: Sequence[Tokens],
+    device: torch.device,
+    shared: SharedPrompt | None = None,
+) -> Tensor:
+    """The hidden state from which each token of each completion is predicted: [all their tokens, hidden]."""
+    width = max(len(prompt) + len(completion) for prompt, completion in zip(prompts, completions, strict=True))
+    done = len(shared.tokens) if shared else 0  # its tokens count as the first of the pack
+    tokens: list[int] = []
+    positions: list[int] = []
+    homes: list[int] = []  # of each packed token in the rows below, flattened
+
+    def pack(run: Tokens, row: int, position: int) -> list[int]:
+        tokens.extend(run)
+        positions.extend(range(position, position + len(run)))
+        homes.extend(range(row * width + position, row * width + position + len(run)))
+        return list(range(done + len(tokens) - len(run), done + len(tokens)))
+
+    # Attention alone sees a row for each sample, so that it is one causal call with no mask. Padding goes on the right.
+    rows, predicting, known = [], [], {shared.tokens: list(range(done))} if shared else {}
+    for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
+        if prompt not in known:
+            known[prompt] = pack(prompt, row, 0)
+        own = known[prompt] + pack(completion[:-1], row, len(prompt))  # nothing is predicted from the last token
+        rows += own + [0] * (width - len(own))
+        predicting += own[len(prompt) - 1 :][: len(completion)]
+    ids, places, spread, gathered, wanted = (
+        torch.tensor(each, dtype=torch.long, device=device) for each in (tokens, positions, rows, homes, predicting)
+    )
+
+    def attend(layer: int, *parts: Tensor) -> Tensor:
+        if shared:
+            parts = tuple(torch.cat(pair) for pair in zip(shared.layers[layer], parts, strict=True))
+        return _causal(*(part.index_select(0, spread).unflatten(0, (-1, width)) for part in parts)).index_select(
+            0, gathered
+        )
+
+    hidden = ([shared.hidden] if shared else []) + ([decoder(ids, places, attend)] if tokens else [])
+    return torch.cat(hidden).index_select(0, wanted)
+
+
+def _causal(*parts: Tensor) -> Tensor:
+    """Queries, keys and values [rows, tokens, heads, width] → [rows × tokens, heads, width]."""
+    q, k, v = (part.transpose(1, 2) for part in parts)
+    return scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(0, 1)
