@@ -68,8 +68,8 @@ def save_random_model(architecture, folder, **changes):
     return folder
 
 
-def open_model(folder):
-    return load_model(resolve(str(folder), None), torch.float32)
+def open_model(folder, dtype=torch.float32):
+    return load_model(resolve(str(folder), None), dtype)
 
 
 def relative_difference(ours, expected):

@@ -123,6 +123,7 @@ class Study:
 
 _CIRCUMSTANCES = {
     "dtype": "their precision",
+    "engine": "the engine that sampled",
     "grader_version": "the version of the grader that gave their rewards",
     "tiny_weights": "the build of the tiny model",
 }

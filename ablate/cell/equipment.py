@@ -21,7 +21,6 @@ from ablate.tasks.prompts import prompt_for
 from ablate.tasks.rewards import Rewarder
 from ablate.team.forming import team
 from ablate.team.launcher import team_size
-from ablate.team.member import Member
 from ablate.team.shared import Shared
 from ablate.team.worker import Setup, Worker
 from ablate.training.guard import Guard, SpotChecked
@@ -46,7 +45,8 @@ class Equipment:
     def evaluation_engine(self) -> Engine:
         """Spot-checked wherever it holds a copy of the weights."""
         is_own = self.engine.name == "native" and not self.shared
-        return self.engine if is_own else SpotChecked(self.engine, self.worker.model, self.guard)
+        processes = team_size(self.plan.config.processes)
+        return self.engine if is_own else SpotChecked(self.engine, self.worker.model, self.guard, processes)
 
     def updater(self) -> Updater:
         config, worker = self.plan.config, self.worker
@@ -99,7 +99,6 @@ def equipped(plan: Plan) -> Iterator[Equipment]:
         else:
             leader = stack.enter_context(team(size))
             leader.order_all(methodcaller("load", setup))
-            leader.order_all(Member.connect)
             yield Equipment(plan, leader.worker, Shared(leader))
 
 

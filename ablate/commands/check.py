@@ -7,6 +7,7 @@ from ablate.cautions import cautions
 from ablate.config.schema import Config
 from ablate.costs.estimates import estimate
 from ablate.costs.summary import of_a_cell, say_hours, say_totals
+from ablate.errors import AblateError
 from ablate.evaluation.spec import Evaluation
 from ablate.models.codec import Codec
 from ablate.models.loading import load_codec
@@ -19,10 +20,14 @@ from ablate.tasks.prompts import Prompt, prompt_for
 
 
 def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = False) -> None:
+    if measure and not this_machine:
+        raise AblateError(
+            "--measure times this machine, not Slurm's nodes. Run it on one of them, without hydra/launcher=slurm."
+        )
     sweep = Sweep(configs)
     plans = sweep.plans
     pending = [plans[index] for index in sweep.pending]
-    preflight.check(pending, this_machine or measure)
+    preflight.check(pending, this_machine)
     for caution in cautions(plans):
         warn(caution)
     shown = set()

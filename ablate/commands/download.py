@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub import constants
 
 from ablate.config.schema import Config
 from ablate.models.loading import load_codec, local_folder
@@ -23,4 +23,4 @@ def download(configs: Sequence[Config]) -> None:
     data = [plan.config.data.path or plan.config.data.name for plan in plans if plan.trains]
     data += [each.benchmark for plan in plans for each in (*plan.evaluations, *plan.step_evaluations)]
     say(f"Data: {', '.join(dict.fromkeys(data)) or 'none'}")
-    say(f"All is here. Nodes that see {HF_HUB_CACHE} and {cache_dir()} can run with HF_HUB_OFFLINE=1.")
+    say(f"All is here. Nodes that see {constants.HF_HUB_CACHE} and {cache_dir()} can run with HF_HUB_OFFLINE=1.")

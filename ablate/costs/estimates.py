@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from ablate.engines.budget import cache_tokens
+from ablate.engines.choice import choose_engine
 from ablate.models.codec import Codec
 from ablate.models.device import choose_device, choose_dtype, total_memory
 from ablate.models.loading import load_codec, skeleton
@@ -13,7 +14,7 @@ from ablate.models.sizes import Sizes, adaptable_layers
 from ablate.plan import Plan
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS
-from ablate.training.policy import needs_recomputing
+from ablate.training.policy import most_kept_tokens
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
 SOLUTION_TOKENS = 300
@@ -26,7 +27,7 @@ class Estimate:
 
     trainable: int  # parameters
     on_gpu: bool
-    memory: float  # of one process at its peak, without vLLM's share
+    memory: float  # of one process at its peak, with its vLLM
     disk: float  # of the finished cell
     disk_on_the_way: float  # more, while it trains
     download: float  # of the model's weights
@@ -35,7 +36,7 @@ class Estimate:
 def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     """Without `this_machine`, for a GPU that has bf16 and room for all activations, unless `device` is cpu."""
     config, model = plan.config, skeleton(plan.model)
-    if this_machine or config.device == "cpu":
+    if is_here := this_machine or config.device == "cpu":
         device = choose_device(config.device)
         dtype, room = choose_dtype(config.model.dtype, device), total_memory(device)
     else:
@@ -51,9 +52,16 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     if plan.trains:
         tokens = _micro_batch(plan, codec, device)
         wish = config.train.gradient_checkpointing
-        activations = tokens * sizes.activations_per_token(needs_recomputing(wish, sizes, dtype, room, tokens))
-    # The adapter, its gradient and Adam's two moments are fp32.
-    memory = RUNTIME + 16 * trainable + dtype.itemsize * (parameters + max(cache, activations))
+        recomputed = tokens > most_kept_tokens(sizes, dtype, room) if wish is None else wish
+        activations = tokens * sizes.activations_per_token(recomputed)
+    resident = RUNTIME + 16 * trainable + dtype.itemsize * parameters  # the adapter, its gradient and two moments
+    generating, updating = float(dtype.itemsize * cache), float(dtype.itemsize * activations)
+    if choose_engine(config, device, dtype) == "vllm":
+        share = config.engine.memory_share * room if is_here and device.type == "cuda" else 0
+        resident += RUNTIME
+        generating = max(share, generating + dtype.itemsize * parameters)
+        updating += 0 if config.engine.sleep and device.type == "cuda" else generating
+    memory = resident + max(generating, updating)
 
     answered = [*plan.evaluations, *plan.step_evaluations * len(plan.evaluation_steps())]
     answers = sum(

@@ -34,8 +34,9 @@ def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: b
 def say_hours(plans: Sequence[Plan]) -> None:
     trials = Trials()
     seconds = [trials.seconds_left(plan) for plan in plans]
+    cells = len({plan.folder for plan in plans})
     say(
-        f"Time: about {sum(seconds) / 3600:.3g} hours for {len(plans)} cells, one after another. The longest takes "
+        f"Time: about {sum(seconds) / 3600:.3g} hours for {cells} cells, one after another. The longest takes "
         f"{duration(max(seconds))}. Training changes the length of completions, and the time with it."
     )
 

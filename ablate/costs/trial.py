@@ -1,6 +1,7 @@
 """`check --measure`: two real steps and a few real answers for each kind of cell, and the hours that they suggest."""
 
 import gc
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
@@ -28,12 +29,14 @@ class Trials:
     starts: dict[Hashable, float] = field(default_factory=dict)
     steps: dict[Hashable, float] = field(default_factory=dict)
     answers: dict[Hashable, float] = field(default_factory=dict)
+    counted: set[Hashable] = field(default_factory=set)  # work that several plans may ask for
 
     def seconds_left(self, plan: Plan) -> float:
         """It measures whatever no earlier cell has shown."""
-        steps = plan.steps - max(plan.folder.checkpoint_steps(), default=0) if plan.needs_training() else 0
-        on_the_way = [each for at_step in plan.missing_step_evaluations().values() for each in at_step]
-        evaluations = [*plan.missing_evaluations(), *on_the_way]
+        trains = plan.needs_training() and self._is_new(plan.folder)
+        steps = plan.steps - max(plan.folder.checkpoint_steps(), default=0) if trains else 0
+        asked = [*plan.missing_step_evaluations().items(), (plan.steps, plan.missing_evaluations())]
+        evaluations = [each for step, own in asked for each in own if self._is_new((plan.folder, step, each.key))]
         if not steps and not evaluations:
             return 0.0
         unknown = list(
@@ -44,6 +47,11 @@ class Trials:
             gc.collect()  # one model at a time
         answering = sum(each.answers * self.answers[_machine(plan), each.key] for each in evaluations)
         return self.starts[_machine(plan)] + steps * self.steps.get(_training(plan), 0.0) + answering
+
+    def _is_new(self, work: Hashable) -> bool:
+        is_new = work not in self.counted
+        self.counted.add(work)
+        return is_new
 
     def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
         local_folder(plan.model, weights=True)  # a download is no part of a cell's time
@@ -65,7 +73,7 @@ class Trials:
 def _time_of_an_answer(equipment: Equipment, evaluation: Evaluation) -> float:
     config, worker = equipment.plan.config, equipment.worker
     count = min(ANSWERS[worker.model.device.type], config.eval.block_size)
-    drawn = permutation(len(evaluation.problems), "trial")[:count]
+    drawn = permutation(len(evaluation.problems), "trial")[: math.ceil(count / evaluation.samples)]
     problems = tuple(evaluation.problems[place] for place in drawn)
     prompts = tuple(evaluation.prompts[place] for place in drawn)
     block = blocks(replace(evaluation, problems=problems, prompts=prompts), worker.codec, count)[0]

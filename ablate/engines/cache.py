@@ -45,14 +45,17 @@ class Cache:
             for run, length, mask in runs:
                 # The heads that share a key head stand as its queries, so that its cache is read once.
                 asking = queries[run].unflatten(1, (keys.shape[1], -1))
-                outputs.append(scaled_dot_product_attention(asking, *cache[:, run, :, :length], mask).flatten(1, 2))
+                k, v = cache[:, run, :, :length]
+                outputs.append(scaled_dot_product_attention(asking, k, v, mask).flatten(1, 2))
             token = slot = count
             for length, rows in prompts:
                 own = new[token : token + length].permute(1, 2, 0, 3)[:, None]
                 cache[:, slot : slot + rows, :, :length] = own
                 asking = queries[None, token : token + length].transpose(1, 2)
                 outputs.append(
-                    scaled_dot_product_attention(asking, *own, is_causal=True, enable_gqa=True)[0].transpose(0, 1)
+                    scaled_dot_product_attention(asking, own[0], own[1], is_causal=True, enable_gqa=True)[0].transpose(
+                        0, 1
+                    )
                 )
                 token, slot = token + length, slot + rows
             return torch.cat(outputs)

@@ -48,7 +48,7 @@ def save_widened(model: PreTrainedModel, folder: Path) -> None:
     """As a Llama, since vLLM's Qwen2 has no head width of its own. `model` must have no adapter yet."""
     config = model.config
     kept = {key: getattr(config, key) for key in _KEPT}
-    own = {"architectures": ["LlamaForCausalLM"], "head_dim": NARROWEST, "attention_bias": True}
+    own: dict[str, Any] = {"architectures": ["LlamaForCausalLM"], "head_dim": NARROWEST, "attention_bias": True}
     LlamaConfig(**kept, **own, tie_word_embeddings=False).save_pretrained(folder)
     tensors = widened({name: each.cpu().clone() for name, each in model.state_dict().items()}, widening(config))
     for name in [name for name in tensors if name.endswith("o_proj.weight")]:

@@ -28,6 +28,7 @@ LOG_LINES = 20  # that an error quotes
 # In one process vLLM sees all requests before its first step, so the same requests are always batched alike.
 _REQUIRED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 _DEFAULTS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+_DEFAULTS["VLLM_DISABLE_COMPILE_CACHE"] = "1"  # the cells of a sweep would all write to the same one at once
 _OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_")
 
 
@@ -78,6 +79,9 @@ class VllmEngine:
             self._host.send(message)
             reply = self._host.receive()
         except LostProcessError as error:
+            if isinstance(message, Start):
+                fix = "Check its installation, or use engine=native."
+                raise AblateError(f"{error.who} {error.how} as it started. {fix}{self._last_lines()}") from error
             raise LostProcessError(error.who, error.how, self._last_lines()) from error
         if isinstance(reply, AblateError):
             raise AblateError(f"{reply}{self._last_lines()}")

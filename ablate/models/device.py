@@ -33,7 +33,9 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    """torch's allocator has a class for it. The CPU's, CUDA itself, Triton and cuBLAS only have words."""
+    words = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError) or any(each in str(error) for each in words)
 
 
 @contextmanager
@@ -45,7 +47,7 @@ def explained_memory_errors() -> Iterator[None]:
             raise
         raise AblateError(
             "Out of memory. For generation lower engine.batch_tokens, or with vLLM engine.memory_share. For the update "
-            "set train.gradient_checkpointing=true. None of these changes the experiment."
+            "set train.gradient_checkpointing=true and engine.sleep=true. None of these changes the experiment."
         ) from error
 
 

@@ -65,10 +65,12 @@ def team(size: int) -> Iterator[Member]:
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with ExitStack() as stack:
-        file = f"{stack.enter_context(TemporaryDirectory(prefix='ablate-team-'))}/store"
-        helpers = []
+        scratch = stack.enter_context(TemporaryDirectory(prefix="ablate-team-"))  # also for what killed helpers leave
+        file, helpers = f"{scratch}/store", []
         for rank in range(1, size):
-            helpers.append(helper := Companion(f"Process {rank} of the cell", __name__, os.environ))
+            helpers.append(
+                helper := Companion(f"Process {rank} of the cell", __name__, os.environ | {"TMPDIR": scratch})
+            )
             stack.callback(helper.stop)
             helper.send((Place(rank, size, rank), file))
         for helper in helpers:

@@ -1,4 +1,8 @@
-"""A process's part in the team. Every member carries out the same orders in the same order, the leader too."""
+"""A process's part in the team. Every member carries out the same orders in the same order, the leader too.
+
+All goes by gloo through the CPU's memory, also between GPUs. Only an adapter travels, twice for an update, and where
+NCCL would hang for a dead process gloo fails at once.
+"""
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -26,9 +30,8 @@ class Member:
     worker: Worker
 
     def __init__(self, place: Place, store: dist.Store | None = None) -> None:
-        """Without `store`, the launcher's variables say where to meet. Orders go by gloo, GPU tensors by NCCL."""
+        """Without `store`, the launcher's variables say where to meet."""
         self.place, self._stack = place, ExitStack()
-        self._tensors: Any = None
         with _loss_explained():
             dist.init_process_group("gloo", store=store, rank=place.rank, world_size=place.size, timeout=PATIENCE)
 
@@ -72,10 +75,6 @@ class Member:
         if self.place.rank and setup.trains:
             _ = self.worker.policy  # to receive the leader's adapter
 
-    def connect(self) -> None:
-        if self.worker.model.device.type == "cuda" and self._tensors is None:
-            self._tensors = dist.new_group(backend="nccl")
-
     def unload(self) -> None:
         self._stack.close()
         vars(self).pop("worker", None)
@@ -88,7 +87,7 @@ class Member:
         weights = list(adapter_weights(self.worker.model).values())
         flat = _flat(weights)
         with _loss_explained():
-            dist.broadcast(flat, src=0, group=self._tensors)
+            dist.broadcast(flat, src=0)
         for weight, values in zip(weights, flat.split([each.numel() for each in weights]), strict=True):
             weight.copy_(values.view_as(weight))
 
@@ -97,9 +96,9 @@ class Member:
         weights = self.worker.policy.parameters
         flat = _flat([weight.grad for weight in weights if weight.grad is not None])
         with _loss_explained():
-            dist.reduce(flat, dst=0, group=self._tensors)
+            dist.reduce(flat, dst=0)
         for weight, values in zip(weights, flat.split([each.numel() for each in weights]), strict=True):
-            weight.grad = None if self.place.rank else values.view_as(weight)
+            weight.grad = None if self.place.rank else values.view_as(weight).to(weight.device)
 
     def _scatter(self, orders: list[Any] | None) -> Any:
         own: list[Any] = [None]
@@ -115,7 +114,7 @@ class Member:
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors])
+    return torch.cat([tensor.flatten() for tensor in tensors]).cpu()
 
 
 @contextmanager

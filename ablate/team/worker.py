@@ -41,7 +41,8 @@ class Worker:
         self.config = config = setup.config
         device = choose_device(config.device, local_rank)
         if device.type == "cuda":
-            torch.cuda.set_device(device)  # for NCCL and Triton, which go by the current one
+            torch.cuda.set_device(device)  # Triton goes by the current one
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every pass
         else:
             keep_freed_memory()
         dtype = choose_dtype(config.model.dtype, device)

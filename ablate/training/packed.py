@@ -81,4 +81,6 @@ def packed_states(
 def _causal(*parts: Tensor) -> Tensor:
     """Queries, keys and values [rows, tokens, heads, width] → [rows × tokens, heads, width]."""
     q, k, v = (part.transpose(1, 2) for part in parts)
+    if q.is_cuda and q.dtype == torch.float32:  # the fused kernel for fp32 takes no shared key heads
+        k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
     return scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(0, 1)

@@ -17,6 +17,7 @@ from ablate.models.device import is_out_of_memory
 from ablate.objectives.batch import Batch, Denominators
 from ablate.objectives.objective import Objective
 from ablate.progress import warn
+from ablate.training.guard import Gap
 from ablate.training.logprobs import Scores
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS, MicroBatch, split, tokens
 from ablate.training.policy import Policy
@@ -30,14 +31,12 @@ class Totals:
     """Sums over micro-batches, and so over processes too."""
 
     metrics: Counter[str] = field(default_factory=Counter)
-    gap: float = 0.0  # Σ |log π_old − the sampler's log π|
-    sampled_tokens: int = 0
+    gap: Gap = field(default_factory=Gap)
     memory_retries: int = 0  # since the last backward pass
 
     def add(self, other: "Totals") -> None:
         self.metrics.update(other.metrics)
         self.gap += other.gap
-        self.sampled_tokens += other.sampled_tokens
         self.memory_retries += other.memory_retries
 
 
@@ -102,12 +101,13 @@ class LocalPasses:
                 sizes = [
                     tokens(micro.samples, self.policy.is_packed) for micro in micro_batches if len(micro.samples) > 1
                 ]
-                if not is_out_of_memory(error) or not sizes:
+                if not is_out_of_memory(error) or not (sizes or self.policy.start_recomputing()):
                     raise
             gc.collect()  # outside the handler, whose traceback holds the activations
             torch.cuda.empty_cache()
-            self._budget, self._retries = max(sizes) // 2, self._retries + 1
-            warn(f"out of memory. Trying again with train.micro_batch_tokens={self._budget}.")
+            self._budget, self._retries = max(sizes, default=2) // 2, self._retries + 1
+            change = f"micro_batch_tokens={self._budget}" if sizes else "gradient_checkpointing=true"
+            warn(f"out of memory. Trying again with train.{change}.")
 
     def _accumulate(self, batch: Batch) -> Totals:
         loss = self._objective.loss(batch)
@@ -116,8 +116,7 @@ class LocalPasses:
         loss.value.backward()
         totals = Totals(Counter({name: share.item() for name, share in {"loss": loss.value, **loss.metrics}.items()}))
         if batch.sampler_logprobs is not None:
-            totals.gap = (batch.old_logprobs - batch.sampler_logprobs).abs().sum().item()
-            totals.sampled_tokens = int(batch.mask.sum())
+            totals.gap = Gap.of(int(batch.mask.sum()), batch.sampler_logprobs, batch.old_logprobs, batch.ref_logprobs)
         return totals
 
 

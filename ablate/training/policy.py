@@ -40,13 +40,8 @@ class Policy:
     ) -> None:
         self.model, self.is_packed = model, fast and is_known(model)
         check_head(model, Decoder(model, frozen) if self.is_packed else None)
-        self._recomputes = partial(
-            needs_recomputing,
-            gradient_checkpointing,
-            Sizes.of(model.config),
-            model.dtype,
-            total_memory(model.device),
-        )
+        self._recompute = gradient_checkpointing  # None until a micro-batch needs it
+        self._most_kept = most_kept_tokens(Sizes.of(model.config), model.dtype, total_memory(model.device))
         settings = PeftLoraConfig(
             task_type="CAUSAL_LM",
             r=lora.rank,
@@ -75,13 +70,21 @@ class Policy:
     ) -> Scores:
         prompts, completions = [sample.prompt for sample in samples], [sample.completion for sample in samples]
         scores = partial(score, self.model, prompts, completions, temperature, with_entropy)
-        recompute = torch.is_grad_enabled() and self._recomputes(tokens(samples, self.is_packed))
+        if tokens(samples, self.is_packed) > self._most_kept:
+            self.start_recomputing()
+        recompute = torch.is_grad_enabled() and bool(self._recompute)
         if self.is_packed:
             return scores(Decoder(self.model, frozen if of_reference else adapted, recompute), shared)
         if self.model.training != recompute:
             self.model.train(recompute)  # dropout is off, so this only switches checkpointing
         with self.peft.disable_adapter() if of_reference else nullcontext():
             return scores()
+
+    def start_recomputing(self) -> bool:
+        """False if it does so already, or the user has ruled it out."""
+        if is_open := self._recompute is None:
+            self._recompute = True
+        return is_open
 
     def shared(self, prompt: Tokens, of_reference: bool = False) -> SharedPrompt:
         return SharedPrompt(Decoder(self.model, frozen if of_reference else adapted), prompt, self.model.device)
@@ -96,9 +99,9 @@ class Policy:
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
 
 
-def needs_recomputing(wish: bool | None, sizes: Sizes, dtype: torch.dtype, memory: float, count: int) -> bool:
-    """`train.gradient_checkpointing` for `count` tokens. It changes no bit, so it may follow the machine."""
-    return count * sizes.activations_per_token(False) * dtype.itemsize > memory / 3 if wish is None else wish
+def most_kept_tokens(sizes: Sizes, dtype: torch.dtype, memory: float) -> float:
+    """Whose activations take a third of the memory. Recomputing rounds alike, so it may follow the machine."""
+    return memory / 3 / (sizes.activations_per_token(recomputed=False) * dtype.itemsize)
 
 
 def adapter_loaded(model: PreTrainedModel, folder: Path) -> Callable[[Path], None]:

@@ -102,9 +102,9 @@ class Updater:
         """Leave the gradient of one update in the adapter's `.grad`."""
         totals = self.passes.backward(minibatch.samples, minibatch.denominators, step)
         metrics = dict.fromkeys(["loss", *self.objective.metric_names], 0.0) | dict(totals.metrics)
-        if totals.sampled_tokens:
-            metrics["logprob_gap"] = totals.gap / totals.sampled_tokens
-            self.guard.check(metrics["logprob_gap"], self.config.temperature, f"At step {step}")
+        if totals.gap.tokens:
+            metrics["logprob_gap"] = totals.gap.mean
+            self.guard.check(totals.gap, self.config.temperature, f"At step {step}")
         return metrics | ({"memory_retries": totals.memory_retries} if totals.memory_retries else {})
 
     def apply_gradient(self, learning_rate: float) -> float:

@@ -1,4 +1,12 @@
-from tests.support import QUICK
+import re
+
+import pytest
+
+from ablate.costs import estimates
+from ablate.models.tiny import byte_tokenizer
+from ablate.plan import make_plan
+from benchmarks.architectures import config_of
+from tests.support import BRIEF, QUICK, compose
 
 
 def test_it_shows_the_counts_and_the_first_prompt_and_writes_nothing(command, tmp_path):
@@ -15,6 +23,45 @@ def test_it_covers_every_cell_of_a_sweep(command, tmp_path):
     outcome = command("check", "-m", "sweep=quickstart", "seed=0,1", "wandb.mode=disabled")
     assert (outcome.out.count("2 to evaluate"), outcome.out.count("20 steps")) == (14, 12)
     assert outcome.out.count("Evaluating on toy:") == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def weightless(name, folder):
+    config_of(name).save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
+    (folder / "model.safetensors").touch()
+    return f"model.path={folder}", "data=toy", "eval=none", "wandb.mode=disabled"
+
+
+@pytest.mark.parametrize(("name", "count"), [("qwen05", "70.4M"), ("qwen15", "147.7M"), ("llama1b", "90.2M")])
+def test_it_counts_the_papers_adapters_without_their_weights(command, tmp_path, name, count):
+    assert f"75 steps; {count} trainable, about " in command("check", *weightless(name, tmp_path)).out
+
+
+def test_it_warns_of_too_little_memory_and_disk(command, tmp_path):
+    huge = "model.lora.rank=1000000", "train.keep_adapter_every=1", "device=cpu"
+    outcome = command("check", *weightless("qwen15", tmp_path), *huge)
+    assert (outcome.code, "which is too little" in outcome.err, "GB of memory, and there are" in outcome.err) == (
+        0,
+        True,
+        True,
+    )
+
+
+def test_the_disk_estimate_is_near_what_a_cell_takes(ablate):
+    cell = (*BRIEF, "model.lora.rank=64", "train.keep_adapter_every=1")
+    cost = estimates.estimate(make_plan(compose(*cell)))
+    assert cost.disk == pytest.approx(sum(file.stat().st_size for file in ablate(*cell).cell.rglob("*")), rel=0.05)
+
+
+def test_measuring_times_each_kind_of_cell_once_and_projects_the_sweep(command, tmp_path):
+    sweep = "objective=grpo,rgra,sft", "seed=0,1", "wandb.wait=1,2", "train.steps=100000", "wandb.mode=disabled"
+    out = command("check", "--measure", *BRIEF, *sweep).out
+    rl, sft = map(float, re.findall(r"(\S+) s for a step", out))
+    assert out.count("for an answer of toy_validation") == 1
+    assert float(re.search(r"about (\S+) hours for 6 cells", out)[1]) == pytest.approx(
+        (4 * rl + 2 * sft) / 0.036, rel=0.05
+    )
     assert list(tmp_path.iterdir()) == []
 
 

@@ -23,6 +23,7 @@ SWEEP = (
     *QUICK,
     "objective=grpo,sft",
     "train.steps=7",
+    "processes=2",
     "train.checkpoint_every=null",
     "reward.functions=[pause.py:pause]",
 )

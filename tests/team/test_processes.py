@@ -18,7 +18,6 @@ from ablate.files import read_jsonl
 from ablate.models.source import resolve
 from ablate.objectives.objective import Objective
 from ablate.team.forming import team
-from ablate.team.member import Member
 from ablate.team.shared import Shared
 from ablate.team.worker import Setup
 from ablate.training.guard import Guard
@@ -37,7 +36,6 @@ def test_two_processes_give_the_gradient_and_the_samples_of_one(random_models):
             small = "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40", "device=cpu"
             config = compose(f"objective={objective}", "train.updates_per_rollout=2", "engine=native", *small)
             leader.order_all(methodcaller("load", Setup(config, resolve(str(folder), None), longest=0, threads=1)))
-            leader.order_all(Member.connect)
             alone, shared, groups = make_updater(folder, config), Shared(leader), make_groups(config, rewards)
             both = Updater(
                 leader.worker.policy, Objective(config.objective), config.train, shared, Guard(torch.float32)

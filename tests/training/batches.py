@@ -19,16 +19,22 @@ from tests.support import open_model
 REWARDS = [[0.1, 1.1, 0.0, 1.0], [0.1, 0.1, 0.1, 0.1], [0.0, 0.0, 0.1, 0.0]]
 
 
-def make_updater(folder, config, objective=None):
+def make_updater(folder, config, objective=None, device="cpu", dtype=torch.float32):
     """At LoRA's start B = 0, which leaves the gradients of A, the KL and the clip idle. So B is moved."""
-    policy = Policy(open_model(folder), config.model.lora, 0, config.train.gradient_checkpointing, config.fast_paths)
+    policy = Policy(
+        open_model(folder, dtype).to(device),
+        config.model.lora,
+        0,
+        config.train.gradient_checkpointing,
+        config.fast_paths,
+    )
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
         for parameter in policy.parameters:
-            parameter += 0.03 * torch.randn(parameter.shape, generator=generator)
+            parameter += 0.03 * torch.randn(parameter.shape, generator=generator).to(device)
     objective = objective or Objective(config.objective)
     passes = LocalPasses(policy, objective, config.train)
-    return Updater(policy, objective, config.train, passes, Guard(torch.float32, config.engine.max_logprob_gap))
+    return Updater(policy, objective, config.train, passes, Guard(dtype, config.engine.max_logprob_gap))
 
 
 def make_groups(config, rewards=REWARDS, seed=0):

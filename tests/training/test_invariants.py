@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
@@ -87,6 +88,15 @@ def test_the_fast_path_has_the_gradient_of_the_plain_one(random_models, objectiv
     config, folder = configured(objective, "sequence_mean"), random_models[architecture]
     groups, train = make_groups(config, rewards, seed), {"micro_batch_tokens": budget, "temperature": 0.8}
     assert_same(*(gradient_with(folder, replace(config, fast_paths=fast), groups, **train) for fast in (True, False)))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_beside_bf16_weights_the_adapter_and_the_loss_are_fp32_and_the_gradient_is_close(random_models, fast):
+    config = replace(configured("grpo", "sequence_mean"), fast_paths=fast)
+    updater, groups = make_updater(random_models["llama"], config, dtype=torch.bfloat16), make_groups(config)
+    ours = gradient(updater, groups)[1]
+    assert {ours.dtype, updater.policy.score(groups[0], 1.0).logprobs.dtype} == {torch.float32}
+    assert 1e-4 < relative_difference(ours, gradient_with(random_models["llama"], config, groups)[1]) < 0.15
 
 
 @pytest.mark.parametrize("budget", [13, 35, 10**6])

@@ -12,7 +12,6 @@ from ablate.models.device import explained_memory_errors
 from ablate.objectives.aggregation import token_mean
 from ablate.objectives.batch import Loss
 from ablate.objectives.objective import Objective
-from ablate.training.guard import Guard
 from tests.support import compose, relative_difference
 from tests.training.batches import REWARDS, gradient, make_groups, make_updater
 
@@ -123,13 +122,6 @@ def test_samples_from_stale_weights_trip_the_guard_before_any_weight_moves(setup
     assert torch.equal(weights(updater), before)
 
 
-def test_the_guard_allows_for_the_rounding_of_bf16():
-    Guard(torch.bfloat16).check(0.14, temperature=1.0, where="")
-    for dtype, gap in ((torch.float32, 0.14), (torch.bfloat16, 0.6), (torch.bfloat16, math.nan)):
-        with pytest.raises(AblateError, match="max_logprob_gap"):
-            Guard(dtype).check(gap, temperature=1.0, where="")
-
-
 @pytest.mark.parametrize("objective", ["grpo", "reinforce"])
 def test_importance_weights_are_truncated_and_leave_the_kl_term_alone(setup, objective):
     common = f"objective={objective}", "objective.kl_coef=0.5", "engine.max_logprob_gap=2"
@@ -162,11 +154,12 @@ def test_out_of_memory_halves_the_budget_and_gives_the_same_gradient(setup, caps
     assert "memory_retries" not in gradient(updater, groups)[0]
 
 
-def test_a_sample_that_does_not_fit_alone_is_an_error_with_a_fix(setup):
+def test_a_sample_that_does_not_fit_alone_is_an_error_once_recomputing_has_failed_too(setup, capsys):
     updater, groups = setup()
     short_of_memory(updater, calls=range(100))
-    with pytest.raises(AblateError, match="gradient_checkpointing=true"), explained_memory_errors():
+    with pytest.raises(AblateError, match="Out of memory"), explained_memory_errors():
         gradient(updater, groups)
+    assert capsys.readouterr().err.endswith("Trying again with train.gradient_checkpointing=true.\n")
 
 
 def test_another_loss_gets_entropy_groups_and_rewards_from_the_same_batch(setup):

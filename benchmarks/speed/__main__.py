@@ -1,0 +1,129 @@
+"""`python -m benchmarks.speed [PART ...]`. Sides alternate, each in a new process, since a machine's speed drifts."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from ablate.models.loading import load_codec
+from ablate.models.source import resolve
+from ablate.paths import cache_dir
+from benchmarks.architectures import saved
+from benchmarks.speed.floor import least_operations, operations_per_second
+from benchmarks.speed.side import MARK, composed
+
+ROOT = Path(__file__).parents[2]
+STEP = ("eval=none", f"reward.functions=['{ROOT}/benchmarks/speed/reward.py:alternating']")
+HEADLINE = ("model=smol135", "train.prompts_per_step=4", "train.max_new_tokens=256", *STEP)
+SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
+EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
+PARTS = ("step", "second_shape", "evaluation", "scaling", "steady")
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    function: str
+    overrides: Sequence[str]
+    keywords: dict[str, Any] = field(default_factory=dict)
+    python: str = sys.executable
+
+
+def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
+    """Ours comes first."""
+    if part == "evaluation":
+        with_vllm = sys.executable if find_spec("vllm") else str(ROOT / ".venv-vllm" / "bin" / "python")
+        sides = [Side("ablate", "ours:answers", (*EVALUATION, "engine=native"))]
+        sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION))
+        vllm = Side("ablate with vLLM", "ours:answers", (*EVALUATION, "engine=vllm"), python=with_vllm)
+        return [*sides, vllm] if Path(with_vllm).exists() else sides
+    if part == "scaling":
+        short = (*HEADLINE, "train.max_new_tokens=32")
+        return [Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}")) for count in (4, 40)]
+    work = HEADLINE
+    if part == "second_shape":
+        smol = composed(["model=smol135"]).model
+        tokenizer = load_codec(resolve(smol.path, smol.revision)).tokenizer
+        work = (f"model.path='{saved('qwen05', tokenizer, cache_dir() / 'random' / 'qwen05')}'", *SECOND)
+    return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl)]
+
+
+def measured(side: Side, overrides: Sequence[str]) -> dict[str, Any]:
+    command = [side.python, "-m", "benchmarks.speed.side", side.function, json.dumps(side.keywords)]
+    quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    done = subprocess.run(
+        [*command, *side.overrides, *overrides], cwd=ROOT, env=quiet, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        sys.exit(f"{side.name} failed:\n{done.stderr[-3000:]}")
+    print(f"  {side.name}: {(line := done.stdout.rpartition(MARK)[2].partition(chr(10))[0])}", flush=True)
+    return dict(json.loads(line))
+
+
+def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[str]) -> None:
+    runs: list[list[dict[str, Any]]] = [[] for _ in sides]
+    for _ in range(rounds):
+        for side, own in zip(sides, runs, strict=True):
+            own.append(measured(side, overrides))
+            if part != "evaluation":
+                config = composed([*side.overrides, *overrides])
+                own[-1]["floor"] = least_operations(config, own[-1]) / operations_per_second(config)
+    print("\n| | Generation, s | Update, s | Whole, s | Tokens | ms a token | Against the first | Peak GB | Floor, s |")
+    print("|---" * 9 + "|")
+    pace = [[1000 * run["seconds"] / run["tokens"] for run in own] for own in runs]
+    for side, own, paces in zip(sides, runs, pace, strict=True):
+        cells = [
+            spread([run["generation"] for run in own]),
+            spread([run["seconds"] - run["generation"] for run in own]),
+            spread([run["seconds"] for run in own]),
+            f"{median(run['tokens'] for run in own):,.0f}",
+            spread(paces),
+            spread([mine / first for mine, first in zip(paces, pace[0], strict=True)]),
+            spread([run["memory"] / 1e9 for run in own]),
+            spread([run["floor"] for run in own if "floor" in run]),
+        ]
+        print(f"| {side.name} | {' | '.join(cells)} |", flush=True)
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median and the range."""
+    if not any(values):
+        return ""
+    least, middle, most = (f"{value:.3g}" for value in (min(values), median(values), max(values)))
+    return middle if least == most else f"{middle} ({least}–{most})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
+    parser.add_argument(
+        "words", nargs="*", help=f"any of {', '.join(PARTS)} (default: all), and overrides for all sides"
+    )
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--trl", type=json.loads, default={}, help="arguments of GRPOConfig, as JSON")
+    arguments = parser.parse_args()
+    overrides = [word for word in arguments.words if "=" in word]
+    parts = [word for word in arguments.words if "=" not in word] or PARTS
+    if unknown := set(parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}. Choose from: {', '.join(PARTS)}")
+    print(torch.cuda.get_device_name() if torch.cuda.is_available() else f"CPU, {torch.get_num_threads()} threads")
+    for part in parts:
+        print(f"\n## {part}\n", flush=True)
+        if part == "steady":
+            measured(
+                Side("GB by step", "ours:memory_by_step", ("model=tiny", "train.steps=500", "eval=none")), overrides
+            )
+        else:
+            compare(part, sides_of(part, arguments.trl), arguments.rounds, overrides)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""The same work as in `ours`, by TRL's GRPOTrainer and by transformers' `generate`."""
+
+from importlib.util import find_spec
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from ablate.evaluation.answers import blocks
+from ablate.models.device import choose_device, choose_dtype
+from ablate.models.loading import load_codec, load_model, local_folder
+from ablate.plan import Plan
+from ablate.tasks.prompts import prompt_for
+from ablate.training.schedule import Schedule
+from benchmarks.speed.reward import alternating
+from benchmarks.speed.timing import Timing, clocked, now
+
+# The fastest that we found on two cores; docs/speed.md lists what was tried. `--trl` overrides them.
+FASTEST = {
+    "cpu": {"per_device_train_batch_size": 1, "gradient_checkpointing": False},
+    "cuda": {"per_device_train_batch_size": 8, "gradient_checkpointing": False},
+}
+
+
+def trl_step(plan: Plan, **settings: Any) -> Timing:
+    """The second step is timed. The first has a one-word prompt and two new tokens, and fills the optimiser's state."""
+    config, train, timing = plan.config, plan.config.train, Timing()
+    device = choose_device(config.device)
+    dtype = choose_dtype(config.model.dtype, device)
+    problems = Schedule(plan.problems, train, plan.steps, config.seed).problems_at(2)
+    prompts = [prompt_for(problem, config.prompt) for problem in problems]
+    chats = [[{"role": "user", "content": "Hi"}]] * len(prompts) + [prompt.messages() for prompt in prompts]
+    timing.prompt_tokens = sum(len(load_codec(plan.model).encode_prompt(prompt)) for prompt in prompts)
+    with_vllm = device.type == "cuda" and find_spec("vllm") is not None
+    settings = FASTEST[device.type] | {"use_vllm": with_vllm, "vllm_mode": "colocate"} | settings
+
+    def reward(completions: list[str], completion_ids: list[list[int]], **_: object) -> list[float]:
+        timing.tokens = sum(map(len, completion_ids))
+        return alternating(completions)
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            if not with_vllm:
+                trainer.generation_config.max_new_tokens = train.max_new_tokens if state.global_step else 2
+            self.started = now()
+
+        def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+            timing.seconds = now() - self.started
+
+    with TemporaryDirectory() as scratch:
+        trainer = GRPOTrainer(
+            model=str(local_folder(plan.model, weights=True)),
+            reward_funcs=reward,
+            train_dataset=Dataset.from_dict({"prompt": chats}),
+            peft_config=LoraConfig(
+                r=config.model.lora.rank, lora_alpha=config.model.lora.alpha, target_modules="all-linear"
+            ),
+            callbacks=[Clock()],
+            args=GRPOConfig(
+                output_dir=scratch,
+                model_init_kwargs={"dtype": dtype},
+                use_cpu=device.type == "cpu",
+                bf16=dtype == torch.bfloat16,
+                seed=config.seed,
+                max_steps=2,
+                shuffle_dataset=False,
+                num_generations=train.group_size,
+                gradient_accumulation_steps=len(prompts) * train.group_size // settings["per_device_train_batch_size"],
+                max_completion_length=train.max_new_tokens,
+                temperature=train.temperature,
+                learning_rate=train.learning_rate,
+                beta=config.objective.kl_coef,
+                loss_type="grpo",
+                use_bias_correction_kl=False,
+                vllm_importance_sampling_correction=False,
+                report_to="none",
+                save_strategy="no",
+                **settings,
+            ),
+        )
+        trainer._generate_single_turn = clocked(trainer._generate_single_turn, timing)
+        trainer.train()
+    return timing
+
+
+def generate_answers(plan: Plan, batch_size: int = 32) -> Timing:
+    """Greedy, in left-padded batches of prompts of like length."""
+    device = choose_device(plan.config.device)
+    model = load_model(plan.model, choose_dtype(plan.config.model.dtype, device)).to(device)
+    codec, (evaluation,) = load_codec(plan.model), plan.evaluations
+    timing, started = Timing(), now()
+    for block in blocks(evaluation, codec, batch_size):
+        prompts = {"input_ids": [list(asked.tokens) for asked in block]}
+        batch = codec.tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)
+        rows = model.generate(
+            **batch, do_sample=False, max_new_tokens=evaluation.max_new_tokens, eos_token_id=list(codec.end_tokens)
+        )
+        for row in rows[:, batch["input_ids"].shape[1] :].tolist():
+            timing.tokens += next((count for count, token in enumerate(row, 1) if token in codec.end_tokens), len(row))
+        timing.prompt_tokens += sum(len(asked.tokens) for asked in block)
+    timing.seconds = timing.generation = now() - started
+    return timing

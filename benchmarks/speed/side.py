@@ -1,0 +1,31 @@
+"""One side of a comparison, in a process of its own. It takes module:function, keywords as JSON, and overrides."""
+
+import json
+import sys
+from importlib import import_module
+
+import hydra
+import torch
+
+from ablate import paths
+from ablate.config.loading import load, register
+from ablate.config.schema import Config
+from ablate.plan import make_plan
+from benchmarks.memory import peak_memory
+
+MARK = "measured: "
+
+
+def composed(overrides: list[str]) -> Config:
+    register()
+    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
+        return load(hydra.compose("config", overrides))
+
+
+if __name__ == "__main__":
+    name, keywords, *overrides = sys.argv[1:]
+    module, _, function = name.partition(":")
+    plan = make_plan(composed(overrides))
+    with peak_memory() as peak:
+        timing = getattr(import_module(f"benchmarks.speed.{module}"), function)(plan, **json.loads(keywords))
+    print(f"\n{MARK}{json.dumps(vars(timing) | {'memory': peak(), 'threads': torch.get_num_threads()})}")
