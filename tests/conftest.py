@@ -9,9 +9,11 @@ import gc
 import sys
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import settings
 
 from ablate.__main__ import main
+from ablate.models import loading, source
 from tests.support import Outcome, Tripwire, save_random_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -82,3 +84,28 @@ def ablate(command):
 @pytest.fixture
 def tripwire(tmp_path):
     return Tripwire(tmp_path)
+
+
+@pytest.fixture
+def hub_at(monkeypatch, tmp_path):
+    """Point the Hub's client at a local server and an empty cache. Each call is as good as a new process."""
+
+    def forget():
+        for cached in (source.download, source.check_access, source._commit, loading.load_codec):
+            cached.cache_clear()
+
+    def point(address, token="", offline=False):
+        settings = {
+            "ENDPOINT": address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "hub"),
+            "HF_TOKEN_PATH": str(tmp_path / "no-token"),
+            "HF_HUB_OFFLINE": offline,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", token)
+        forget()
+
+    yield point
+    forget()

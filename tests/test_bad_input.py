@@ -1,6 +1,7 @@
 """Bad input gets a short message with the cause and the fix, before any cell starts."""
 
 import shutil
+import time
 from http.server import BaseHTTPRequestHandler
 from importlib.util import find_spec
 
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from ablate.errors import AblateError
 from ablate.launching.jobs import compose_all
-from tests.support import QUICK, ablate_process, serving
+from tests.support import QUICK, serving
 
 
 @pytest.mark.parametrize(
@@ -62,8 +63,8 @@ from tests.support import QUICK, ablate_process, serving
         (["model.path=."], ["holds no model", "save_pretrained"]),
         (["train.max_new_tokens=9000"], ["too long", "8192", "Set train.max_new_tokens to 8182 or less"]),
         (["-m", "eval.max_new_tokens=8,9000"], ["too long", "Set eval.max_new_tokens to 8182 or less"]),
-        ([f"prompt.system={'x' * 9000}"], ["too long", "Shorten prompt.system"]),
-        ([f"prompt.system={'x' * 9000}", "objective=sft"], ["too long", "Shorten prompt.system"]),
+        ([f"prompt.system={'x' * 9000}", "data.size=8"], ["too long", "Shorten prompt.system"]),
+        ([f"prompt.system={'x' * 9000}", "data.size=8", "objective=sft"], ["too long", "Shorten prompt.system"]),
     ],
     ids=lambda value: " ".join(value)[:40],
 )
@@ -131,7 +132,7 @@ def test_a_model_that_lacks_weights_is_not_filled_with_random_ones(ablate, rando
         (403, "", ["model=qwen05"], ["HTTP 403", "model=tiny"]),
     ],
 )
-def test_a_model_that_the_hub_refuses(tmp_path, status, code, arguments, words):
+def test_a_model_that_the_hub_refuses(ablate, hub_at, status, code, arguments, words):
     """The Hub's real client, against a local server that answers as the Hub documents."""
 
     class Refusal(BaseHTTPRequestHandler):
@@ -143,13 +144,13 @@ def test_a_model_that_the_hub_refuses(tmp_path, status, code, arguments, words):
         do_GET = do_HEAD
 
     with serving(Refusal) as address:
-        hub = {"HF_ENDPOINT": address, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-        ablate_process(tmp_path, "data=toy", "eval=toy", *arguments, **hub).assert_refused(*words)
+        hub_at(address)
+        ablate("data=toy", "eval=toy", *arguments).assert_refused(*words)
 
 
-def test_a_model_without_a_network(tmp_path):
+def test_a_model_without_a_network(command, hub_at, monkeypatch):
     with serving(BaseHTTPRequestHandler) as closed:
-        pass
-    hub = {"HF_ENDPOINT": closed, "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-    outcome = ablate_process(tmp_path, "-m", "model=tiny,smol135", "data=toy", "eval=toy", **hub)
+        hub_at(closed)
+    monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's retries
+    outcome = command("check", "model=tiny,smol135", "data=toy", "eval=toy")
     outcome.assert_refused("SmolLM2-135M-Instruct is not in the cache", "cannot be reached", "local copy")

@@ -7,9 +7,11 @@ from peft import AutoPeftModelForCausalLM
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.files import read_jsonl
+from ablate.models.decoder import Decoder, frozen
 from ablate.models.loading import load_codec, load_model
 from ablate.models.source import download
 from ablate.plan import make_plan
+from ablate.training.logprobs import check_head, score
 from tests.support import compose, real
 
 
@@ -39,3 +41,13 @@ def test_a_cell_trains_and_evaluates_and_peft_alone_loads_its_adapter(plan, abla
     assert [row["id"][:5] for row in read_jsonl(next(cell.glob("eval/gsm8k-*")))] == ["test/"] * 2
     loaded = AutoPeftModelForCausalLM.from_pretrained(cell / "adapter")
     assert [bool(p.any()) for name, p in loaded.named_parameters() if "lora_B" in name] == [True] * 7 * 30
+
+
+def test_bf16_passes_the_checks_and_stays_near_fp32(plan):
+    """Real weights have outliers that random ones lack."""
+    codec, model = load_codec(plan.model), load_model(plan.model, torch.float32)
+    asked = [codec.encode_solution("Add")[:1]], [codec.encode_solution(" 48 and 24, which makes 72 clips.")], 1.0
+    with torch.no_grad():
+        expected = score(model, *asked).logprobs
+        check_head(model := load_model(plan.model, torch.bfloat16), Decoder(model, frozen))
+        assert (score(model, *asked, decoder=Decoder(model, frozen)).logprobs - expected).abs().mean() < 0.14

@@ -69,11 +69,18 @@ def _padded_states(model: PreTrainedModel, prompts: Sequence[Tokens], completion
 def check_head(model: PreTrainedModel, decoder: Decoder | None = None) -> None:
     """`score` applies the head itself. Refuse a model that does more to its logits than `score` knows of."""
     tokens = tuple(range(1, 9))
-    ids = torch.tensor(tokens, device=model.device)
+    ids, is_exact = torch.tensor(tokens, device=model.device), model.dtype == torch.float32
     own = model(input_ids=ids[None], use_cache=False).logits[0, :-1].float().log_softmax(dim=1).gather(1, ids[1:, None])
-    ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0, decoder=decoder).logprobs
-    if (ours[0] - own[:, 0]).abs().mean() > (1e-3 if model.dtype == torch.float32 else 0.5):
+
+    def distance(decoder: Decoder | None) -> float:
+        ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0, decoder=decoder).logprobs
+        return (ours[0] - own[:, 0]).abs().max().item()
+
+    if distance(None) > (1e-3 if is_exact else 0.25):
         raise AblateError(
             f"{type(model).__name__} changes its logits in a way that ablate does not know, so its gradients would be "
-            "wrong. " + ("Set fast_paths=false." if decoder else "Use another architecture, such as Qwen2 or Llama.")
+            "wrong. Use another architecture, such as Qwen2 or Llama."
         )
+    # Not in bf16, where two sound passes over such unlikely tokens differ by whole nats.
+    if decoder and is_exact and distance(decoder) > 0.05:
+        raise AblateError(f"The fast paths differ from transformers' {type(model).__name__}. Set fast_paths=false.")

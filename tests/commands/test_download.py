@@ -4,10 +4,6 @@ import hashlib
 import json
 from http.server import BaseHTTPRequestHandler
 
-import pytest
-from huggingface_hub import constants
-
-from ablate.models import loading, source
 from tests.support import BRIEF, serving
 
 COMMIT = "c" * 40
@@ -53,28 +49,12 @@ def hub_of(folder):
     return Hub
 
 
-@pytest.fixture
-def anew(command, monkeypatch, tmp_path):
-    """As in a new process, with an empty cache at first."""
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "no-token"))
-
-    def run(*arguments, token="", offline=False):
-        monkeypatch.setenv("HF_TOKEN", token)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
-        for cached in (source.download, source.check_access, loading.load_codec):
-            cached.cache_clear()
+def test_a_gated_model_is_checked_fetched_ahead_and_then_trained_offline(command, hub_at, random_models):
+    def anew(*arguments, **settings):
+        hub_at(address, **settings)
         return command(*arguments, *BRIEF, "model.path=own/gated", f"model.revision={COMMIT}", "wandb.mode=disabled")
 
-    return run
-
-
-def test_a_gated_model_is_checked_fetched_ahead_and_then_trained_offline(anew, random_models, monkeypatch):
     with serving(hub_of(random_models["llama"])) as address:
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
-        )
         assert "Still to fetch: gated" in anew("check", token="mine").out
         anew("check").assert_refused("own/gated is gated", "hf auth login")  # though its small files are cached now
         anew("check", offline=True).assert_refused("not in the cache", "python -m ablate download")

@@ -1,14 +1,8 @@
 """One cell over two real processes."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
 from dataclasses import replace
 from operator import methodcaller
 
-import psutil
 import pytest
 import torch
 
@@ -22,7 +16,7 @@ from ablate.team.shared import Shared
 from ablate.team.worker import Setup
 from ablate.training.guard import Guard
 from ablate.training.update import Updater
-from tests.support import BRIEF, compose, record, relative_difference
+from tests.support import BRIEF, compose, relative_difference
 from tests.training.batches import REWARDS, gradient, make_groups, make_updater
 
 # Three groups of four, one group of three, and a single sample, which leaves one process with nothing.
@@ -57,64 +51,29 @@ def test_two_processes_give_the_gradient_and_the_samples_of_one(random_models):
             gradient(both, groups)
 
 
-HALT = """
-import os, pathlib, time
+KILLING = """
+import psutil, time
 
-def halt(completions, trainer_state):
-    if trainer_state.global_step == 2 and (order := pathlib.Path(__file__).with_name("halt")).exists():
-        order.write_text(str(os.getpid()))
-        order.rename(order.with_name("halted"))
-        time.sleep(600)
+def killing(completions, trainer_state):
+    for each in psutil.Process().children() if trainer_state.global_step == 2 else ():
+        if "ablate.team.forming" in each.cmdline():
+            each.kill()
+            time.sleep(60)
     return [0.0] * len(completions)
 """
-CELL = (*BRIEF, "train.steps=4", "train.prompts_per_step=3", "train.checkpoint_every=1", "device=cpu")
-CELL += ("reward.functions=[halt.py:halt]", "wandb.mode=disabled")
-TORCHRUN = (
-    "-m",
-    "torch.distributed.run",
-    "--nproc-per-node=2",
-    "--master-addr=127.0.0.1",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-)
 
 
-def killed(tmp_path, command, victim):
-    """Kill the leader or the helper in step 3, and wait for all the others to end. Returns the output."""
-    (tmp_path / "halt").touch()
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([sys.executable, *command], cwd=tmp_path, env=environment, **pipes) as process:
-        while not (tmp_path / "halted").exists():
-            assert process.poll() is None, process.stdout.read()
-            time.sleep(0.1)
-        leader = psutil.Process(int((tmp_path / "halted").read_text()))
-        (tmp_path / "halted").unlink()
-        everyone = [leader, *psutil.Process(process.pid).children(recursive=True)]
-        (helper,) = [each for each in everyone if each != leader and "grading" not in " ".join(each.cmdline())]
-        try:
-            {"leader": leader, "helper": helper}[victim].send_signal(signal.SIGKILL)
-            output = process.communicate(timeout=60)[0]  # all hold the pipe, and the leader would sleep for 600 s
-        finally:
-            for each in everyone:
-                if each.is_running():
-                    each.kill()
-    assert process.returncode != 0
-    return output
-
-
-def test_killing_one_process_ends_the_other_and_the_cell_resumes_to_the_unbroken_result(ablate, tmp_path):
-    (tmp_path / "halt.py").write_text(HALT)
-    unbroken = ablate(*CELL, "processes=2").cell.rename(tmp_path / "unbroken")
-    command = (*TORCHRUN, "-m", "ablate", *CELL)
-    assert "stopped; step 2 of 4 is kept" in killed(tmp_path, command, "helper")
-    outcome = ablate(*CELL, "processes=2")
-    assert ("resuming after step 2" in outcome.out, "other circumstances" in outcome.err) == (True, False)
-    assert record(outcome.cell) == record(unbroken)
-
-    alone = ablate(*CELL, "output_dir=alone").output_dir.with_name("alone") / outcome.cell.name
-    for ours, expected in zip(*(read_jsonl(each / "metrics.jsonl") for each in (outcome.cell, alone)), strict=True):
-        assert (ours["reward"], ours["grad_norm"]) == (
-            expected["reward"],
-            pytest.approx(expected["grad_norm"], rel=1e-3),
-        )
+def test_a_helpers_death_stops_the_leader_and_one_process_can_go_on(ablate, tmp_path):
+    """`make test-processes` has every launcher, and compares the bytes with an unbroken run."""
+    (tmp_path / "own.py").write_text(KILLING)
+    cell = *BRIEF, "train.steps=4", "train.prompts_per_step=3", "reward.functions=[own.py:killing]", "device=cpu"
+    broken = ablate(*cell, "processes=2")
+    assert (broken.code, "Process 1 of the cell was killed" in broken.err) == (1, True)
+    resumed = ablate(*cell)
+    assert ("resuming after step 2" in resumed.out, "processes was 2 and is 1" in resumed.err) == (True, True)
+    assert ablate(*cell, "output_dir=alone").code == 0
+    ours, expected = (
+        read_jsonl(each / resumed.cell.name / "metrics.jsonl") for each in (resumed.output_dir, tmp_path / "alone")
+    )
+    assert [row["reward"] for row in ours] == [row["reward"] for row in expected]
+    assert [row["grad_norm"] for row in ours] == pytest.approx([row["grad_norm"] for row in expected], rel=1e-3)

@@ -1,14 +1,61 @@
-"""`make test-processes`: every way to start two processes, with either killed. `make test` has one of these."""
+"""`make test-processes`: every way to start two processes, with either killed."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
-from tests.support import record
-from tests.team.test_processes import CELL, HALT, TORCHRUN, killed
+from tests.support import BRIEF, record
+
+HALT = """
+import os, pathlib, time
+
+def halt(completions, trainer_state):
+    if trainer_state.global_step == 2 and (order := pathlib.Path(__file__).with_name("halt")).exists():
+        order.write_text(str(os.getpid()))
+        order.rename(order.with_name("halted"))
+        time.sleep(600)
+    return [0.0] * len(completions)
+"""
+CELL = (*BRIEF, "train.steps=4", "train.prompts_per_step=3", "train.checkpoint_every=1", "device=cpu")
+CELL += ("reward.functions=[halt.py:halt]", "wandb.mode=disabled")
+TORCHRUN = (
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--master-addr=127.0.0.1",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+)
+
+
+def killed(tmp_path, command, victim):
+    """Kill the leader or the helper in step 3, and wait for all the others to end. Returns the output."""
+    (tmp_path / "halt").touch()
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([sys.executable, *command], cwd=tmp_path, env=environment, **pipes) as process:
+        while not (tmp_path / "halted").exists():
+            assert process.poll() is None, process.stdout.read()
+            time.sleep(0.1)
+        leader = psutil.Process(int((tmp_path / "halted").read_text()))
+        (tmp_path / "halted").unlink()
+        everyone = [leader, *psutil.Process(process.pid).children(recursive=True)]
+        (helper,) = [each for each in everyone if each != leader and "grading" not in " ".join(each.cmdline())]
+        try:
+            {"leader": leader, "helper": helper}[victim].send_signal(signal.SIGKILL)
+            output = process.communicate(timeout=60)[0]  # all hold the pipe, and the leader would sleep for 600 s
+        finally:
+            for each in everyone:
+                if each.is_running():
+                    each.kill()
+    assert process.returncode != 0
+    return output
 
 
 def free_port():

@@ -76,7 +76,7 @@ def test_smollm2_trains_and_its_greedy_answers_agree(ablate):
 
 
 def test_a_healthy_run_in_bf16_passes_the_guard(ablate):
-    bf16 = "model.dtype=bfloat16", "train.steps=2", "objective.importance_cap=2", "eval=none"
+    bf16 = "model.dtype=bfloat16", "train.steps=2", "objective.importance_cap=2", "eval=none", "model.lora.rank=16"
     assert 1e-3 < max(gaps(cell_of(ablate, "bf16", *SMOL, *bf16, "engine=vllm"))) < 0.2
 
 
