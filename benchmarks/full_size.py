@@ -41,11 +41,11 @@ def measure(name: str, scratch: Path, overrides: list[str]) -> None:
     cost, disk = estimate(plan), sum(file.stat().st_size for file in plan.folder.path.rglob("*"))
     peak = on_the_gpu() if cost.on_gpu else usage.ru_maxrss * 1024
     sizes = " | ".join(f"{size / 1e9:.1f}" for size in (cost.memory, peak, cost.disk, disk))
-    print(f"| `{name}` | {trained / 1e6:.1f}M | {sizes} | {plan.folder.metrics()[-1]['seconds']:.0f} |", flush=True)
+    print(f"| `{name}` | {trained / 1e6:.1f}M | {sizes} |", flush=True)
 
 
 if __name__ == "__main__":
-    print("| | Trainable | Estimated GB | Peak GB | Estimated disk, GB | Disk, GB | Step, s |\n" + "|---" * 7 + "|")
+    print("| | Trainable | Estimated GB | Peak GB | Estimated disk, GB | Disk, GB |\n" + "|---" * 6 + "|")
     for architecture in ARCHITECTURES:
         with TemporaryDirectory() as folder:
             measure(architecture, Path(folder), sys.argv[1:])

@@ -143,6 +143,9 @@ def test_a_model_that_the_hub_refuses(ablate, hub_at, status, code, arguments, w
 
         do_GET = do_HEAD
 
+        def log_message(self, *_):
+            pass
+
     with serving(Refusal) as address:
         hub_at(address)
         ablate("data=toy", "eval=toy", *arguments).assert_refused(*words)

@@ -22,6 +22,8 @@ def register() -> None:
     OmegaConf.register_new_resolver("family", lambda source: "sft" if source == "solutions" else "rl", replace=True)
     OmegaConf.register_new_resolver("expanduser", lambda path: str(Path(path).expanduser()), replace=True)
     store = ConfigStore.instance()
+    # Hydra copies the whole store for each look at a group, 85 times for --help. It only reads it, and loading copies.
+    vars(store)["__deepcopy__"] = lambda _: store
     store.store(name="schema", node=Config)
     for file in sorted(paths.SWEEPS.glob("*.yaml")):
         store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")

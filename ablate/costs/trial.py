@@ -20,6 +20,7 @@ from ablate.training.schedule import Schedule
 
 STEPS = 2  # the first warms up, and the second is timed
 ANSWERS = {"cpu": 16, "cuda": 256}  # of each benchmark
+QUICK_SECONDS = 30
 
 
 @dataclass
@@ -71,8 +72,15 @@ class Trials:
 
 
 def _time_of_an_answer(equipment: Equipment, evaluation: Evaluation) -> float:
+    """Few answers make a poor batch, so a whole block follows where they are quick."""
+    block = equipment.plan.config.eval.block_size
+    few = min(ANSWERS[equipment.worker.model.device.type], block)
+    seconds = _answered(equipment, evaluation, few)
+    return _answered(equipment, evaluation, block) if few < block and seconds * block < QUICK_SECONDS else seconds
+
+
+def _answered(equipment: Equipment, evaluation: Evaluation, count: int) -> float:
     config, worker = equipment.plan.config, equipment.worker
-    count = min(ANSWERS[worker.model.device.type], config.eval.block_size)
     drawn = permutation(len(evaluation.problems), "trial")[: math.ceil(count / evaluation.samples)]
     problems = tuple(evaluation.problems[place] for place in drawn)
     prompts = tuple(evaluation.prompts[place] for place in drawn)

@@ -61,18 +61,18 @@ def agreement(ablate, cell, benchmark, *overrides):
 def test_the_tiny_model_learns_as_with_the_native_engine(ablate):
     base = accuracy(cell_of(ablate, "base", "model=tiny", "objective=base", "engine=native"))
     native, vllm = (cell_of(ablate, engine, "model=tiny", f"engine={engine}") for engine in ("native", "vllm"))
-    print(f"sampled accuracy: {base:.1%} untrained, {accuracy(native):.1%} native, {accuracy(vllm):.1%} vLLM")
     assert accuracy(vllm) > base + 0.2
     assert accuracy(vllm) == pytest.approx(accuracy(native), abs=0.06)  # the engines draw other random numbers
-    assert max(gaps(vllm)) < GAP
     assert agreement(ablate, vllm, "toy_greedy", "model=tiny") >= (0.95 if ON_GPU else 1)
+    assert max(gaps(vllm)) < GAP
+    print(f"sampled accuracy: {base:.1%} untrained, {accuracy(native):.1%} native, {accuracy(vllm):.1%} vLLM")
 
 
 def test_smollm2_trains_and_its_greedy_answers_agree(ablate):
     cell = cell_of(ablate, "smol", *SMOL, "engine=vllm")
     assert all(row["grad_norm"] > 0 for row in read_jsonl(cell / "metrics.jsonl"))
-    assert max(gaps(cell)) < GAP
     assert agreement(ablate, cell, "gsm8k", *SMOL) >= (0.5 if ON_GPU else 1)
+    assert max(gaps(cell)) < GAP
 
 
 def test_a_healthy_run_in_bf16_passes_the_guard(ablate):
