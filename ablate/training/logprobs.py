@@ -74,7 +74,7 @@ def check_head(model: PreTrainedModel, decoder: Decoder | None = None) -> None:
 
     def distance(decoder: Decoder | None) -> float:
         ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0, decoder=decoder).logprobs
-        return (ours[0] - own[:, 0]).abs().max().item()
+        return float((ours[0] - own[:, 0]).abs().max())
 
     if distance(None) > (1e-3 if is_exact else 0.25):
         raise AblateError(
