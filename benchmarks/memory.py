@@ -1,10 +1,9 @@
 """The peak memory of some work, in bytes."""
 
-import resource
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 
@@ -13,7 +12,8 @@ import torch
 def peak_memory() -> Iterator[Callable[[], int]]:
     """The process's largest resident set. On a GPU it is all in use there, vLLM too, read ten times a second."""
     if not torch.cuda.is_available():
-        yield lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        # Linux only. Not ru_maxrss, which starts from that of the parent.
+        yield lambda: 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
         return
     readings, done = [], threading.Event()
 
