@@ -7,8 +7,9 @@ from peft import AutoPeftModelForCausalLM
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.files import read_jsonl
-from ablate.models.decoder import Decoder, frozen
+from ablate.models.decoder import Decoder
 from ablate.models.loading import load_codec, load_model
+from ablate.models.projection import frozen
 from ablate.models.source import download
 from ablate.plan import make_plan
 from ablate.training.logprobs import check_head, score

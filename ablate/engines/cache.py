@@ -1,6 +1,7 @@
 """The keys and values of the rows that are being generated, and attention over them. Rows fill the first slots."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -33,32 +34,30 @@ class Cache:
         self._make_room(max([*(position + 1 for position in positions), *(length for length, _ in prompts)]))
         count, dtype = len(positions), self._layers[0].dtype
         slots, at = torch.arange(count, device=self._device), torch.tensor(positions, device=self._device)
-        runs = []
+        alike, runs = [(shape, len(list(each))) for shape, each in groupby(prompts)], []
         for run, length in _runs(positions, self._spare):
             unseen = torch.arange(length, device=self._device) > at[run, None, None, None]
             runs.append((run, length, torch.zeros_like(unseen, dtype=dtype).masked_fill_(unseen, -torch.inf)))
 
-        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            cache, new, outputs = self._layers[layer], torch.stack([keys, values], dim=1), []
+        def attend(layer: int, queries: Tensor, new: Tensor) -> Tensor:
+            cache, outputs = self._layers[layer], []
             if count:
                 cache[:, slots, :, at] = new[:count]
             for run, length, mask in runs:
                 # The heads that share a key head stand as its queries, so that its cache is read once.
-                asking = queries[run].unflatten(1, (keys.shape[1], -1))
+                asking = queries[run].unflatten(1, (new.shape[2], -1))
                 k, v = cache[:, run, :, :length]
                 outputs.append(scaled_dot_product_attention(asking, k, v, mask).flatten(1, 2))
             token = slot = count
-            for length, rows in prompts:
-                own = new[token : token + length].permute(1, 2, 0, 3)[:, None]
-                cache[:, slot : slot + rows, :, :length] = own
-                asking = queries[None, token : token + length].transpose(1, 2)
-                outputs.append(
-                    scaled_dot_product_attention(asking, own[0], own[1], is_causal=True, enable_gqa=True)[0].transpose(
-                        0, 1
-                    )
-                )
-                token, slot = token + length, slot + rows
-            return torch.cat(outputs)
+            for (length, rows), number in alike:
+                span = slice(token, token + number * length)
+                own = new[span].unflatten(0, (number, length)).permute(2, 0, 3, 1, 4)
+                cache[:, slot : slot + number * rows, :, :length].unflatten(1, (number, rows)).copy_(own[:, :, None])
+                asking = queries[span].unflatten(0, (number, length)).transpose(1, 2)
+                attended = scaled_dot_product_attention(asking, own[0], own[1], is_causal=True, enable_gqa=True)
+                outputs.append(attended.transpose(1, 2).flatten(0, 1))
+                token, slot = span.stop, slot + number * rows
+            return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
         return attend
 

@@ -13,7 +13,8 @@ from ablate.engines.drawing import choose, draws_of
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.models.allocator import return_freed_memory
 from ablate.models.codec import Tokens
-from ablate.models.decoder import Decoder, frozen, merged
+from ablate.models.decoder import Decoder
+from ablate.models.projection import frozen, merged, merged_in_place
 
 MAX_ROWS = 512  # bounds the logits
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass
@@ -41,17 +42,18 @@ class ContinuousBatches:
         longest = len(waiting[-1][0].prompt) + limit
         slots = max(min(self._batch_tokens // longest, MAX_ROWS, sum(map(len, groups))), *map(len, groups))
         return_freed_memory(self._model)
-        decoder, cache = Decoder(self._model, merged), Cache(self._model, longest)
-        rows: list[_Row] = []  # in the order of their slots
-        while rows or waiting:
-            new = self._admitted(waiting, slots - len(rows))
-            cache.slots = slots if new or waiting else len(rows)
-            self._advance(decoder, cache, rows, new, sampling.temperature)
-            going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
-            if not all(going):
-                rows = [rows[slot] for slot in cache.keep(going)]
-                if on_finished:
-                    on_finished(going.count(False))
+        with merged_in_place(self._model.model.layers.modules()):
+            decoder, cache = Decoder(self._model, merged), Cache(self._model, longest)
+            rows: list[_Row] = []  # in the order of their slots
+            while rows or waiting:
+                new = self._admitted(waiting, slots - len(rows))
+                cache.slots = slots if new or waiting else len(rows)
+                self._advance(decoder, cache, rows, new, sampling.temperature)
+                going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
+                if not all(going):
+                    rows = [rows[slot] for slot in cache.keep(going)]
+                    if on_finished:
+                        on_finished(going.count(False))
         return [
             [Completion(tuple(row.tokens), tuple(row.logprobs), row.tokens[-1] not in ends) for row in group]
             for group in groups

@@ -39,6 +39,7 @@ for _module in (
     "ablate.preflight",
     "torch._dynamo",  # the optimiser would import it in every cell
     "transformers.models.llama.modeling_llama",
+    "transformers.models.qwen2.modeling_qwen2",
 ):
     import_module(_module)
 _scratch = TemporaryDirectory()

@@ -15,7 +15,7 @@ def keep_freed_memory() -> None:
     """Otherwise each large tensor goes back to the kernel, and the next one takes a fault for every page."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         _GLIBC.mallopt(_M_MXFAST, 0)  # small freed chunks then merge with their neighbours at once
 
 

@@ -5,16 +5,19 @@ ways, only one of them pays, and RL has something to find.
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 from tokenizers.pre_tokenizers import ByteLevel
+from torch.nn.functional import cross_entropy
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
 from ablate.files import file_sha256, remove, written_whole
-from ablate.models.codec import Codec
-from ablate.models.device import CORES, using_threads
+from ablate.models.codec import Tokens
+from ablate.models.device import using_threads
 from ablate.models.source import TINY_VERSION
 from ablate.paths import cache_dir
 from ablate.progress import say, track
@@ -22,14 +25,13 @@ from ablate.seeds import derive_seed, uniform
 from ablate.tasks import toy
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import Prompt
 
 STEPS = 1000
 BATCH = 32
 WARMUP = 50
 LEARNING_RATE = 5e-3
 END = "<|endoftext|>"
-IGNORED = -100  # transformers' label for a token that is not trained on
+IGNORED = -100  # the label of a token that is not trained on
 
 
 def folder(weights: bool) -> Path:
@@ -41,7 +43,7 @@ def folder(weights: bool) -> Path:
             if not path.is_dir():
                 for draft in path.parent.glob(f".{path.name}.*.part"):  # of a build that was killed
                     remove(draft)
-                with written_whole(path) as draft, using_threads(min(CORES, 2)):  # alike whichever cell builds it
+                with written_whole(path) as draft, using_threads(1):
                     byte_tokenizer().save_pretrained(draft)
                     (_warm_started() if weights else _config()).save_pretrained(draft)
     return path
@@ -75,35 +77,56 @@ def _config() -> Qwen2Config:
 
 def _warm_started() -> Qwen2ForCausalLM:
     say("Building the tiny model. This happens once.")
-    codec = Codec(byte_tokenizer(), end_tokens=(0,), max_positions=None)
     problems = toy.problems("warm_start")
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(derive_seed("tiny"))
         model = Qwen2ForCausalLM(_config())
-    optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), weight_decay=0.0)
-    with track("warm start", STEPS) as advance:
+    parameters = list(model.parameters())
+    optimizer = torch.optim.AdamW(parameters, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+    # Operations this small gain nothing from two threads each, so two threads take a part of the batch each.
+    with track("warm start", STEPS) as advance, ThreadPoolExecutor(2) as threads:
         for step in range(STEPS):
             cosine = (1 + math.cos(math.pi * step / STEPS)) / 2
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, (step + 1) / WARMUP) * cosine
-            tokens, labels = _batch(problems[step * BATCH : (step + 1) * BATCH], codec)
-            loss = model(input_ids=tokens, labels=labels, use_cache=False).loss
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            examples = sorted(map(_example, problems[step * BATCH : (step + 1) * BATCH]), key=lambda each: len(each[1]))
+            count = sum(len(reply) for _, reply in examples)
+            shares = list(threads.map(partial(_share, model, count), [examples[0::2], examples[1::2]]))
+            loss, *gradients = (first + second for first, second in zip(*shares, strict=True))
+            for parameter, gradient in zip(parameters, gradients, strict=True):
+                parameter.grad = gradient
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimizer.step()
-            optimizer.zero_grad()
             advance(1, f"loss {loss.item():.3f}")
     return model
 
 
-def _batch(problems: tuple[Problem, ...], codec: Codec) -> tuple[torch.Tensor, torch.Tensor]:
-    """Token ids and labels, both [B, T]."""
-    prompts = [codec.encode_prompt(Prompt(None, problem.question)) for problem in problems]
-    replies = [codec.encode_solution(_reply(problem)) for problem in problems]
-    rows = [torch.tensor(prompt + reply) for prompt, reply in zip(prompts, replies, strict=True)]
-    labels = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=IGNORED)
-    tokens = labels.clamp(min=0)
-    labels[:, : len(prompts[0])] = IGNORED  # all questions have the same length
-    return tokens, labels
+def _share(model: Qwen2ForCausalLM, count: int, examples: list[tuple[Tokens, Tokens]]) -> list[torch.Tensor]:
+    """Of the mean loss of `count` tokens, and of its gradient. A row holds as many short examples as fit."""
+    width = max(len(prompt + reply) for prompt, reply in examples)
+    rows: list[list[tuple[int, int, int]]] = [[]]  # of each token: its id, its position and its label
+    for prompt, reply in examples:
+        if len(rows[-1]) + len(prompt + reply) > width:
+            rows.append([])
+        rows[-1] += zip(prompt + reply, range(width), (IGNORED,) * len(prompt) + reply, strict=False)
+    tokens, positions, labels = torch.tensor([row + [(0, 0, IGNORED)] * (width - len(row)) for row in rows]).unbind(2)
+    example = (positions == 0).cumsum(dim=1)
+    mask = (example[:, None, :, None] == example[:, None, None, :]).tril()
+    hidden = model.model(tokens, mask, positions, use_cache=False).last_hidden_state
+    taught = labels[:, 1:] != IGNORED
+    loss = cross_entropy(model.lm_head(hidden[:, :-1][taught]), labels[:, 1:][taught], reduction="sum") / count
+    return [loss.detach(), *torch.autograd.grad(loss, list(model.parameters()))]
+
+
+def _example(problem: Problem) -> tuple[Tokens, Tokens]:
+    """A prompt and a reply, as the codec would make them. Going by character takes a tenth of the time."""
+    prompt, reply = (tuple(map(_token, text)) for text in (f"{problem.question}\n", _reply(problem)))
+    return prompt, (*reply, 0)
+
+
+@cache
+def _token(character: str) -> int:
+    (token,) = byte_tokenizer().encode(character)
+    return int(token)
 
 
 def _reply(problem: Problem) -> str:

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 VOCABULARY_CHUNK = 2048
-TOKEN_CHUNK = 128
 
 
 def chunked_logprobs(
@@ -39,17 +38,21 @@ class EagerLogprobs(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, tokens: Tensor, temperature: float) -> Tensor:
-        logprobs, slopes = [], []
-        for states, chosen in zip(hidden.split(TOKEN_CHUNK), tokens[:, None].split(TOKEN_CHUNK), strict=True):
-            logits = states / temperature @ weight.T
-            every = torch.log_softmax(logits, dim=1, out=logits)
-            logprobs.append(own := every.gather(1, chosen))
-            if ctx.needs_input_grad[0]:
-                slopes.append(every.exp_().scatter_(1, chosen, own.expm1()) @ weight / -temperature)
-            del logits, every  # before the next chunk makes its own
-        if slopes:
-            ctx.save_for_backward(torch.cat(slopes))
-        return torch.cat(logprobs)[:, 0]
+        states, with_slope = hidden / temperature, ctx.needs_input_grad[0]
+        # Over the vocabulary so far: the top logit, Σ exp(logit − top), and Σ exp(logit − top)·W.
+        top, total, mean = states.new_full((len(states), 1), -torch.inf), torch.zeros(1), torch.zeros_like(states)
+        own, rows = states.new_zeros(len(states)), torch.arange(len(states))
+        for start in range(0, len(weight), VOCABULARY_CHUNK):
+            logits = states @ (chunk := weight[start : start + VOCABULARY_CHUNK]).T
+            own = logits[rows, (tokens - start).clamp(0, len(chunk) - 1)].where(tokens >= start, own)
+            before, top = top, top.maximum(logits.amax(dim=1, keepdim=True))
+            fade, shares = (before - top).exp(), logits.sub_(top).exp_()
+            total = total * fade + shares.sum(dim=1, keepdim=True)
+            if with_slope:
+                mean.mul_(fade).addmm_(shares, chunk)
+        if with_slope:
+            ctx.save_for_backward((weight[tokens] - mean / total) / temperature)
+        return own - top[:, 0] - total[:, 0].log()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:

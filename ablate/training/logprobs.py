@@ -34,7 +34,11 @@ def score(
 ) -> Scores:
     """With a `decoder` of the model it takes the fast paths."""
     device, head = model.device, model.get_output_embeddings()
+    origins = list(range(len(prompts)))
     if decoder:
+        places: dict[tuple[Tokens, Tokens], int] = {}  # samples that are alike go through the model once
+        origins = [places.setdefault(pair, len(places)) for pair in zip(prompts, completions, strict=True)]
+        prompts, completions = zip(*places, strict=True)
         hidden = packed_states(decoder, prompts, completions, device, shared)
     else:
         hidden = _padded_states(model, prompts, completions)
@@ -46,11 +50,12 @@ def score(
 
     lengths = torch.tensor([len(completion) for completion in completions], device=device)
     mask = torch.arange(max(map(len, completions)), device=device) < lengths[:, None]
+    rows = torch.tensor(origins, device=device)
 
     def laid_out(values: Tensor) -> Tensor:
-        return values.new_zeros(mask.shape).masked_scatter(mask, values)
+        return values.new_zeros(mask.shape).masked_scatter(mask, values).index_select(0, rows)
 
-    return Scores(laid_out(logprobs), None if entropy is None else laid_out(entropy), mask)
+    return Scores(laid_out(logprobs), None if entropy is None else laid_out(entropy), mask[rows])
 
 
 def _padded_states(model: PreTrainedModel, prompts: Sequence[Tokens], completions: Sequence[Tokens]) -> Tensor:

@@ -19,11 +19,12 @@ class MicroBatch:
 
 def tokens(samples: Sequence[Sample], packed: bool) -> int:
     """That one pass over the samples holds. Packed, only attention is padded, and it holds far less of a token."""
-    padded = len(samples) * max(len(sample.prompt) + len(sample.completion) for sample in samples)
+    longest = max(len(sample.prompt) + len(sample.completion) for sample in samples)
     if not packed:
-        return padded
-    prompts = {sample.prompt for sample in samples}
-    return max(sum(map(len, prompts)) + sum(len(sample.completion) for sample in samples), padded // 3)
+        return len(samples) * longest
+    distinct = {(sample.prompt, sample.completion) for sample in samples}
+    prompts = {prompt for prompt, _ in distinct}
+    return max(sum(map(len, prompts)) + sum(len(each) for _, each in distinct), len(distinct) * longest // 3)
 
 
 def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[MicroBatch]:

@@ -1,9 +1,11 @@
 """The fast way through the model for training: no padding, and a prompt once for all its completions."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 from ablate.models.codec import Tokens
@@ -16,11 +18,11 @@ class SharedPrompt:
     def __init__(self, decoder: Decoder, tokens: Tokens, device: torch.device) -> None:
         self.tokens = tokens
         self._cuts: list[tuple[Tensor, Tensor]] = []
-        self.layers: list[tuple[Tensor, ...]] = []  # queries, keys and values
+        self.layers: list[Tensor] = []  # keys and values
 
-        def attend(_: int, *parts: Tensor) -> Tensor:
-            self.layers.append((parts[0].detach(), self._cut(parts[1]), self._cut(parts[2])))
-            return _causal(*(part[None] for part in parts))
+        def attend(_: int, queries: Tensor, seen: Tensor) -> Tensor:
+            self.layers.append(self._cut(seen))
+            return _causal(queries[None], seen[None])
 
         hidden = decoder(torch.tensor(tokens, device=device), torch.arange(len(tokens), device=device), attend)
         self.hidden = self._cut(hidden)
@@ -43,7 +45,9 @@ def packed_states(
     shared: SharedPrompt | None = None,
 ) -> Tensor:
     """The hidden state from which each token of each completion is predicted: [all their tokens, hidden]."""
-    width = max(len(prompt) + len(completion) for prompt, completion in zip(prompts, completions, strict=True))
+    width = max(
+        len(prompt) + max(len(completion) - 1, 0) for prompt, completion in zip(prompts, completions, strict=True)
+    )
     done = len(shared.tokens) if shared else 0  # its tokens count as the first of the pack
     tokens: list[int] = []
     positions: list[int] = []
@@ -52,35 +56,46 @@ def packed_states(
     def pack(run: Tokens, row: int, position: int) -> list[int]:
         tokens.extend(run)
         positions.extend(range(position, position + len(run)))
-        homes.extend(range(row * width + position, row * width + position + len(run)))
+        homes.extend(range(home := row * (width - done) + position - done, home + len(run)))
         return list(range(done + len(tokens) - len(run), done + len(tokens)))
 
-    # Attention alone sees a row for each sample, so that it is one causal call with no mask. Padding goes on the right.
+    # Attention alone sees a row for each sample, so that it is one causal call. Padding goes on the right.
     rows, predicting, known = [], [], {shared.tokens: list(range(done))} if shared else {}
     for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
         if prompt not in known:
             known[prompt] = pack(prompt, row, 0)
         own = known[prompt] + pack(completion[:-1], row, len(prompt))  # nothing is predicted from the last token
-        rows += own + [0] * (width - len(own))
+        rows += own + [done] * (width - len(own))
         predicting += own[len(prompt) - 1 :][: len(completion)]
     ids, places, spread, gathered, wanted = (
         torch.tensor(each, dtype=torch.long, device=device) for each in (tokens, positions, rows, homes, predicting)
     )
 
-    def attend(layer: int, *parts: Tensor) -> Tensor:
-        if shared:
-            parts = tuple(torch.cat(pair) for pair in zip(shared.layers[layer], parts, strict=True))
-        return _causal(*(part.index_select(0, spread).unflatten(0, (-1, width)) for part in parts)).index_select(
-            0, gathered
-        )
+    asking = spread.view(-1, width)[:, done:].flatten() - done
+
+    def attend(layer: int, queries: Tensor, seen: Tensor) -> Tensor:
+        seen = torch.cat([shared.layers[layer], seen]) if shared else seen
+        in_rows = queries.index_select(0, asking), seen.index_select(0, spread)
+        return _causal(*(each.unflatten(0, (len(prompts), -1)) for each in in_rows)).index_select(0, gathered)
 
     hidden = ([shared.hidden] if shared else []) + ([decoder(ids, places, attend)] if tokens else [])
     return torch.cat(hidden).index_select(0, wanted)
 
 
-def _causal(*parts: Tensor) -> Tensor:
-    """Queries, keys and values [rows, tokens, heads, width] → [rows × tokens, heads, width]."""
-    q, k, v = (part.transpose(1, 2) for part in parts)
+def _causal(queries: Tensor, seen: Tensor) -> Tensor:
+    """Queries [rows, tokens, heads, width] → [rows × tokens, heads, width]. They are the last of the tokens `seen`."""
+    q, k, v = (part.transpose(1, 2) for part in (queries, *seen.unbind(2)))
     if q.is_cuda and q.dtype == torch.float32:  # the fused kernel for fp32 takes no shared key heads
         k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
-    return scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True).transpose(1, 2).flatten(0, 1)
+    mask = (
+        causal_lower_right(q.shape[2], k.shape[2])
+        if q.is_cuda or q.shape[2] == k.shape[2]
+        else _mask(q.shape[2], k.shape[2], q.dtype)
+    )
+    return scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(0, 1)
+
+
+@lru_cache(maxsize=1)
+def _mask(queries: int, keys: int, dtype: torch.dtype) -> Tensor:
+    """A CPU's kernel needs it written out. All layers share one, since each keeps it for the backward pass."""
+    return torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)

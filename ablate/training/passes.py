@@ -83,8 +83,8 @@ class LocalPasses:
         self, micro_batches: Sequence[MicroBatch], of_reference: bool = False, with_entropy: bool = False
     ) -> Iterator[tuple[MicroBatch, Scores]]:
         """The caller takes each backward pass. A shared prompt's own follows the last of its micro-batches."""
+        return_freed_memory(self.policy.model)
         for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
-            return_freed_memory(self.policy.model)
             shared = self.policy.shared(prompt, of_reference) if prompt else None
             for micro in run:
                 yield micro, self.policy.score(micro.samples, self._temperature, with_entropy, of_reference, shared)

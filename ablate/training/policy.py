@@ -17,8 +17,9 @@ from ablate.config.schema import LoraConfig
 from ablate.errors import AblateError, first_line
 from ablate.files import written_whole
 from ablate.models.codec import Tokens
-from ablate.models.decoder import Decoder, adapted, frozen, is_known
+from ablate.models.decoder import Decoder, is_known
 from ablate.models.device import total_memory
+from ablate.models.projection import adapted, frozen
 from ablate.models.sizes import Sizes
 from ablate.seeds import derive_seed
 from ablate.training.logprobs import Scores, check_head, score

@@ -1,4 +1,5 @@
 import random
+from copy import deepcopy
 from itertools import chain
 
 import pytest
@@ -9,6 +10,7 @@ from ablate.engines.drawing import choose
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.errors import NotFiniteError
+from ablate.models import projection
 from ablate.training.logprobs import score
 from tests.support import compose, open_model
 from tests.training.batches import make_updater
@@ -100,6 +102,25 @@ def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatc
     assert tokens_of(fast) == tokens_of(plain)
     for ours, expected in zip(chain(*fast), chain(*plain), strict=True):
         assert (ours.logprobs, ours.truncated) == (pytest.approx(expected.logprobs, abs=1e-4), expected.truncated)
+
+
+@pytest.mark.parametrize("stored_in_bf16", [True, False])
+def test_merging_in_place_samples_alike_and_leaves_every_bit_of_the_model(random_models, monkeypatch, stored_in_bf16):
+    monkeypatch.setattr(projection, "SMALL_LAYER", 0)
+    model = make_updater(random_models["qwen2"], compose("model.lora.rank=8", "model.lora.alpha=8")).policy.model
+    weight = model.model.layers[0].mlp.up_proj.weight
+    if stored_in_bf16:
+        model.bfloat16().float()
+    before, untouched = deepcopy(model.state_dict()), weight.clone()
+    requests, sampling = [Request(prompt, (1, 2)) for prompt in prompts(6)], Sampling(1.0, 20)
+    engine, changed = NativeEngine(model, END_TOKENS, 10**6), []
+
+    fast = engine.generate(requests, sampling, lambda _: changed.append(not weight.equal(untouched)))
+    with pytest.raises(ZeroDivisionError):
+        engine.generate(requests, sampling, lambda _: 1 / 0)
+    assert set(changed) == {stored_in_bf16}
+    assert all(before[name].equal(now) for name, now in model.state_dict().items())
+    assert tokens_of(fast) == tokens_of(NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling))
 
 
 def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from ablate.models import elementwise
 from ablate.training import policy
 from ablate.training.sources import weigh
 from tests.support import compose, relative_difference, save_random_model
@@ -111,6 +112,29 @@ def test_the_fast_path_runs_a_prompt_once_for_its_group_and_no_padding(random_mo
     assert max(seen) <= budget
 
 
+@pytest.mark.parametrize("budget", [30, 10**6])
+def test_equal_samples_run_once_and_each_keeps_its_own_advantage(random_models, budget):
+    config, seen = configured("grpo", "sequence_mean"), []
+    groups = [[replace(s, completion=g[i % 2].completion) for i, s in enumerate(g)] for g in make_groups(config)]
+    fast, plain = (
+        make_updater(
+            random_models["llama"],
+            replace(config, fast_paths=fast, train=replace(config.train, micro_batch_tokens=budget)),
+        )
+        for fast in (True, False)
+    )
+    fast.policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
+    assert_same(gradient(fast, groups), gradient(plain, groups))
+    once = sum(len(a.prompt) + len(a.completion) + len(b.completion) - 2 for a, b, *_ in groups)
+    assert sum(seen) == 2 * once  # π_ref and π
+
+
+def test_adapters_on_some_layers_alone_have_the_gradient_of_the_plain_path(random_models):
+    config = compose("model.lora.rank=4", "model.lora.alpha=8", "model.lora.targets=[v_proj,gate_proj]")
+    folder, groups = random_models["qwen2"], make_groups(config)
+    assert_same(*(gradient_with(folder, replace(config, fast_paths=fast), groups) for fast in (True, False)))
+
+
 @pytest.mark.parametrize(
     ("change", "known"),
     [
@@ -136,7 +160,8 @@ def test_a_variant_is_computed_alike_or_left_to_the_plain_path(tmp_path, change,
 @pytest.mark.parametrize("fast", [True, False])
 def test_gradient_checkpointing_recomputes_layers_and_changes_no_bit(random_models, monkeypatch, fast):
     config, calls = replace(configured("grpo", "sequence_mean"), fast_paths=fast), []
-    monkeypatch.setattr(functional, "silu", lambda x, silu=functional.silu, **_: calls.append(x) or silu(x))
+    for module in (functional, elementwise):
+        monkeypatch.setattr(module, "silu", lambda x, silu=module.silu, **_: calls.append(x) or silu(x))
 
     def run(checkpointing, memory):
         monkeypatch.setattr(policy, "total_memory", lambda _: memory)

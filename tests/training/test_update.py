@@ -88,9 +88,21 @@ def test_a_loss_that_is_not_finite_leaves_the_weights_alone(setup):
     assert torch.equal(weights(updater), before)
 
 
+def in_each_backward_pass(updater, hook):
+    """The hook gets the gradient of the log-probabilities, and may return another."""
+
+    def score(*arguments, score=updater.policy.score):
+        scores = score(*arguments)
+        if scores.logprobs.requires_grad:
+            scores.logprobs.register_hook(hook)
+        return scores
+
+    updater.policy.score = score
+
+
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(setup):
     updater, groups = setup()
-    updater.policy.parameters[0].register_hook(lambda grad: grad * math.nan)
+    in_each_backward_pass(updater, lambda grad: grad * math.nan)
     before = weights(updater)
     with pytest.raises(NotFiniteError, match="gradient"):
         updater.update(groups, step=1, learning_rate=0.01)
@@ -139,7 +151,7 @@ def test_importance_weights_are_truncated_and_leave_the_kl_term_alone(setup, obj
 def short_of_memory(updater, calls):
     """The allocator really fails, in the backward passes with these numbers."""
     counter = count(1)
-    updater.policy.parameters[0].register_hook(lambda _: torch.empty(2**50) if next(counter) in calls else None)
+    in_each_backward_pass(updater, lambda _: torch.empty(2**50) if next(counter) in calls else None)
 
 
 def test_out_of_memory_halves_the_budget_and_gives_the_same_gradient(setup, capsys):

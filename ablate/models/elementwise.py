@@ -1,0 +1,97 @@
+"""The cheap operations of a layer. On a CPU they are bound by memory, so their backward passes work in place."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+
+Backward = Callable[[Tensor], Tensor]  # from the gradient of y to that of x. It may overwrite the former, and x
+
+
+class Cheap:
+    """y = x, and the form of the others."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
+        """For the backward pass."""
+        return x, lambda of_y: of_y
+
+
+class Norm(Cheap):
+    """y = weight · x / rms x."""
+
+    def __init__(self, layer: Any) -> None:
+        self._weight, self._epsilon = layer.weight, layer.variance_epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu and x.is_contiguous():  # torch's own is fused on GPUs alone
+            return (x * self._inverse_rms(x)).mul_(self._weight).to(x.dtype)
+        return rms_norm(x, self._weight.shape, self._weight, self._epsilon)
+
+    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
+        inverse = self._inverse_rms(x)
+
+        def backward(of_y: Tensor) -> Tensor:
+            of_unit = of_y.float().mul_(self._weight)
+            along = (of_unit * x).mean(dim=1, keepdim=True).mul_(inverse.square())
+            return of_unit.addcmul_(x, along, value=-1).mul_(inverse).to(x.dtype)
+
+        return (x * inverse).mul_(self._weight).to(x.dtype), backward
+
+    def _inverse_rms(self, x: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=1, keepdim=True, dtype=torch.float32)
+        return length.square_().div_(x.shape[1]).add_(self._epsilon).rsqrt_()
+
+
+class Gate(Cheap):
+    """y = silu(gate) · value, where x is the two side by side."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = x.chunk(2, dim=1)
+        return silu(gate).mul_(value)
+
+    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
+        gate, value = x.chunk(2, dim=1)
+        active = silu(gate)
+
+        def backward(of_y: Tensor) -> Tensor:
+            torch.ops.aten.silu_backward.grad_input(value.mul_(of_y), gate, grad_input=gate)
+            torch.mul(active, of_y, out=value)
+            return x
+
+        return active * value, backward
+
+
+UNCHANGED, GATE = Cheap(), Gate()
+
+
+def rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
+    """The rotary embedding of the first `count` of `heads` [N, heads, width]."""
+    turn: Callable[..., Tensor] = _Rotated.apply if heads.requires_grad else _turned
+    return turn(heads, count, cos, signed_sin)
+
+
+def _turned(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
+    heads = heads.clone(memory_format=torch.contiguous_format)
+    turning = heads[:, :count]
+    swapped = turning.roll(cos.shape[2] // 2, dims=2)
+    turning.mul_(cos).addcmul_(swapped, signed_sin)
+    return heads
+
+
+class _Rotated(torch.autograd.Function):
+    """The gradient turns by the opposite angle."""
+
+    @staticmethod
+    def forward(ctx: Any, heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
+        ctx.angles = count, cos, signed_sin
+        return _turned(heads, count, cos, signed_sin)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        count, cos, signed_sin = ctx.angles
+        return _turned(gradients[0], count, cos, -signed_sin), None, None, None
