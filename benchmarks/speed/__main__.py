@@ -1,15 +1,16 @@
-"""`python -m benchmarks.speed [PART ...]`. Sides alternate, each in a new process, since a machine's speed drifts."""
+"""`python -m benchmarks.speed [PART ...]`. Each side runs in a new process."""
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ablate.paths import cache_dir
 from benchmarks.architectures import saved
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
+from benchmarks.speed.turns import Player, take_turns
 
 ROOT = Path(__file__).parents[2]
 STEP = ("eval=none", f"reward.functions=['{ROOT}/benchmarks/speed/reward.py:alternating']")
@@ -36,6 +38,7 @@ class Side:
     overrides: Sequence[str]
     keywords: dict[str, Any] = field(default_factory=dict)
     python: str = sys.executable
+    turn: float = 1.0  # seconds, so that the sides end at about the same time
 
 
 def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
@@ -43,40 +46,52 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     if part == "evaluation":
         with_vllm = sys.executable if find_spec("vllm") else str(ROOT / ".venv-vllm" / "bin" / "python")
         sides = [Side("ablate", "ours:answers", (*EVALUATION, "engine=native"))]
-        sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION))
+        sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION, turn=2))
         vllm = Side("ablate with vLLM", "ours:answers", (*EVALUATION, "engine=vllm"), python=with_vllm)
         return [*sides, vllm] if Path(with_vllm).exists() else sides
     if part == "scaling":
         short = (*HEADLINE, "train.max_new_tokens=32")
-        return [Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}")) for count in (4, 40)]
+        return [
+            Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}"), turn=turn)
+            for count, turn in ((4, 1), (40, 5))
+        ]
     work = HEADLINE
     if part == "second_shape":
         smol = composed(["model=smol135"]).model
         tokenizer = load_codec(resolve(smol.path, smol.revision)).tokenizer
         work = (f"model.path='{saved('qwen05', tokenizer, cache_dir() / 'random' / 'qwen05')}'", *SECOND)
-    return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl)]
+    return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 
 
-def measured(side: Side, overrides: Sequence[str]) -> dict[str, Any]:
+def measured(sides: Sequence[Side], overrides: Sequence[str]) -> list[dict[str, Any]]:
+    """On a GPU one after the other, since a stopped process would keep its memory there."""
+    if len(sides) > 1 and torch.cuda.is_available():
+        return [run for side in sides for run in measured([side], overrides)]
+    with ExitStack() as stack:
+        players = {_player(side, overrides, Path(stack.enter_context(TemporaryDirectory()))): side for side in sides}
+        take_turns({player: side.turn for player, side in players.items()})
+        logs = {player: player.log.read_text(errors="replace") for player in players if player.log.exists()}
+    for player in sorted(logs, key=lambda player: -(player.code or 0)):
+        if player.code:
+            sys.exit(f"{players[player].name} failed:\n{logs[player][-3000:]}")
+    lines = [log.rpartition(MARK)[2].partition("\n")[0] for log in logs.values()]
+    print(*(f"  {side.name}: {line}" for side, line in zip(sides, lines, strict=True)), sep="\n", flush=True)
+    return [json.loads(line) for line in lines]
+
+
+def _player(side: Side, overrides: Sequence[str], folder: Path) -> Player:
     command = [side.python, "-m", "benchmarks.speed.side", side.function, json.dumps(side.keywords)]
-    quiet = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
-    done = subprocess.run(
-        [*command, *side.overrides, *overrides], cwd=ROOT, env=quiet, capture_output=True, text=True, check=False
-    )
-    if done.returncode:
-        sys.exit(f"{side.name} failed:\n{done.stderr[-3000:]}")
-    print(f"  {side.name}: {(line := done.stdout.rpartition(MARK)[2].partition(chr(10))[0])}", flush=True)
-    return dict(json.loads(line))
+    return Player([*command, *side.overrides, *overrides], os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}, folder, ROOT)
 
 
 def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[str]) -> None:
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
-        for side, own in zip(sides, runs, strict=True):
-            own.append(measured(side, overrides))
+        for side, own, run in zip(sides, runs, measured(sides, overrides), strict=True):
+            own.append(run)
             if part != "evaluation":
                 config = composed([*side.overrides, *overrides])
-                own[-1]["floor"] = least_operations(config, own[-1]) / operations_per_second(config)
+                run["floor"] = least_operations(config, run) / operations_per_second(config)
     print("\n| | Generation, s | Update, s | Whole, s | Tokens | ms a token | Against the first | Peak GB | Floor, s |")
     print("|---" * 9 + "|")
     pace = [[1000 * run["seconds"] / run["tokens"] for run in own] for own in runs]
@@ -109,7 +124,7 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--trl", type=json.loads, default={}, help="arguments of GRPOConfig, as JSON")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     overrides = [word for word in arguments.words if "=" in word]
     parts = [word for word in arguments.words if "=" not in word] or PARTS
     if unknown := set(parts) - set(PARTS):
@@ -118,9 +133,8 @@ def main() -> None:
     for part in parts:
         print(f"\n## {part}\n", flush=True)
         if part == "steady":
-            measured(
-                Side("GB by step", "ours:memory_by_step", ("model=tiny", "train.steps=500", "eval=none")), overrides
-            )
+            steady = Side("GB by step", "ours:memory_by_step", ("model=tiny", "train.steps=500", "eval=none"))
+            measured([steady], overrides)
         else:
             compare(part, sides_of(part, arguments.trl), arguments.rounds, overrides)
 

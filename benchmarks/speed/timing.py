@@ -1,11 +1,15 @@
 """What every side of a comparison reports."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import torch
+
+WAITED = "ABLATE_BENCH_WAITED"  # names a file with the seconds for which this process has been stopped
 
 
 @dataclass
@@ -17,9 +21,17 @@ class Timing:
 
 
 def now() -> float:
+    """Without the time in which other sides had their turns."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
-    return perf_counter()
+    while True:
+        before, seconds = _waited(), perf_counter()
+        if before == _waited():
+            return seconds - before
+
+
+def _waited() -> float:
+    return float(Path(os.environ[WAITED]).read_text()) if WAITED in os.environ else 0.0
 
 
 def clocked(generate: Callable[..., Any], timing: Timing) -> Callable[..., Any]:
