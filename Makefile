@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VLLM := .venv-vllm
 
-.PHONY: install quickstart test lint chaos test-slurm test-browser test-processes test-vllm test-gpu bench
+.PHONY: install quickstart test lint chaos test-slurm test-browser test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
@@ -46,6 +46,9 @@ test-vllm: $(VLLM)/.installed
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -rsP tests/gpu/on_a_real_gpu.py
+
+test-install: $(INSTALLED)
+	$(BIN)/python -m pytest tests/install/in_a_fresh_environment.py
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)

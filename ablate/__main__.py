@@ -4,11 +4,12 @@ import signal
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from pathlib import Path
 
 from ablate.errors import fail
 
 SUBCOMMANDS = ("dashboard", "export", "grade", "regrade", "report", "status", "upload")
-OF_A_SWEEP = ("check", "download")  # these take a sweep's overrides
+OF_A_SWEEP = ("check", "download", "explain")  # these take a sweep's overrides
 
 
 def main() -> None:
@@ -30,6 +31,12 @@ def main() -> None:
         sys.exit(128 + number)
     except Exception as error:
         fail(error)
+
+
+def command() -> None:
+    """`ablate`. Like `python -m ablate`, it finds a user's modules in the working folder."""
+    sys.path.insert(0, str(Path.cwd()))
+    main()
 
 
 if __name__ == "__main__":

@@ -15,12 +15,15 @@ from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation, evaluation
 from ablate.files import json_sha256
 from ablate.models.source import ModelSource, resolve
+from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.store.folder import CellFolder
 from ablate.store.identity import data_identity, identity
 from ablate.store.state import OPEN, read_state
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
+from ablate.tasks.readers.generated import generator_at
 from ablate.tasks.rewards import Weighted, reward_functions
+from ablate.user_code import UserCode, load_code
 
 T = TypeVar("T")
 
@@ -31,6 +34,8 @@ class Plan:
     model: ModelSource
     split: catalog.Split | None  # None if the objective does not train
     functions: Weighted  # the user's own rewards
+    own_parts: dict[str, UserCode]  # of the objective, by their keys
+    generator: UserCode | None  # of the training problems
     evaluations: tuple[Evaluation, ...]
     step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
     identity: dict[str, Any]
@@ -47,6 +52,15 @@ class Plan:
     @property
     def steps(self) -> int:
         return (self.config.train.steps or 0) if self.trains else 0
+
+    @property
+    def user_code(self) -> list[UserCode]:
+        """All of it, to be copied into the cell."""
+        judged = [
+            code for each in (*self.evaluations, *self.step_evaluations) for code in (each.verifier, each.generator)
+        ]
+        trained = [*(function for function, _ in self.functions), *self.own_parts.values(), self.generator]
+        return [code for code in trained + judged if code]
 
     def evaluation_steps(self) -> range:
         """The steps after which `step_evaluations` run."""
@@ -110,11 +124,14 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         config = replace(config, train=_effective(config.train, source, len(split.train)))
         hashed = config.prompt, bool(functions)
         data = once(partial(data_identity, split.train, *hashed), config.data, needs_gold, *hashed)
-    facts = identity(config, model, data, functions)
-    name = f"{config.model.name}-{config.objective.name}-s{config.seed}-{json_sha256(facts)[:8]}"
+    parts = active_parts(config.objective)
+    own_parts = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
+    generator = generator_at(config.data.path, "data.path") if split else None
+    facts = identity(config, model, data, functions, own_parts)
+    name = f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}"
     folder = CellFolder(Path(config.output_dir).expanduser() / name)
     final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)
-    return Plan(config, model, split, functions, final, interim, facts, folder)
+    return Plan(config, model, split, functions, own_parts, generator, final, interim, facts, folder)
 
 
 def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:

@@ -17,8 +17,11 @@ from ablate.store.wandb_client import choose_mode
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for
+from ablate.tasks.rewards import REWARD_PARTS
 from ablate.tasks.user_functions import UserFunction
 from ablate.team.launcher import launched
+from ablate.training.own_parts import objective_of
+from ablate.training.probing import probe
 
 _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
 
@@ -39,6 +42,8 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         elif config.engine.name == "vllm":
             choose_engine(config, torch.device("cpu"), torch.float32)  # that it is installed
         choose_mode(config.wandb.mode)
+        if plan.own_parts and plan.needs_training():
+            _check_own_parts(plan)
         codec = load_codec(plan.model)
         check_access(plan.model)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
@@ -50,6 +55,18 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
             if (key := repr((plan.model, evaluation.key))) not in checked:
                 checked.add(key)
                 _check_evaluation(plan, codec, evaluation)
+
+
+def _check_own_parts(plan: Plan) -> None:
+    config = plan.config
+    rewards = [*REWARD_PARTS, *(function.name for function, _ in plan.functions)]
+    probe(
+        objective_of(config.objective, plan.own_parts),
+        " with ".join(code.name for code in plan.own_parts.values()),
+        rewards if config.objective.source == "rollouts" else [],
+        config.train.group_size,
+        config.train.max_new_tokens,
+    )
 
 
 def _check_training(plan: Plan, codec: Codec) -> None:

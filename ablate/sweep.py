@@ -87,6 +87,6 @@ def _note(folder: CellFolder, plans: Sequence[Plan]) -> None:
     config, state = plans[0].config, read_state(folder).state
     if state not in OPEN:
         state = "done" if all(plan.has_results() for plan in plans) else "queued"
-    labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
+    labels = {"model": config.model.name, "objective": config.variant, "seed": config.seed}
     wanted = {evaluation.key: evaluation.answers for plan in plans for evaluation in plan.evaluations}
     update_state(folder, state=state, steps=plans[0].steps, wanted=wanted, **labels)

@@ -15,6 +15,7 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
+label: null  # names a variant: it follows the objective's name in folders, W&B and the report
 output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
@@ -88,6 +89,7 @@ hydra:
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
         python -m ablate check [--measure] [overrides]       will it run here, and what will it cost?
+        python -m ablate explain objective=A,B               their formulas, and how alike their gradients are
         python -m ablate download [overrides]                fetch the models and the data ahead
         python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
         python -m ablate report [OUTPUT_DIR] [--out DIR]     findings, tables, figures and a page

@@ -8,6 +8,7 @@ from ablate.analysis import paper
 from ablate.analysis.figures.canvas import FORMATS
 from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
 from ablate.analysis.figures.curves import caption, draw_curves
+from ablate.analysis.figures.forest import CAPTION, draw_forest
 from ablate.analysis.inference import claims, collapse
 from ablate.analysis.inference.comparisons import tallies
 from ablate.analysis.page import page
@@ -24,7 +25,8 @@ FEWEST_SIGNS = 6  # with fewer a sign test cannot reach 0.05, and is left to the
 def terminal_text(report: Report) -> str:
     """The findings come last, where the eye is."""
     has_signs = any(each.wins + each.losses >= FEWEST_SIGNS for each in tallies(report.findings.comparisons))
-    sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name == "wins" and has_signs)]
+    shown = ["effects"] if report.findings.crossings else ["wins"] * has_signs
+    sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name in shown)]
     lines = [*map(for_terminal, sheets)]
     for model, sentences in report.findings.sentences.items():
         lines += [f"Findings for {model}", *(wrapped(sentence, "  - ") for sentence in sentences), ""]
@@ -39,6 +41,8 @@ def report_files(report: Report) -> dict[str, bytes]:
     sheets, pictures = [*report.accuracies, *report.evidence], {}
     if report.curves:
         pictures["figure1"] = draw_curves(report.curves, FORMATS)
+    if report.findings.crossings:
+        pictures["forest"] = draw_forest(report.findings.crossings, FORMATS)
     if report.countdown:
         pictures["figure2"] = draw_countdown(report.countdown, FORMATS)
         sheets.append(countdown_sheet(report.countdown))
@@ -86,6 +90,8 @@ def _findings_in_markdown(report: Report) -> str:
     lines += [f"> {markdown(caution)}\n" for caution in report.cautions]
     for model, sentences in report.findings.sentences.items():
         lines += [f"## Findings for {markdown(model)}", "", *(f"- {markdown(each)}" for each in sentences), ""]
+    if report.findings.crossings:
+        lines += ["## Effects", "", f"![{CAPTION}](forest.png)", ""]
     lines += [f"## The claims of {paper.CREDIT}", ""]
     for each in report.findings.claims:
         lines += [f"- {each.claim}: **{each.verdict}**. {markdown(each.reason)}"]

@@ -9,7 +9,15 @@ from ablate.analysis.inference.findings import Findings, find
 from ablate.analysis.selection import select
 from ablate.analysis.study import Study
 from ablate.analysis.tables.accuracies import accuracy_sheets
-from ablate.analysis.tables.evidence import collapse_sheet, differences_sheet, gains_sheet, selection_sheet, wins_sheet
+from ablate.analysis.tables.evidence import (
+    collapse_sheet,
+    differences_sheet,
+    effects_sheet,
+    gains_sheet,
+    selection_sheet,
+    tokens_sheet,
+    wins_sheet,
+)
 from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.words import counted, listed
 from ablate.errors import AblateError
@@ -28,14 +36,17 @@ class Report:
     countdown: Countdown | None
 
 
-def make_report(path: Path, select_on: str | None = None) -> Report:
+def make_report(path: Path, select_on: str | None = None, by_tokens: bool = False) -> Report:
     study, cautions, picks = Study.of(path), [], []
     if select_on:
         selection = select(study, select_on)
         study, cautions, picks = selection.study, selection.cautions, [selection_sheet(selection.choices)]
         if not any(map(study.deciding_columns, study.variants)):
             cautions.append("The picks have no test scores yet. Run them again with a test benchmark as eval.")
-    curves = lines_by_model(study)
+    curves = lines_by_model(study, by_tokens)
+    refills = any(each.settings.get("objective.max_rounds", 1) > 1 for each in study.variants)
+    if refills and not by_tokens:
+        cautions.append("Refills take more rollouts for a step. `report --by-tokens` draws the curves against tokens.")
     if not study.columns and not curves:
         raise AblateError(
             f"No cell of {path} has a finished evaluation or a step with rollouts, so there is nothing to report. "
@@ -43,18 +54,20 @@ def make_report(path: Path, select_on: str | None = None) -> Report:
         )
     accuracies, findings, puzzle = accuracy_sheets(study), find(study), countdown(study)
     evidence = [
+        effects_sheet(findings.crossings),
         differences_sheet(findings.comparisons),
         wins_sheet(findings.comparisons),
         gains_sheet(findings.gains),
         collapse_sheet(findings.collapses),
     ]
+    spent = [tokens_sheet(study)] if refills or by_tokens else []
     return Report(
         title=_title(study),
         extent=_extent(study, path),
         study=study,
-        cautions=[*cautions, *study.cautions()],
+        cautions=[*cautions, *findings.cautions, *study.cautions()],
         findings=findings,
-        accuracies=[*picks, *accuracies],
+        accuracies=[*picks, *accuracies, *(each for each in spent if each.rows)],
         evidence=[sheet for sheet in evidence if sheet.rows],
         curves=curves,
         countdown=puzzle,

@@ -27,7 +27,14 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
     """Of just these cells, grouped by objective and by any swept setting, so that only seeds are averaged."""
     variants = study.of_model(model)
     cells = [cell for variant in variants for cell in variant.cells]
-    keys = ["objective.name", *sorted({key for variant in variants for key in variant.own if key in KEYS})]
+    labelled = ["label"] * any(_config(variant).get("label") is not None for variant in variants)
+    keys = [
+        "objective.name",
+        *labelled,
+        *sorted(
+            {key for variant in variants for key in variant.own if key in KEYS or key.startswith("objective.options.")}
+        ),
+    ]
     groups = [repr([config.get(key) for key in keys]) for config in map(_config, variants)]
     if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:
         warn(f"W&B has no config key that tells {listed(alike)} apart, so it averages them. The report does not.")

@@ -44,6 +44,8 @@ def _run(plan: Plan) -> None:
     config, folder = plan.config, plan.folder
     files.remove_drafts(folder.path)
     folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity})
+    for code in plan.user_code:
+        folder.keep_source(code.sha256, code.files)
     with mirrored(folder, config.wandb):
         if not plan.has_results():
             take_over_shorter_cell(plan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from operator import methodcaller
 
@@ -13,7 +14,6 @@ from ablate.models.codec import Codec
 from ablate.models.decoder import is_known
 from ablate.models.device import choose_device, choose_dtype, describe
 from ablate.models.loading import load_codec
-from ablate.objectives.objective import Objective
 from ablate.plan import Plan
 from ablate.progress import say
 from ablate.tasks.formats import FORMATS
@@ -24,8 +24,11 @@ from ablate.team.launcher import team_size
 from ablate.team.shared import Shared
 from ablate.team.worker import Setup, Worker
 from ablate.training.guard import Guard, SpotChecked
+from ablate.training.own_parts import objective_of
+from ablate.training.passes import LocalPasses, Passes
 from ablate.training.sources import Rollouts, Solutions, Source
 from ablate.training.update import Updater
+from ablate.training.weighing import Weigher
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,19 @@ class Equipment:
         processes = team_size(self.plan.config.processes)
         return self.engine if is_own else SpotChecked(self.engine, self.worker.model, self.guard, processes)
 
+    @property
+    def passes(self) -> Passes:
+        return self.shared or self.worker.passes
+
     def updater(self) -> Updater:
-        config, worker = self.plan.config, self.worker
-        return Updater(
-            worker.policy, Objective(config.objective), config.train, self.shared or worker.passes, self.guard
-        )
+        return Updater(self.worker.policy, self.worker.objective, self.plan.config.train, self.passes, self.guard)
+
+    def for_objective_of(self, plan: Plan) -> "Equipment":
+        """The same policy and engine, in one process."""
+        worker = copy(self.worker)
+        worker.policy, worker.objective = self.worker.policy, objective_of(plan.config.objective, plan.own_parts)
+        worker.passes = LocalPasses(worker.policy, worker.objective, plan.config.train)
+        return Equipment(plan, worker, None)
 
     def source(self) -> Source:
         config = self.plan.config
@@ -65,7 +76,8 @@ class Equipment:
             sampling=Sampling(config.train.temperature, config.train.max_new_tokens),
             group_size=config.train.group_size,
             rewarder=Rewarder(config.reward, FORMATS[config.prompt.format], self.plan.functions),
-            parts=config.objective,
+            weigher=Weigher(self.worker.objective, config.seed, config.train.max_new_tokens, self.passes),
+            spare=self.plan.problems,
             seed=config.seed,
         )
 
@@ -92,7 +104,10 @@ def equipped(plan: Plan) -> Iterator[Equipment]:
         longest = longest_sequence(plan, load_codec(plan.model))
     if longest:
         say("  starting vLLM")
-    setup, size = Setup(config, plan.model, longest, torch.get_num_threads()), team_size(config.processes)
+    setup, size = (
+        Setup(config, plan.model, torch.get_num_threads(), plan.own_parts, longest),
+        team_size(config.processes),
+    )
     with ExitStack() as stack:
         if size == 1:
             yield Equipment(plan, Worker(setup, 0, stack), None)

@@ -49,6 +49,7 @@ class Evaluator:
     def at_the_end(self) -> None:
         plan, folder, config = self._plan, self._folder, self._plan.config
         labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
+        labels |= {"label": config.label} if config.label else {}
         entries = list(folder.evaluations().values())
         at_last_step = {entry["key"]: entry for entry in folder.step_evaluations() if entry["step"] == plan.steps}
         for evaluation in plan.missing_evaluations():

@@ -1,6 +1,7 @@
 """`python -m ablate [-m] [key=value ...]`: train and evaluate."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
@@ -59,11 +60,13 @@ def _as_member(place: Place) -> None:
 
 
 def run_instead(command: str, arguments: Sequence[str]) -> None:
-    """`check` and `download` go the way of a sweep, so that they see the same cells."""
+    """`check`, `explain` and `download` go the way of a sweep, so that they see the same cells."""
     if command == "check" and "--measure" in arguments:
         command, arguments = "measure", [each for each in arguments if each != "--measure"]
     # Hydra wants all overrides side by side.
     start = next((i for i, each in enumerate(arguments) if "=" in each and not each.startswith("-")), len(arguments))
     with TemporaryDirectory() as scratch:
         ours = ["hydra.mode=MULTIRUN", f"++hydra.launcher.instead={command}", f"hydra.sweep.dir='{scratch}'"]
+        if command == "explain" and not any(re.match(r"\+*(model|model\.path|sweep)=", each) for each in arguments):
+            ours.append("model=tiny")
         run([*arguments[:start], *ours, *arguments[start:]])

@@ -63,6 +63,9 @@ def _training(plan: Plan, codec: Codec) -> str | None:
     if config.objective.source == "solutions":
         lines += ["  Solution:", _quoted(FORMATS[config.prompt.format].write(first.reasoning, first.gold))]
     lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.functions]
+    lines += [
+        f"  objective.{key}: {code.name} passed the trial on made-up numbers" for key, code in plan.own_parts.items()
+    ] * plan.needs_training()
     return "\n".join([*lines, ""])
 
 

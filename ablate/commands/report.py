@@ -1,4 +1,4 @@
-"""`python -m ablate report [OUTPUT_DIR] [--out DIR] [--select-on BENCHMARK]`."""
+"""`python -m ablate report [OUTPUT_DIR] [--out DIR] [--select-on BENCHMARK] [--by-tokens]`."""
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--select-on", metavar="BENCHMARK", help="such as validation: report only each objective's best settings on it"
     )
+    parser.add_argument("--by-tokens", action="store_true", help="compare by the tokens generated, not by steps")
     options = parser.parse_args(arguments)
 
     from ablate.analysis import publishing  # kept out of --help
@@ -24,7 +25,7 @@ def run(arguments: Sequence[str]) -> None:
     source = options.folder.expanduser()
     out = (options.out or (Path("report") if source.is_file() else source / "report")).expanduser()
     publishing.check_destination(out)
-    report = make_report(source, options.select_on)
+    report = make_report(source, options.select_on, options.by_tokens)
     say(publishing.terminal_text(report))
     publishing.write_folder(out, publishing.report_files(report))
     say(f"The page is {out / 'index.html'}. Beside it are the figures, and each table as Markdown, CSV and LaTeX.")

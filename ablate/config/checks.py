@@ -30,6 +30,7 @@ POSITIVE = (
     "eval.samples",
     "model.lora.alpha",
     "model.lora.rank",
+    "objective.max_rounds",
     "processes",
     "threads",
     "train.checkpoint_every",
@@ -63,7 +64,7 @@ NOT_NEGATIVE = (
     "wandb.wait",
 )
 # These become folder names.
-NAMES = ("model.name", "objective.name", "sweep_name")
+NAMES = ("model.name", "objective.name", "label", "sweep_name")
 
 
 def check(config: Config) -> None:
@@ -79,6 +80,9 @@ def check(config: Config) -> None:
     require(POSITIVE, lambda value: 0 < value < math.inf, "Give a number above 0")
     require(NOT_NEGATIVE, lambda value: 0 <= value < math.inf, "Give a number that is 0 or more")
     require(("engine.memory_share",), lambda share: 0 < share < 1, "Give a share between 0 and 1")
+    require(("objective.overlong_share",), lambda share: 0 <= share <= 1, "Give a share from 0 to 1")
+    require(("objective.ratio_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 5")
+    require(("objective.needs",), set(parts.NEEDS).issuperset, f"List any of: {', '.join(parts.NEEDS)}")
     require(("objective.importance_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 2, or null")
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
@@ -97,12 +101,23 @@ def check(config: Config) -> None:
         require(("data.path",), lambda _: False, f"It would be ignored with data={config.data.name}. Add data=file")
     if config.objective.source == "rollouts":
         _check_groups(config)
+    _check_functions(config.objective)
+
+
+def _check_functions(objective: parts.Parts) -> None:
+    if objective.loss_function and objective.surrogate_function:
+        raise AblateError("objective.loss_function replaces the surrogate too. Set objective.surrogate_function=null.")
+    if objective.advantage_function and objective.kl_coef and objective.kl_in != "loss":
+        raise AblateError(
+            f"objective.advantage_function replaces the part that objective.kl_in={objective.kl_in} changes. Set "
+            "objective.kl_in=loss, or objective.kl_coef=0 and objective.needs=[reference] to read rollout.log_ratios."
+        )
 
 
 def _check_groups(config: Config) -> None:
     objective, train = config.objective, config.train
-    compares = objective.weight == "reward" and (objective.baseline == "group_mean" or objective.scale == "group_std")
-    if compares and train.group_size == 1:
+    chosen = [parts.active_parts(objective).get(part) for part in ("selection", "baseline", "scale")]
+    if {"mixed", "group_mean", "others_mean", "group_std"} & set(chosen) and train.group_size == 1:
         raise AblateError(
             f"{objective.name} compares the completions of a group, so with train.group_size=1 every advantage is 0 "
             "and nothing is learnt. Set train.group_size to 2 or more, or use objective=reinforce."

@@ -34,7 +34,9 @@ def load(composed: DictConfig) -> Config:
     settings = cast(dict[str, Any], OmegaConf.to_container(composed))
     settings.pop("hydra", None)
     for key in flatten(settings):
-        if key not in KEYS and not key.startswith("eval.files."):  # Hydra lets `+key=value` past the schema
+        if key not in KEYS and not key.startswith(
+            ("eval.files.", "objective.options.")
+        ):  # Hydra lets `+key=value` past the schema
             raise AblateError(unknown_key_message(key))
     config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_schema(), settings)))
     config.model = _own_name_and_revision(config.model)

@@ -142,6 +142,7 @@ class WandbConfig:
 @dataclass
 class Config:
     seed: int = MISSING
+    label: str | None = MISSING
     output_dir: str = MISSING
     sweep_name: str | None = MISSING
     device: str = MISSING
@@ -157,3 +158,12 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     engine: EngineConfig = field(default_factory=EngineConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+
+    @property
+    def variant(self) -> str:
+        return labelled(self.objective.name, self.label)
+
+
+def labelled(objective: str, label: str | None) -> str:
+    """The name of a variant in folders, W&B and the report."""
+    return f"{objective}+{label}" if label else objective

@@ -60,7 +60,7 @@ class Trials:
         with using_threads(choose_threads(plan)), explained_memory_errors(), equipped(plan) as equipment:
             self.starts[_machine(plan)] = monotonic() - started
             facts = equipment.description()
-            say(f"Timing {config.model.name} {config.objective.name} on {facts['device']}, engine {facts['engine']}:")
+            say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
             if with_steps:
                 schedule = Schedule(plan.problems, config.train, STEPS, config.seed)
                 *_, last = train(schedule, equipment.source(), equipment.updater())
@@ -98,6 +98,7 @@ def _machine(plan: Plan) -> str:
 def _training(plan: Plan) -> str:
     """With a KL term every selected sample runs through the model, so such objectives cost alike."""
     config, objective = plan.config, plan.config.objective
-    passes = (objective.source, objective.selection) if objective.kl_coef else objective
+    passes: object = (objective.source, objective.selection, objective.max_rounds, objective.kl_in)
+    passes = passes if objective.kl_coef and not plan.own_parts else objective
     train = replace(config.train, steps=None, learning_rate=0.0)
     return repr((_machine(plan), config.model.lora, config.data, config.prompt, config.reward, train, passes))

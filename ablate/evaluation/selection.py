@@ -11,7 +11,9 @@ from ablate.config.schema import Config, EvalFileConfig
 from ablate.errors import AblateError
 from ablate.tasks import catalog
 from ablate.tasks.catalog import BENCHMARKS, Benchmark
+from ablate.tasks.readers.generated import generator_at
 from ablate.tasks.user_functions import UserFunction, load_function
+from ablate.user_code import UserCode
 
 _RESERVED = (*BENCHMARKS, "validation", "file")
 _FILE_KEYS = [key.name for key in fields(EvalFileConfig)]
@@ -22,6 +24,7 @@ class Selected:
     name: str
     benchmark: Benchmark
     verifier: UserFunction | None = None
+    generator: UserCode | None = None  # of its problems
 
 
 def at_the_end(config: Config) -> list[Selected]:
@@ -70,7 +73,8 @@ def _validation(config: Config) -> Selected:
 
 def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selected:
     verifier = _verifier(file, section, config)
-    return Selected(name, Benchmark(lambda: catalog.file_problems(file, section, not verifier)), verifier)
+    problems = Benchmark(lambda: catalog.file_problems(file, section, not verifier))
+    return Selected(name, problems, verifier, generator_at(file.path, f"{section}.path"))
 
 
 def _verifier(file: EvalFileConfig, section: str, config: Config) -> UserFunction | None:
@@ -82,7 +86,8 @@ def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
     shared = {key: getattr(config.eval, key) for key in _FILE_KEYS}
     files = {}
     if config.eval.path:
-        name = re.sub(r"[^\w-]+", "_", Path(config.eval.path).expanduser().resolve().name.split(".")[0]).strip("_-")
+        last_part = Path(config.eval.path).expanduser().resolve().name.rpartition(".py:")[2]
+        name = re.sub(r"[^\w-]+", "_", last_part.split(".")[0]).strip("_-")
         # Results from a file called gsm8k.csv must not pass for GSM8K's.
         name = f"{name[:60]}_file" if name.lower() in _RESERVED else name[:60] or "own"
         files[name] = "eval", EvalFileConfig(**shared)

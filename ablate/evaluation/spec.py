@@ -14,6 +14,7 @@ from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
 from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
 from ablate.tasks.user_functions import UserFunction
+from ablate.user_code import UserCode
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Evaluation:
     shots: dict[str, int]  # by kind of problem
     hints: dict[str, str]
     verifier: UserFunction | None
+    generator: UserCode | None = None
 
     @property
     def answers(self) -> int:
@@ -85,6 +87,7 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
         shots=dict(sorted((problem.kind, len(examples[name])) for name, problem in one_of_each_style.items())),
         hints=hints_used(one_of_each_style.values(), config.prompt),
         verifier=selected.verifier,
+        generator=selected.generator,
     )
 
 

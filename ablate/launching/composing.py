@@ -6,7 +6,7 @@ from functools import cache
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 
 def compose_quickly(loader: ConfigLoader) -> None:
@@ -29,6 +29,9 @@ def _composed_once(
 
     def once(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
         key = tuple(sweep_overrides)
-        return composed.pop(key) if key in composed else composed.setdefault(key, compose(master_config, list(key)))
+        kept = composed.pop(key, None)
+        if kept is None or OmegaConf.is_readonly(kept.hydra):  # a job has it: the sweep names this cell twice
+            kept = composed[key] = compose(master_config, list(key))
+        return kept
 
     return once

@@ -18,6 +18,11 @@ def token_mean(values: Tensor, batch: Batch) -> Tensor:
     return _sums(values, batch).sum() / max(batch.denominators.tokens, 1)
 
 
+def sequence_sum(values: Tensor, batch: Batch) -> Tensor:
+    """(1/N) Σᵢ Σₜ xᵢₜ: a completion counts as one action."""
+    return _sums(values, batch).sum() / batch.denominators.sequences
+
+
 def constant(values: Tensor, batch: Batch) -> Tensor:
     """Σᵢ Σₜ xᵢₜ / (N × the token limit). No length enters the divisor."""
     return _sums(values, batch).sum() / (batch.denominators.sequences * batch.denominators.token_limit)
@@ -30,5 +35,6 @@ def _sums(values: Tensor, batch: Batch) -> Tensor:
 AGGREGATIONS: dict[str, Callable[[Tensor, Batch], Tensor]] = {
     "sequence_mean": sequence_mean,
     "token_mean": token_mean,
+    "sequence_sum": sequence_sum,
     "constant": constant,
 }

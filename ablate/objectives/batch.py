@@ -1,9 +1,30 @@
-"""What the loop hands to a loss, and what it gets back."""
+"""What the loop hands to an advantage and to a loss, and what it gets back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """A whole step's groups, on the CPU. Numbers are float64."""
+
+    rewards: Tensor  # [P, G]
+    reward_parts: Mapping[str, Tensor]  # [P, G] each; they add up to the rewards
+    correct: Tensor  # [P, G] bool
+    lengths: Tensor  # [P, G] in tokens, with the end token
+    truncated: Tensor  # [P, G] bool
+    selected: Tensor  # [P, G] bool: which samples are trained on
+    log_ratios: Tensor | None  # [P, G, T] log π_old − log π_ref, 0 beyond the end, if the objective needs it
+    token_limit: int
+    step: int
+
+    @property
+    def mask(self) -> Tensor:
+        """[P, G, T] bool."""
+        return torch.arange(int(self.lengths.max())) < self.lengths[..., None]
 
 
 @dataclass(frozen=True)
@@ -25,11 +46,16 @@ class Batch:
     sampler_logprobs: Tensor | None  # [B, T] as the engine reported them; solutions have none
     entropy: Tensor | None  # [B, T] with gradient, if the objective needs it
     mask: Tensor  # [B, T] bool
-    advantages: Tensor  # [B, 1]
+    advantages: Tensor  # [B, 1], or [B, T] where they differ by token
     groups: Tensor  # [B] the place of each sample's prompt in the step
     rewards: Mapping[str, Tensor]  # [B] for each part of the reward; solutions have none
     step: int
     denominators: Denominators
+
+    @property
+    def log_ratio(self) -> Tensor:
+        """[B, T] log ρ, with gradient."""
+        return self.logprobs - self.old_logprobs
 
 
 @dataclass(frozen=True)

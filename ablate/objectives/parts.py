@@ -1,19 +1,25 @@
 """An objective is data: one choice from each of a few short lists. The defaults are the paper's GRPO."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 CHOICES = {
     "source": ("rollouts", "solutions", "none"),
-    "selection": ("all", "best", "best_correct"),
+    "selection": ("all", "best", "best_correct", "correct", "mixed"),
     "ties": ("random", "first"),
-    "weight": ("reward", "one"),
-    "baseline": ("group_mean", "none"),
-    "scale": ("group_std", "none"),
-    "negatives": ("keep", "zero"),
-    "surrogate": ("clipped_ratio", "log_prob"),
+    "weight": ("reward", "sign", "one"),
+    "baseline": ("group_mean", "others_mean", "batch_mean", "none"),
+    "scale": ("group_std", "batch_std", "none"),
+    "negatives": ("keep", "zero", "only"),
+    "surrogate": ("clipped_ratio", "sequence_ratio", "capped_weight", "ratio", "log_prob"),
+    "kl_in": ("loss", "reward", "return"),
     "kl_estimator": ("k3", "k2"),
-    "aggregation": ("sequence_mean", "token_mean", "constant"),
+    "aggregation": ("sequence_mean", "token_mean", "sequence_sum", "constant"),
 }
+NEEDS = ("entropy", "reference")
+FUNCTIONS = ("advantage_function", "surrogate_function", "loss_function")
+# These stay out of a cell's identity while they have their defaults, so that adding one moves no hash.
+OPTIONAL = ("importance_cap", "max_rounds", "overlong_share", "kl_in", *FUNCTIONS, "options", "needs")
 
 
 @dataclass
@@ -22,7 +28,9 @@ class Parts:
     source: str = "rollouts"  # what is trained on: the policy's samples, the data set's solutions, or nothing
     selection: str = "all"  # which samples of a group are trained on and counted in the denominators
     ties: str = "random"  # which of several best samples is selected
+    max_rounds: int = 1  # of rollouts in a step, on new prompts, to refill the groups that `mixed` drops
     weight: str = "reward"  # what the advantage starts from; "one" gives plain likelihood
+    overlong_share: float = 0.0  # over this last share of the token limit, a penalty grows from 0 to 1
     baseline: str = "group_mean"
     scale: str = "group_std"
     std_correction: int = 1  # Bessel's
@@ -31,22 +39,48 @@ class Parts:
     surrogate: str = "clipped_ratio"
     clip_low: float = 0.2  # ε: the ratio is clipped to [1 − clip_low, 1 + clip_high]
     clip_high: float = 0.2
+    ratio_cap: float = 5.0  # of `capped_weight`
     importance_cap: float | None = None  # C: weigh each token by min(π_old / π_sampler, C); null does not
     kl_coef: float = 0.005  # β
+    kl_in: str = "loss"  # or summed in the reward, or summed from each token on in its return
     kl_estimator: str = "k3"
     aggregation: str = "sequence_mean"
+    # A user's own, each as file.py:name or module:name.
+    advantage_function: str | None = None
+    surrogate_function: str | None = None
+    loss_function: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments for them
+    needs: list[str] = field(default_factory=list)  # what they read of NEEDS
 
 
 def idle_parts(parts: Parts) -> set[str]:
     """The fields that the other choices leave without effect."""
-    rewarded = parts.source == "rollouts" and parts.weight == "reward"
+    trains, samples = parts.source != "none", parts.source == "rollouts"
+    our_advantage, our_loss = samples and not parts.advantage_function, trains and not parts.loss_function
+    rewarded, our_surrogate = our_advantage and parts.weight != "one", our_loss and not parts.surrogate_function
+    has_kl = our_loss if parts.kl_in == "loss" else rewarded
     applies = {
-        ("selection", "weight", "importance_cap"): parts.source == "rollouts",
-        ("ties",): parts.source == "rollouts" and parts.selection != "all",
-        ("baseline", "scale", "negatives"): rewarded,
-        ("std_correction", "std_epsilon"): rewarded and parts.scale == "group_std",
-        ("surrogate", "kl_coef", "aggregation"): parts.source != "none",
-        ("clip_low", "clip_high"): parts.source != "none" and parts.surrogate == "clipped_ratio",
-        ("kl_estimator",): parts.source != "none" and parts.kl_coef > 0,
+        ("selection", "advantage_function"): samples,
+        ("ties",): samples and parts.selection in ("best", "best_correct"),
+        ("max_rounds",): samples and parts.selection == "mixed",
+        ("weight",): our_advantage,
+        ("overlong_share", "baseline", "scale", "negatives"): rewarded,
+        ("std_correction", "std_epsilon"): rewarded and parts.scale != "none",
+        ("loss_function",): trains,
+        ("surrogate_function", "aggregation"): our_loss,
+        ("importance_cap",): samples and our_loss,
+        ("surrogate",): our_surrogate,
+        ("clip_low", "clip_high"): our_surrogate and parts.surrogate in ("clipped_ratio", "sequence_ratio"),
+        ("ratio_cap",): our_surrogate and parts.surrogate == "capped_weight",
+        ("kl_coef",): has_kl,
+        ("kl_in",): trains and parts.kl_coef > 0,
+        ("kl_estimator",): has_kl and parts.kl_coef > 0 and parts.kl_in == "loss",
+        ("options", "needs"): (samples and not our_advantage) or (trains and not our_surrogate),
     }
     return {name for names, active in applies.items() if not active for name in names}
+
+
+def active_parts(parts: Parts) -> dict[str, Any]:
+    """Without the name."""
+    left_out = {"name", *idle_parts(parts)}
+    return {name: value for name, value in vars(parts).items() if name not in left_out}

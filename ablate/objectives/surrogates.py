@@ -1,19 +1,54 @@
-"""The per-token quantity that is maximised. Each function returns [B, T]."""
+"""The per-token quantity that is maximised, with ρ = π / π_old.
+
+Each function returns it [B, T], and with it the tokens on which a clip or a cap acted, if it has one.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ablate.objectives.batch import Batch
+from ablate.objectives.parts import Parts
+
+Gain = tuple[Tensor, Tensor | None]
 
 
-def log_prob(batch: Batch) -> Tensor:
+def log_prob(batch: Batch, parts: Parts) -> Gain:
     """A·log π."""
-    return batch.advantages * batch.logprobs
+    return batch.advantages * batch.logprobs, None
 
 
-def clipped_ratio(batch: Batch, clip_low: float, clip_high: float) -> tuple[Tensor, Tensor]:
-    """min(ρA, clip(ρ)A) with ρ = π / π_old, and the tokens whose gradient the clip cut off."""
-    ratio = torch.exp(batch.logprobs - batch.old_logprobs)
+def ratio(batch: Batch, parts: Parts) -> Gain:
+    """ρA."""
+    return batch.log_ratio.exp() * batch.advantages, None
+
+
+def clipped_ratio(batch: Batch, parts: Parts) -> Gain:
+    """min(ρA, clip(ρ)A)."""
+    return _clipped(batch.log_ratio.exp(), batch, parts)
+
+
+def sequence_ratio(batch: Batch, parts: Parts) -> Gain:
+    """The same with s = exp(mean log ρ) of the completion for ρ. Each token carries its own share of s's gradient."""
+    mean = batch.log_ratio.sum(dim=1, keepdim=True) / batch.mask.sum(dim=1, keepdim=True).clamp(min=1)
+    return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, parts)
+
+
+def capped_weight(batch: Batch, parts: Parts) -> Gain:
+    """min(ρ, cap)·A·log π, with no gradient through ρ."""
+    weight = batch.log_ratio.detach().exp()
+    capped = (weight > parts.ratio_cap) & (batch.advantages != 0)
+    return weight.clamp(max=parts.ratio_cap) * batch.advantages * batch.logprobs, capped
+
+
+def _clipped(ratio: Tensor, batch: Batch, parts: Parts) -> Gain:
     free = ratio * batch.advantages
-    clipped = ratio.clamp(1 - clip_low, 1 + clip_high) * batch.advantages
+    clipped = ratio.clamp(1 - parts.clip_low, 1 + parts.clip_high) * batch.advantages
     return torch.minimum(free, clipped), clipped < free
+
+
+SURROGATES: dict[str, Callable[[Batch, Parts], Gain]] = {
+    each.__name__: each for each in (clipped_ratio, sequence_ratio, capped_weight, ratio, log_prob)
+}
+BOUNDED = ("clipped_ratio", "sequence_ratio", "capped_weight")

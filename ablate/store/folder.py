@@ -77,6 +77,13 @@ class CellFolder:
                 (self.path / name).touch()
             self.write_json("provenance.json", {**provenance, "runs": []})
 
+    def keep_source(self, sha256: str, sources: Mapping[str, bytes]) -> None:
+        """A copy of a user's files, under the hash by which the identity names them."""
+        for name, content in sources.items():
+            if not (path := self.path / "source" / sha256[:16] / name).exists():
+                with files.written_whole(path) as draft:
+                    draft.write_bytes(content)
+
     def record_run(self, run: Row) -> None:
         """Note a process that works on the cell."""
         provenance = self.provenance()

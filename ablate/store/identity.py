@@ -8,35 +8,40 @@ A key that a later release adds must stay out while it has the value that gives 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
+from ablate.config.keys import flatten
 from ablate.config.schema import Config, PromptConfig
 from ablate.files import json_sha256
 from ablate.models.source import ModelSource
-from ablate.objectives.parts import idle_parts
+from ablate.objectives.parts import OPTIONAL, Parts, active_parts
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
 from ablate.tasks.rewards import REWARD_VERSION
 from ablate.tasks.user_functions import UserFunction
+from ablate.user_code import UserCode
 
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
 _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
 
 
 def identity(
-    config: Config, model: ModelSource, data: Mapping[str, Any], functions: Sequence[tuple[UserFunction, float]]
+    config: Config,
+    model: ModelSource,
+    data: Mapping[str, Any],
+    functions: Sequence[tuple[UserFunction, float]],
+    own_parts: Mapping[str, UserCode],
 ) -> dict[str, Any]:
     """Dotted keys and their values. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
-    left_out = {"name", *idle_parts(objective), *(["importance_cap"] if objective.importance_cap is None else [])}
     facts = {
         "seed": config.seed,
         "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
         "model.revision": model.revision,
         "model.dtype": config.model.dtype,
         **_section("prompt", config.prompt, ["system", "template", "format"]),
-        **{f"objective.{part}": value for part, value in asdict(objective).items() if part not in left_out},
+        **_objective(objective, own_parts),
     }
     if objective.source == "none":
         return facts
@@ -50,9 +55,17 @@ def identity(
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]
             facts["reward.conversational"] = config.reward.conversational
-    elif objective.aggregation == "constant":
+    elif objective.aggregation == "constant" or own_parts:
         facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
     return facts
+
+
+def _objective(objective: Parts, own_parts: Mapping[str, UserCode]) -> dict[str, Any]:
+    usual, parts = vars(Parts()), active_parts(replace(objective, needs=sorted(set(objective.needs))))
+    parts |= {key: code.fingerprint for key, code in own_parts.items()}
+    return flatten(
+        {key: value for key, value in parts.items() if key not in OPTIONAL or value != usual[key]}, "objective."
+    )
 
 
 def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_columns: bool) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ablate.config.schema import WandbConfig
+from ablate.config.schema import WandbConfig, labelled
 from ablate.files import json_sha256, write_text
 from ablate.store.folder import SCORES, CellFolder
 from ablate.store.sweep_folder import SweepFolder
@@ -63,7 +63,8 @@ class CellRun(Run):
 
     def __init__(self, folder: CellFolder, config: WandbConfig, mode: Mode) -> None:
         settings = folder.config()
-        name, group, job_type = folder.path.absolute().name, settings["sweep_name"], settings["objective"]["name"]
+        name, group = folder.path.absolute().name, settings["sweep_name"]
+        job_type = labelled(settings["objective"]["name"], settings.get("label"))
         super().__init__(folder, config, mode, name=name, group=group, job_type=job_type, settings=settings)
         self._folder = folder
         # W&B drops points whose own step goes backwards, so each curve has an axis of ours.

@@ -8,9 +8,10 @@ from pathlib import Path
 from ablate.config.schema import DataConfig, FileConfig
 from ablate.errors import AblateError
 from ablate.seeds import permutation
-from ablate.tasks import countdown, gsm8k, published, toy
+from ablate.tasks import countdown, gsm8k, published, stories, toy
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_problems
+from ablate.tasks.readers.generated import generator_at
 
 Source = Callable[[], Sequence[Problem]]
 
@@ -34,12 +35,15 @@ class Split:
 TRAINING_SETS: dict[str, Source] = {
     "gsm8k": partial(gsm8k.problems, "train"),
     "countdown": partial(countdown.problems, "train"),
+    "stories": partial(stories.problems, "train"),
     "toy": partial(toy.problems, "train"),
 }
 BENCHMARKS = {
     "gsm8k": Benchmark(partial(gsm8k.problems, "test"), examples=TRAINING_SETS["gsm8k"]),
     **{name: Benchmark(partial(published.problems, name)) for name in published.PUBLISHED},
     "countdown": Benchmark(partial(countdown.problems, "test"), examples=TRAINING_SETS["countdown"]),
+    "stories": Benchmark(partial(stories.problems, "test"), 1.0, TRAINING_SETS["stories"]),
+    "stories_greedy": Benchmark(partial(stories.problems, "test"), 0.0, TRAINING_SETS["stories"]),
     "toy": Benchmark(partial(toy.problems, "test"), 1.0, TRAINING_SETS["toy"]),
     "toy_greedy": Benchmark(partial(toy.problems, "test"), 0.0, TRAINING_SETS["toy"]),
     "toy_validation": Benchmark(partial(toy.problems, "validation"), 1.0, TRAINING_SETS["toy"]),
@@ -73,7 +77,8 @@ def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Pro
     """Read once for all the cells of a sweep, and again if the file has changed."""
     path = Path(file.path or "").expanduser().resolve()
     version = (path, path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
-    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold, version)
+    code = generator_at(file.path, f"{section}.path")
+    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold, code or version)
 
 
 @lru_cache(maxsize=16)

@@ -1,39 +1,22 @@
 """A user's reward function or verifier, called as TRL's GRPOTrainer would call it."""
 
 import asyncio
-import hashlib
-import importlib
 import inspect
 import math
-import sys
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
-from pathlib import Path
-from types import ModuleType, SimpleNamespace
-from typing import Any, cast
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
-from ablate.errors import AblateError, first_line
+from ablate.errors import AblateError
 from ablate.tasks.prompts import Reply
+from ablate.user_code import CORRECT_IT, UserCode, described, load_code
 
 
 @dataclass(frozen=True)
-class UserFunction:
-    name: str
-    sha256: str  # of the file that holds it
+class UserFunction(UserCode):
     conversational: bool | None  # None is where the problem is a chat
-    place: str  # a module's name, or a file's whole path
-    source: bytes | None = field(repr=False)  # of the file, as it was when the sweep began
-
-    @property
-    def function(self) -> Callable[..., Any]:
-        """Looked up anew in each process that a plan is sent to."""
-        return cast(Callable[..., Any], getattr(_module(self.place, self.source), self.name))
-
-    @property
-    def fingerprint(self) -> str:
-        return f"{self.name}@{self.sha256[:16]}"
 
     def __call__(self, replies: Sequence[Reply], step: int = 1) -> list[float | None]:
         """A value for each reply. None where the function says that it does not apply."""
@@ -42,7 +25,7 @@ class UserFunction:
             values = self.function(**arguments)
             values = asyncio.run(values) if inspect.iscoroutine(values) else values
         except Exception as error:
-            raise AblateError(f"Your function {self.name} raised {_described(error)}. {self._hint(error)}") from error
+            raise AblateError(f"Your function {self.name} raised {described(error)}. {self._hint(error)}") from error
         try:
             numbers = [None if value is None or math.isnan(value) else float(value) for value in values]
         except (TypeError, ValueError):
@@ -89,54 +72,9 @@ class UserFunction:
             return "If it expects completions as messages, set reward.conversational=true."
         if "'list'" in str(error):
             return "If it expects completions as strings, set reward.conversational=false."
-        return "Correct it. ABLATE_TRACEBACK=1 shows the traceback."
+        return CORRECT_IT
 
 
 def load_function(spec: str, key: str, conversational: bool | None) -> UserFunction:
-    """`spec` is `file.py:name` or `module:name`, and `key` the setting that holds it."""
-    place, _, name = spec.rpartition(":")
-    if not place or not name.isidentifier():
-        raise AblateError(f"{key} has {spec}, which names no function. Write it as file.py:name or module:name.")
-    path = Path(place).expanduser()
-    if place.endswith(".py") and not path.is_file():
-        raise AblateError(f"{key} names {place}, which does not exist. Paths start at {Path.cwd()}.")
-    found, source = (str(path.resolve()), _source(path)) if place.endswith(".py") else (place, None)
-    try:
-        module = _module(found, source)
-    except Exception as error:
-        raise AblateError(f"{key}: loading {place} raised {_described(error)}. Correct it.") from error
-    if not callable(function := getattr(module, name, None)):
-        raise AblateError(f"{key}: {place} has no function {name}. Check the name after the colon.")
-    if not place.endswith(".py"):  # a package may only pass the function on
-        path = Path(getattr(inspect.getmodule(function), "__file__", None) or module.__file__ or "")
-    return UserFunction(name, hashlib.sha256(source or _source(path)).hexdigest(), conversational, found, source)
-
-
-def _source(path: Path) -> bytes:
-    return path.read_bytes().replace(b"\r\n", b"\n")
-
-
-def _module(place: str, source: bytes | None) -> ModuleType:
-    """A file is run once for each content. Files beside it can be imported."""
-    if source is None:
-        return importlib.import_module(place)
-    path = Path(place)
-    name = f"ablate_user_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
-    if name not in sys.modules:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
-        module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
-def _described(error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if frame.filename != __file__ and not frame.filename.startswith("<")]
-    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {first_line(error)}{where}"
+    code = load_code(spec, key)
+    return UserFunction(code.name, code.sha256, code.place, code.root, code.files, conversational)

@@ -1,14 +1,13 @@
 """One process's model and engine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 
 from ablate.config.schema import Config
-from ablate.engines.choice import choose_engine
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.vllm import Start, running_vllm
@@ -17,18 +16,20 @@ from ablate.models.device import choose_device, choose_dtype
 from ablate.models.loading import load_codec, load_model, local_folder
 from ablate.models.source import ModelSource
 from ablate.objectives.batch import Denominators
-from ablate.objectives.objective import Objective
+from ablate.training.own_parts import objective_of
 from ablate.training.passes import LocalPasses, Totals
 from ablate.training.policy import Policy
 from ablate.training.samples import Logprobs, Sample
+from ablate.user_code import UserCode
 
 
 @dataclass(frozen=True)
 class Setup:
     config: Config
     model: ModelSource
-    longest: int  # tokens of any prompt with its completion, for vLLM; 0 if it is not needed
     threads: int
+    own_parts: Mapping[str, UserCode] = field(default_factory=dict)
+    vllm_tokens: int = 0  # the most of any prompt with its completion. With 0 the engine is the native one
 
     @property
     def trains(self) -> bool:
@@ -39,6 +40,7 @@ class Worker:
     def __init__(self, setup: Setup, local_rank: int, stack: ExitStack) -> None:
         """Closing `stack` stops the engine."""
         self.config = config = setup.config
+        self.objective = objective_of(config.objective, setup.own_parts)
         device = choose_device(config.device, local_rank)
         if device.type == "cuda":
             torch.cuda.set_device(device)  # Triton goes by the current one
@@ -50,13 +52,13 @@ class Worker:
         self.engine: Engine = NativeEngine(
             self.model, self.codec.end_tokens, config.engine.batch_tokens, config.fast_paths
         )
-        if setup.longest and choose_engine(config, device, dtype) == "vllm":
+        if setup.vllm_tokens:
             start = Start(
                 folder=str(local_folder(setup.model, weights=True)),
                 dtype=str(dtype).removeprefix("torch."),
                 on_gpu=device.type == "cuda",
                 end_tokens=self.codec.end_tokens,
-                longest=setup.longest,
+                longest=setup.vllm_tokens,
                 rank=config.model.lora.rank if setup.trains else None,
                 memory_share=config.engine.memory_share,
                 sleeps=config.engine.sleep,
@@ -73,7 +75,7 @@ class Worker:
 
     @cached_property
     def passes(self) -> LocalPasses:
-        return LocalPasses(self.policy, Objective(self.config.objective), self.config.train)
+        return LocalPasses(self.policy, self.objective, self.config.train)
 
     # What a leader may order.
 

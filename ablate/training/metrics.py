@@ -15,6 +15,7 @@ METRICS = (
     "length",
     "truncated_share",
     "equal_reward_share",
+    "selected_share",
     "grader_timeouts",
     "grader_errors",
     "entropy",
@@ -44,6 +45,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
         "length": fmean(len(sample.completion) for sample in samples),
         "truncated_share": fmean(sample.truncated for sample in samples),
         "equal_reward_share": fmean(len({s.reward.total for s in group if s.reward}) == 1 for group in groups),
+        "selected_share": fmean(sample.selected for sample in samples),
         "grader_timeouts": sum(reward.failure == "timeout" for reward in rewards),
         "grader_errors": sum(reward.failure == "error" for reward in rewards),
         # −log π of a sampled token is an unbiased estimate of the entropy there. The trainer's exact figure would cover

@@ -3,7 +3,7 @@
 import gc
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Protocol, TypeVar
 
@@ -48,6 +48,17 @@ class Passes(Protocol):
     def backward(self, samples: Sequence[Sample], denominators: Denominators, step: int) -> Totals:
         """Leave the gradient of the samples' loss in the adapter's `.grad`."""
         ...
+
+
+def with_logprobs(samples: Sequence[Sample], passes: Passes, old: bool, ref: bool) -> list[Sample]:
+    """With log π_old and log π_ref, where they are wanted and still lack."""
+    if old and any(sample.old_logprobs is None for sample in samples):
+        rows = passes.logprobs(samples, of_reference=False)
+        samples = [replace(sample, old_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
+    if ref and any(sample.ref_logprobs is None for sample in samples):
+        rows = passes.logprobs(samples, of_reference=True)
+        samples = [replace(sample, ref_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
+    return list(samples)
 
 
 class LocalPasses:
@@ -128,6 +139,7 @@ def _batch(samples: Sequence[Sample], scores: Scores, denominators: Denominators
         return tensor(known) if known else None
 
     old = padded([sample.old_logprobs for sample in samples])
+    by_token = padded([sample.token_advantages for sample in samples])
     rewards = [sample.reward.parts for sample in samples if sample.reward]
     return Batch(
         logprobs=scores.logprobs,
@@ -136,7 +148,7 @@ def _batch(samples: Sequence[Sample], scores: Scores, denominators: Denominators
         sampler_logprobs=padded([sample.sampler_logprobs for sample in samples]),
         entropy=scores.entropy,
         mask=scores.mask,
-        advantages=tensor([[sample.advantage] for sample in samples]),
+        advantages=tensor([[sample.advantage] for sample in samples]) if by_token is None else by_token,
         groups=tensor([sample.group for sample in samples], dtype=torch.long),
         rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
         step=step,

@@ -22,9 +22,14 @@ class Sample:
     sampler_logprobs: Logprobs | None = None
     reward: Reward | None = None
     selected: bool = True
-    advantage: float = 1.0
+    advantage: float = 1.0  # of its first token, and mostly of all
+    token_advantages: tuple[float, ...] | None = None
     old_logprobs: Logprobs | None = None  # None while the weights are still those that sampled
     ref_logprobs: Logprobs | None = None
+
+    @property
+    def largest_advantage(self) -> float:
+        return max(map(abs, self.token_advantages or [self.advantage]))
 
 
 Group = list[Sample]

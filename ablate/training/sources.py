@@ -1,7 +1,7 @@
 """Where a step's samples come from: the policy's rollouts, or the data set's solutions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
@@ -9,19 +9,20 @@ import torch
 from ablate.config.schema import PromptConfig
 from ablate.engines.interface import Engine, Request, Sampling
 from ablate.models.codec import Codec
-from ablate.objectives.advantages import advantages, select
-from ablate.objectives.parts import Parts
-from ablate.seeds import derive_seed, uniform
+from ablate.objectives.advantages import is_mixed
+from ablate.objectives.parts import active_parts
+from ablate.seeds import derive_seed
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Reply, prompt_for
 from ablate.tasks.rewards import Rewarder
 from ablate.training.samples import Group, Sample
+from ablate.training.weighing import Weigher
 
 
 class Source(Protocol):
     def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
-        """A group for each problem, with each sample's advantage and whether it is selected."""
+        """A group for each problem, with each sample's advantage and whether it is selected. Refills follow them."""
         ...
 
 
@@ -47,40 +48,40 @@ class Rollouts:
     sampling: Sampling
     group_size: int
     rewarder: Rewarder
-    parts: Parts
+    weigher: Weigher
+    spare: Sequence[Problem]  # from which refills are drawn, apart from the schedule, which all objectives share
     seed: int
 
     def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
+        groups, wanted = self.rewarded(problems, step), len(problems)
+        for _ in range(active_parts(self.weigher.objective.parts).get("max_rounds", 1) - 1):
+            correct = torch.tensor([[each.reward.correct for each in group if each.reward] for group in groups])
+            if is_mixed(correct).sum() >= wanted:
+                break
+            places = range(len(groups), len(groups) + wanted)
+            more = [self.spare[derive_seed(self.seed, "refill", step, place) % len(self.spare)] for place in places]
+            groups += self.rewarded(more, step, first=len(groups))
+        return self.weigher(groups, step, wanted)
+
+    def rewarded(self, problems: Sequence[Problem], step: int, first: int = 0) -> list[Group]:
+        """`first` is the place of the first problem in the step."""
         asked = [prompt_for(problem, self.prompt) for problem in problems]
         prompts = [self.codec.encode_prompt(prompt) for prompt in asked]
         requests = [
             Request(prompt, tuple(derive_seed(self.seed, "rollout", step, place, i) for i in range(self.group_size)))
-            for place, prompt in enumerate(prompts)
+            for place, prompt in enumerate(prompts, first)
         ]
         generated = self.engine.generate(requests, self.sampling)
-        completions = [(place, completion) for place, group in enumerate(generated) for completion in group]
+        completions = [(p, completion) for p, group in enumerate(generated) for completion in group]
         replies = [
-            Reply(problems[place], asked[place], self.codec.decode(each.tokens), each.tokens, each.truncated)
-            for place, each in completions
+            Reply(problems[p], asked[p], self.codec.decode(each.tokens), each.tokens, each.truncated)
+            for p, each in completions
         ]
         groups: list[Group] = [[] for _ in problems]
-        for (place, each), reply, reward in zip(completions, replies, self.rewarder(replies, step), strict=True):
-            groups[place].append(
+        for (p, each), reply, reward in zip(completions, replies, self.rewarder(replies, step), strict=True):
+            groups[p].append(
                 Sample(
-                    reply.problem, place, prompts[place], each.tokens, reply.text, each.truncated, each.logprobs, reward
+                    problems[p], first + p, prompts[p], each.tokens, reply.text, each.truncated, each.logprobs, reward
                 )
             )
-        return weigh(groups, self.parts, self.seed, step)
-
-
-def weigh(groups: Sequence[Group], parts: Parts, seed: int, step: int) -> list[Group]:
-    """Give each rewarded sample its advantage, and mark those that the objective selects."""
-    earned = [[sample.reward for sample in group if sample.reward] for group in groups]
-    rewards = torch.tensor([[reward.total for reward in group] for group in earned], dtype=torch.float64)
-    correct = torch.tensor([[reward.correct for reward in group] for group in earned])
-    draws = torch.tensor([[uniform(seed, "ties", step, s.group, i) for i, s in enumerate(group)] for group in groups])
-    advantage, selected = advantages(parts, rewards).tolist(), select(parts, rewards, correct, draws).tolist()
-    return [
-        [replace(sample, advantage=advantage[p][i], selected=selected[p][i]) for i, sample in enumerate(group)]
-        for p, group in enumerate(groups)
-    ]
+        return groups

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import fmean
 
 import torch
@@ -15,7 +15,7 @@ from ablate.errors import AblateError, LostProcessError, NotFiniteError
 from ablate.objectives.batch import Denominators
 from ablate.objectives.objective import Objective
 from ablate.training.guard import Guard
-from ablate.training.passes import Passes
+from ablate.training.passes import Passes, with_logprobs
 from ablate.training.policy import Policy
 from ablate.training.samples import Group, Sample
 
@@ -83,18 +83,14 @@ class Updater:
 
     def prepare(self, groups: Sequence[Group]) -> list[Minibatch]:
         """Cut the step up, and fix log π_old and log π_ref before any weight moves."""
-        count = self.config.minibatches
-        minibatches = []
+        count, minibatches = self.config.minibatches, []
+        kept = [selected for group in groups if (selected := [sample for sample in group if sample.selected])]
         for index in range(count):
-            selected = [sample for group in groups[index::count] for sample in group if sample.selected]
+            selected = [sample for group in kept[index::count] for sample in group]
             tokens = sum(len(sample.completion) for sample in selected)
-            samples = [s for s in selected if s.completion and self.objective.can_matter(s.advantage)]
-            if count * self.config.updates_per_rollout > 1:
-                rows = self.passes.logprobs(samples, of_reference=False)
-                samples = [replace(sample, old_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
-            if self.objective.needs_reference:
-                rows = self.passes.logprobs(samples, of_reference=True)
-                samples = [replace(sample, ref_logprobs=row) for sample, row in zip(samples, rows, strict=True)]
+            samples = [s for s in selected if s.completion and self.objective.can_matter(s.largest_advantage)]
+            goes_off_policy = count * self.config.updates_per_rollout > 1
+            samples = with_logprobs(samples, self.passes, old=goes_off_policy, ref=self.objective.needs_reference)
             minibatches.append(Minibatch(samples, Denominators(len(selected), tokens, self.config.max_new_tokens)))
         return minibatches
 

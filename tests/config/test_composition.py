@@ -91,6 +91,16 @@ def test_the_papers_sweep_is_its_grid_with_the_base_rows_and_takes_overrides(com
     assert {(len(cell.eval.benchmarks), cell.eval.limit, cell.sweep_name) for cell in cells} == {(9, 5, "paper")}
 
 
+@pytest.mark.parametrize(
+    ("name", "few", "cells"),
+    [("length", "objective=raft", 2), ("offpolicy", "objective=rgra", 5), ("factorial", "", 64), ("laptop", "", 7)],
+)
+def test_a_study_can_be_pointed_at_another_model(composed_cells, name, few, cells):
+    moved = composed_cells(f"sweep={name}", "model=qwen05", "seed=0", *few.split())
+    assert len({repr(cell) for cell in moved}) == cells
+    assert {(cell.model.name, cell.sweep_name) for cell in moved} == {("qwen05", name)}
+
+
 def test_another_path_does_not_pass_under_the_name_or_revision_of_the_chosen_model():
     other = compose("model.path=owner/Other-1.5B").model
     assert (other.name, other.revision) == ("Other-1.5B", None)

@@ -5,17 +5,27 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ablate.objectives.advantages import advantages, select
+from ablate.objectives.advantages import advantages as of_a_rollout
+from ablate.objectives.advantages import select
 from ablate.objectives.aggregation import AGGREGATIONS
+from ablate.objectives.batch import Rollout
 from ablate.objectives.kl import ESTIMATORS
 from ablate.objectives.parts import CHOICES, Parts
+from ablate.objectives.surrogates import SURROGATES
+
+
+def advantages(parts, rewards):
+    ones = torch.ones_like(rewards, dtype=torch.bool)
+    return of_a_rollout(parts, Rollout(rewards, {}, rewards > 2, ones.long(), ~ones, ones, None, 10, 1))[..., 0]
 
 
 @given(
     reward=st.floats(-10, 10) | st.sampled_from([0.1, 1.1]),
     size=st.integers(2, 17),
     dtype=st.sampled_from([torch.float32, torch.float64]),
-    parts=st.sampled_from([Parts(), Parts(scale="none"), Parts(baseline="none"), Parts(std_epsilon=0.0)]),
+    parts=st.sampled_from(
+        [Parts(), Parts(scale="none"), Parts(baseline="none"), Parts(std_epsilon=0.0), Parts(baseline="others_mean")]
+    ),
 )
 def test_equal_rewards_give_exactly_zero_advantage(reward, size, dtype, parts):
     rewards = torch.tensor([[reward] * size, [1.0] + [0.0] * (size - 1)], dtype=dtype)
@@ -33,6 +43,9 @@ def test_equal_rewards_give_exactly_zero_advantage(reward, size, dtype, parts):
         (Parts(scale="none"), [-2, 0, 2]),
         (Parts(baseline="none", std_epsilon=0.0), [0.5, 1.5, 2.5]),
         (Parts(baseline="none", scale="none"), [1, 3, 5]),
+        (Parts(baseline="others_mean", scale="none"), [-3, 0, 3]),
+        (Parts(baseline="batch_mean", scale="batch_std", std_epsilon=0.0, negatives="only"), [-1, 0, 0]),
+        (Parts(weight="sign", baseline="none", scale="none"), [-1, 1, 1]),
         (Parts(weight="one"), [1, 1, 1]),
     ],
 )
@@ -58,6 +71,7 @@ def test_a_group_without_a_right_answer_is_trained_on_unless_asked_otherwise(sel
 
 def test_every_choice_has_its_function():
     assert tuple(AGGREGATIONS) == CHOICES["aggregation"]
+    assert tuple(SURROGATES) == CHOICES["surrogate"]
     assert tuple(ESTIMATORS) == CHOICES["kl_estimator"]
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from ablate.config.keys import KEYS
 from ablate.config.schema import FileConfig
+from ablate.objectives.parts import FUNCTIONS
 from ablate.plan import make_plan, make_plans
 from tests.support import compose
 
@@ -28,6 +29,10 @@ DEFINING = {
     "objective.clip_low": ("grpo", 0.1),
     "objective.clip_high": ("grpo", 0.1),
     "objective.importance_cap": ("raft", 2),
+    "objective.max_rounds": ("dapo", 1),
+    "objective.overlong_share": ("grpo", 0.2),
+    "objective.ratio_cap": ("cispo", 2),
+    "objective.kl_in": ("grpo", "reward"),
     "objective.kl_coef": ("sft", 0.1),
     "objective.kl_estimator": ("grpo", "k2"),
     "objective.aggregation": ("sft", "constant"),
@@ -60,6 +65,7 @@ DEFINING = {
 PROVENANCE = {
     "output_dir": "elsewhere",
     "sweep_name": "other",
+    "label": "other",
     "device": "cpu",
     "model.name": "other",
     "objective.name": "other",
@@ -98,6 +104,7 @@ BY_CONTENT = {
     *("model.path", "model.revision", "data.name", "eval.files", "eval.verifier"),
     *(f"{section}.{key.name}" for section in ("data", "eval") for key in fields(FileConfig)),
     *(f"prompt.hints.{key}" for key in ("choice", "chinese", "chinese_choice")),
+    *(f"objective.{key}" for key in (*FUNCTIONS, "options", "needs")),
     *(f"reward.{key}" for key in ("functions", "weights", "conversational")),
 }
 
@@ -131,6 +138,8 @@ def test_provenance_does_not_make_a_new_cell():
         ("sft", "train.group_size=1 train.minibatches=99 train.temperature=2 reward.format=0 objective.scale=none"),
         ("sft", "objective.importance_cap=2"),
         ("raft", "objective.baseline=none objective.kl_estimator=k2 train.sft.learning_rate=1"),
+        ("grpo", "objective.max_rounds=3 objective.ratio_cap=2 objective.needs=[entropy] +objective.options.a=1"),
+        ("dr_grpo", "objective.kl_in=reward"),
         ("rgra", "objective.clip_high=0.28 objective.ties=first"),
     ],
 )

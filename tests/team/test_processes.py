@@ -29,7 +29,7 @@ def test_two_processes_give_the_gradient_and_the_samples_of_one(random_models):
         for objective, rewards in BATCHES:
             small = "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40", "device=cpu"
             config = compose(f"objective={objective}", "train.updates_per_rollout=2", "engine=native", *small)
-            leader.order_all(methodcaller("load", Setup(config, resolve(str(folder), None), longest=0, threads=1)))
+            leader.order_all(methodcaller("load", Setup(config, resolve(str(folder), None), threads=1)))
             alone, shared, groups = make_updater(folder, config), Shared(leader), make_groups(config, rewards)
             both = Updater(
                 leader.worker.policy, Objective(config.objective), config.train, shared, Guard(torch.float32)

@@ -11,8 +11,8 @@ from ablate.training.guard import Guard
 from ablate.training.passes import LocalPasses
 from ablate.training.policy import Policy
 from ablate.training.samples import Sample
-from ablate.training.sources import weigh
 from ablate.training.update import Updater
+from ablate.training.weighing import Weigher
 from tests.support import open_model
 
 # Three groups: one with a single best sample, one with equal rewards, one with no right answer.
@@ -37,7 +37,7 @@ def make_updater(folder, config, objective=None, device="cpu", dtype=torch.float
     return Updater(policy, objective, config.train, passes, Guard(dtype, config.engine.max_logprob_gap))
 
 
-def make_groups(config, rewards=REWARDS, seed=0):
+def make_groups(config, rewards=REWARDS, seed=0, updater=None):
     """Random tokens of uneven lengths. Token 0, which also pads and ends, may stand anywhere."""
     rng = random.Random(seed)
 
@@ -52,7 +52,13 @@ def make_groups(config, rewards=REWARDS, seed=0):
         )
     if config.objective.source == "solutions":
         return [[Sample(problem, s.group, s.prompt, s.completion, "")] for group in groups for s in group]
-    return weigh(groups, config.objective, seed=0, step=1)
+    return weigh(groups, config, updater)
+
+
+def weigh(groups, config, updater=None):
+    """An advantage that reads the KL needs the updater."""
+    objective, passes = (updater.objective, updater.passes) if updater else (Objective(config.objective), None)
+    return Weigher(objective, 0, config.train.max_new_tokens, passes)(groups, step=1)
 
 
 def take_gradient(parameters):

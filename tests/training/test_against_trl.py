@@ -1,14 +1,17 @@
 """TRL's trainers as oracles. They run their own loop, and we read the gradient before their optimiser uses it."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from datasets import Dataset
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
-from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer, SFTConfig, SFTTrainer
+from trl.rewards import get_soft_overlong_punishment
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_updater, take_gradient
+from tests.training.batches import REWARDS, gradient, make_groups, make_updater, take_gradient, weigh
 
 LORA = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50"]
 TRAINER = {"use_cpu": True, "bf16": False, "max_grad_norm": 0.0, "report_to": "none", "save_strategy": "no"}
@@ -30,21 +33,41 @@ def their_model(folder, updater, tmp_path):
     return PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "llama"])
+NO_KL = {"beta": 0.0}
+RECIPES = {
+    "objective=grpo": {"loss_type": "grpo"},
+    "objective.aggregation=token_mean": {"loss_type": "dapo"},
+    "objective.aggregation=constant": {"loss_type": "dr_grpo"},
+    "objective=dr_grpo": NO_KL | {"loss_type": "dr_grpo", "scale_rewards": "none"},
+    "objective=gspo": NO_KL
+    | {"loss_type": "grpo", "importance_sampling_level": "sequence", "epsilon": 3e-4, "epsilon_high": 4e-4},
+    # TRL neither drops groups nor refills them, so these two get mixed groups only.
+    "objective=dapo": NO_KL | {"loss_type": "dapo", "epsilon_high": 0.28},
+    "objective=cispo objective.ratio_cap=1.5": NO_KL | {"loss_type": "cispo", "epsilon_high": 1.5},
+}
+MIXED = [[0.1, 1.1, 0.0, 1.0], [1.1, 0.1, 0.1, 0.1], [1.0, 1.1, 0.1, 1.1]]
+
+
+def zero_the_reference(trainer):
+    """Given a trained adapter, TRL takes a frozen copy of it as the reference. Ours is the untrained model."""
+    for name, parameter in trainer.model.named_parameters():
+        if ".ref." in name:
+            parameter.data.zero_()
+
+
 @pytest.mark.parametrize(
-    ("aggregation", "loss_type"), [("sequence_mean", "grpo"), ("token_mean", "dapo"), ("constant", "dr_grpo")]
+    ("architecture", "recipe"), [("qwen2", "objective=grpo"), *(("llama", each) for each in RECIPES)]
 )
-def test_grpo_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architecture, aggregation, loss_type):
+def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architecture, recipe):
     folder = random_models[architecture]
     config = compose(
-        *LORA,
-        f"objective.aggregation={aggregation}",
-        "train.updates_per_rollout=2",
-        "train.temperature=0.8",
-        "train.max_new_tokens=20",
+        *LORA, *recipe.split(), "train.updates_per_rollout=2", "train.temperature=0.8", "train.max_new_tokens=15"
     )
-    updater, groups = make_updater(folder, config), make_groups(config)
+    config.objective.overlong_share *= 2  # so that it reaches these short completions
+    updater = make_updater(folder, config)
+    groups = make_groups(config, MIXED if config.objective.selection == "mixed" else REWARDS)
     samples = [sample for group in groups for sample in group]
+    penalties = [get_soft_overlong_punishment(15, 6)] if config.objective.overlong_share else []
     recorder = Recorder()
     trainer = GRPOTrainer(
         model=their_model(folder, updater, tmp_path),
@@ -55,15 +78,14 @@ def test_grpo_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architec
             "completion_ids": [list(sample.completion) for sample in samples],
             "logprobs": None,
         },
-        reward_funcs=lambda **_: [sample.reward.total for sample in samples],
+        reward_funcs=[lambda **_: [sample.reward.total for sample in samples], *penalties],
         callbacks=[recorder],
         args=GRPOConfig(
             output_dir=tmp_path,
-            loss_type=loss_type,
-            beta=0.005,
+            **{"beta": 0.005} | RECIPES[recipe],
             use_bias_correction_kl=False,
             temperature=0.8,
-            max_completion_length=20,
+            max_completion_length=15,
             num_generations=4,
             per_device_train_batch_size=4,
             gradient_accumulation_steps=3,
@@ -74,10 +96,7 @@ def test_grpo_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architec
             **TRAINER,
         ),
     )
-    # Given a trained adapter, TRL takes a frozen copy of it as the reference. Ours is the untrained model.
-    for name, parameter in trainer.model.named_parameters():
-        if ".ref." in name:
-            parameter.data.zero_()
+    zero_the_reference(trainer)
     trainer.train()
 
     (minibatch,) = updater.prepare(groups)
@@ -90,6 +109,40 @@ def test_grpo_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architec
         print(f"relative difference {difference:.1e}")
         assert difference < 1e-5
     assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
+
+
+def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path):
+    """Off policy they part, since TRL clips the completion's ratio. It takes no rollouts from outside."""
+    folder, config = random_models["llama"], compose("objective=rloo", *LORA)
+    updater, recorder, seen = make_updater(folder, config), Recorder(), []
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+
+    def reward(prompts, completion_ids, **_):
+        seen.extend(zip(prompts, completion_ids, strict=True))
+        return REWARDS[0] + REWARDS[2]
+
+    trainer = RLOOTrainer(
+        model=their_model(folder, updater, tmp_path),
+        processing_class=tokenizer,
+        train_dataset=Dataset.from_dict({"prompt": ["one", "two"]}),
+        reward_funcs=reward,
+        callbacks=[recorder],
+        args=RLOOConfig(
+            output_dir=tmp_path,
+            num_generations=4,
+            per_device_train_batch_size=8,
+            max_completion_length=9,
+            max_steps=1,
+            **TRAINER,
+        ),
+    )
+    zero_the_reference(trainer)
+    trainer.train()
+
+    theirs = iter([{"prompt": tuple(tokenizer.encode(prompt)), "completion": tuple(ids)} for prompt, ids in seen])
+    blank = make_groups(compose(), [REWARDS[0], REWARDS[2]])
+    _, ours = gradient(updater, weigh([[replace(s, **next(theirs)) for s in g] for g in blank], config, updater))
+    assert relative_difference(ours, recorder.gradients[0]) < 1e-5
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "llama"])

@@ -12,9 +12,8 @@ from torch.nn import functional
 
 from ablate.models import elementwise
 from ablate.training import policy
-from ablate.training.sources import weigh
 from tests.support import compose, relative_difference, save_random_model
-from tests.training.batches import REWARDS, gradient, make_groups, make_updater
+from tests.training.batches import REWARDS, gradient, make_groups, make_updater, weigh
 
 objectives = st.sampled_from(["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"])
 aggregations = st.sampled_from(["sequence_mean", "token_mean", "constant"])
@@ -68,7 +67,7 @@ def test_sample_order_does_not_matter(random_models, objective, aggregation, rew
     groups = make_groups(config, rewards, seed)
     shuffled = [rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))]
     if objective not in ("raft", "sft"):  # raft's draw among tied samples goes by their place, as it should
-        shuffled = weigh(shuffled, config.objective, seed=0, step=1)
+        shuffled = weigh(shuffled, config)
     assert_same(*(gradient_with(folder, config, each, micro_batch_tokens=60) for each in (groups, shuffled)))
 
 

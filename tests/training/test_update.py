@@ -1,7 +1,6 @@
 import math
 import re
 from dataclasses import replace
-from functools import partial
 from itertools import count
 
 import pytest
@@ -178,14 +177,14 @@ def test_another_loss_gets_entropy_groups_and_rewards_from_the_same_batch(setup)
     seen = []
 
     class EntropyBonus(Objective):
+        needs_entropy = True
+
         def loss(self, batch):
             seen.extend(zip(batch.groups.tolist(), batch.rewards["all"].tolist(), strict=True))
             entropy = token_mean(batch.entropy, batch)
             return Loss(-entropy, {"bonus": entropy.detach()})
 
-    updater, groups = setup(
-        "objective.kl_coef=0", "train.micro_batch_tokens=40", objective=partial(EntropyBonus, needs_entropy=True)
-    )
+    updater, groups = setup("objective.kl_coef=0", "train.micro_batch_tokens=40", objective=EntropyBonus)
     first, second = (updater.update(groups, step, learning_rate=0.01)["bonus"] for step in (1, 2))
     assert second > first
     assert {(group, round(reward, 3)) for group, reward in seen} == {(p, r) for p in range(3) for r in REWARDS[p]}

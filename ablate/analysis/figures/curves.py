@@ -1,5 +1,6 @@
 """Figure 1: reward and length against step, a row for each model and a line for each variant."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ablate.analysis.figures.canvas import drawing, rendered
 from ablate.analysis.figures.styles import Style, styles
-from ablate.analysis.inference.collapse import WINDOW, curve
+from ablate.analysis.inference.collapse import WINDOW, curve, tokens_so_far
 from ablate.analysis.inference.intervals import Floats
 from ablate.analysis.study import Study
 
@@ -26,14 +27,16 @@ class Line:
     label: str
     style: Style
     values: dict[str, Floats]  # by metric: [seeds, steps]
+    tokens: Floats | None = None  # [steps], the mean over seeds, to stand in for the steps
 
 
-def lines_by_model(study: Study) -> dict[str, list[Line]]:
+def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line]]:
     """Seeds that are still training are left out, or their ending would look like a jump. Unless all of them are."""
     found: dict[str, list[Line]] = {}
     by_label = styles(study)
     for variant in study.variants:
         started = [cell for cell in variant.cells if all(curve(cell, metric).size for metric in PANELS)]
+        started = [cell for cell in started if not by_tokens or tokens_so_far(cell).size]
         if not started:
             continue
         longest = max(len(cell.metrics) for cell in started)
@@ -44,7 +47,8 @@ def lines_by_model(study: Study) -> dict[str, list[Line]]:
         elif len(cells) < len(variant.cells):
             label += f" ({len(cells)} of {len(variant.cells)} seeds)"
         values = {metric: np.array([curve(cell, metric) for cell in cells]) for metric in PANELS}
-        found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values))
+        tokens = np.mean([tokens_so_far(cell) for cell in cells], axis=0) if by_tokens else None
+        found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values, tokens))
     return found
 
 
@@ -55,7 +59,7 @@ def caption(by_model: dict[str, list[Line]]) -> str:
 
 
 def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict[str, bytes]:
-    everything = {line.label: line.style for lines in by_model.values() for line in lines}
+    everything = {_brief(line.label): line.style for lines in by_model.values() for line in lines}
     across = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
     with drawing():
         height = 0.5 + 0.25 * -(-len(everything) // across) + 2.9 * len(by_model)
@@ -90,14 +94,19 @@ def panel_for_page(lines: Sequence[Line], metric: str) -> str:
     return svg[svg.index("<svg") :].replace(_INK, "currentColor")
 
 
+def _brief(label: str) -> str:
+    """A long one does without its keys' sections."""
+    return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label) if len(label) > 60 else label
+
+
 def _plot(axes: Axes, lines: Sequence[Line], metric: str) -> None:
     for line in lines:
         values = line.values[metric]
-        steps = np.arange(1, values.shape[1] + 1)
+        steps = np.arange(1, values.shape[1] + 1) if line.tokens is None else line.tokens / 1000
         axes.plot(steps, values.mean(0), marker="o" if len(steps) < 5 else None, **_line_style(line.style))
         if len(values) > 1:
             axes.fill_between(steps, values.min(0), values.max(0), color=line.style.colour, alpha=0.16, linewidth=0)
-    axes.set_xlabel("Step")
+    axes.set_xlabel("Step" if lines[0].tokens is None else "Thousands of tokens generated")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#888888", alpha=0.2)
 

@@ -41,6 +41,12 @@ def curve(cell: Cell, metric: str) -> Floats:
     return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), WINDOW))
 
 
+def tokens_so_far(cell: Cell) -> Floats:
+    """Generated up to each step. Empty for a cell without rollouts."""
+    counts = [row.get("tokens") for row in cell.metrics if row.get("reward") is not None]
+    return np.empty(0) if None in counts else np.cumsum(np.array(counts, dtype=float))
+
+
 def collapses(variants: Sequence[Variant]) -> list[Collapse]:
     found = []
     for variant in variants:

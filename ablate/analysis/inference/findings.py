@@ -6,11 +6,14 @@ from dataclasses import dataclass
 
 from ablate.analysis.inference.claims import Judgement, judge
 from ablate.analysis.inference.collapse import Collapse, collapses
-from ablate.analysis.inference.comparisons import Comparison, compare
+from ablate.analysis.inference.comparisons import Comparison, compare, scope
+from ablate.analysis.inference.effects import Crossing, crossings
 from ablate.analysis.inference.gains import Gain, gains
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
-from ablate.analysis.words import counted, listed, signed
+from ablate.analysis.words import counted, listed, points, signed
+
+MOST_VARIANTS = 16  # that are told one by one where their effects tell the same
 
 
 @dataclass(frozen=True)
@@ -20,21 +23,42 @@ class Findings:
     collapses: list[Collapse]
     claims: list[Judgement]
     sentences: dict[str, list[str]]  # by model
+    crossings: list[Crossing]
+    cautions: list[str]
 
 
 def find(study: Study) -> Findings:
     comparisons, fallen = compare(study), collapses(study.variants)
     gained = gains(study, comparisons)
-    sentences = {
-        model: [
+    crossed, cautions = crossings(study)
+    sentences = {}
+    for model in study.models:
+        own = [each for each in crossed if each.model == model]
+        sentences[model] = [sentence for each in own for sentence in _effects(each)]
+        if own and own[0].variants > MOST_VARIANTS:
+            runs = {each.cell for each in fallen if each.variant.model == model}
+            sentences[model].append(f"{counted(len(runs), 'run')} collapsed. The tables have each variant and pair.")
+            continue
+        sentences[model] += [
             *_differences([each for each in comparisons if each.overall and each.first.model == model]),
             *_readability([each for each in gained if each.comparison.first.model == model]),
             *_collapses([each for each in fallen if each.variant.model == model]),
             *study.twins(study.of_model(model)),
         ]
-        for model in study.models
-    }
-    return Findings(comparisons, gained, fallen, judge(study, comparisons, fallen), sentences)
+    return Findings(comparisons, gained, fallen, judge(study, comparisons, fallen), sentences, crossed, cautions)
+
+
+def _effects(crossing: Crossing) -> Iterator[str]:
+    if crossing.seeds == 1:
+        yield "With one seed, no effect of a setting is shown to be real."
+        return
+    for is_interaction, noun in ((False, "main effect"), (True, "interaction")):
+        family = [each for each in crossing.effects if each.is_interaction == is_interaction and not each.same_gradient]
+        real = sorted((each for each in family if each.is_real), key=lambda each: -abs(each.size.value))
+        if family:
+            share = f"{len(real) or 'none'} of {counted(len(family), noun)} {'is' if len(real) < 2 else 'are'}"
+            yield f"On {scope(crossing.columns)}, {share} shown to be real."
+        yield from (f"{each.name} gives {points(each.size)}." for each in real)
 
 
 def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:

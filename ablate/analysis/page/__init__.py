@@ -11,15 +11,16 @@ from markupsafe import Markup
 
 import ablate
 from ablate.analysis import paper
-from ablate.analysis.figures import curves
+from ablate.analysis.figures import curves, forest
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference import claims, collapse
 from ablate.analysis.inference.comparisons import scope
+from ablate.analysis.inference.effects import Crossing
 from ablate.analysis.inference.intervals import Estimate, accuracy
 from ablate.analysis.page.answers import as_script, browser_data
 from ablate.analysis.report import Report
 from ablate.analysis.study import Study
-from ablate.analysis.words import percent, span
+from ablate.analysis.words import percent, signed, signed_span, span
 
 _HERE = Path(__file__).parent
 
@@ -39,13 +40,15 @@ def page(report: Report) -> str:
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"percent": percent, "span": span}
+    environment.filters |= {"percent": percent, "span": span, "signed": signed, "signed_span": signed_span}
     answers = browser_data(study)
     return environment.get_template("index.html").render(
         report=report,
         study=study,
         styles=styles(study),
         rankings={model: _ranking(study, model) for model in study.models},
+        forests={each.model: _forest(each) for each in report.findings.crossings},
+        forest_caption=forest.CAPTION,
         panels={
             model: {title: Markup(curves.panel_for_page(lines, metric)) for metric, title in curves.PANELS.items()}
             for model, lines in report.curves.items()
@@ -76,7 +79,15 @@ def _ranking(study: Study, model: str) -> _Ranking | None:
     ]
     if not rows:
         return None
-    low, high = 100 * min(row[1].low for row in rows), 100 * max(row[1].high for row in rows)
-    step = next(step for step in (1, 2, 5, 10, 20) if high - low <= 5 * step)
-    ticks = range(int(low // step) * step, int(-(-high // step)) * step + 1, step)
-    return _Ranking(scope(columns), sorted(rows, key=lambda row: -row[1].value), ticks)
+    return _Ranking(scope(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))
+
+
+def _forest(crossing: Crossing) -> _Ranking:
+    rows = [(each.name, each.size, "real" * each.is_real) for each in crossing.effects]
+    return _Ranking(forest.extent(crossing), rows, _ticks([Estimate(0, -0.01, 0.01), *(row[1] for row in rows)]))
+
+
+def _ticks(estimates: Sequence[Estimate]) -> range:
+    low, high = 100 * min(each.low for each in estimates), 100 * max(each.high for each in estimates)
+    step = next(step for step in (1, 2, 5, 10, 20, 50, 100) if high - low <= 5 * step)
+    return range(int(low // step) * step, int(-(-high // step)) * step + 1, step)

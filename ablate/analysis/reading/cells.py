@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ablate.config.keys import flatten
+from ablate.config.schema import labelled
 from ablate.errors import AblateError
 from ablate.files import json_sha256
 from ablate.store.folder import CellFolder, NewerFormatError, Row
@@ -52,20 +53,20 @@ def _read(folder: CellFolder) -> Cell:
     config = folder.config() if (folder.path / "config.yaml").is_file() else {}
     identity = dict(provenance.get("identity", {}))
     identity.pop("seed", None)
+    names: tuple[Any, ...] = state.model, state.objective, None, state.seed
     if result:
-        model, objective, seed = result["model"], result["objective"], result["seed"]
+        names = result["model"], result["objective"], result.get("label"), result["seed"]
     elif config:
-        model, objective, seed = config["model"]["name"], config["objective"]["name"], config["seed"]
-    else:
-        model, objective, seed = state.model, state.objective, state.seed
+        names = config["model"]["name"], config["objective"]["name"], config.get("label"), config["seed"]
+    model, objective, label, seed = names
     # `benchmarks` alone is enough for a result that another program wrote.
     entries = result.get("evaluations") or [
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
-    unset = dict.fromkeys(["reward.functions", "objective.importance_cap"]) if "reward.version" in identity else {}
+    unset = _unset(identity) if "reward.version" in identity else {}
     return Cell(
-        *(folder.path.absolute().name, str(model), str(objective), int(seed), state.state),
+        *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
         identity=identity,
         settings=unset | identity | data,
@@ -73,6 +74,14 @@ def _read(folder: CellFolder) -> Cell:
         metrics=folder.metrics(),
         folder=folder,
     )
+
+
+def _unset(identity: Row) -> dict[str, Any]:
+    """What an identity with rollouts leaves out while it has its usual value."""
+    unset: dict[str, Any] = dict.fromkeys(["reward.functions", "objective.importance_cap"])
+    unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
+    unset |= {"objective.overlong_share": 0.0} if "objective.baseline" in identity else {}
+    return unset | ({"objective.kl_in": "loss"} if identity.get("objective.kl_coef") else {})
 
 
 def checked_entry(entry: Row) -> Row:

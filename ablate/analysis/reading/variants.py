@@ -10,6 +10,7 @@ from ablate.analysis.reading.cells import Cell
 from ablate.files import json_sha256
 
 UPDATES = ("train.updates_per_rollout", "train.minibatches")
+_OF_THE_RATIO = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")
 # A hash, and the keys that explain it. It is shown only where none of those differs.
 _EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
 
@@ -48,7 +49,7 @@ class Variant:
     def gradient(self) -> str | None:
         """Equal for two that take the same steps. With one update for each rollout the ratio is 1, unclipped."""
         identity = self.cells[0].identity
-        idle = ("objective.surrogate", "objective.clip_low", "objective.clip_high") if self.on_policy else ()
+        idle = _OF_THE_RATIO if self.on_policy else ()
         return json_sha256({key: identity[key] for key in identity if key not in idle}) if identity else None
 
 

@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 
 from ablate.analysis.inference import collapse
-from ablate.analysis.inference.collapse import Collapse
-from ablate.analysis.inference.comparisons import Comparison, p_text, tallies
+from ablate.analysis.inference.collapse import Collapse, tokens_so_far
+from ablate.analysis.inference.comparisons import Comparison, p_text, scope, tallies
+from ablate.analysis.inference.effects import Crossing
 from ablate.analysis.inference.gains import Gain
 from ablate.analysis.inference.intervals import accuracy
 from ablate.analysis.selection import Choice
+from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import (
     Entry,
     Heading,
@@ -51,6 +55,46 @@ def differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
             "These runs only: beyond the noise of the problems, but with one seed training variance is unknown."
         )
     return Sheet("differences", "Paired differences", headings, rows, notes)
+
+
+def effects_sheet(crossings: Sequence[Crossing]) -> Sheet:
+    headings = [*map(Heading, ("model", "kind", "change", "benchmark")), figure("seeds"), figure("effect")]
+    headings += [figure("p"), figure("p_corrected", "corrected"), Heading("verdict")]
+    rows = [
+        [
+            *map(Entry, (crossing.model, "interaction" if each.is_interaction else "main", each.name)),
+            Entry(scope(crossing.columns).removeprefix("the ")),
+            number(crossing.seeds),
+            gap_entry(each.size, each.is_real),
+            *(nothing() if each.same_gradient else number(p, p_text(p)) for p in (each.p, each.q)),
+            Entry(each.verdict, strong=each.is_real),
+        ]
+        for crossing in crossings
+        for each in crossing.effects
+    ]
+    notes = [
+        "A main effect is what the change does to accuracy, in points, averaged over the other settings. An "
+        "interaction is how much the first change's effect grows with the second change. Where one is large, read the "
+        "main effects with care.",
+        "Intervals are uncorrected, at 95%. Real: p is at most 0.05 after Benjamini and Hochberg's correction, among a "
+        "model's main effects or among its interactions.",
+    ]
+    return Sheet("effects", "Effects of the crossed settings", headings, rows, notes)
+
+
+def tokens_sheet(study: Study) -> Sheet:
+    headings = [*map(Heading, ("model", "objective", "benchmark")), figure("tokens"), figure("accuracy")]
+    rows = []
+    for variant in study.variants:
+        columns = study.deciding_columns(variant)
+        cells = [cell for cell in cells_with(variant, columns) if tokens_so_far(cell).size]
+        if cells and (sample := study.sample(replace(variant, cells=tuple(cells)), columns)):
+            tokens = round(fmean(tokens_so_far(cell)[-1] for cell in cells))
+            names = variant.model, variant.label, scope(columns).removeprefix("the ")
+            score = accuracy_entry(accuracy(sample), len(cells), len(variant.cells))
+            rows.append([*map(Entry, names), number(tokens, f"{tokens:,}"), score])
+    note = "The tokens that a run generated in training, refills included, as a mean over seeds."
+    return Sheet("tokens", "Accuracy for the tokens generated", headings, rows, [note])
 
 
 def wins_sheet(comparisons: Sequence[Comparison]) -> Sheet:

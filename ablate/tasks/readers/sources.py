@@ -1,4 +1,4 @@
-"""Whether a path is a file, a folder or a data set on the Hub."""
+"""Whether a path is a file, a folder, a function or a data set on the Hub."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ablate.errors import AblateError
 from ablate.tasks.readers.file_formats import FORMATS, extension, read_file
+from ablate.tasks.readers.generated import generator_at, read_generated
 from ablate.tasks.readers.table import Request, Table
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
@@ -15,6 +16,8 @@ _OTHER_EXTENSIONS = (".xls", ".ods", ".arrow", ".zip", ".zst", ".py")
 def read_table(request: Request) -> Table:
     if not (name := request.file.path):
         raise AblateError(f"Set {request.key('path')} to a file, a folder or a data set on the Hub.")
+    if code := generator_at(name, request.key("path")):
+        return read_generated(code, name, request)
     # Unlike Path's methods, these do not raise on an unknown ~user or a folder that may not be listed.
     path = Path(os.path.expanduser(name))  # noqa: PTH111
     exists = os.path.exists(path)  # noqa: PTH110

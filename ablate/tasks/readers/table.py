@@ -23,9 +23,12 @@ class Request:
     def key(self, setting: str) -> str:
         return f"{self.section}.{setting}"
 
+    @property
+    def usual_split(self) -> str:
+        return "train" if self.section == "data" else "test"
+
     def choose_split(self, name: str, splits: Collection[str]) -> str:
-        usual, other = ("train", "test") if self.section == "data" else ("test", "train")
-        wanted = self.file.split or usual
+        wanted, other = self.file.split or self.usual_split, "test" if self.section == "data" else "train"
         if wanted in splits:
             return wanted
         # Evaluating on `train`, or training on `test`, has to be asked for.

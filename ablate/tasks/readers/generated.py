@@ -1,0 +1,41 @@
+"""Problems that a user's function returns."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+from ablate.errors import AblateError
+from ablate.tasks.readers.table import MAX_ROWS, Request, Table
+from ablate.user_code import CORRECT_IT, UserCode, described, load_code
+
+
+def generator_at(path: str | None, key: str) -> UserCode | None:
+    """None unless the path is file.py:name."""
+    return load_code(path, key) if path and re.search(r"\.py:[^/\\]*$", path) else None
+
+
+def read_generated(code: UserCode, name: str, request: Request) -> Table:
+    keywords = {"split": request.file.split or request.usual_split} if code.accepts("split") else {}
+    request.refuse_unused(name, "subset", "sheet", *(() if keywords else ("split",)))
+    rows = _rows(code, keywords)
+    if repr(rows) != repr(_rows(code, keywords)):
+        raise AblateError(
+            f"{name} returns other problems each time, so no run could be resumed or compared. "
+            "Draw them from a generator with a fixed seed, such as random.Random(0)."
+        )
+    return Table(name, rows, lambda index, _: f"{name}, problem {index + 1}")
+
+
+def _rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:
+    returned = code.run(**keywords)
+    try:
+        rows = list(islice(returned, MAX_ROWS + 1)) if isinstance(returned, Iterable) else [None]
+    except Exception as error:
+        raise AblateError(f"Your function {code.name} raised {described(error)}. {CORRECT_IT}") from error
+    if not all(isinstance(row, Mapping) and row and all(isinstance(key, str) for key in row) for row in rows):
+        raise AblateError(
+            f"Your function {code.name} returned {repr(returned)[:80]}. "
+            'Return or yield dicts such as {"question": …, "answer": …}.'
+        )
+    return rows

@@ -1,0 +1,9 @@
+# One worked example, from which a very small model takes the form of a short answer.
+system: |-
+  Answer like this.
+  A jar has 50 nuts. 20 are eaten. 1 more is added. How many nuts does it have now?
+  50 - 20 = 30
+  30 + 1 = 31
+  \boxed{31}
+template: '{question}'
+format: boxed

@@ -1,0 +1,2 @@
+name: file
+path: examples/tasks.py:large_digits

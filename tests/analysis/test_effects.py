@@ -1,0 +1,127 @@
+"""The effects of crossed settings, on results whose truth is known."""
+
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ablate.analysis.inference.effects import crossings, effects
+from ablate.analysis.inference.intervals import Part, Sample
+from ablate.analysis.reading.grid import Factor, Grid
+from ablate.analysis.study import Study
+from tests.analysis.made_up import cell, first
+
+# In accuracy. With both b and c there are 6 points more, which gives each of them a main effect of 3.
+PLANTED = {"a: 0 → 1": 0.04, "b: 0 → 1": 0.03, "c: 0 → 1": 0.03, "d: 0 → 1": -0.03, "b: 0 → 1 × c: 0 → 1": 0.06}
+
+
+class Distinct(SimpleNamespace):
+    __hash__ = object.__hash__
+
+
+def simulated(random, planted, seeds=5, problems=300):
+    """Six factors. Runs differ by 2 points, problems have a hardness that all share, and a seed has its luck."""
+    places = list(product((0, 1), repeat=6))
+    grid = Grid(tuple(Factor((name,), ((0,), (1,))) for name in "abcdef"), {p: Distinct(gradient=p) for p in places})
+    hardness, luck, samples = random.uniform(-0.3, 0.3, problems), random.normal(0, 0.02, (seeds, 1)), {}
+    for place in places:
+        a, b, c, d, *_ = place
+        level = 0.5 + planted * (0.04 * a + 0.06 * b * c - 0.03 * d) + luck + random.normal(0, 0.02, (seeds, 1))
+        right = random.random((seeds, problems)) < level + hardness
+        samples[place] = Sample(tuple(range(seeds)), (Part.of(right.astype(float), np.arange(problems)),))
+    return effects(grid, samples)
+
+
+def test_planted_effects_are_recovered():
+    random = np.random.default_rng(0)
+    found = [each for _ in range(40) for each in simulated(random, planted=1)]
+    assert np.mean([each.size.low <= PLANTED.get(each.name, 0) <= each.size.high for each in found]) >= 0.94
+    for name, size in PLANTED.items():
+        own = [each for each in found if each.name == name]
+        assert np.mean([each.size.value for each in own]) == pytest.approx(size, abs=0.003)
+        assert np.mean([each.is_real for each in own]) >= (0.4 if "×" in name else 0.8)
+    assert np.mean([each.name not in PLANTED for each in found if each.is_real]) <= 0.05
+
+
+def test_none_is_found_where_there_is_none():
+    random = np.random.default_rng(1)
+    assert np.mean([any(each.is_real for each in simulated(random, planted=0)) for _ in range(60)]) <= 0.1
+
+
+def crossed(root, right, objectives=("grpo",), seeds=(0, 1, 2), without=(), **axes):
+    """`right` gives the number of right answers of 200 from the objective and the values of the axes."""
+    keys = [key.replace("__", ".") for key in axes]
+    for name, values, seed in product(objectives, product(*axes.values()), seeds):
+        if (name, *values) not in without:
+            cell(root, name, seed, settings=dict(zip(keys, values, strict=True)), test=first(right(name, *values)))
+
+
+def sizes(root):
+    found, notes = crossings(Study.of(root))
+    return {each.name: round(100 * each.size.value, 6) for crossing in found for each in crossing.effects}, notes
+
+
+def test_a_report_has_the_effects_as_sentences_a_table_and_a_forest_plot(root, command):
+    def right(_, kl, aggregation):
+        return 100 + 40 * (kl == 0) + 60 * (kl == 0 and aggregation == "constant")
+
+    crossed(root, right, objective__kl_coef=(0.0, 0.005), objective__aggregation=("constant", "sequence_mean"))
+    cell(root, "base", test=first(10))
+    kl, aggregation = "kl_coef: 0.005 → 0.0", "aggregation: sequence_mean → constant"
+    assert sizes(root) == ({aggregation: 15, kl: 35, f"{aggregation} × {kl}": 30}, [])
+    assert f"{kl} gives +35.0 points" in command("report", str(root)).out
+    assert f"m,main,{kl},test,3,35.0," in (root / "report" / "effects.csv").read_text()
+    assert (root / "report" / "forest.png").stat().st_size > 10_000
+    assert 'class="ranking forest"' in (root / "report" / "index.html").read_text()
+
+
+def test_the_objective_is_a_factor_and_levels_are_set_against_the_usual_one(root):
+    crossed(root, lambda name, n: 100 - 2 * n * (name == "rgra"), ("grpo", "rgra"), train__group_size=(4, 8, 16))
+    cell(root, "sft", test=first(200))  # it has no group size
+    found, _ = sizes(root)
+    assert found["objective: grpo → rgra"] == pytest.approx(-28 / 3)
+    assert (found["group_size: 8 → 4"], found["objective: grpo → rgra × group_size: 8 → 16"]) == (2, -8)
+    (crossing,), _ = crossings(Study.of(root))
+    assert crossing.effects[0].verdict == "same gradient"
+
+
+def test_a_grid_with_a_hole_gives_a_note_and_no_figure(root):
+    axes = {"train__group_size": (4, 8), "train__temperature": (0.5, 1.0)}
+    crossed(root, lambda *_: 100, without=[("grpo", 4, 0.5)], **axes)
+    found, (note,) = sizes(root)
+    assert (found, "not every combination of group_size and temperature" in note) == ({}, True)
+
+
+def test_an_objective_that_also_differs_in_something_else_is_left_out(root):
+    for name, steps in (("grpo", 75), ("raft", 75), ("reinforce", 10)):
+        crossed(root, lambda *_: 100, (name,), train__group_size=(4, 8), train__steps=(steps,))
+    found, (note,) = sizes(root)
+    assert ([name for name in found if "×" not in name], "leave out reinforce" in note) == (
+        ["objective: grpo → raft", "group_size: 8 → 4"],
+        True,
+    )
+
+
+def test_only_the_seeds_that_all_variants_have_count_and_one_decides_nothing(root):
+    axes = {"train__group_size": (4, 8), "train__temperature": (0.5, 1.0)}
+    crossed(root, lambda _, size, __: 20 * size, seeds=(0,), **axes)
+    crossed(root, lambda *_: 0, seeds=(1,), without=[("grpo", 4, 0.5)], **axes)
+    (crossing,), (note,) = crossings(Study.of(root))
+    assert (crossing.effects[0].size.value, crossing.effects[0].verdict) == (pytest.approx(-0.4), "these runs only")
+    assert "the 1 seed that all" in note
+
+
+def test_objectives_can_be_compared_by_the_tokens_that_they_generated(root, command):
+    for name, rounds, tokens in (("grpo", {}, 100), ("dapo", {"objective.max_rounds": 10}, 250)):
+        cell(
+            root,
+            name,
+            settings=rounds,
+            curves={"reward": [0, 1], "length": [5, 5], "tokens": [tokens] * 2},
+            test=first(50),
+        )
+    assert "--by-tokens" in command("report", str(root)).out
+    assert "m,dapo,test,500,25.0" in (root / "report" / "tokens.csv").read_text()
+    assert command("report", str(root), "--by-tokens").code == 0
+    assert "Thousands of tokens generated" in (root / "report" / "figure1.svg").read_text()

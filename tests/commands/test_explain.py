@@ -1,0 +1,46 @@
+import re
+
+import pytest
+
+from ablate import paths
+from ablate.objectives.formula import formula
+from ablate.objectives.parts import CHOICES, Parts
+from tests.support import compose
+
+SMALL = "train.prompts_per_step=6", "wandb.mode=disabled"
+
+
+def figures(text, *start):
+    row = next(cells for line in text.splitlines() if tuple((cells := re.split(r"  +", line))[:3]) == start)
+    return float(row[3]), float(row[4]), row[5]
+
+
+def test_grpo_and_rgra_have_one_gradient_on_policy_alone_and_grpo_pos_has_another(command):
+    outcome = command("explain", "objective=base,sft,grpo,rgra,grpo_pos", *SMALL)
+    assert figures(outcome.out, "rgra", "grpo", "1, on policy") == (1, 1, "the same gradient")
+    for row in (("rgra", "grpo", "4"), ("grpo_pos", "grpo", "1, on policy"), ("grpo", "sft", "1, on policy")):
+        cosine, _, verdict = figures(outcome.out, *row)
+        assert (cosine < 0.99, verdict) == (True, "different")
+    assert re.search(r"negatives +– +– +keep +keep +zero", outcome.out)
+    assert not outcome.output_dir.exists()
+
+
+def test_a_constant_factor_is_the_same_direction(command):
+    out = command("explain", "objective=dr_grpo", "objective.aggregation=constant,sequence_sum", *SMALL).out
+    names = "dr_grpo aggregation=sequence_sum", "dr_grpo aggregation=constant"
+    assert figures(out, *names, "1, on policy") == (1, 48, "the same direction")
+
+
+def test_anything_but_the_objective_has_to_be_the_same(command):
+    command("explain", "objective=grpo,rgra", "seed=0,1").assert_refused("give seed one value")
+    command("explain", "objective=grpo,grpo").assert_refused("grpo is given twice")
+
+
+def test_every_shipped_objective_has_a_formula_of_its_own():
+    names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
+    assert len({tuple(formula(compose(f"objective={name}").objective)) for name in names}) == len(names) == 16
+
+
+@pytest.mark.parametrize("part", sorted(CHOICES.keys() - {"ties"}))
+def test_every_choice_shows_in_the_formula(part):
+    assert len({tuple(formula(Parts(**{part: choice}))) for choice in CHOICES[part]}) == len(CHOICES[part])

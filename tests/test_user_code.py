@@ -1,0 +1,102 @@
+"""A plan holds a user's code as it was when the sweep began."""
+
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from ablate.errors import AblateError
+from ablate.plan import make_plan
+from ablate.user_code import load_code
+from tests.support import compose
+
+FILES = {
+    "mine.py": "import json, beside\ndef value():\n  from kit.deep import TEN\n  return beside.ONE + TEN + 100\n",
+    "beside.py": "ONE = 1\n",
+    "kit/__init__.py": "",
+    "kit/deep.py": "from .deeper import TEN\n",
+    "kit/deeper.py": "TEN = 10\n",
+}
+
+
+@pytest.fixture(autouse=True)
+def own_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "kit").mkdir()
+    for name, text in {**FILES, "unused.py": ""}.items():
+        (tmp_path / name).write_text(text)
+    yield
+    for name in ("mine", "beside", "kit", "kit.deep", "kit.deeper"):
+        sys.modules.pop(name, None)
+
+
+def in_another_process(code):
+    program = "import pickle, sys; print(pickle.load(sys.stdin.buffer).function())"
+    done = subprocess.run([sys.executable, "-c", program], input=pickle.dumps(code), capture_output=True, check=False)
+    return (done.stdout or done.stderr).decode()
+
+
+@pytest.mark.parametrize("spec", ["mine.py:value", "mine:value"])
+def test_an_edit_to_any_file_that_it_imports_makes_new_code_and_leaves_the_old_alone(tmp_path, spec):
+    versions = [load_code(spec, "key")]
+    assert set(versions[0].files) == set(FILES)
+    for name in ("mine.py", "beside.py", "kit/deeper.py"):
+        (tmp_path / name).write_text(FILES[name].replace("1", "2"))
+        versions.append(load_code(spec, "key"))
+    assert len({code.fingerprint for code in versions}) == 4
+    assert [code.function() for code in versions] == [111, 211, 212, 222]
+    (tmp_path / "beside.py").unlink()
+    assert in_another_process(versions[0]) == "111\n"
+
+
+def test_an_installed_module_that_has_changed_is_refused(tmp_path, monkeypatch):
+    (folder := tmp_path / "site-packages").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")
+    (folder / "installed_here.py").write_text("def value():\n    return 1\n")
+    code = load_code("installed_here:value", "key")
+    assert in_another_process(code) == "1\n"
+    (folder / "installed_here.py").write_text("def value():\n    return 22\n")
+    assert "has changed since the sweep began" in in_another_process(code)
+
+
+GENERATORS = """
+import random
+
+def sums(split):
+    return [{"question": f"{split} {n}", "answer": n, "level": n % 2} for n in range(SIZE)]
+
+def drifting():
+    return [{"question": "Which?", "answer": random.random()}]
+
+def pairs():
+    return [("1+1", "2")]
+
+def failing():
+    yield {"question": "1+1", "answer": 1 / 0}
+
+SIZE = 5
+"""
+
+
+def generated(tmp_path, name, source=GENERATORS):
+    (tmp_path / "made.py").write_text(source)
+    return make_plan(compose("model=tiny", "data=file", f"data.path=made.py:{name}", f"eval.path=made.py:{name}"))
+
+
+def test_a_function_makes_a_task_and_a_benchmark(tmp_path):
+    plan = generated(tmp_path, "sums")
+    own = plan.evaluations[-1]
+    assert (plan.problems[3].question, plan.problems[3].gold, plan.problems[3].columns["level"]) == ("train 3", "3", 1)
+    assert (own.benchmark, own.problems[0].question, len(plan.user_code)) == ("sums", "test 0", 2)
+    assert generated(tmp_path, "sums", GENERATORS.replace("= 5", "= 6")).folder != plan.folder
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("drifting", "fixed seed"), ("pairs", "yield dicts"), ("failing", "ZeroDivisionError.*line 14")]
+)
+def test_a_faulty_generator_is_refused(tmp_path, name, words):
+    with pytest.raises(AblateError, match=words):
+        generated(tmp_path, name)
