@@ -28,7 +28,7 @@ def own_files(tmp_path, monkeypatch):
     for name, text in {**FILES, "unused.py": ""}.items():
         (tmp_path / name).write_text(text)
     yield
-    for name in ("mine", "beside", "kit", "kit.deep", "kit.deeper"):
+    for name in ("mine", "beside", "kit", "kit.deep", "kit.deeper", "v1", "v2", "v1.extra", "v2.extra"):
         sys.modules.pop(name, None)
 
 
@@ -49,6 +49,21 @@ def test_an_edit_to_any_file_that_it_imports_makes_new_code_and_leaves_the_old_a
     assert [code.function() for code in versions] == [111, 211, 212, 222]
     (tmp_path / "beside.py").unlink()
     assert in_another_process(versions[0]) == "111\n"
+
+
+def test_two_folders_keep_their_own_helpers_whether_imported_from_beside_or_from_the_working_folder(tmp_path):
+    for number, name in enumerate(("v1", "v2"), 2):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "beside.py").write_text(f"ONE = {number}\n")
+        (tmp_path / name / "extra.py").write_text(f"TEN = {number}0\n")
+        (tmp_path / name / "own.py").write_text(
+            f"import beside, {name}.extra as e\nvalue = lambda: beside.ONE + e.TEN\n"
+        )
+    both = [load_code(f"{name}/own.py:value", "key") for name in ("v1", "v2")]
+    (tmp_path / "v2" / "extra.py").write_text("TEN = 90\n")
+    assert [code.function() for code in both] == [22, 33]
+    assert in_another_process(both[1]) == "33\n"
+    assert load_code("v2/own.py:value", "key").function() == 93
 
 
 def test_an_installed_module_that_has_changed_is_refused(tmp_path, monkeypatch):

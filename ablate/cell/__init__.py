@@ -45,7 +45,7 @@ def _run(plan: Plan) -> None:
     files.remove_drafts(folder.path)
     folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity})
     for code in plan.user_code:
-        folder.keep_source(code.sha256, code.files)
+        folder.keep_source(code.sha256, code.sources)
     with mirrored(folder, config.wandb):
         if not plan.has_results():
             take_over_shorter_cell(plan)

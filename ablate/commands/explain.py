@@ -100,7 +100,7 @@ def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
             batches[lead][0].backward(batches[lead][1], step)
             batches[lead][0].apply_gradient(plan.config.train.learning_rate)
         found.append(_pairs(batches, step))
-    columns = ("objective", "against", "update", "cosine", "norm ratio", "")
+    columns = ("objective", "against", "update", "cosine", "norm ratio", "on this batch")
     rows = [
         [*map(Entry, (*pair, when)), *_entries(each[pair])]
         for pair in found[0]
@@ -109,8 +109,11 @@ def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
     notes = [
         f"One batch of {plan.config.train.prompts_per_step} prompts from {plan.config.model.name}, without refills, "
         f"after {WARM_STEPS} steps of {lead}, which also takes the updates in between.",
-        "Adam undoes a constant ratio of norms, so the cosine is what counts.",
+        "Adam undoes a ratio of norms only if it is the same at every step, which one batch cannot show. Nor does it "
+        "show a clip or a penalty that did not act on it.",
     ]
+    if len({active_parts(each.config.objective).get("max_rounds", 1) for each in plans.values()}) > 1:
+        notes.append("These objectives differ in their refills, so they train differently even with the same gradient.")
     return for_terminal(Sheet("gradients", "Gradients", list(map(Heading, columns)), rows, notes))
 
 
@@ -144,6 +147,6 @@ def _pairs(batches: Mapping[str, tuple[Updater, Minibatch]], step: int) -> dict[
 
 def _entries(found: Likeness) -> list[Entry]:
     if found.cosine is None:
-        return [Entry("–"), Entry("–"), Entry("a gradient is 0 on this batch")]
+        return [Entry("–"), Entry("–"), Entry("a gradient is 0")]
     verdict = "the same gradient" if found.is_same else "the same direction" if found.is_parallel else "different"
     return [Entry(f"{found.cosine:.6f}"), Entry(f"{found.norm_ratio:.4g}"), Entry(verdict)]

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ablate.models.allocator import return_freed_memory
+from ablate.models.attention import causal
 from ablate.models.decoder import Attend
 
 GROWTH = 64  # positions
@@ -51,11 +52,10 @@ class Cache:
             token = slot = count
             for (length, rows), number in alike:
                 span = slice(token, token + number * length)
-                own = new[span].unflatten(0, (number, length)).permute(2, 0, 3, 1, 4)
-                cache[:, slot : slot + number * rows, :, :length].unflatten(1, (number, rows)).copy_(own[:, :, None])
-                asking = queries[span].unflatten(0, (number, length)).transpose(1, 2)
-                attended = scaled_dot_product_attention(asking, own[0], own[1], is_causal=True, enable_gqa=True)
-                outputs.append(attended.transpose(1, 2).flatten(0, 1))
+                asking, own = (each[span].unflatten(0, (number, length)) for each in (queries, new))
+                taken = cache[:, slot : slot + number * rows, :, :length].unflatten(1, (number, rows))
+                taken.copy_(own.permute(2, 0, 3, 1, 4)[:, :, None])
+                outputs.append(causal(asking, own))
                 token, slot = span.stop, slot + number * rows
             return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 

@@ -77,4 +77,4 @@ class UserFunction(UserCode):
 
 def load_function(spec: str, key: str, conversational: bool | None) -> UserFunction:
     code = load_code(spec, key)
-    return UserFunction(code.name, code.sha256, code.place, code.root, code.files, conversational)
+    return UserFunction(code.name, code.sha256, code.place, code.is_installed, code.files, conversational)

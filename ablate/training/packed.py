@@ -1,13 +1,11 @@
 """The fast way through the model for training: no padding, and a prompt once for all its completions."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
 
+from ablate.models.attention import causal
 from ablate.models.codec import Tokens
 from ablate.models.decoder import Decoder
 
@@ -22,7 +20,7 @@ class SharedPrompt:
 
         def attend(_: int, queries: Tensor, seen: Tensor) -> Tensor:
             self.layers.append(self._cut(seen))
-            return _causal(queries[None], seen[None])
+            return causal(queries[None], seen[None])
 
         hidden = decoder(torch.tensor(tokens, device=device), torch.arange(len(tokens), device=device), attend)
         self.hidden = self._cut(hidden)
@@ -76,26 +74,7 @@ def packed_states(
     def attend(layer: int, queries: Tensor, seen: Tensor) -> Tensor:
         seen = torch.cat([shared.layers[layer], seen]) if shared else seen
         in_rows = queries.index_select(0, asking), seen.index_select(0, spread)
-        return _causal(*(each.unflatten(0, (len(prompts), -1)) for each in in_rows)).index_select(0, gathered)
+        return causal(*(each.unflatten(0, (len(prompts), -1)) for each in in_rows)).index_select(0, gathered)
 
     hidden = ([shared.hidden] if shared else []) + ([decoder(ids, places, attend)] if tokens else [])
     return torch.cat(hidden).index_select(0, wanted)
-
-
-def _causal(queries: Tensor, seen: Tensor) -> Tensor:
-    """Queries [rows, tokens, heads, width] → [rows × tokens, heads, width]. They are the last of the tokens `seen`."""
-    q, k, v = (part.transpose(1, 2) for part in (queries, *seen.unbind(2)))
-    if q.is_cuda and q.dtype == torch.float32:  # the fused kernel for fp32 takes no shared key heads
-        k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
-    mask = (
-        causal_lower_right(q.shape[2], k.shape[2])
-        if q.is_cuda or q.shape[2] == k.shape[2]
-        else _mask(q.shape[2], k.shape[2], q.dtype)
-    )
-    return scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(0, 1)
-
-
-@lru_cache(maxsize=1)
-def _mask(queries: int, keys: int, dtype: torch.dtype) -> Tensor:
-    """A CPU's kernel needs it written out. All layers share one, since each keeps it for the backward pass."""
-    return torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)

@@ -15,18 +15,28 @@ from ablate.objectives.objective import Objective
 LENGTHS = (7, 1, 4, 7, 2, 5)
 ADVANTAGES = (1.3, -0.6, 0.0, -1.1, 0.4, 0.0)
 DRIFTS = {"at the first update of a step": 0.0, "at a later update": 0.3}  # of log π from log π_old
+LATE_STEP = 1000  # a term may fade in
 _DIVIDE = "Sum over batch.mask and divide by batch.denominators, as ablate.objectives.aggregation does."
 
 
 def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_size: int, token_limit: int) -> None:
     """`name` is for messages. Solutions have no `reward_parts`."""
+    by_token = objective.parts.kl_in == "return"
     if objective.own_advantage:
         rollout = _rollout(objective, reward_parts, group_size, token_limit)
-        if not objective.advantages(rollout).equal(objective.advantages(rollout)):
-            raise AblateError(f"The advantage of {name} is random, so a run could not be resumed. Seed it by the step.")
+        later = replace(rollout, rewards=1 - rollout.rewards / 2, step=LATE_STEP)
+        first, _, again = (objective.advantages(each).clone() for each in (rollout, later, rollout))
+        if not first.equal(again):
+            raise AblateError(
+                f"The advantage of {name} is not the same twice, so a run could not be resumed. Remove its state, and "
+                "seed any randomness by rollout.step."
+            )
+        by_token = first.shape[2] > 1
     if objective.own_surrogate or objective.own_loss:
         for when, drift in DRIFTS.items():
-            _probe_loss(objective, _batch(objective, reward_parts, drift, token_limit), f"of {name} {when}")
+            batch = _batch(objective, reward_parts, drift, token_limit)
+            batch = replace(batch, advantages=batch.advantages * batch.mask) if by_token else batch
+            _probe_loss(objective, batch, f"of {name} {when}")
 
 
 def _probe_loss(objective: Objective, batch: Batch, where: str) -> None:
@@ -84,13 +94,13 @@ def _batch(objective: Objective, reward_parts: Sequence[str], drift: float, toke
         logprobs=(old + noise(drift)).clamp(max=0).requires_grad_(),
         old_logprobs=old,
         ref_logprobs=(old + noise(drift)).clamp(max=0) if objective.needs_reference else None,
-        sampler_logprobs=old.clone() if reward_parts else None,
+        sampler_logprobs=(old + noise(drift)).clamp(max=0) if reward_parts else None,
         entropy=noise(1.0).abs().requires_grad_() if objective.needs_entropy else None,
         mask=mask,
         advantages=advantages,
         groups=torch.arange(len(LENGTHS)) // 3,
         rewards={name: (advantages[:, 0] > 0).float() for name in reward_parts},
-        step=1,
+        step=LATE_STEP if drift else 1,
         denominators=Denominators(len(LENGTHS), sum(LENGTHS), token_limit),
     )
 

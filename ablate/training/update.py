@@ -40,15 +40,16 @@ class Updater:
         """
         updates = self.prepare(groups) * self.config.updates_per_rollout
         before = {name: each.to("cpu", copy=True) for name, each in self.state().items()} if len(updates) > 1 else None
-        values = defaultdict(list)
+        values, is_empty = defaultdict(list), not any(each.denominators.sequences for each in updates)
         try:
             for number, minibatch in enumerate(updates, 1):
                 metrics = self.backward(minibatch, step)
                 if number == len(updates):
                     interrupts.hold()
                 metrics["grad_norm"] = self.apply_gradient(learning_rate)
-                for name, value in metrics.items():
-                    values[name].append(value)
+                if minibatch.denominators.sequences or is_empty:  # an empty one's zeros would thin the means out
+                    for name, value in metrics.items():
+                        values[name].append(value)
         except (interrupts.Interrupted, LostProcessError):
             if before:
                 with interrupts.winding_down():
@@ -84,9 +85,10 @@ class Updater:
     def prepare(self, groups: Sequence[Group]) -> list[Minibatch]:
         """Cut the step up, and fix log π_old and log π_ref before any weight moves."""
         count, minibatches = self.config.minibatches, []
-        kept = [selected for group in groups if (selected := [sample for sample in group if sample.selected])]
+        if self.objective.parts.selection == "mixed":  # refills take the places of the groups that are dropped
+            groups = [group for group in groups if group[0].selected]
         for index in range(count):
-            selected = [sample for group in kept[index::count] for sample in group]
+            selected = [sample for group in groups[index::count] for sample in group if sample.selected]
             tokens = sum(len(sample.completion) for sample in selected)
             samples = [s for s in selected if s.completion and self.objective.can_matter(s.largest_advantage)]
             goes_off_policy = count * self.config.updates_per_rollout > 1

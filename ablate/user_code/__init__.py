@@ -21,15 +21,15 @@ class UserCode:
     name: str
     sha256: str  # of `files`
     place: str  # a module's name, or a file's whole path
-    root: Path | None  # where `files` lie. None for an installed module, which is imported as usual
+    is_installed: bool  # it is then imported as usual, and `files` only show whether it has changed
     files: snapshot.Files = field(repr=False, hash=False)
 
     @property
     def function(self) -> Callable[..., Any]:
         """Looked up anew in each process that a plan is sent to."""
-        function = getattr(_module(self.place, self.root, self.files), self.name)
-        if not self.root and not vars(self).get("_is_checked"):
-            if _installed_source(self.place, function) != self.files:
+        function = getattr(_module(self.place, {} if self.is_installed else self.files), self.name)
+        if self.is_installed and not vars(self).get("_is_checked"):
+            if _sha256(_installed_source(self.place, function)) != self.sha256:
                 raise AblateError(f"{self.place} has changed since the sweep began. Run its command again.")
             vars(self)["_is_checked"] = True
         return cast(Callable[..., Any], function)
@@ -37,6 +37,10 @@ class UserCode:
     @property
     def fingerprint(self) -> str:
         return f"{self.name}@{self.sha256[:16]}"
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        return {name: source for name, (_, source) in self.files.items()}
 
     def accepts(self, keyword: str) -> bool:
         parameters = inspect.signature(self.function).parameters
@@ -68,13 +72,13 @@ def load_code(spec: str, key: str) -> UserCode:
         place = str(path.resolve()) if given.endswith(".py") else given
         root, first = (path.resolve().parent, [path.resolve().name]) if given.endswith(".py") else _found(given)
         files = snapshot.take(root, first) if root else {}
-        module = _module(place, root, files)
+        module = _module(place, files)
     except Exception as error:
         raise AblateError(f"{key}: loading {given} raised {described(error)}. Correct it.") from error
     if not callable(function := getattr(module, name, None)):
         raise AblateError(f"{key}: {given} has no function {name}. Check the name after the colon.")
     files = files or _installed_source(place, function)
-    return UserCode(name, _sha256(files), place, root, files)
+    return UserCode(name, _sha256(files), place, not root, files)
 
 
 def described(error: Exception) -> str:
@@ -89,30 +93,30 @@ def _found(module: str) -> tuple[Path | None, list[str]]:
     spec = find_spec(module.partition(".")[0])
     place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     root = Path(place).resolve().parent if place else None
-    files = snapshot.files_of(module, root) if root and root.name not in ("site-packages", "dist-packages") else []
+    files = snapshot.files_of(module, root) if root and not snapshot.is_installed(root) else []
     return root if files else None, files
 
 
-def _installed_source(place: str, function: Callable[..., Any]) -> dict[str, bytes]:
+def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.Files:
     """A package may only pass the function on."""
     path = Path(getattr(inspect.getmodule(function), "__file__", None) or sys.modules[place].__file__ or "")
-    return {path.name: snapshot.read_source(path)}
+    return {path.name: (path.parent, snapshot.read_source(path))}
 
 
 def _sha256(files: snapshot.Files) -> str:
     """Of the contents alone, so that a file may be moved or renamed."""
-    return hashlib.sha256(b"\0".join(files.values())).hexdigest()
+    return hashlib.sha256(b"\0".join(source for _, source in files.values())).hexdigest()
 
 
-def _module(place: str, root: Path | None, files: snapshot.Files) -> ModuleType:
+def _module(place: str, files: snapshot.Files) -> ModuleType:
     """A file is run once for each content, under a name of its own."""
-    if not root or not place.endswith(".py"):
-        if root:
-            snapshot.serve(root, files)
+    if not place.endswith(".py"):
+        snapshot.serve(files)
         return importlib.import_module(place)
     name = f"ablate_user_{hashlib.sha256((place + _sha256(files)).encode()).hexdigest()[:16]}"
-    (_, source), *others = files.items()
-    snapshot.serve(root, dict(others))
+    (_, (root, source)), *others = files.items()
+    snapshot.serve(dict(others))
+    snapshot.add_to_path(root)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = place

@@ -53,7 +53,7 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
         short = (*HEADLINE, "train.max_new_tokens=32")
         return [
             Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}"), turn=turn)
-            for count, turn in ((4, 1), (40, 5))
+            for count, turn in ((4, 0.5), (40, 5))
         ]
     work = HEADLINE
     if part == "second_shape":
@@ -68,12 +68,14 @@ def measured(sides: Sequence[Side], overrides: Sequence[str]) -> list[dict[str, 
     if len(sides) > 1 and torch.cuda.is_available():
         return [run for side in sides for run in measured([side], overrides)]
     with ExitStack() as stack:
-        players = {_player(side, overrides, Path(stack.enter_context(TemporaryDirectory()))): side for side in sides}
-        take_turns({player: side.turn for player, side in players.items()})
-        logs = {player: player.log.read_text(errors="replace") for player in players if player.log.exists()}
-    for player in sorted(logs, key=lambda player: -(player.code or 0)):
-        if player.code:
-            sys.exit(f"{players[player].name} failed:\n{logs[player][-3000:]}")
+        players = {}
+        for side in sides:
+            player = _player(side, overrides, Path(stack.enter_context(TemporaryDirectory())))
+            stack.callback(player.end)
+            players[player] = side
+        if failed := take_turns({player: side.turn for player, side in players.items()}):
+            sys.exit(f"{players[failed].name} failed:\n{failed.log.read_text(errors='replace')[-3000:]}")
+        logs = {player: player.log.read_text(errors="replace") for player in players}
     lines = [log.rpartition(MARK)[2].partition("\n")[0] for log in logs.values()]
     print(*(f"  {side.name}: {line}" for side, line in zip(sides, lines, strict=True)), sep="\n", flush=True)
     return [json.loads(line) for line in lines]

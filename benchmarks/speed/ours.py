@@ -12,7 +12,7 @@ from ablate.plan import Plan
 from ablate.tasks.prompts import prompt_for
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from benchmarks.speed.timing import Timing, clocked, now
+from benchmarks.speed.timing import Timing, clocked, now, start
 
 
 def step(plan: Plan) -> Timing:
@@ -25,7 +25,7 @@ def step(plan: Plan) -> Timing:
         brief = replace(source, sampling=replace(source.sampling, max_new_tokens=2))
         updater.update(brief.groups(schedule.problems_at(1)[:1], 1), 1, config.train.learning_rate)
         source.engine.generate = clocked(source.engine.generate, timing)
-        started = now()
+        started = start()
         (report,) = train(schedule, source, updater, first=2)
         timing.seconds, timing.tokens = now() - started, report.metrics["tokens"]
         prompts = [prompt_for(problem, config.prompt) for problem in schedule.problems_at(2)]
@@ -37,7 +37,7 @@ def answers(plan: Plan) -> Timing:
     """Grading included."""
     (evaluation,), timing = plan.evaluations, Timing()
     with equipped(plan) as equipment:
-        codec, engine, started = equipment.worker.codec, equipment.evaluation_engine(), now()
+        codec, engine, started = equipment.worker.codec, equipment.evaluation_engine(), start()
         for block in blocks(evaluation, codec, plan.config.eval.block_size):
             rows = answer(block, evaluation, engine, codec, plan.config.seed, lambda *_: None)
             timing.tokens += sum(row["tokens"] for row in rows)

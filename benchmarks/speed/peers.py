@@ -17,7 +17,7 @@ from ablate.plan import Plan
 from ablate.tasks.prompts import prompt_for
 from ablate.training.schedule import Schedule
 from benchmarks.speed.reward import alternating
-from benchmarks.speed.timing import Timing, clocked, now
+from benchmarks.speed.timing import Timing, clocked, now, start
 
 # The fastest that we found on two cores; docs/speed.md lists what was tried. `--trl` overrides them.
 FASTEST = {
@@ -46,7 +46,7 @@ def trl_step(plan: Plan, **settings: Any) -> Timing:
         def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             if not with_vllm:
                 trainer.generation_config.max_new_tokens = train.max_new_tokens if state.global_step else 2
-            self.started = now()
+            self.started = start() if state.global_step else now()
 
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             timing.seconds = now() - self.started
@@ -92,7 +92,7 @@ def generate_answers(plan: Plan, batch_size: int = 32) -> Timing:
     device = choose_device(plan.config.device)
     model = load_model(plan.model, choose_dtype(plan.config.model.dtype, device)).to(device)
     codec, (evaluation,) = load_codec(plan.model), plan.evaluations
-    timing, started = Timing(), now()
+    timing, started = Timing(), start()
     for block in blocks(evaluation, codec, batch_size):
         prompts = {"input_ids": [list(asked.tokens) for asked in block]}
         batch = codec.tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)

@@ -25,6 +25,7 @@ def composed(overrides: list[str]) -> Config:
 if __name__ == "__main__":
     name, keywords, *overrides = sys.argv[1:]
     module, _, function = name.partition(":")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # for every side, as for ours: it plans anew for each shape
     plan = make_plan(composed(overrides))
     with peak_memory() as peak:
         timing = getattr(import_module(f"benchmarks.speed.{module}"), function)(plan, **json.loads(keywords))

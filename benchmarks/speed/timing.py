@@ -1,6 +1,7 @@
 """What every side of a comparison reports."""
 
 import os
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,13 @@ def now() -> float:
         before, seconds = _waited(), perf_counter()
         if before == _waited():
             return seconds - before
+
+
+def start() -> float:
+    """The timed work begins once every side is ready for it."""
+    if WAITED in os.environ:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    return now()
 
 
 def _waited() -> float:

@@ -23,7 +23,10 @@ class Distinct(SimpleNamespace):
 def simulated(random, planted, seeds=5, problems=300):
     """Six factors. Runs differ by 2 points, problems have a hardness that all share, and a seed has its luck."""
     places = list(product((0, 1), repeat=6))
-    grid = Grid(tuple(Factor((name,), ((0,), (1,))) for name in "abcdef"), {p: Distinct(gradient=p) for p in places})
+    grid = Grid(
+        tuple(Factor((name,), ((0,), (1,))) for name in "abcdef"),
+        {p: Distinct(gradient=p, settings="abcdef") for p in places},
+    )
     hardness, luck, samples = random.uniform(-0.3, 0.3, problems), random.normal(0, 0.02, (seeds, 1)), {}
     for place in places:
         a, b, c, d, *_ = place
@@ -90,17 +93,52 @@ def test_a_grid_with_a_hole_gives_a_note_and_no_figure(root):
     axes = {"train__group_size": (4, 8), "train__temperature": (0.5, 1.0)}
     crossed(root, lambda *_: 100, without=[("grpo", 4, 0.5)], **axes)
     found, (note,) = sizes(root)
-    assert (found, "not every combination of group_size and temperature" in note) == ({}, True)
+    assert (found, "every combination of group_size and temperature" in note) == ({}, True)
 
 
 def test_an_objective_that_also_differs_in_something_else_is_left_out(root):
     for name, steps in (("grpo", 75), ("raft", 75), ("reinforce", 10)):
         crossed(root, lambda *_: 100, (name,), train__group_size=(4, 8), train__steps=(steps,))
     found, (note,) = sizes(root)
-    assert ([name for name in found if "×" not in name], "leave out reinforce" in note) == (
+    assert ([name for name in found if "×" not in name], "leave out cells of reinforce" in note) == (
         ["objective: grpo → raft", "group_size: 8 → 4"],
         True,
     )
+
+
+@pytest.mark.parametrize("stray", [{"train.steps": 500}, {"objective.std_epsilon": 0.5}])
+def test_one_stray_setting_is_not_credited_to_the_objective(root, stray):
+    for name, size, seed in product(("grpo", "reinforce"), (4, 8), range(2)):
+        is_stray = name == "reinforce" and (size == 8 or "objective.std_epsilon" in stray)
+        settings = {"train.group_size": size, "objective.std_epsilon": 1e-4} | (stray if is_stray else {})
+        cell(root, name, seed, settings=settings, test=first(100 + 50 * is_stray))
+    found, (note,) = sizes(root)
+    assert (found, "with all else the same" in note) == ({}, True)
+
+
+def test_a_factor_counts_only_where_it_is_not_idle(root):
+    for seed in range(2):
+        cell(root, "grpo", seed, settings={"objective.surrogate": "log_prob"}, test=first(100))
+        for width, right in ((0.2, 100), (0.28, 140)):
+            cell(root, "grpo", seed, settings={"objective.clip_high": width}, test=first(right))
+    assert sizes(root) == ({"surrogate: clipped_ratio → log_prob": -10, "clip_high: 0.2 → 0.28": 20}, [])
+
+
+def test_a_users_part_against_ours_is_a_factor_and_a_longer_sweep_beside_it_does_not_hide_it(root):
+    for own, size, seed in product(({}, {"objective.advantage_function": "f@1"}), (4, 8), range(2)):
+        settings = {"reward.version": 1, "train.group_size": size, **own}
+        cell(root, "grpo", seed, settings=settings, test=first(100 + 20 * len(own)))
+    crossed(root, lambda *_: 0, ("dapo",), train__temperature=(0.2, 0.4, 0.6, 0.8, 0.9))
+    found, (note,) = sizes(root)
+    assert (found["advantage_function: null → f@1"], "dapo" in note) == (10, True)
+
+
+def test_beside_a_large_grid_other_objectives_are_still_told(root, report):
+    crossed(root, lambda *_: 50, seeds=(0, 1), train__group_size=range(2, 8), train__temperature=(0.5, 0.7, 1.0))
+    for seed in range(2):
+        cell(root, "mine", seed, test=first(190))
+    sentences = report().findings.sentences["m"]
+    assert (len(sentences) < 8, any(each.startswith("mine beats") for each in sentences)) == (True, True)
 
 
 def test_only_the_seeds_that_all_variants_have_count_and_one_decides_nothing(root):

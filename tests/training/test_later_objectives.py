@@ -146,6 +146,14 @@ def test_minibatches_are_filled_with_the_groups_that_are_selected(random_models)
     assert [{sample.group for sample in each.samples} for each in minibatches] == [{0}, {2}]
 
 
+def test_an_empty_minibatch_does_not_thin_out_the_metrics(random_models):
+    def loss(minibatches):
+        config = compose("objective=reinforce_rej", "model.lora.rank=4", f"train.minibatches={minibatches}")
+        return make_updater(random_models["qwen2"], config).update(make_groups(config, REWARDS[1:]), 1, 0.01)["loss"]
+
+    assert loss(2) == pytest.approx(loss(1)) == pytest.approx(0.5)
+
+
 def test_a_step_without_a_selected_group_is_an_update_with_no_gradient(random_models):
     config = compose("objective=dapo", "model.lora.rank=4", "objective.baseline=batch_mean")
     metrics = make_updater(random_models["qwen2"], config).update(make_groups(config, REWARDS[1:3]), 1, 0.01)

@@ -53,6 +53,20 @@ def unguarded(rollout):
 def flat(rollout):
     return centred(rollout).flatten()
 
+STATE = {"step": 0, "mean": 0.0}
+
+def moving(rollout):
+    if STATE["step"] != rollout.step:
+        STATE.update(step=rollout.step, mean=(STATE["mean"] + rollout.rewards.mean()) / 2)
+    return rollout.rewards - STATE["mean"]
+
+def reweighted(batch):
+    weight = (batch.old_logprobs - batch.sampler_logprobs).exp()
+    return plain(batch) * weight / weight.mean()
+
+def fading_in(batch):
+    return whole(batch)[0] + min(1, (batch.step - 1) / 10) * batch.logprobs.mean()
+
 def entropic(batch):
     return batch.entropy.sum()
 """
@@ -123,6 +137,9 @@ def test_an_edit_or_an_option_makes_a_new_cell_and_a_replaced_part_does_not(tmp_
         ("loss_function=own.py:taken", ["metric 'reward'", "rename"]),
         ("loss_function=own.py:entropic", ["AttributeError", "own.py, line", "objective.needs"]),
         ("advantage_function=own.py:unguarded", ["NaN", "[0.0, 0.0,"]),
+        ("advantage_function=own.py:moving", ["Remove its state"]),
+        ("surrogate_function=own.py:reweighted", ["later update", "depends on padding"]),
+        ("loss_function=own.py:fading_in", ["later update", "depends on padding"]),
         ("advantage_function=own.py:flat", ["a tensor [24]", "[3, 8]"]),
         ("advantage_function=own.py:missing", ["objective.advantage_function", "no function missing"]),
         ("loss_function=own.py:whole +objective.options.scael=2", ["scael", "no argument of whole"]),

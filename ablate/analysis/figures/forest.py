@@ -28,7 +28,8 @@ def draw_forest(crossings: Sequence[Crossing], formats: Sequence[str]) -> dict[s
 
 
 def extent(crossing: Crossing) -> str:
-    return f"{counted(crossing.variants, 'variant')} × {counted(crossing.seeds, 'seed')}, on {scope(crossing.columns)}"
+    variants, seeds = counted(len(crossing.variants), "variant"), counted(crossing.seeds, "seed")
+    return f"{variants} × {seeds}, on {scope(crossing.columns)}"
 
 
 def _plot(axes: Axes, crossing: Crossing) -> None:

@@ -4,7 +4,7 @@ An effect is a difference between two means over variants, taken for each seed a
 any other paired difference. docs/statistics.md has the definitions.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -16,6 +16,7 @@ from scipy.stats import false_discovery_control
 from ablate.analysis.inference.intervals import ALPHA, Estimate, Part, Sample, difference
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.grid import Grid, Place, grid_of
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.words import counted
 
@@ -52,7 +53,7 @@ class Effect:
 class Crossing:
     model: str
     columns: tuple[Column, ...]
-    variants: int
+    variants: tuple[Variant, ...]
     seeds: int
     effects: list[Effect]
 
@@ -76,7 +77,7 @@ def crossings(study: Study) -> tuple[list[Crossing], list[str]]:
         shared = {each: replace(each, cells=tuple(c for c in each.cells if c.seed in seeds)) for each in variants}
         samples = {each: sample for each in variants if (sample := study.sample(shared[each], columns))}
         at_places = {place: samples[each] for place, each in grid.variants.items()}
-        found.append(Crossing(model, columns, len(variants), len(seeds), effects(grid, at_places)))
+        found.append(Crossing(model, columns, tuple(variants), len(seeds), effects(grid, at_places)))
     return found, notes
 
 
@@ -84,7 +85,8 @@ def effects(grid: Grid, samples: Mapping[Place, Sample]) -> list[Effect]:
     """The main effects and those of pairs are two families, each with Benjamini and Hochberg's correction."""
     found = []
     for count in (1, 2):
-        family = [_effect(grid, samples, levels) for levels in _changes(grid, count)]
+        contrasts = [(levels, _signs(grid, levels)) for levels in _changes(grid, count)]
+        family = [_effect(grid, samples, levels, signs) for levels, signs in contrasts if signs]
         if tested := [place for place, each in enumerate(family) if not each.same_gradient]:
             corrected = false_discovery_control([family[place].p for place in tested]).reshape(-1)
             for place, q in zip(tested, corrected, strict=True):
@@ -100,15 +102,27 @@ def _changes(grid: Grid, count: int) -> Iterator[dict[int, int]]:
             yield dict(zip(factors, levels, strict=True))
 
 
-def _effect(grid: Grid, samples: Mapping[Place, Sample], levels: Mapping[int, int]) -> Effect:
-    signs = {
-        place: prod((place[factor] == level) - (place[factor] == 0) for factor, level in levels.items())
-        for place in samples
+def _signs(grid: Grid, levels: Mapping[int, int]) -> dict[Place, int]:
+    """+1 and −1 for the two sides. Values of the other factors under which a changed one is idle are left out."""
+    by_others: dict[Place, dict[Place, int]] = defaultdict(dict)
+    for place in grid.variants:
+        if sign := prod((place[factor] == level) - (place[factor] == 0) for factor, level in levels.items()):
+            by_others[tuple(level for factor, level in enumerate(place) if factor not in levels)][place] = sign
+    return {
+        place: sign
+        for signs in by_others.values()
+        if all(grid.factors[factor].applies_to(grid.variants[place]) for place in signs for factor in levels)
+        for place, sign in signs.items()
     }
-    gap, p = difference(*(_mean([samples[place] for place in samples if signs[place] == sign]) for sign in (1, -1)))
+
+
+def _effect(
+    grid: Grid, samples: Mapping[Place, Sample], levels: Mapping[int, int], signs: Mapping[Place, int]
+) -> Effect:
+    gap, p = difference(*(_mean([samples[place] for place in signs if signs[place] == sign]) for sign in (1, -1)))
     balance: Counter[object] = Counter()
-    for place, variant in grid.variants.items():
-        balance[variant.gradient or variant] += signs[place]
+    for place, sign in signs.items():
+        balance[grid.variants[place].gradient or grid.variants[place]] += sign
     scale = len(levels)  # a difference of differences has two terms on each side
     return Effect(
         tuple((each.name, each.level(0), each.level(levels[f])) for f in levels for each in [grid.factors[f]]),

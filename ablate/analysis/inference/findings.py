@@ -13,7 +13,7 @@ from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points, signed
 
-MOST_VARIANTS = 16  # that are told one by one where their effects tell the same
+MOST_VARIANTS = 16  # that are told one by one
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,17 @@ def find(study: Study) -> Findings:
     sentences = {}
     for model in study.models:
         own = [each for each in crossed if each.model == model]
-        sentences[model] = [sentence for each in own for sentence in _effects(each)]
-        if own and own[0].variants > MOST_VARIANTS:
-            runs = {each.cell for each in fallen if each.variant.model == model}
-            sentences[model].append(f"{counted(len(runs), 'run')} collapsed. The tables have each variant and pair.")
-            continue
-        sentences[model] += [
-            *_differences([each for each in comparisons if each.overall and each.first.model == model]),
-            *_readability([each for each in gained if each.comparison.first.model == model]),
-            *_collapses([each for each in fallen if each.variant.model == model]),
-            *study.twins(study.of_model(model)),
+        many = {variant for each in own if len(each.variants) > MOST_VARIANTS for variant in each.variants}
+        told = [variant for variant in study.of_model(model) if variant not in many]
+        pairs = [each for each in comparisons if each.overall and (each.first in told or each.second in told)]
+        runs = {each.cell for each in fallen if each.variant in many}
+        sentences[model] = [
+            *(sentence for each in own for sentence in _effects(each)),
+            *([f"{counted(len(runs), 'run')} of that grid collapsed. The tables have its pairs."] if many else []),
+            *(_differences(pairs) if told else ()),
+            *_readability([each for each in gained if each.comparison.first in told]),
+            *_collapses([each for each in fallen if each.variant in told]),
+            *study.twins(told),
         ]
     return Findings(comparisons, gained, fallen, judge(study, comparisons, fallen), sentences, crossed, cautions)
 
@@ -82,9 +83,12 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
     beaten: dict[tuple[Variant, bool], list[Comparison]] = defaultdict(list)
     for each in sorted(clear, key=lambda each: (not each.is_real, -each.gap.value)):
         beaten[each.first, each.is_real].append(each)
-    for (winner, is_real), wins in beaten.items():
-        losers = listed([f"{each.second.label} ({signed(each.gap.value)}{_aside(each)})" for each in wins])
+    for (winner, is_real), wins in list(beaten.items())[:MOST_VARIANTS]:
+        named = [f"{each.second.label} ({signed(each.gap.value)}{_aside(each)})" for each in wins]
+        losers = listed(named if len(named) <= MOST_VARIANTS else [*named[:2], f"{len(named) - 2} more"])
         yield f"{winner.label} beats {losers}." if is_real else f"In these runs, {winner.label} leads {losers}."
+    if len(beaten) > MOST_VARIANTS:
+        yield f"The table of differences has {len(beaten) - MOST_VARIANTS} more that win by less."
 
 
 def _aside(comparison: Comparison) -> str:

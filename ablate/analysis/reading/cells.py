@@ -8,6 +8,7 @@ from ablate.config.keys import flatten
 from ablate.config.schema import labelled
 from ablate.errors import AblateError
 from ablate.files import json_sha256
+from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.status import status
 
@@ -79,6 +80,7 @@ def _read(folder: CellFolder) -> Cell:
 def _unset(identity: Row) -> dict[str, Any]:
     """What an identity with rollouts leaves out while it has its usual value."""
     unset: dict[str, Any] = dict.fromkeys(["reward.functions", "objective.importance_cap"])
+    unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
     unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
     unset |= {"objective.overlong_share": 0.0} if "objective.baseline" in identity else {}
     return unset | ({"objective.kl_in": "loss"} if identity.get("objective.kl_coef") else {})

@@ -1,13 +1,13 @@
 """The settings that a sweep crosses, and the variant at each of their combinations."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from ablate.analysis import paper
-from ablate.analysis.reading.variants import Variant, short
+from ablate.analysis.reading.variants import Variant, changed_parts, short
 from ablate.analysis.words import listed
 
 OBJECTIVE = "objective"
@@ -23,6 +23,10 @@ class Factor:
     def name(self) -> str:
         return " & ".join(key.removeprefix("objective.").removeprefix("train.") for key in self.keys)
 
+    def applies_to(self, variant: Variant) -> bool:
+        """Another setting may leave it idle, as no clip leaves the clip's width."""
+        return self.keys[0] == OBJECTIVE or self.keys[0] in variant.settings
+
     def level(self, place: int) -> str:
         return " & ".join(map(short, self.levels[place]))
 
@@ -34,31 +38,40 @@ class Grid:
 
 
 def grid_of(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
-    """Of one model, if it crosses two factors or more. And a sentence on each objective that has part of a grid."""
+    """The largest of one model that crosses two factors or more, and a sentence on the sweeps that it leaves out."""
     by_objective: dict[str, list[Variant]] = defaultdict(list)
     for variant in variants:
         if variant.trains and variant.settings:
             by_objective[variant.objective].append(variant)
-    fullest = max(by_objective.values(), key=len, default=[])
-    factors = _factors(fullest)
+    swept = {name: factors for name, own in by_objective.items() if (factors := _factors(own))}
+    grids = [grid for name, factors in swept.items() if (grid := _grid(factors, name, by_objective))]
+    best = max(grids, key=lambda grid: len(set(grid.variants.values())), default=None)
+    inside = set(best.variants.values()) if best else set()
+    left_out = [name for name in swept if not inside.issuperset(by_objective[name])]
+    if not left_out or (len(swept) == 1 and len(swept[left_out[0]]) == 1):
+        return best, []
+    factors = best.factors if best else max(swept.values(), key=len)
+    return best, [
+        f"The effects on {variants[0].model} leave out {'cells of ' * bool(best)}{listed(left_out)}: they need every "
+        f"combination of {listed([each.name for each in factors])} just once, with all else the same."
+    ]
+
+
+def _grid(factors: tuple[Factor, ...], first: str, by_objective: Mapping[str, Sequence[Variant]]) -> Grid | None:
+    """Of the objective `first`, and of the others that fit beside it."""
+    if not (pattern := _filled(factors, by_objective[first])):
+        return None
     filled = {name: _filled(factors, own) for name, own in by_objective.items() if _is_swept(factors, own)}
     whole = {
-        name: places
-        for name, places in filled.items()
-        if places and _is_alike(by_objective[name][0], fullest[0], factors)
+        name: own
+        for name, own in filled.items()
+        if own and all(_is_alike(own[place], pattern[place], factors) for place in pattern)
     }
-    left_out = [name for name in filled if name not in whole and len(by_objective[name]) > 1]
-    if len(factors) + (len(filled) > 1) < 2:
-        return None, []
-    notes = [
-        f"The effects leave out {listed(left_out)} on {fullest[0].model}: not every combination of "
-        f"{listed([each.name for each in factors])} is there exactly once, with all else the same."
-    ] * bool(left_out)
-    if len(whole) > 1:
-        objectives = Factor((OBJECTIVE,), tuple((name,) for name in whole))
-        places = {(i, *place): each for i, own in enumerate(whole.values()) for place, each in own.items()}
-        return Grid((objectives, *factors), places), notes
-    return Grid(factors, *whole.values()) if whole and len(factors) > 1 else None, notes
+    if len(whole) == 1:
+        return Grid(factors, pattern) if len(factors) > 1 else None
+    objectives = Factor((OBJECTIVE,), tuple((name,) for name in whole))
+    places = {(index, *place): each for index, own in enumerate(whole.values()) for place, each in own.items()}
+    return Grid((objectives, *factors), places)
 
 
 def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
@@ -82,14 +95,16 @@ def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[
 
 def _is_swept(factors: Sequence[Factor], variants: Sequence[Variant]) -> bool:
     """An objective on which no factor has an effect would only thin out the others' effects."""
-    return any(key in each.settings for factor in factors for key in factor.keys for each in variants)
+    return any(factor.applies_to(each) for factor in factors for each in variants)
 
 
-def _is_alike(variant: Variant, other: Variant, factors: Sequence[Factor]) -> bool:
-    """In all but the factors and the objective. SFT has a rate and a batch size of its own."""
-    own = ("objective.",) if variant.source == other.source else ("objective.", "train.")
-    keys = (variant.shown.keys() & other.shown.keys()) - {key for factor in factors for key in factor.keys}
-    return all(variant.shown[key] == other.shown[key] for key in keys if not key.startswith(own))
+def _is_alike(a: Variant, b: Variant, factors: Sequence[Factor]) -> bool:
+    """In all but the factors and what defines their objectives. SFT has a rate and a batch size of its own."""
+    own = ("objective.",) if a.source == b.source else ("objective.", "train.")
+    keys = {key for key in a.shown.keys() & b.shown.keys() if not key.startswith(own)}
+    keys |= {key for each in (a, b) for key in changed_parts(each.objective, each.settings)}
+    keys -= {key for factor in factors for key in factor.keys}
+    return all(a.settings[key] == b.settings[key] for key in keys if key in a.settings and key in b.settings)
 
 
 def _filled(factors: Sequence[Factor], variants: Sequence[Variant]) -> dict[Place, Variant]:

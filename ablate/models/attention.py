@@ -1,0 +1,24 @@
+"""Causal attention over rows of equal length, for the trainer and for an engine's prompts."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+
+
+def causal(queries: Tensor, seen: Tensor) -> Tensor:
+    """Queries [rows, tokens, heads, width] → [rows × tokens, heads, width]. They are the last of the tokens `seen`."""
+    q, k, v = (part.transpose(1, 2) for part in (queries, *seen.unbind(2)))
+    if q.is_cuda and q.dtype == torch.float32:  # the fused kernel for fp32 takes no shared key heads
+        k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
+    shape = q.shape[2], k.shape[2]
+    mask = causal_lower_right(*shape) if q.is_cuda or shape[0] == shape[1] else _mask(*shape, q.dtype)
+    return scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(0, 1)
+
+
+@lru_cache(maxsize=1)
+def _mask(queries: int, keys: int, dtype: torch.dtype) -> Tensor:
+    """A CPU's kernel needs it written out. All layers share one, since each keeps it for the backward pass."""
+    return torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)
