@@ -69,7 +69,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
         "rgra": {"clipped_share"},
         "reinforce": {"clipped_share"},
         "raft": {"clipped_share", "kl"},
-        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", *of_rollouts},
+        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", "selected_share", *of_rollouts},
     }
     del steps["sft"]
     assert len({tuple(rows[0][key] for key in of_rollouts) for rows in steps.values()}) == 1
