@@ -89,6 +89,7 @@ OUR_CHOICES: dict[str, Any] = {
     "objective.aggregation": "sequence_mean",
     "prompt.system": "Work through the problem step by step, and end with the final answer in \\boxed{}.",
     "prompt.template": "{question}",
+    "prompt.example": None,
     "model.lora.alpha": 128.0,
     "model.lora.targets": None,
     "train.updates_per_rollout": 1,

@@ -86,6 +86,7 @@ def check(config: Config) -> None:
     require(("objective.importance_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 2, or null")
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
+    require(("prompt.example",), lambda turns: len(turns) == 2, "Give a question and its reply, or null")
     require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")
     require(("reward.weights",), lambda weights: all(map(math.isfinite, weights)), "Give finite numbers")
     require(

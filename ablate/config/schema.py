@@ -88,6 +88,7 @@ class PromptConfig:
     system: str | None = None
     template: str = "{question}"
     format: str = "boxed"  # what the format reward looks for, and how SFT's solutions are written
+    example: list[str] | None = None  # a question and its reply, as a turn before every question
     hints: HintsConfig = field(default_factory=HintsConfig)
 
 

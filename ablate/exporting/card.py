@@ -16,9 +16,9 @@ question = {template!r}.replace("{{question}}", "What is 12 + 30?")
 {encode}
 output = model.generate(**inputs, max_new_tokens={limit})
 print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))"""
-_WITH_TEMPLATE = """messages = [{system}{{"role": "user", "content": question}}]
+_WITH_TEMPLATE = """messages = [{earlier}{{"role": "user", "content": question}}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")"""
-_WITHOUT_TEMPLATE = 'inputs = tokenizer({system}question + "\\n", return_tensors="pt")'
+_WITHOUT_TEMPLATE = 'inputs = tokenizer({earlier}question + "\\n", return_tensors="pt")'
 
 
 def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | None, has_template: bool) -> str:
@@ -46,12 +46,17 @@ def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | 
 
 
 def _usage(config: dict[str, Any], has_template: bool) -> str:
-    system = config["prompt"]["system"]
+    system, template = config["prompt"]["system"], config["prompt"]["template"]
+    earlier = [("system", system)] if system else []
+    if example := config["prompt"].get("example"):
+        earlier += [("user", template.replace("{question}", example[0])), ("assistant", example[1])]
     if has_template:
-        encode = _WITH_TEMPLATE.format(system=f'{{"role": "system", "content": {system!r}}}, ' if system else "")
+        messages = "".join(f'{{"role": "{role}", "content": {text!r}}}, ' for role, text in earlier)
+        encode = _WITH_TEMPLATE.format(earlier=messages)
     else:
-        encode = _WITHOUT_TEMPLATE.format(system=repr(f"{system}\n\n") + " + " if system else "")
-    return _USE.format(template=config["prompt"]["template"], encode=encode, limit=config["eval"]["max_new_tokens"])
+        start = "".join(text + ("\n" if role == "user" else "\n\n") for role, text in earlier)
+        encode = _WITHOUT_TEMPLATE.format(earlier=f"{start!r} + " if start else "")
+    return _USE.format(template=template, encode=encode, limit=config["eval"]["max_new_tokens"])
 
 
 def _results(folder: CellFolder, step: int | None) -> list[str]:

@@ -40,7 +40,9 @@ def identity(
         "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
         "model.revision": model.revision,
         "model.dtype": config.model.dtype,
-        **_section("prompt", config.prompt, ["system", "template", "format"]),
+        **_section(
+            "prompt", config.prompt, ["system", "template", "format", *["example"] * bool(config.prompt.example)]
+        ),
         **_objective(objective, own_parts),
     }
     if objective.source == "none":

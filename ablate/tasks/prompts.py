@@ -38,6 +38,9 @@ def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Proble
     if turns and turns[0].role == "system":
         system, turns = turns[0].content, turns[1:]
     shown = []
+    if config.example:
+        question, reply = config.example
+        shown += [Message("user", config.template.replace("{question}", question)), Message("assistant", reply)]
     for example in examples:
         solution = FORMATS[config.format].write(example.reasoning, example.gold)
         shown += [Message("user", _asked(example, config)), Message("assistant", solution)]

@@ -1,9 +1,7 @@
 # One worked example, from which a very small model takes the form of a short answer.
-system: |-
-  Answer like this.
-  A jar has 50 nuts. 20 are eaten. 1 more is added. How many nuts does it have now?
-  50 - 20 = 30
-  30 + 1 = 31
-  \boxed{31}
+system: Answer briefly.
 template: '{question}'
 format: boxed
+example:
+  - A jar has 50 nuts. 20 are eaten. 1 more is added. How many nuts does it have now?
+  - "50 - 20 = 30\n30 + 1 = 31\n\\boxed{31}"

@@ -3,14 +3,21 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from ablate.exporting import card as cards
 from ablate.files import read_jsonl
+from ablate.models.codec import Codec
+from ablate.models.tiny import byte_tokenizer
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import prompt_for
 from tests.analysis.made_up import cell
+from tests.support import compose
 
 TRAINED = (
     "objective=sft",
@@ -86,3 +93,14 @@ def test_what_cannot_be_exported_is_refused_and_nothing_is_overwritten(command, 
         outcome = command("export", "--out", "merged", *map(str, arguments))
         assert (outcome.code, words in outcome.err) == (1, True), outcome.err
     assert not (tmp_path / "merged").exists()
+
+
+def test_the_cards_code_asks_as_training_did_with_an_example_too():
+    config, tokenizer = compose("prompt=brief"), byte_tokenizer()
+    lines = cards._usage(asdict(config), has_template=False).splitlines()
+    names = {"tokenizer": tokenizer}
+    exec("\n".join(line for line in lines if line.startswith(("question", "inputs"))), names)
+    expected = Codec(tokenizer, (0,), None).encode_prompt(
+        prompt_for(Problem("", "What is 12 + 30?", ""), config.prompt)
+    )
+    assert tuple(names["inputs"]["input_ids"][0].tolist()) == expected

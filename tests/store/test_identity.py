@@ -40,6 +40,7 @@ DEFINING = {
     "data.seed": ("sft", 1),
     "prompt.system": ("base", "Hello"),
     "prompt.template": ("base", "'Q: {question}'"),
+    "prompt.example": ("base", "[Which,This]"),
     "prompt.format": ("sft", "tags"),
     "reward.format": ("raft", 0),
     "reward.correct": ("raft", 2),

@@ -1,6 +1,8 @@
 import re
 
 from ablate.tasks import stories
+from ablate.tasks.prompts import prompt_for
+from tests.support import compose
 
 
 def test_each_story_tells_its_own_sum_and_no_sum_comes_twice():
@@ -12,3 +14,10 @@ def test_each_story_tells_its_own_sum_and_no_sum_comes_twice():
         numbers = [int(re.search(r"\d+", sentence)[0]) for sentence in (start, *changes)]
         assert int(problem.gold) == numbers[0] + sum(s * n for s, n in zip(signs, numbers[1:], strict=True)) > 1
         assert problem.reasoning.endswith(f"= {problem.gold}")
+
+
+def test_the_brief_prompt_shows_its_example_as_a_turn_of_the_chat():
+    problem = stories.problems("train")[0]
+    messages = prompt_for(problem, compose("prompt=brief").prompt).messages()
+    assert [each["role"] for each in messages] == ["system", "user", "assistant", "user"]
+    assert (messages[2]["content"][-11:], messages[3]["content"]) == ("\n\\boxed{31}", problem.question)

@@ -66,6 +66,7 @@ def _read(folder: CellFolder) -> Cell:
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
     unset = _unset(identity) if "reward.version" in identity else {}
+    unset |= {"prompt.example": None} if identity else {}
     return Cell(
         *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
