@@ -46,7 +46,9 @@ def styles(study: Study) -> dict[str, Style]:
 
 
 def _style(colour: str, place: int) -> Style:
-    """Once the dashes run out, they come again in ever paler shades."""
+    """Once the dashes run out, they come again in two paler shades. Any paler would not show, so other hues follow."""
     rounds, kind = divmod(place, len(_DASHES))
+    if hue := rounds // 3:
+        colour, rounds = _OTHERS[(hue - 1) % len(_OTHERS)], rounds % 3
     channels = (round(255 - (255 - each) * 0.55**rounds) for each in bytes.fromhex(colour[1:]))
     return Style(f"#{bytes(channels).hex().upper()}", _DASHES[kind])
