@@ -26,11 +26,22 @@ class Cache:
         # For each layer: [keys and values, slots, key heads, positions, width].
         self._layers = [model.lm_head.weight.new_zeros(2, 0, heads, 0, width)] * config.num_hidden_layers
         self._spare = CALL_COST[self._device.type] // (2 * heads * width)
+        self._opening: list[Tensor] = []  # for each layer: [1, positions, keys and values, key heads, width]
+
+    @property
+    def opened(self) -> int:
+        """How many tokens at the start of every prompt need no further pass."""
+        return self._opening[0].shape[1] if self._opening else 0
+
+    def attend_to_opening(self, layer: int, queries: Tensor, new: Tensor) -> Tensor:
+        """For one pass, before any other, over the tokens with which all prompts start."""
+        self._opening.append(new[None].clone())
+        return causal(queries[None], self._opening[layer])
 
     def attention(self, positions: Sequence[int], prompts: Sequence[tuple[int, int]]) -> Attend:
-        """For a pass over one token of each row, at `positions`, and then over new prompts.
+        """For a pass over one token of each row, at `positions`, and then over new prompts without their opening.
 
-        `prompts` gives the length of each, and the number of rows that start from it. They take the next slots.
+        `prompts` gives the whole length of each, and the number of rows that start from it. They take the next slots.
         """
         self._make_room(max([*(position + 1 for position in positions), *(length for length, _ in prompts)]))
         count, dtype = len(positions), self._layers[0].dtype
@@ -51,8 +62,10 @@ class Cache:
                 outputs.append(scaled_dot_product_attention(asking, k, v, mask).flatten(1, 2))
             token = slot = count
             for (length, rows), number in alike:
-                span = slice(token, token + number * length)
-                asking, own = (each[span].unflatten(0, (number, length)) for each in (queries, new))
+                span = slice(token, token + number * (length - self.opened))
+                asking, own = (each[span].unflatten(0, (number, -1)) for each in (queries, new))
+                if self._opening:
+                    own = torch.cat([self._opening[layer].expand(number, -1, -1, -1, -1), own], dim=1)
                 taken = cache[:, slot : slot + number * rows, :, :length].unflatten(1, (number, rows))
                 taken.copy_(own.permute(2, 0, 3, 1, 4)[:, :, None])
                 outputs.append(causal(asking, own))

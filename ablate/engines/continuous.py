@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from os.path import commonprefix
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from ablate.models.projection import frozen, merged, merged_in_place
 
 MAX_ROWS = 512  # bounds the logits
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass
+SHORTEST_OPENING = 16  # tokens that are worth a pass of their own, if all prompts start with them
 
 
 @dataclass
@@ -44,9 +46,10 @@ class ContinuousBatches:
         return_freed_memory(self._model)
         with merged_in_place(self._model.model.layers.modules()):
             decoder, cache = Decoder(self._model, merged), Cache(self._model, longest)
+            self._open(decoder, cache, [request.prompt for request in requests])
             rows: list[_Row] = []  # in the order of their slots
             while rows or waiting:
-                new = self._admitted(waiting, slots - len(rows))
+                new = self._admitted(waiting, slots - len(rows), cache.opened)
                 cache.slots = slots if new or waiting else len(rows)
                 self._advance(decoder, cache, rows, new, sampling.temperature)
                 going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
@@ -59,12 +62,19 @@ class ContinuousBatches:
             for group in groups
         ]
 
-    def _admitted(self, waiting: deque[list[_Row]], free: int) -> list[list[_Row]]:
+    def _open(self, decoder: Decoder, cache: Cache, prompts: Sequence[Tokens]) -> None:
+        """The system message and worked examples go through the model once. Each prompt keeps its last token."""
+        opening, device = commonprefix([prompt[:-1] for prompt in prompts]), self._model.device
+        if len(prompts) > 1 and len(opening) >= SHORTEST_OPENING:
+            positions = torch.arange(len(opening), device=device)
+            decoder(torch.tensor(opening, device=device), positions, cache.attend_to_opening)
+
+    def _admitted(self, waiting: deque[list[_Row]], free: int, opened: int) -> list[list[_Row]]:
         """Whole groups."""
         new, room = [], PREFILL_TOKENS[self._model.device.type]
         while waiting and len(waiting[0]) <= free and room > 0:
             new.append(group := waiting.popleft())
-            free, room = free - len(group), room - len(group[0].prompt)
+            free, room = free - len(group), room - (len(group[0].prompt) - opened)
         return new
 
     def _advance(
@@ -76,8 +86,8 @@ class ContinuousBatches:
         attend = cache.attention(positions, [(len(group[0].prompt), len(group)) for group in new])
         last = list(range(len(rows)))
         for group in new:
-            tokens += group[0].prompt
-            positions += range(len(group[0].prompt))
+            tokens += group[0].prompt[cache.opened :]
+            positions += range(cache.opened, len(group[0].prompt))
             last += [len(tokens) - 1] * len(group)
             rows += group
 

@@ -19,6 +19,7 @@ def causal(queries: Tensor, seen: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=1)
+@torch.inference_mode(False)  # the trainer may be given the engine's
 def _mask(queries: int, keys: int, dtype: torch.dtype) -> Tensor:
     """A CPU's kernel needs it written out. All layers share one, since each keeps it for the backward pass."""
     return torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)

@@ -7,10 +7,10 @@ import psutil
 import torch
 
 from ablate.errors import AblateError
+from ablate.models.products import NARROW
 
 CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
 MAX_THREADS = 16
-NARROW = 256  # a model with a smaller hidden size gains nothing from a second thread
 
 
 def choose_device(name: str, index: int = 0) -> torch.device:

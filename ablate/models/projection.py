@@ -11,6 +11,7 @@ from torch.nn import Parameter
 
 from ablate import interrupts
 from ablate.models.elementwise import UNCHANGED, Cheap
+from ablate.models.products import fastest_products
 
 FEW_ROWS = 48
 SMALL_LAYER = 2**19  # weights. Copies of larger ones would cost too much memory
@@ -46,26 +47,28 @@ class Projection:
     def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """And x Aᵀ of each adapter."""
         y, narrows = empty(x, sum(self._widths)), []
-        for linear, out in zip(self._linears, self._parts(y), strict=True):
-            if linear.bias is None:
-                torch.mm(x, linear.weight.T, out=out)
-            else:
-                torch.addmm(linear.bias, x, linear.weight.T, out=out)
-            if adapter := linear.adapter:
-                narrows.append(torch.mm(x, adapter.a.T, out=empty(x, len(adapter.a))))
-                out.addmm_(narrows[-1], adapter.b.T, alpha=adapter.scale)
+        with fastest_products(x):
+            for linear, out in zip(self._linears, self._parts(y), strict=True):
+                if linear.bias is None:
+                    torch.mm(x, linear.weight.T, out=out)
+                else:
+                    torch.addmm(linear.bias, x, linear.weight.T, out=out)
+                if adapter := linear.adapter:
+                    narrows.append(torch.mm(x, adapter.a.T, out=empty(x, len(adapter.a))))
+                    out.addmm_(narrows[-1], adapter.b.T, alpha=adapter.scale)
         return y, narrows
 
     def backward(self, x: Tensor, narrows: Sequence[Tensor], of_y: Tensor) -> Tensor:
         """From the gradient of y to that of x. Those of A and B go straight into their `.grad`, without a copy."""
         of_x, narrow = torch.empty_like(x), iter(narrows)
-        for place, (linear, of_out) in enumerate(zip(self._linears, self._parts(of_y), strict=True)):
-            of_x.addmm_(of_out, linear.weight, beta=min(place, 1))
-            if adapter := linear.adapter:
-                of_narrow = of_out @ adapter.b
-                of_x.addmm_(of_narrow, adapter.a, alpha=adapter.scale)
-                _add_gradient(adapter.parameters[0], of_narrow.T, x, adapter.scale)
-                _add_gradient(adapter.parameters[1], of_out.T, next(narrow), adapter.scale)
+        with fastest_products(x):
+            for place, (linear, of_out) in enumerate(zip(self._linears, self._parts(of_y), strict=True)):
+                of_x.addmm_(of_out, linear.weight, beta=min(place, 1))
+                if adapter := linear.adapter:
+                    of_narrow = of_out @ adapter.b
+                    of_x.addmm_(of_narrow, adapter.a, alpha=adapter.scale)
+                    _add_gradient(adapter.parameters[0], of_narrow.T, x, adapter.scale)
+                    _add_gradient(adapter.parameters[1], of_out.T, next(narrow), adapter.scale)
         return of_x
 
     def _parts(self, y: Tensor) -> Sequence[Tensor]:

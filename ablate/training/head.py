@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ablate.models.products import fastest_products
+
 VOCABULARY_CHUNK = 2048
 
 
@@ -42,14 +44,15 @@ class EagerLogprobs(torch.autograd.Function):
         # Over the vocabulary so far: the top logit, Σ exp(logit − top), and Σ exp(logit − top)·W.
         top, total, mean = states.new_full((len(states), 1), -torch.inf), torch.zeros(1), torch.zeros_like(states)
         own, rows = states.new_zeros(len(states)), torch.arange(len(states))
-        for start in range(0, len(weight), VOCABULARY_CHUNK):
-            logits = states @ (chunk := weight[start : start + VOCABULARY_CHUNK]).T
-            own = logits[rows, (tokens - start).clamp(0, len(chunk) - 1)].where(tokens >= start, own)
-            before, top = top, top.maximum(logits.amax(dim=1, keepdim=True))
-            fade, shares = (before - top).exp(), logits.sub_(top).exp_()
-            total = total * fade + shares.sum(dim=1, keepdim=True)
-            if with_slope:
-                mean.mul_(fade).addmm_(shares, chunk)
+        with fastest_products(states):
+            for start in range(0, len(weight), VOCABULARY_CHUNK):
+                logits = states @ (chunk := weight[start : start + VOCABULARY_CHUNK]).T
+                own = logits[rows, (tokens - start).clamp(0, len(chunk) - 1)].where(tokens >= start, own)
+                before, top = top, top.maximum(logits.amax(dim=1, keepdim=True))
+                fade, shares = (before - top).exp(), logits.sub_(top).exp_()
+                total = total * fade + shares.sum(dim=1, keepdim=True)
+                if with_slope:
+                    mean.mul_(fade).addmm_(shares, chunk)
         if with_slope:
             ctx.save_for_backward((weight[tokens] - mean / total) / temperature)
         return own - top[:, 0] - total[:, 0].log()

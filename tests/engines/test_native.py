@@ -11,11 +11,13 @@ from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.errors import NotFiniteError
 from ablate.models import projection
+from ablate.models.attention import causal
 from ablate.training.logprobs import score
 from tests.support import compose, open_model
 from tests.training.batches import make_updater
 
 END_TOKENS = tuple(range(0, 257, 16))  # many, so that random weights end at different times
+OPENING = tuple(range(30, 50))
 
 
 def prompts(count):
@@ -89,12 +91,13 @@ def passes_of(model):
 
 @pytest.mark.parametrize("architecture", ["qwen2", "llama"])
 @pytest.mark.parametrize("batch_tokens", [1, 400, 10**6])
-def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens):
+@pytest.mark.parametrize("opening", [(), OPENING], ids=["unlike", "one opening"])
+def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens, opening):
     monkeypatch.setattr(cache, "GROWTH", 2)
     monkeypatch.setitem(cache.CALL_COST, "cpu", 300)
     monkeypatch.setitem(continuous.PREFILL_TOKENS, "cpu", 20)
     model = make_updater(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).policy.model
-    requests = [Request(prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
+    requests = [Request(opening + prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
     fast, plain = (
         NativeEngine(model, END_TOKENS, batch_tokens, fast).generate(requests, Sampling(0.9, 30))
         for fast in (True, False)
@@ -131,6 +134,27 @@ def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):
     assert sum(count for (count,) in shapes) == sum(map(len, prompts(30))) + sum(lengths) - 60
     assert sum(lengths) / 8 <= len(shapes) <= sum(lengths) / 7 + 30  # 7 or 8 rows are busy until the last has begun
     assert sum(finished) == 60
+
+
+@pytest.mark.parametrize("endings", [[(1, 2, 3), (4, 5), (6,)], [(1, 2), (1, 2)], [(), (1, 2)]], ids=str)
+def test_the_opening_that_all_prompts_share_is_computed_once(model, endings):
+    requests, sampling = [Request(OPENING + each, (i, 9)) for i, each in enumerate(endings)], Sampling(1.0, 1)
+    expected = NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling)
+    shapes = passes_of(model)
+    groups = NativeEngine(model, END_TOKENS, 10**6).generate(requests, sampling)
+    (shared,), (rest,) = shapes
+    assert shared >= len(OPENING) - 1
+    assert rest == sum(len(request.prompt) - shared for request in requests)
+    for ours, plain in zip(chain(*groups), chain(*expected), strict=True):
+        assert (ours.tokens, ours.logprobs) == (plain.tokens, pytest.approx(plain.logprobs, abs=1e-4))
+
+
+def test_the_trainer_can_attend_with_the_shapes_that_the_engine_has_just_used():
+    queries, seen = torch.randn(1, 3, 2, 8, requires_grad=True), torch.randn(1, 7, 2, 2, 8)
+    with torch.inference_mode():
+        causal(queries, seen)
+    causal(queries, seen).sum().backward()
+    assert queries.grad.any()
 
 
 def test_a_draw_falls_where_the_distribution_function_says():
