@@ -72,7 +72,7 @@ def test_an_installed_module_that_has_changed_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")
     (folder / "installed_here.py").write_text("def value():\n    return 1\n")
     code = load_code("installed_here:value", "key")
-    assert in_another_process(code) == "1\n"
+    assert (code.function(), in_another_process(code)) == (1, "1\n")  # a sweep calls it before it sends the job
     (folder / "installed_here.py").write_text("def value():\n    return 22\n")
     assert "has changed since the sweep began" in in_another_process(code)
 

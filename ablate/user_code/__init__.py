@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -28,10 +29,8 @@ class UserCode:
     def function(self) -> Callable[..., Any]:
         """Looked up anew in each process that a plan is sent to."""
         function = getattr(_module(self.place, {} if self.is_installed else self.files), self.name)
-        if self.is_installed and not vars(self).get("_is_checked"):
-            if _sha256(_installed_source(self.place, function)) != self.sha256:
-                raise AblateError(f"{self.place} has changed since the sweep began. Run its command again.")
-            vars(self)["_is_checked"] = True
+        if self.is_installed:
+            _check_unchanged(self.place, self.name, self.sha256)
         return cast(Callable[..., Any], function)
 
     @property
@@ -101,6 +100,13 @@ def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.File
     """A package may only pass the function on."""
     path = Path(getattr(inspect.getmodule(function), "__file__", None) or sys.modules[place].__file__ or "")
     return {path.name: (path.parent, snapshot.read_source(path))}
+
+
+@cache
+def _check_unchanged(place: str, name: str, sha256: str) -> None:
+    """Once in each process: after the import, an upgrade no longer reaches it."""
+    if _sha256(_installed_source(place, getattr(sys.modules[place], name))) != sha256:
+        raise AblateError(f"{place} has changed since the sweep began. Run its command again.")
 
 
 def _sha256(files: snapshot.Files) -> str:
