@@ -14,7 +14,7 @@ model:
 
 train:
   steps: 20
-  max_new_tokens: 48
+  max_new_tokens: 32
   rl:
     prompts_per_step: 4
     learning_rate: 2.0e-4

@@ -1,4 +1,4 @@
-"""Word problems of one or two steps, which a very small pretrained model can sometimes solve."""
+"""Word problems of one addition or subtraction, which a very small pretrained model can sometimes solve."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -7,7 +7,7 @@ from itertools import count, islice
 from ablate.seeds import derive_seed
 from ablate.tasks.problems import Problem
 
-SPLITS = {"test": (0, 300), "train": (300, 3_300)}
+SPLITS = {"test": (0, 300), "train": (300, 2_000)}  # of about 2,200 calculations
 
 _PLACES = ("box", "shop", "basket", "shelf", "van", "crate")
 _THINGS = ("apples", "pens", "books", "eggs", "cups", "stamps", "plums", "coins")
@@ -15,7 +15,6 @@ _CHANGES = {
     "+": ("{} more are added.", "Then {} more arrive.", "It gets {} more."),
     "-": ("{} are taken out.", "Then {} are sold.", "It loses {} of them."),
 }
-_FORMS = ("+", "-", "+-", "-+", "++", "--")
 
 
 @cache
@@ -39,13 +38,9 @@ def _story(index: int) -> Problem | None:
         return derive_seed("stories", index, purpose) % sides
 
     place, things = _PLACES[roll("place", len(_PLACES))], _THINGS[roll("things", len(_THINGS))]
-    total = 5 + roll("start", 36)
-    sentences, steps, name = [f"A {place} has {total} {things}."], [], str(total)
-    for number, sign in enumerate(_FORMS[roll("form", len(_FORMS))]):
-        change, before = 2 + roll(f"change {number}", 14), total
-        if (total := total + change if sign == "+" else total - change) < 2:
-            return None
-        sentences.append(_CHANGES[sign][roll(f"words {number}", len(_CHANGES[sign]))].format(change))
-        steps.append(f"{before} {sign} {change} = {total}")
-        name += f"{sign}{change}"
-    return Problem(name, " ".join([*sentences, f"How many {things} does it have now?"]), str(total), "\n".join(steps))
+    start, sign, change = 5 + roll("start", 65), "+-"[roll("sign", 2)], 2 + roll("change", 18)
+    if (total := start + change if sign == "+" else start - change) < 2:
+        return None
+    event = _CHANGES[sign][roll("words", len(_CHANGES[sign]))].format(change)
+    question = f"A {place} has {start} {things}. {event} How many {things} does it have now?"
+    return Problem(f"{start}{sign}{change}", question, str(total), f"{start} {sign} {change} = {total}")

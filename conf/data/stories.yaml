@@ -1,3 +1,3 @@
-# Generated word problems of one or two steps.
+# Generated word problems of one addition or subtraction.
 name: stories
-size: 1800
+size: 1500

@@ -1,3 +1,3 @@
 # 300 held-out word problems, sampled at temperature 1 and greedy.
 benchmarks: [stories, stories_greedy]
-max_new_tokens: 48
+max_new_tokens: 32

@@ -3,5 +3,5 @@ system: Answer briefly.
 template: '{question}'
 format: boxed
 example:
-  - A jar has 50 nuts. 20 are eaten. 1 more is added. How many nuts does it have now?
-  - "50 - 20 = 30\n30 + 1 = 31\n\\boxed{31}"
+  - A jar has 50 nuts. 20 are eaten. How many nuts does it have now?
+  - "50 - 20 = 30\n\\boxed{30}"

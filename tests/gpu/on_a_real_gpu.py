@@ -45,7 +45,7 @@ def test_the_gradient_is_that_of_a_cpu_in_fp32(random_models, fast, dtype, toler
 @pytest.mark.parametrize("fast", [True, False])
 def test_the_native_engine_samples_from_the_trainers_policy(random_models, fast):
     model = make_updater(random_models["qwen2"], compose(*CONFIG), device=DEVICE).policy.model
-    requests = [Request(tuple(range(1, length)), (length, 99)) for length in range(2, 14)]
+    requests = [Request(tuple(range(1, length)), (length, 99)) for length in range(20, 32)]
     groups = NativeEngine(model, tuple(range(0, 257, 16)), 500, fast).generate(requests, Sampling(0.8, 80))
     for request, (completion, _) in zip(requests, groups, strict=True):
         expected = score(model, [request.prompt], [completion.tokens], 0.8).logprobs[0]
