@@ -7,6 +7,8 @@ from ablate.evaluation.scores import scores
 from ablate.store.folder import CellFolder, Row
 from ablate.tasks.grading import GRADER_VERSION, Attempt, grade_all
 
+_LABELS: tuple[str, ...] = ("model", "objective", "seed", "label")
+
 
 @dataclass(frozen=True)
 class Change:
@@ -27,7 +29,7 @@ def regrade(folder: CellFolder) -> list[Change]:
         result = folder.result()
         final = [_regraded(folder, entry) for entry in folder.evaluations().values()]
         if final:
-            labels = {label: result[label] for label in ("model", "objective", "seed")}
+            labels = {key: result[key] for key in _LABELS if key in result}
             folder.write_result(labels, [change.after for change in final])
         interim = [_regraded(folder, entry) for entry in folder.step_evaluations()]
         if interim:

@@ -18,7 +18,7 @@ def as_by_an_older_grader(cell, entry):
 
 @pytest.mark.parametrize("by", ["regrade", "the same command"])
 def test_stored_answers_get_the_current_graders_verdicts_without_generating(ablate, command, by):
-    cell = ablate(*QUICK, "eval.every=1").cell
+    cell = ablate(*QUICK, "eval.every=1", "label=kept").cell
     answers = {file: file.read_text() for file in cell.glob("eval*/*.jsonl")}
     result = json.loads((cell / "result.json").read_text())
     (entry,) = result["evaluations"]
@@ -27,7 +27,7 @@ def test_stored_answers_get_the_current_graders_verdicts_without_generating(abla
         cell / "eval_steps.jsonl", [as_by_an_older_grader(cell, e) for e in read_jsonl(cell / "eval_steps.jsonl")]
     )
 
-    outcome = command("regrade") if by == "regrade" else ablate(*QUICK)
+    outcome = command("regrade") if by == "regrade" else ablate(*QUICK, "label=kept")
     assert (outcome.code, "verdicts changed" in outcome.out, "took" in outcome.out) == (0, True, False)
     assert {file: file.read_text() for file in answers} == answers
     assert (len(answers), entry["grader_version"], entry["correct"] > 0) == (3, GRADER_VERSION, True)
