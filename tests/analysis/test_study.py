@@ -161,3 +161,10 @@ def test_tidy_frames(root):
         [0.2, 1, 0.2, 8],
     ]
     assert curves.variant.nunique() == 2
+
+
+@pytest.mark.parametrize("example", [None, ["1 + 1?", "2"]])
+def test_the_method_names_a_worked_example_in_the_prompt(root, report, example):
+    cell(root, settings={"prompt.example": example}, gsm8k=first(100))
+    method = report().accuracies[0].notes[-1]
+    assert ("zero-shot," in method, "worked example" in method) == (not example, bool(example))

@@ -121,10 +121,12 @@ def _notes(variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[s
 
 def _method(column: Column) -> str:
     settings = column.settings
+    shots = f"{settings['shots']}-shot" if column.has_shots else "zero-shot"
+    has_example = any(cell.settings.get("prompt.example") for cell in column.entries)
     facts = [
         f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
         *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
-        f"{settings['shots']}-shot" if column.has_shots else "zero-shot",
+        f"{shots} but for the worked example of prompt.example" if has_example else shots,
         f"up to {settings['max_new_tokens']:,} tokens",
         "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
     ]
