@@ -12,14 +12,15 @@ model:
     rank: 16
     alpha: 32
 
+# The two rates were chosen on the validation split: see docs/findings.md.
 train:
   steps: 20
   max_new_tokens: 32
   rl:
     prompts_per_step: 4
-    learning_rate: 2.0e-4
+    learning_rate: 1.0e-4
   sft:
-    learning_rate: 5.0e-4
+    learning_rate: 2.0e-4
 
 hydra:
   mode: MULTIRUN
