@@ -135,7 +135,6 @@ def _shared_batch(
         own = equipment.for_objective_of(plan)
         source, updater = own.source(), own.updater()
         groups = source.weigher(rewarded, step) if isinstance(source, Rollouts) else source.groups(problems, step)
-        updater.config = replace(updater.config, updates_per_rollout=2)
         batches[name] = updater, updater.prepare(groups)[0]
     return batches
 

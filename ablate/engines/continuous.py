@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -64,10 +64,11 @@ class ContinuousBatches:
 
     def _open(self, decoder: Decoder, cache: Cache, prompts: Sequence[Tokens]) -> None:
         """The system message and worked examples go through the model once. Each prompt keeps its last token."""
-        opening, device = commonprefix([prompt[:-1] for prompt in prompts]), self._model.device
+        by_place = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        opening = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, by_place)]
         if len(prompts) > 1 and len(opening) >= SHORTEST_OPENING:
-            positions = torch.arange(len(opening), device=device)
-            decoder(torch.tensor(opening, device=device), positions, cache.attend_to_opening)
+            tokens = torch.tensor(opening, device=self._model.device)
+            decoder(tokens, torch.arange(len(tokens), device=tokens.device), cache.attend_to_opening)
 
     def _admitted(self, waiting: deque[list[_Row]], free: int, opened: int) -> list[list[_Row]]:
         """Whole groups."""

@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from ablate.errors import AblateError
-from ablate.models.products import NARROW
+from ablate.models.products import NARROW, prefers_onednn
 
 CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
 MAX_THREADS = 16
@@ -80,8 +80,9 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def describe(device: torch.device, dtype: torch.dtype) -> dict[str, str | int]:
+def describe(device: torch.device, dtype: torch.dtype) -> dict[str, object]:
     """What decides the rounding of a run."""
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    kernels = {} if device.type == "cuda" else {"cpu_kernels": torch.backends.cpu.get_cpu_capability()}
+    of_a_cpu = {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "onednn": prefers_onednn()}
+    kernels = {} if device.type == "cuda" else of_a_cpu
     return {"device": name, **kernels, "dtype": str(dtype).removeprefix("torch."), "threads": torch.get_num_threads()}

@@ -35,7 +35,7 @@ def prefers_onednn() -> bool:
 
 @contextmanager
 def by_onednn() -> Iterator[None]:
-    products = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, products.fp32_precision = products.fp32_precision, "bf16"
     try:
         yield

@@ -8,6 +8,7 @@ import torch
 from ablate.config.schema import Config
 from ablate.models.device import choose_device, choose_dtype
 from ablate.models.loading import skeleton
+from ablate.models.products import fastest_products
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import resolve
 from benchmarks.speed.timing import now
@@ -32,7 +33,8 @@ def operations_per_second(config: Config) -> float:
     times = []
     for _ in range(30):
         started = now()
-        torch.mm(left, right, out=out)
+        with fastest_products(left):
+            torch.mm(left, right, out=out)
         times.append(now() - started)
     del left, right, out
     torch.cuda.empty_cache()  # it would count as the next side's memory
