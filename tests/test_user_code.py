@@ -66,14 +66,18 @@ def test_two_folders_keep_their_own_helpers_whether_imported_from_beside_or_from
     assert load_code("v2/own.py:value", "key").function() == 93
 
 
-def test_an_installed_module_that_has_changed_is_refused(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "source", ["def value():\n    return {}\n", "import functools\nvalue = functools.partial(lambda: {})\n"]
+)
+def test_an_installed_module_that_has_changed_is_refused(tmp_path, monkeypatch, source):
     (folder := tmp_path / "site-packages").mkdir()
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=":")
-    (folder / "installed_here.py").write_text("def value():\n    return 1\n")
+    monkeypatch.delitem(sys.modules, "installed_here", raising=False)
+    (folder / "installed_here.py").write_text(source.format(1))
     code = load_code("installed_here:value", "key")
     assert (code.function(), in_another_process(code)) == (1, "1\n")  # a sweep calls it before it sends the job
-    (folder / "installed_here.py").write_text("def value():\n    return 22\n")
+    (folder / "installed_here.py").write_text(source.format(22))
     assert "has changed since the sweep began" in in_another_process(code)
 
 

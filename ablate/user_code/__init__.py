@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -97,7 +97,9 @@ def _found(module: str) -> tuple[Path | None, list[str]]:
 
 
 def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.Files:
-    """A package may only pass the function on."""
+    """A package may only pass the function on, or bind its arguments."""
+    while isinstance(function, partial):
+        function = function.func
     path = Path(getattr(inspect.getmodule(function), "__file__", None) or sys.modules[place].__file__ or "")
     return {path.name: (path.parent, snapshot.read_source(path))}
 
