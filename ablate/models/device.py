@@ -82,7 +82,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 def describe(device: torch.device, dtype: torch.dtype) -> dict[str, object]:
     """What decides the rounding of a run."""
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
-    of_a_cpu = {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "onednn": prefers_onednn()}
-    kernels = {} if device.type == "cuda" else of_a_cpu
-    return {"device": name, **kernels, "dtype": str(dtype).removeprefix("torch."), "threads": torch.get_num_threads()}
+    facts: dict[str, object] = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"}
+    if device.type == "cpu":
+        facts |= {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "prefers_onednn": prefers_onednn()}
+    return facts | {"dtype": str(dtype).removeprefix("torch."), "threads": torch.get_num_threads()}

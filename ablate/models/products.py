@@ -4,6 +4,7 @@ torch hands a product to oneDNN only when it is allowed to round the factors to 
 on a CPU with AMX, and no AMD has it. As neither library promises this, we check that nothing is rounded.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -13,7 +14,9 @@ import torch
 from torch import Tensor
 
 NARROW = 256  # a model with a smaller hidden size gains nothing from oneDNN, nor from a second thread
+KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024 grow to 0.6 GB
 
+_CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
@@ -29,6 +32,8 @@ def prefers_onednn() -> bool:
     words = set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
     if not {"AuthenticAMD", "avx512f"} <= words or "amx_bf16" in words:
         return False
+    for variable in _CACHE_SIZES:  # they are read at the first product
+        os.environ.setdefault(variable, str(KEPT_KERNELS))
     with by_onednn():
         return keeps_every_bit()
 
@@ -40,7 +45,9 @@ def by_onednn() -> Iterator[None]:
     try:
         yield
     finally:
-        products.fp32_precision = before
+        products.fp32_precision = "none"  # so that an inherited value is still inherited
+        if products.fp32_precision != before:
+            products.fp32_precision = before
 
 
 def keeps_every_bit() -> bool:

@@ -1,6 +1,5 @@
 """The same work as in `ours`, by TRL's GRPOTrainer and by transformers' `generate`."""
 
-from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,11 +13,11 @@ from trl import GRPOConfig, GRPOTrainer
 from ablate.evaluation.answers import blocks
 from ablate.models.device import choose_device, choose_dtype
 from ablate.models.loading import load_codec, load_model, local_folder
-from ablate.models.products import by_onednn, prefers_onednn
 from ablate.plan import Plan
 from ablate.tasks.prompts import prompt_for
 from ablate.training.schedule import Schedule
 from benchmarks.speed.reward import alternating
+from benchmarks.speed.same_products import same_products
 from benchmarks.speed.timing import Timing, clocked, now, start
 
 # The fastest that we found on two cores; docs/speed.md lists what was tried. `--trl` overrides them.
@@ -26,11 +25,6 @@ FASTEST = {
     "cpu": {"per_device_train_batch_size": 1, "gradient_checkpointing": False},
     "cuda": {"per_device_train_batch_size": 8, "gradient_checkpointing": False},
 }
-
-
-def peers_products() -> AbstractContextManager[None]:
-    """Where ours multiplies through oneDNN, so do they: it is one switch of torch's, which their users could set."""
-    return by_onednn() if prefers_onednn() else nullcontext()
 
 
 def trl_step(plan: Plan, **settings: Any) -> Timing:
@@ -90,7 +84,7 @@ def trl_step(plan: Plan, **settings: Any) -> Timing:
             ),
         )
         trainer._generate_single_turn = clocked(trainer._generate_single_turn, timing)
-        with peers_products():
+        with same_products(plan):
             trainer.train()
     return timing
 
@@ -104,7 +98,7 @@ def generate_answers(plan: Plan, batch_size: int = 32) -> Timing:
     for block in blocks(evaluation, codec, batch_size):
         prompts = {"input_ids": [list(asked.tokens) for asked in block]}
         batch = codec.tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)
-        with peers_products():
+        with same_products(plan):
             rows = model.generate(
                 **batch, do_sample=False, max_new_tokens=evaluation.max_new_tokens, eos_token_id=list(codec.end_tokens)
             )

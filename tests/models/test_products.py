@@ -3,7 +3,7 @@ import torch
 from torch.nn import Linear
 
 from ablate.models import products
-from ablate.models.products import NARROW, fastest_products, keeps_every_bit, prefers_onednn
+from ablate.models.products import NARROW, by_onednn, fastest_products, keeps_every_bit, prefers_onednn
 from ablate.models.projection import frozen
 
 
@@ -56,3 +56,9 @@ def test_the_permission_to_round_ends_with_the_layer(monkeypatch):
         with pytest.raises(ZeroDivisionError), fastest_products(torch.zeros(1, width)):
             seen.append(setting.fp32_precision) or 1 / 0
     assert (*seen, setting.fp32_precision) == (before, "bf16", before)
+
+
+def test_a_precision_that_was_inherited_is_still_inherited():
+    with torch.backends.flags(fp32_precision="tf32"), by_onednn():
+        pass
+    assert torch.backends.mkldnn.matmul.fp32_precision == "none"
