@@ -89,11 +89,13 @@ def _player(side: Side, overrides: Sequence[str], folder: Path) -> Player:
 def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[str]) -> None:
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
-        for side, own, run in zip(sides, runs, measured(sides, overrides), strict=True):
+        for own, run in zip(runs, measured(sides, overrides), strict=True):
             own.append(run)
-            if part != "evaluation":
-                config = composed([*side.overrides, *overrides])
-                run["floor"] = least_operations(config, run) / operations_per_second(config)
+        if part != "evaluation":
+            configs = [composed([*side.overrides, *overrides]) for side in sides]
+            rate = max(map(operations_per_second, configs))
+            for config, own in zip(configs, runs, strict=True):
+                own[-1]["floor"] = least_operations(config, own[-1]) / rate
     print("\n| | Generation, s | Update, s | Whole, s | Tokens | ms a token | Against the first | Peak GB | Floor, s |")
     print("|---" * 9 + "|")
     pace = [[1000 * run["seconds"] / run["tokens"] for run in own] for own in runs]
@@ -125,7 +127,7 @@ def main() -> None:
         "words", nargs="*", help=f"any of {', '.join(PARTS)} (default: all), and overrides for all sides"
     )
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--trl", type=json.loads, default={}, help="arguments of GRPOConfig, as JSON")
+    parser.add_argument("--trl", type=json.loads, default={}, help="as JSON: arguments of GRPOConfig, and onednn")
     arguments = parser.parse_intermixed_args()
     overrides = [word for word in arguments.words if "=" in word]
     parts = [word for word in arguments.words if "=" not in word] or PARTS

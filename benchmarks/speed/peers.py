@@ -1,5 +1,6 @@
 """The same work as in `ours`, by TRL's GRPOTrainer and by transformers' `generate`."""
 
+from contextlib import nullcontext
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,7 +28,7 @@ FASTEST = {
 }
 
 
-def trl_step(plan: Plan, **settings: Any) -> Timing:
+def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     """The second step is timed. The first has a one-word prompt and two new tokens, and fills the optimiser's state."""
     config, train, timing = plan.config, plan.config.train, Timing()
     device = choose_device(config.device)
@@ -84,7 +85,7 @@ def trl_step(plan: Plan, **settings: Any) -> Timing:
             ),
         )
         trainer._generate_single_turn = clocked(trainer._generate_single_turn, timing)
-        with same_products(plan):
+        with same_products(plan) if onednn else nullcontext():
             trainer.train()
     return timing
 
