@@ -13,7 +13,7 @@ from ablate.engines.interface import Engine, Sampling
 from ablate.models.codec import Codec
 from ablate.models.decoder import is_known
 from ablate.models.device import choose_device, choose_dtype, describe
-from ablate.models.loading import load_codec
+from ablate.models.loading import load_codec, local_folder
 from ablate.plan import Plan
 from ablate.progress import say
 from ablate.tasks.formats import FORMATS
@@ -112,6 +112,7 @@ def equipped(plan: Plan) -> Iterator[Equipment]:
         if size == 1:
             yield Equipment(plan, Worker(setup, 0, stack), None)
         else:
+            local_folder(plan.model, weights=True)  # in a helper, transformers would save a new tiny model as nothing
             leader = stack.enter_context(team(size))
             leader.order_all(methodcaller("load", setup))
             yield Equipment(plan, leader.worker, Shared(leader))

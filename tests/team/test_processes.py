@@ -6,9 +6,11 @@ from operator import methodcaller
 import pytest
 import torch
 
+from ablate.cell import equipment
 from ablate.engines.interface import Request, Sampling
 from ablate.errors import AblateError
 from ablate.files import read_jsonl
+from ablate.models import tiny
 from ablate.models.source import resolve
 from ablate.objectives.objective import Objective
 from ablate.team.forming import team
@@ -77,3 +79,14 @@ def test_a_helpers_death_stops_the_leader_and_one_process_can_go_on(ablate, tmp_
     )
     assert [row["reward"] for row in ours] == [row["reward"] for row in expected]
     assert [row["grad_norm"] for row in ours] == pytest.approx([row["grad_norm"] for row in expected], rel=1e-3)
+
+
+def test_the_leader_has_the_weights_before_a_helper_could_build_them(ablate, monkeypatch):
+    asked, folder = [], tiny.folder
+    monkeypatch.setattr(tiny, "folder", lambda weights: asked.append(weights) or folder(weights))
+
+    def refuse(size):
+        raise AblateError(f"Weights at hand: {any(asked)}")
+
+    monkeypatch.setattr(equipment, "team", refuse)
+    assert "Weights at hand: True" in ablate(*BRIEF, "processes=2", "device=cpu").err
