@@ -34,7 +34,7 @@ test-browser: $(INSTALLED)
 	$(BIN)/python -m pytest tests/browser/in_real_chromium.py
 
 test-processes: $(INSTALLED)
-	$(BIN)/python -m pytest tests/team/with_each_launcher.py
+	$(BIN)/python -m pytest tests/processes/with_each_launcher.py
 
 $(VLLM)/.installed: pyproject.toml tests/vllm/install.py
 	test -x $(VLLM)/bin/python || $(PYTHON) -m venv $(VLLM)

@@ -6,7 +6,7 @@ from importlib import import_module
 from io import TextIOWrapper
 from pathlib import Path
 
-from ablate.errors import fail
+from ablate.system.errors import fail
 
 SUBCOMMANDS = ("dashboard", "export", "grade", "regrade", "report", "status", "upload")
 OF_A_SWEEP = ("check", "download", "explain")  # these take a sweep's overrides

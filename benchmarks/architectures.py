@@ -6,7 +6,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.initialization import no_init_weights
 
-from ablate.files import written_whole
+from ablate.system.files import atomic_write
 
 _KEYS = ("vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers")
 _HEADS = ("num_attention_heads", "num_key_value_heads")
@@ -39,7 +39,7 @@ def saved(name: str, tokenizer: PreTrainedTokenizerBase, folder: Path) -> Path:
     """In bf16, as the real ones are stored. A folder that exists is used again."""
     if not folder.is_dir():
         torch.manual_seed(0)
-        with written_whole(folder) as draft:
+        with atomic_write(folder) as draft:
             config = config_of(name, tokenizer.eos_token_id)
             with no_init_weights():  # drawing a billion normal numbers on one thread takes minutes
                 model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)

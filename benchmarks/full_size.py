@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 from safetensors import safe_open
 
-from ablate.costs.estimates import estimate
+from ablate.cell.plan import make_plan
 from ablate.models.tiny import byte_tokenizer
-from ablate.plan import make_plan
+from ablate.sweep.costs.estimates import estimate
 from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.memory import peak_memory
 from benchmarks.speed.side import composed

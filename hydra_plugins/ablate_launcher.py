@@ -29,20 +29,20 @@ class AblateLauncher(Launcher):
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         self.context, self.task_function, self.config = hydra_context, task_function, config
-        from ablate.launching.composing import compose_quickly
+        from ablate.sweep.config_cache import compose_quickly
 
         compose_quickly(hydra_context.config_loader)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from ablate import interrupts
-        from ablate.errors import AblateError
-        from ablate.launching.jobs import compose_all, environment
-        from ablate.launching.local import Hooks, run_locally
-        from ablate.sweep import Sweep
+        from ablate.sweep.jobs import compose_all, environment
+        from ablate.sweep.launchers.local import Hooks, run_locally
+        from ablate.sweep.queue import Sweep
+        from ablate.system import signals
+        from ablate.system.errors import AblateError
 
         if self.workers is not None and self.workers < 1:
             raise AblateError(f"hydra.launcher.workers={self.workers} is not allowed. Give a number above 0, or null.")
-        with interrupts.handled():
+        with signals.handled():
             jobs, configs = compose_all(self.context, self.config, job_overrides)
             if self.instead:
                 from ablate.commands.instead import instead_of_running

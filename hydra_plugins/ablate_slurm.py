@@ -16,10 +16,10 @@ class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc
         self.instead = instead
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from ablate import interrupts
         from ablate.commands.instead import instead_of_running
-        from ablate.launching.jobs import compose_all, environment
-        from ablate.launching.slurm import check_gpus, run_on_slurm
+        from ablate.sweep.jobs import compose_all, environment
+        from ablate.sweep.launchers.slurm import check_gpus, run_on_slurm
+        from ablate.system import signals
 
         jobs, configs = compose_all(self.hydra_context, self.config, job_overrides)
         check_gpus(configs, self.params["gpus_per_node"])
@@ -28,13 +28,13 @@ class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc
             return []
         submit, scratch = super().launch, self.config.hydra.sweep.dir
         environments = [environment(job) for job in jobs]
-        with interrupts.handled():
+        with signals.handled():
             # A job's one "override" is the file that holds its plans.
             run_on_slurm(configs, environments, scratch, lambda files: submit([[file] for file in files], 0))
         return [JobReturn(cfg=job, status=JobStatus.COMPLETED) for job in jobs]
 
     def __call__(self, files: list[str], *_: Any) -> list[str]:
         """On the node, and again after each requeue."""
-        from ablate.launching.slurm import run_job
+        from ablate.sweep.launchers.slurm import run_job
 
         return run_job(files[0])

@@ -91,7 +91,7 @@ def hub_at(monkeypatch, tmp_path):
     """Point the Hub's client at a local server and an empty cache. Each call is as good as a new process."""
 
     def forget():
-        for cached in (source.download, source.check_access, source._commit, loading.load_codec):
+        for cached in (source.download, source.check_access, source._commit, loading.load_tokenizer):
             cached.cache_clear()
 
     def point(address, token="", offline=False):

@@ -15,13 +15,13 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from ablate import paths
 from ablate.config.loading import load, register
-from ablate.errors import AblateError
-from ablate.files import file_sha256, read_jsonl
 from ablate.models.loading import load_model
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
+from ablate.system import paths
+from ablate.system.errors import AblateError
+from ablate.system.files import file_sha256, read_jsonl
 
 # A cell of the tiny model that takes about a second.
 QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_validation", "eval.limit=8")

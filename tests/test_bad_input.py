@@ -9,8 +9,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from ablate.errors import AblateError
-from ablate.launching.jobs import compose_all
+from ablate.sweep.jobs import compose_all
+from ablate.system.errors import AblateError
 from tests.support import QUICK, serving
 
 

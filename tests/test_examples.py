@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 COMMANDS = [line for line in (EXAMPLES / "README.md").read_text().splitlines() if line.startswith("python -m ablate")]

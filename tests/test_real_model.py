@@ -4,15 +4,15 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 
+from ablate.cell.plan import make_plan
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.files import read_jsonl
-from ablate.models.decoder import Decoder
-from ablate.models.loading import load_codec, load_model
-from ablate.models.projection import frozen
+from ablate.models.fused.decoder import Decoder
+from ablate.models.fused.projection import frozen
+from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.logprobs import check_head, score
 from ablate.models.source import download
-from ablate.plan import make_plan
-from ablate.training.logprobs import check_head, score
+from ablate.system.files import read_jsonl
 from tests.support import compose, real
 
 
@@ -24,9 +24,11 @@ def plan():
 
 
 def test_greedy_output_equals_that_of_generate(plan):
-    codec, model = load_codec(plan.model), load_model(plan.model, torch.float32)
-    prompts = [codec.encode_prompt(prompt) for prompt in plan.evaluations[0].prompts]
-    groups = NativeEngine(model, codec.end_tokens, 10**4).generate([Request(p, (0,)) for p in prompts], Sampling(0, 20))
+    tokenizer, model = load_tokenizer(plan.model), load_model(plan.model, torch.float32)
+    prompts = [tokenizer.encode_prompt(prompt) for prompt in plan.evaluations[0].prompts]
+    groups = NativeEngine(model, tokenizer.end_tokens, 10**4).generate(
+        [Request(p, (0,)) for p in prompts], Sampling(0, 20)
+    )
     for prompt, (completion,) in zip(prompts, groups, strict=True):
         ids = torch.tensor([prompt])
         expected = model.generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, max_new_tokens=20)
@@ -46,8 +48,12 @@ def test_a_cell_trains_and_evaluates_and_peft_alone_loads_its_adapter(plan, abla
 
 def test_bf16_passes_the_checks_and_stays_near_fp32(plan):
     """Real weights have outliers that random ones lack."""
-    codec, model = load_codec(plan.model), load_model(plan.model, torch.float32)
-    asked = [codec.encode_solution("Add")[:1]], [codec.encode_solution(" 48 and 24, which makes 72 clips.")], 1.0
+    tokenizer, model = load_tokenizer(plan.model), load_model(plan.model, torch.float32)
+    asked = (
+        [tokenizer.encode_solution("Add")[:1]],
+        [tokenizer.encode_solution(" 48 and 24, which makes 72 clips.")],
+        1.0,
+    )
     with torch.no_grad():
         expected = score(model, *asked).logprobs
         check_head(model := load_model(plan.model, torch.bfloat16), Decoder(model, frozen))

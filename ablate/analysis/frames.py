@@ -9,8 +9,8 @@ import pandas as pd
 
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.study import Study
-from ablate.progress import warn
 from ablate.store.folder import Row
+from ablate.system.progress import warn
 
 _NAMES = ("cell", "model", "objective", "variant", "seed", "state")
 _RESULTS = (

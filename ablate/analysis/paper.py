@@ -5,7 +5,7 @@ to reason?" (arXiv:2603.18756). paper_results.csv holds the accuracies of its Ta
 from pathlib import Path
 from typing import Any
 
-from ablate.objectives.parts import OPTIONAL, Parts
+from ablate.objectives.parts import OPTIONAL, ObjectiveConfig
 
 CREDIT = "Carrino et al., arXiv:2603.18756"
 RESULTS = Path(__file__).with_name("paper_results.csv")
@@ -84,7 +84,7 @@ OUR_CHOICES: dict[str, Any] = {
     "objective.clip_low": 0.2,
     "objective.clip_high": 0.2,
     "objective.ratio_cap": 5.0,
-    **{f"objective.{key}": value for key, value in vars(Parts()).items() if key in OPTIONAL},
+    **{f"objective.{key}": value for key, value in vars(ObjectiveConfig()).items() if key in OPTIONAL},
     "objective.kl_estimator": "k3",
     "objective.aggregation": "sequence_mean",
     "prompt.system": "Work through the problem step by step, and end with the final answer in \\boxed{}.",

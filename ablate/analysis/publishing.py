@@ -15,8 +15,8 @@ from ablate.analysis.page import page
 from ablate.analysis.report import Report
 from ablate.analysis.tables.latex import as_latex, document
 from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markdown, wrapped
-from ablate.errors import AblateError
-from ablate.files import write_json, written_whole
+from ablate.system.errors import AblateError
+from ablate.system.files import atomic_write, write_json
 
 MANIFEST = ".report.json"  # names the files that are ours to replace
 FEWEST_SIGNS = 6  # with fewer a sign test cannot reach 0.05, and is left to the files
@@ -72,7 +72,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     for name in earlier - set(files):
         (folder / name).unlink()
     for name, content in files.items():
-        with written_whole(folder / name) as draft:
+        with atomic_write(folder / name) as draft:
             draft.write_bytes(content)
     write_json(folder / MANIFEST, sorted(files))
 

@@ -20,7 +20,7 @@ from ablate.analysis.tables.evidence import (
 )
 from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.words import counted, listed
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with, unfinished
 from ablate.analysis.words import listed
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 
 SHARED_AT_MOST = 0.05  # of a test's problems may also be in the validation split, with a caution
 

@@ -11,8 +11,8 @@ from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_co
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.reading.variants import Variant, variants
 from ablate.analysis.reading.verdicts import Verdicts, read_answers, same_problems, verdicts
-from ablate.errors import AblateError
 from ablate.store.folder import cell_folders
+from ablate.system.errors import AblateError
 
 
 class Study:

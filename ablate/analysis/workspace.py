@@ -13,8 +13,8 @@ from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import listed
 from ablate.config.keys import KEYS, flatten
-from ablate.progress import warn
 from ablate.store.sweep_folder import SweepFolder
+from ablate.system.progress import warn
 
 CURVES = ("reward", "length")
 DIAGNOSTICS = (

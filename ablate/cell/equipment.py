@@ -8,27 +8,27 @@ from operator import methodcaller
 
 import torch
 
+from ablate.cell.plan import Plan
 from ablate.engines.choice import choose_engine, vllm_version
 from ablate.engines.interface import Engine, Sampling
-from ablate.models.codec import Codec
-from ablate.models.decoder import is_known
 from ablate.models.device import choose_device, choose_dtype, describe
-from ablate.models.loading import load_codec, local_folder
-from ablate.plan import Plan
-from ablate.progress import say
+from ablate.models.fused.decoder import is_known
+from ablate.models.loading import load_tokenizer, local_folder
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.plugins.objective import objective_of
+from ablate.rollouts.advantages import Weigher
+from ablate.rollouts.rewards import Rewarder
+from ablate.rollouts.sources import Rollouts, Solutions, Source
+from ablate.system.progress import say
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.prompts import prompt_for
-from ablate.tasks.rewards import Rewarder
 from ablate.team.forming import team
 from ablate.team.launcher import team_size
 from ablate.team.shared import Shared
 from ablate.team.worker import Setup, Worker
-from ablate.training.guard import Guard, SpotChecked
-from ablate.training.own_parts import objective_of
+from ablate.training.logprob_mismatch import Guard, SpotChecked
 from ablate.training.passes import LocalPasses, Passes
-from ablate.training.sources import Rollouts, Solutions, Source
 from ablate.training.update import Updater
-from ablate.training.weighing import Weigher
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class Equipment:
     def source(self) -> Source:
         config = self.plan.config
         if config.objective.source == "solutions":
-            return Solutions(self.worker.codec, config.prompt)
+            return Solutions(self.worker.tokenizer, config.prompt)
         return Rollouts(
-            codec=self.worker.codec,
+            tokenizer=self.worker.tokenizer,
             prompt=config.prompt,
             engine=self.engine,
             sampling=Sampling(config.train.temperature, config.train.max_new_tokens),
@@ -101,7 +101,7 @@ def equipped(plan: Plan) -> Iterator[Equipment]:
     config, longest = plan.config, 0
     device = choose_device(config.device)
     if choose_engine(config, device, choose_dtype(config.model.dtype, device)) == "vllm":
-        longest = longest_sequence(plan, load_codec(plan.model))
+        longest = longest_sequence(plan, load_tokenizer(plan.model))
     if longest:
         say("  starting vLLM")
     setup, size = (
@@ -118,10 +118,10 @@ def equipped(plan: Plan) -> Iterator[Equipment]:
             yield Equipment(plan, leader.worker, Shared(leader))
 
 
-def longest_sequence(plan: Plan, codec: Codec) -> int:
+def longest_sequence(plan: Plan, tokenizer: ChatTokenizer) -> int:
     """Of all that the cell is asked to generate, done or not, so that vLLM is set up alike when it resumes."""
     config = plan.config
     asked = [(each.prompts, each.max_new_tokens) for each in (*plan.evaluations, *plan.step_evaluations)]
     if config.objective.source == "rollouts":
         asked.append((tuple(prompt_for(each, config.prompt) for each in plan.problems), config.train.max_new_tokens))
-    return max((len(codec.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts), default=0)
+    return max((len(tokenizer.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts), default=0)

@@ -9,23 +9,23 @@ from tempfile import TemporaryDirectory
 import hydra
 from omegaconf import DictConfig
 
-from ablate import interrupts, paths
 from ablate.config.hydra_errors import explain
 from ablate.config.loading import load, register
-from ablate.errors import fail
+from ablate.system import paths, signals
+from ablate.system.errors import fail
 from ablate.team.launcher import Place, launched
 
 
 @hydra.main(config_path=str(paths.CONF), config_name="config", version_base="1.3")
 def run_one(composed: DictConfig) -> None:
     """One cell, in this process. Several go through a launcher in hydra_plugins/, which checks them all first."""
-    from ablate.sweep import Sweep  # kept out of --help and --cfg
+    from ablate.sweep.queue import Sweep  # kept out of --help and --cfg
 
     try:
-        with interrupts.handled():
+        with signals.handled():
             sweep = Sweep([load(composed)])
             if sweep.pending:
-                from ablate import preflight
+                from ablate.sweep import preflight
 
                 preflight.check(sweep.plans)
             sweep.queue()

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from ablate import preflight
-from ablate.cautions import cautions
+from ablate.cell.plan import Plan
 from ablate.config.schema import Config
-from ablate.costs.estimates import estimate
-from ablate.costs.summary import of_a_cell, say_hours, say_totals
-from ablate.errors import AblateError
 from ablate.evaluation.spec import Evaluation
-from ablate.models.codec import Codec
-from ablate.models.loading import load_codec
-from ablate.plan import Plan
-from ablate.progress import say, warn
-from ablate.sweep import Sweep
+from ablate.models.loading import load_tokenizer
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.sweep import preflight
+from ablate.sweep.costs.estimates import estimate
+from ablate.sweep.costs.summary import of_a_cell, say_hours, say_totals
+from ablate.sweep.queue import Sweep
+from ablate.sweep.warnings import cautions
+from ablate.system.errors import AblateError
+from ablate.system.progress import say, warn
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
@@ -32,9 +32,9 @@ def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = 
         warn(caution)
     shown = set()
     for plan in plans:
-        codec = load_codec(plan.model)
+        tokenizer = load_tokenizer(plan.model)
         evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
-        for section in (_training(plan, codec), *(_evaluation(each, codec) for each in evaluations.values())):
+        for section in (_training(plan, tokenizer), *(_evaluation(each, tokenizer) for each in evaluations.values())):
             if section and section not in shown:
                 shown.add(section)
                 say(section)
@@ -51,14 +51,14 @@ def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = 
     say("No fault found. No cell was written.")
 
 
-def _training(plan: Plan, codec: Codec) -> str | None:
+def _training(plan: Plan, tokenizer: ChatTokenizer) -> str | None:
     if not plan.split:
         return None
     config, split, first = plan.config, plan.split, plan.problems[0]
     lines = [
         f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
         f"{len(split.validation)} held out for validation",
-        _first(first, prompt_for(first, config.prompt), codec),
+        _first(first, prompt_for(first, config.prompt), tokenizer),
     ]
     if config.objective.source == "solutions":
         lines += ["  Solution:", _quoted(FORMATS[config.prompt.format].write(first.reasoning, first.gold))]
@@ -69,7 +69,7 @@ def _training(plan: Plan, codec: Codec) -> str | None:
     return "\n".join([*lines, ""])
 
 
-def _evaluation(evaluation: Evaluation, codec: Codec) -> str:
+def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
     count = len(evaluation.problems)
     facts = [
         f"{count} of {evaluation.total} problems (partial)" if count < evaluation.total else f"{count} problems",
@@ -77,14 +77,14 @@ def _evaluation(evaluation: Evaluation, codec: Codec) -> str:
         *([f"{evaluation.samples} samples each"] if evaluation.samples > 1 else []),
         *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
     ]
-    first = _first(evaluation.problems[0], evaluation.prompts[0], codec)
+    first = _first(evaluation.problems[0], evaluation.prompts[0], tokenizer)
     return f"Evaluating on {evaluation.benchmark}: {', '.join(facts)}\n{first}\n"
 
 
-def _first(problem: Problem, prompt: Prompt, codec: Codec) -> str:
-    tokens = codec.encode_prompt(prompt)
+def _first(problem: Problem, prompt: Prompt, tokenizer: ChatTokenizer) -> str:
+    tokens = tokenizer.encode_prompt(prompt)
     heading = f"  Problem {problem.id} ({problem.kind}), {len(tokens)} tokens:"
-    return f"{heading}\n{_quoted(codec.decode(tokens))}\n  Gold: {problem.gold or 'none'}"
+    return f"{heading}\n{_quoted(tokenizer.decode(tokens))}\n  Gold: {problem.gold or 'none'}"
 
 
 def _quoted(text: str) -> str:

@@ -4,12 +4,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.errors import AblateError, first_line
-from ablate.progress import say, warn
 from ablate.store.folder import CellFolder, cell_folders
 from ablate.store.sweep_folder import sweeps_with_tables
-from ablate.store.wandb_client import choose_mode
-from ablate.store.wandb_run import is_uploaded
+from ablate.system.errors import AblateError, first_line
+from ablate.system.progress import say, warn
+from ablate.tracking.client import choose_mode
+from ablate.tracking.runs import is_uploaded
 
 
 def run(arguments: Sequence[str]) -> None:

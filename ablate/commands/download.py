@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from huggingface_hub import constants
 
 from ablate.config.schema import Config
-from ablate.models.loading import load_codec, local_folder
+from ablate.models.loading import load_tokenizer, local_folder
 from ablate.models.source import check_access
-from ablate.paths import cache_dir
-from ablate.progress import say
-from ablate.sweep import Sweep
+from ablate.sweep.queue import Sweep
+from ablate.system.paths import cache_dir
+from ablate.system.progress import say
 
 
 def download(configs: Sequence[Config]) -> None:
     plans = Sweep(configs).plans  # planning fetches the training sets, the benchmarks and their examples
     models = {plan.model: plan.config.model.name for plan in plans}
     for model in models:  # a missing token shows before the first gigabyte
-        load_codec(model)
+        load_tokenizer(model)
         check_access(model)
     for model, name in models.items():
         say(f"{name}: {local_folder(model, weights=True)}")

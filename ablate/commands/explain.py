@@ -5,23 +5,23 @@ from dataclasses import asdict, replace
 from itertools import combinations
 from typing import Any
 
-from ablate import preflight
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.tables.text import for_terminal
 from ablate.cell.equipment import Equipment, equipped
-from ablate.cell.resuming import choose_threads
+from ablate.cell.plan import Plan, make_plans
+from ablate.cell.resume import choose_threads
 from ablate.config.keys import flatten
 from ablate.config.schema import Config
-from ablate.errors import AblateError
 from ablate.models.device import explained_memory_errors, using_threads
 from ablate.objectives.formula import formula
 from ablate.objectives.parts import active_parts
-from ablate.plan import Plan, make_plans
-from ablate.progress import say, track
-from ablate.training.comparing import Likeness, gradient, likeness
+from ablate.rollouts.sources import Rollouts
+from ablate.sweep import preflight
+from ablate.system.errors import AblateError
+from ablate.system.progress import say, track
+from ablate.training.gradients import Likeness, gradient, likeness
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from ablate.training.sources import Rollouts
 from ablate.training.update import Minibatch, Updater
 
 WARM_STEPS = 3  # at first the adapter is 0, which leaves the KL and half of the gradient idle

@@ -4,9 +4,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.errors import AblateError
-from ablate.progress import say
 from ablate.store.folder import CellFolder, cell_folders
+from ablate.system.errors import AblateError
+from ablate.system.progress import say
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> None:
     if out == Path.cwd():  # it is replaced whole, which would pull it from under the shell
         raise AblateError("--out is the working folder. Name a folder inside it.")
 
-    from ablate.exporting import export  # brings torch
+    from ablate.cell.export import export  # brings torch
 
     export(folder, adapter, out, options.dtype, None if adapter == folder.adapter else options.step)
     say(f"Wrote {options.out}: the merged model, its tokenizer, and a model card that shows how to prompt it.")

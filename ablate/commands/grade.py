@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.grading import GRADER_VERSION, Attempt, Verdict, choices, grade_all
+from ablate.system.errors import AblateError
 from ablate.tasks import countdown
-from ablate.tasks.grading import GRADER_VERSION, Attempt, Verdict, choices, grade_all
 from ablate.tasks.problems import KINDS, kind_of
 from ablate.tasks.readers.text import decode
 

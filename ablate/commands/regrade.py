@@ -4,11 +4,11 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.errors import AblateError, report
-from ablate.progress import say
-from ablate.regrading import Change, regrade
+from ablate.cell.regrade import Change, regrade
+from ablate.grading import GRADER_VERSION
 from ablate.store.folder import cell_folders
-from ablate.tasks.grading import GRADER_VERSION
+from ablate.system.errors import AblateError, report
+from ablate.system.progress import say
 
 
 def run(arguments: Sequence[str]) -> None:

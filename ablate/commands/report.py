@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.progress import say
+from ablate.system.progress import say
 
 
 def run(arguments: Sequence[str]) -> None:

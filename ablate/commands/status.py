@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.errors import AblateError
-from ablate.progress import duration, say
 from ablate.store.folder import CellFolder, NewerFormatError, cell_folders
 from ablate.store.status import STATES, Status, status
+from ablate.system.errors import AblateError
+from ablate.system.progress import duration, say
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ablate.config.schema import WandbConfig
-from ablate.errors import AblateError
-from ablate.progress import say
 from ablate.store.folder import CellFolder, cell_folders
 from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state
 from ablate.store.sweep_folder import SweepFolder, sweeps_with_tables
-from ablate.store.wandb_client import choose_mode
-from ablate.store.wandb_run import Folder, is_uploaded
-from ablate.store.wandb_uploader import Uploader
+from ablate.system.errors import AblateError
+from ablate.system.progress import say
+from ablate.tracking.client import choose_mode
+from ablate.tracking.runs import Folder, is_uploaded
+from ablate.tracking.uploader import Uploader
 
 
 def run(arguments: Sequence[str]) -> None:

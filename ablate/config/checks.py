@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from ablate.config.keys import NAME, NAME_RULE, flatten
 from ablate.config.schema import Config
-from ablate.errors import AblateError
 from ablate.objectives import parts
+from ablate.system.errors import AblateError
 
 CHOICES: dict[str, tuple[str | int, ...]] = {
     **{f"objective.{part}": choices for part, choices in parts.CHOICES.items()},
@@ -105,7 +105,7 @@ def check(config: Config) -> None:
     _check_functions(config.objective)
 
 
-def _check_functions(objective: parts.Parts) -> None:
+def _check_functions(objective: parts.ObjectiveConfig) -> None:
     if objective.loss_function and objective.surrogate_function:
         raise AblateError("objective.loss_function replaces the surrogate too. Set objective.surrogate_function=null.")
     if objective.advantage_function and objective.kl_coef and objective.kl_in != "loss":

@@ -8,7 +8,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from yaml import YAMLError
 
 from ablate.config.keys import unknown_key_message
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 
 _SEE_HELP = "`python -m ablate --help` shows a valid value for each key."
 

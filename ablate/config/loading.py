@@ -10,11 +10,11 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from ablate import paths
 from ablate.config.checks import check
 from ablate.config.keys import KEYS, flatten, unknown_key_message
 from ablate.config.schema import Config, ModelConfig
-from ablate.errors import AblateError
+from ablate.system import paths
+from ablate.system.errors import AblateError
 
 
 def register() -> None:

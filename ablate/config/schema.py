@@ -5,7 +5,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
-from ablate.objectives.parts import Parts
+from ablate.objectives.parts import ObjectiveConfig
 
 
 @dataclass
@@ -151,7 +151,7 @@ class Config:
     processes: int = MISSING
     threads: int | None = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)
-    objective: Parts = field(default_factory=Parts)
+    objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
     data: DataConfig = field(default_factory=DataConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import torch
 
 from ablate.config.schema import Config
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes of its adapter slot
 

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from ablate.engines.cache import Cache
-from ablate.engines.drawing import choose, draws_of
 from ablate.engines.interface import Completion, Request, Sampling
+from ablate.engines.sampling import choose, draws_of
 from ablate.models.allocator import return_freed_memory
-from ablate.models.codec import Tokens
-from ablate.models.decoder import Decoder
-from ablate.models.projection import frozen, merged, merged_in_place
+from ablate.models.fused.decoder import Decoder
+from ablate.models.fused.kv_cache import Cache
+from ablate.models.fused.projection import frozen, merged, merged_in_place
+from ablate.models.tokenizer import Tokens
 
 MAX_ROWS = 512  # bounds the logits
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass

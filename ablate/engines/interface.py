@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ablate.models.codec import Tokens
+from ablate.models.tokenizer import Tokens
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from ablate.engines.budget import cache_tokens
 from ablate.engines.continuous import ContinuousBatches
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.padded import PaddedBatches
-from ablate.models.codec import Tokens
-from ablate.models.decoder import is_known
+from ablate.models.fused.decoder import is_known
 from ablate.models.sizes import Sizes
+from ablate.models.tokenizer import Tokens
 
 
 class NativeEngine:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
-from ablate.engines.drawing import choose, draws_of
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.models.codec import Tokens
+from ablate.engines.sampling import choose, draws_of
+from ablate.models.tokenizer import Tokens
 
 
 class PaddedBatches:

@@ -6,15 +6,15 @@ from itertools import chain, groupby
 from typing import Any
 
 from ablate.engines.interface import Engine, Request, Sampling
-from ablate.errors import AblateError
 from ablate.evaluation.spec import Evaluation
-from ablate.models.codec import Codec, Tokens
-from ablate.progress import Advance, warn
-from ablate.seeds import derive_seed
-from ablate.tasks.grading import Attempt, Verdict, grade_all
+from ablate.grading import Attempt, Verdict, grade_all
+from ablate.models.tokenizer import ChatTokenizer, Tokens
+from ablate.plugins.rewards import UserFunction
+from ablate.system.errors import AblateError
+from ablate.system.progress import Advance, warn
+from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
-from ablate.tasks.user_functions import UserFunction
 
 SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one would pass its memory budget
 
@@ -29,16 +29,23 @@ class Asked:
     sample: int
 
 
-def blocks(evaluation: Evaluation, codec: Codec, size: int) -> list[list[Asked]]:
+def blocks(evaluation: Evaluation, tokenizer: ChatTokenizer, size: int) -> list[list[Asked]]:
     """Prompts of like length together. The cut is always the same, since the shape of a batch changes its rounding."""
-    encoded = zip(evaluation.problems, evaluation.prompts, map(codec.encode_prompt, evaluation.prompts), strict=True)
+    encoded = zip(
+        evaluation.problems, evaluation.prompts, map(tokenizer.encode_prompt, evaluation.prompts), strict=True
+    )
     asked = [Asked(*each, sample) for each in encoded for sample in range(evaluation.samples)]
     asked.sort(key=lambda each: len(each.tokens))
     return [asked[start : start + size] for start in range(0, len(asked), size)]
 
 
 def answer(
-    block: Sequence[Asked], evaluation: Evaluation, engine: Engine, codec: Codec, seed: int, advance: Advance
+    block: Sequence[Asked],
+    evaluation: Evaluation,
+    engine: Engine,
+    tokenizer: ChatTokenizer,
+    seed: int,
+    advance: Advance,
 ) -> list[dict[str, Any]]:
     """A row for each answer. Cells with the same seed draw the same random numbers, which sharpens comparisons."""
     shared = [
@@ -51,7 +58,7 @@ def answer(
     sampling = Sampling(evaluation.temperature, evaluation.max_new_tokens)
     groups = engine.generate(requests, sampling, on_finished=lambda count: advance(count, ""))
     replies = [
-        Reply(asked.problem, asked.prompt, codec.decode(completion.tokens), completion.tokens, completion.truncated)
+        Reply(asked.problem, asked.prompt, tokenizer.decode(completion.tokens), completion.tokens, completion.truncated)
         for asked, completion in zip(block, chain.from_iterable(groups), strict=True)
     ]
     if evaluation.verifier:

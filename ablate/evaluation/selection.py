@@ -8,12 +8,12 @@ from typing import Any
 
 from ablate.config.keys import NAME, NAME_RULE
 from ablate.config.schema import Config, EvalFileConfig
-from ablate.errors import AblateError
+from ablate.plugins.code import UserCode
+from ablate.plugins.rewards import UserFunction, load_function
+from ablate.system.errors import AblateError
 from ablate.tasks import catalog
 from ablate.tasks.catalog import BENCHMARKS, Benchmark
 from ablate.tasks.readers.generated import generator_at
-from ablate.tasks.user_functions import UserFunction, load_function
-from ablate.user_code import UserCode
 
 _RESERVED = (*BENCHMARKS, "validation", "file")
 _FILE_KEYS = [key.name for key in fields(EvalFileConfig)]

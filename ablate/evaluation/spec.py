@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from ablate.config.schema import Config, EvalConfig
-from ablate.errors import AblateError
 from ablate.evaluation.selection import Selected
-from ablate.files import json_sha256
-from ablate.seeds import permutation
+from ablate.plugins.code import UserCode
+from ablate.plugins.rewards import UserFunction
+from ablate.system.errors import AblateError
+from ablate.system.files import json_sha256
+from ablate.system.seeds import permutation
 from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
 from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
-from ablate.tasks.user_functions import UserFunction
-from ablate.user_code import UserCode
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import platform
 
 from transformers import PreTrainedModel
 
-from ablate.models.products import NARROW
+from ablate.models.fused.cpu import NARROW
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from ablate.errors import AblateError
-from ablate.models.products import NARROW, prefers_onednn
+from ablate.models.fused.cpu import NARROW, prefers_onednn
+from ablate.system.errors import AblateError
 
 CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
 MAX_THREADS = 16

@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.utils import logging
 
-from ablate.errors import AblateError, first_line
 from ablate.models import tiny
-from ablate.models.codec import Codec
 from ablate.models.source import ModelSource, download
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.system.errors import AblateError, first_line
 
 
 def local_folder(source: ModelSource, weights: bool) -> Path:
@@ -25,7 +25,7 @@ def local_folder(source: ModelSource, weights: bool) -> Path:
 
 
 @cache
-def load_codec(source: ModelSource) -> Codec:
+def load_tokenizer(source: ModelSource) -> ChatTokenizer:
     folder = local_folder(source, weights=False)
     with _load_errors_explained(source):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config()
@@ -40,7 +40,7 @@ def load_codec(source: ModelSource) -> Codec:
         raise AblateError(f"{source.path} names no end token. Set eos_token_id in its generation_config.json.")
     if not tokenizer.encode("1 + 1", add_special_tokens=False):  # transformers makes up an empty one if files lack
         raise AblateError(f"{source.path} has no tokenizer. Save one beside the model with save_pretrained.")
-    return Codec(tokenizer, tuple(dict.fromkeys(end_tokens)), getattr(config, "max_position_embeddings", None))
+    return ChatTokenizer(tokenizer, tuple(dict.fromkeys(end_tokens)), getattr(config, "max_position_embeddings", None))
 
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:

@@ -10,9 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from ablate.errors import AblateError, first_line
-from ablate.files import file_sha256, json_sha256
-from ablate.progress import say
+from ablate.system.errors import AblateError, first_line
+from ablate.system.files import file_sha256, json_sha256
+from ablate.system.progress import say
 
 TINY_PATH = "builtin:tiny"
 # Raise this with any change to the tiny model's recipe or to the toy problems that it is warm-started on.

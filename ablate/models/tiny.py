@@ -15,13 +15,13 @@ from tokenizers.pre_tokenizers import ByteLevel
 from torch.nn.functional import cross_entropy
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
-from ablate.files import file_sha256, remove, written_whole
-from ablate.models.codec import Tokens
 from ablate.models.device import using_threads
 from ablate.models.source import TINY_VERSION
-from ablate.paths import cache_dir
-from ablate.progress import say, track
-from ablate.seeds import derive_seed, uniform
+from ablate.models.tokenizer import Tokens
+from ablate.system.files import atomic_write, file_sha256, remove
+from ablate.system.paths import cache_dir
+from ablate.system.progress import say, track
+from ablate.system.seeds import derive_seed, uniform
 from ablate.tasks import toy
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
@@ -43,7 +43,7 @@ def folder(weights: bool) -> Path:
             if not path.is_dir():
                 for draft in path.parent.glob(f".{path.name}.*.part"):  # of a build that was killed
                     remove(draft)
-                with written_whole(path) as draft, using_threads(1):
+                with atomic_write(path) as draft, using_threads(1):
                     byte_tokenizer().save_pretrained(draft)
                     (_warm_started() if weights else _config()).save_pretrained(draft)
     return path
@@ -118,7 +118,7 @@ def _share(model: Qwen2ForCausalLM, count: int, examples: list[tuple[Tokens, Tok
 
 
 def _example(problem: Problem) -> tuple[Tokens, Tokens]:
-    """A prompt and a reply, as the codec would make them. Going by character takes a tenth of the time."""
+    """A prompt and a reply, as the tokenizer would make them. Going by character takes a tenth of the time."""
     prompt, reply = (tuple(map(_token, text)) for text in (f"{problem.question}\n", _reply(problem)))
     return prompt, (*reply, 0)
 

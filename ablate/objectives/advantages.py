@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from ablate.objectives.batch import Rollout
-from ablate.objectives.parts import Parts
+from ablate.objectives.parts import ObjectiveConfig
 
 
-def advantages(parts: Parts, rollout: Rollout) -> Tensor:
+def advantages(parts: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Aᵢ = (rᵢ − mean r) / std r, or what `parts` makes of it. [P, G, 1], or [P, G, T] where it differs by token."""
     if parts.weight == "one":
         return torch.ones_like(rollout.rewards)[..., None]
@@ -23,7 +23,7 @@ def advantages(parts: Parts, rollout: Rollout) -> Tensor:
     return advantage.clamp(low, high)
 
 
-def _returns(parts: Parts, rollout: Rollout) -> Tensor:
+def _returns(parts: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """The reward less its penalties."""
     rewards = rollout.rewards if parts.weight == "reward" else 2 * rollout.correct.to(rollout.rewards.dtype) - 1
     if parts.overlong_share:
@@ -42,7 +42,7 @@ def _peers(returns: Tensor, rollout: Rollout) -> Tensor:
     return returns.expand_as(counted)[counted][None, :, None]
 
 
-def _normalised(advantage: Tensor, statistic: str, peers: Tensor, parts: Parts) -> Tensor:
+def _normalised(advantage: Tensor, statistic: str, peers: Tensor, parts: ObjectiveConfig) -> Tensor:
     if statistic.endswith("std"):
         return advantage / (peers.std(dim=1, keepdim=True, correction=parts.std_correction) + parts.std_epsilon)
     if statistic == "others_mean":
@@ -55,7 +55,9 @@ def is_mixed(correct: Tensor) -> Tensor:
     return correct.any(dim=1) & ~correct.all(dim=1)
 
 
-def select(parts: Parts, rewards: Tensor, correct: Tensor, draws: Tensor, most_groups: int | None = None) -> Tensor:
+def select(
+    parts: ObjectiveConfig, rewards: Tensor, correct: Tensor, draws: Tensor, most_groups: int | None = None
+) -> Tensor:
     """Which samples are trained on. The others leave the denominators too, unlike a sample whose advantage is 0.
 
     `rewards`, `correct` (bool) and `draws` (uniform in [0, 1), to break ties) are [P, G]. Returns [P, G] bool.

@@ -1,6 +1,6 @@
 """An objective's formula in words and symbols, line by line from its parts."""
 
-from ablate.objectives.parts import Parts, active_parts
+from ablate.objectives.parts import ObjectiveConfig, active_parts
 
 _SELECTIONS = {
     "all": "every sampled completion",
@@ -35,7 +35,7 @@ _AGGREGATIONS = {
 }
 
 
-def formula(parts: Parts) -> list[str]:
+def formula(parts: ObjectiveConfig) -> list[str]:
     if parts.source == "none":
         return ["trains nothing"]
     options = active_parts(parts).get("options")
@@ -43,7 +43,7 @@ def formula(parts: Parts) -> list[str]:
     return [*_loss(parts), *_advantage(parts), f"on {_samples(parts)}", *given]
 
 
-def _loss(parts: Parts) -> list[str]:
+def _loss(parts: ObjectiveConfig) -> list[str]:
     if parts.loss_function:
         return [f"minimise {parts.loss_function}"]
     bounds = {"low": 1 - parts.clip_low, "high": 1 + parts.clip_high, "cap": parts.ratio_cap}
@@ -59,7 +59,7 @@ def _loss(parts: Parts) -> list[str]:
     return [f"maximise ⟨ {gain} ⟩", *lines]
 
 
-def _advantage(parts: Parts) -> list[str]:
+def _advantage(parts: ObjectiveConfig) -> list[str]:
     if parts.source == "rollouts" and parts.advantage_function:
         return [f"A = {parts.advantage_function}"]
     if parts.source == "solutions" or parts.weight == "one":
@@ -75,7 +75,7 @@ def _advantage(parts: Parts) -> list[str]:
     return [f"A = {_NEGATIVES[parts.negatives].format(advantage)}", f"r = {reward}"]
 
 
-def _samples(parts: Parts) -> str:
+def _samples(parts: ObjectiveConfig) -> str:
     if parts.source == "solutions":
         return "the data set's solutions"
     rounds = active_parts(parts).get("max_rounds", 1)

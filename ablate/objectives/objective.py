@@ -11,13 +11,13 @@ from ablate.objectives.advantages import advantages
 from ablate.objectives.aggregation import AGGREGATIONS, token_mean
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.kl import ESTIMATORS
-from ablate.objectives.parts import Parts, active_parts
+from ablate.objectives.parts import ObjectiveConfig, active_parts
 from ablate.objectives.surrogates import BOUNDED, SURROGATES
 
 
 @dataclass(frozen=True)
 class Objective:
-    parts: Parts
+    parts: ObjectiveConfig
     own_advantage: Callable[[Rollout], Tensor] | None = None
     own_surrogate: Callable[[Batch], Tensor] | None = None
     own_loss: Callable[[Batch], Loss] | None = None

@@ -23,7 +23,7 @@ OPTIONAL = ("importance_cap", "max_rounds", "overlong_share", "kl_in", *FUNCTION
 
 
 @dataclass
-class Parts:
+class ObjectiveConfig:
     name: str = "custom"  # a label: nothing branches on it
     source: str = "rollouts"  # what is trained on: the policy's samples, the data set's solutions, or nothing
     selection: str = "all"  # which samples of a group are trained on and counted in the denominators
@@ -53,7 +53,7 @@ class Parts:
     needs: list[str] = field(default_factory=list)  # what they read of NEEDS
 
 
-def idle_parts(parts: Parts) -> set[str]:
+def idle_parts(parts: ObjectiveConfig) -> set[str]:
     """The fields that the other choices leave without effect."""
     trains, samples = parts.source != "none", parts.source == "rollouts"
     our_advantage, our_loss = samples and not parts.advantage_function, trains and not parts.loss_function
@@ -80,7 +80,7 @@ def idle_parts(parts: Parts) -> set[str]:
     return {name for names, active in applies.items() if not active for name in names}
 
 
-def active_parts(parts: Parts) -> dict[str, Any]:
+def active_parts(parts: ObjectiveConfig) -> dict[str, Any]:
     """Without the name."""
     left_out = {"name", *idle_parts(parts)}
     return {name: value for name, value in vars(parts).items() if name not in left_out}

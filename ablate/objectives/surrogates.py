@@ -9,46 +9,46 @@ import torch
 from torch import Tensor
 
 from ablate.objectives.batch import Batch
-from ablate.objectives.parts import Parts
+from ablate.objectives.parts import ObjectiveConfig
 
 Gain = tuple[Tensor, Tensor | None]
 
 
-def log_prob(batch: Batch, parts: Parts) -> Gain:
+def log_prob(batch: Batch, parts: ObjectiveConfig) -> Gain:
     """A·log π."""
     return batch.advantages * batch.logprobs, None
 
 
-def ratio(batch: Batch, parts: Parts) -> Gain:
+def ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
     """ρA."""
     return batch.log_ratio.exp() * batch.advantages, None
 
 
-def clipped_ratio(batch: Batch, parts: Parts) -> Gain:
+def clipped_ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
     """min(ρA, clip(ρ)A)."""
     return _clipped(batch.log_ratio.exp(), batch, parts)
 
 
-def sequence_ratio(batch: Batch, parts: Parts) -> Gain:
+def sequence_ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
     """The same with s = exp(mean log ρ) of the completion for ρ. Each token carries its own share of s's gradient."""
     mean = batch.log_ratio.sum(dim=1, keepdim=True) / batch.mask.sum(dim=1, keepdim=True).clamp(min=1)
     return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, parts)
 
 
-def capped_weight(batch: Batch, parts: Parts) -> Gain:
+def capped_weight(batch: Batch, parts: ObjectiveConfig) -> Gain:
     """min(ρ, cap)·A·log π, with no gradient through ρ."""
     weight = batch.log_ratio.detach().exp()
     capped = (weight > parts.ratio_cap) & (batch.advantages != 0)
     return weight.clamp(max=parts.ratio_cap) * batch.advantages * batch.logprobs, capped
 
 
-def _clipped(ratio: Tensor, batch: Batch, parts: Parts) -> Gain:
+def _clipped(ratio: Tensor, batch: Batch, parts: ObjectiveConfig) -> Gain:
     free = ratio * batch.advantages
     clipped = ratio.clamp(1 - parts.clip_low, 1 + parts.clip_high) * batch.advantages
     return torch.minimum(free, clipped), clipped < free
 
 
-SURROGATES: dict[str, Callable[[Batch, Parts], Gain]] = {
+SURROGATES: dict[str, Callable[[Batch, ObjectiveConfig], Gain]] = {
     each.__name__: each for each in (clipped_ratio, sequence_ratio, capped_weight, ratio, log_prob)
 }
 BOUNDED = ("clipped_ratio", "sequence_ratio", "capped_weight")

@@ -11,9 +11,9 @@ from typing import Any
 import orjson
 import yaml
 
-from ablate import files
-from ablate.errors import AblateError
 from ablate.store import lock, logs
+from ablate.system import files
+from ablate.system.errors import AblateError
 
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
@@ -81,7 +81,7 @@ class CellFolder:
         """A copy of a user's files, under the hash by which the identity names them."""
         for name, content in sources.items():
             if not (path := self.path / "source" / sha256[:16] / name).exists():
-                with files.written_whole(path) as draft:
+                with files.atomic_write(path) as draft:
                     draft.write_bytes(content)
 
     def record_run(self, run: Row) -> None:

@@ -13,14 +13,14 @@ from typing import Any
 
 from ablate.config.keys import flatten
 from ablate.config.schema import Config, PromptConfig
-from ablate.files import json_sha256
 from ablate.models.source import ModelSource
-from ablate.objectives.parts import OPTIONAL, Parts, active_parts
+from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
+from ablate.plugins.code import UserCode
+from ablate.plugins.rewards import UserFunction
+from ablate.rollouts.rewards import REWARD_VERSION
+from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
-from ablate.tasks.rewards import REWARD_VERSION
-from ablate.tasks.user_functions import UserFunction
-from ablate.user_code import UserCode
 
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
 _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
@@ -62,8 +62,8 @@ def identity(
     return facts
 
 
-def _objective(objective: Parts, own_parts: Mapping[str, UserCode]) -> dict[str, Any]:
-    usual, parts = vars(Parts()), active_parts(replace(objective, needs=sorted(set(objective.needs))))
+def _objective(objective: ObjectiveConfig, own_parts: Mapping[str, UserCode]) -> dict[str, Any]:
+    usual, parts = vars(ObjectiveConfig()), active_parts(replace(objective, needs=sorted(set(objective.needs))))
     parts |= {key: code.fingerprint for key, code in own_parts.items()}
     return flatten(
         {key: value for key, value in parts.items() if key not in OPTIONAL or value != usual[key]}, "objective."

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ablate.errors import AblateError
-from ablate.progress import say
+from ablate.system.errors import AblateError
+from ablate.system.progress import say
 
 
 class BusyError(Exception):

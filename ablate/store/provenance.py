@@ -8,7 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import ablate
-from ablate.paths import PACKAGE
+from ablate.system.paths import PACKAGE
 
 LIBRARIES = ("torch", "transformers", "peft", "trl", "numpy", "math-verify", "hydra-core", "wandb")
 

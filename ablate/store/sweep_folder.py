@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ablate import files
 from ablate.store import lock
 from ablate.store.folder import FORMAT_VERSION
+from ablate.system import files
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from ablate.config.schema import DataConfig, FileConfig
-from ablate.errors import AblateError
-from ablate.seeds import permutation
+from ablate.system.errors import AblateError
+from ablate.system.seeds import permutation
 from ablate.tasks import countdown, gsm8k, published, stories, toy
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_problems

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import cache
 from itertools import count, islice
 
-from ablate.seeds import derive_seed
+from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 
 SPLITS = {"test": (0, 1_000), "train": (1_000, 11_000)}

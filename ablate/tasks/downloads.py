@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ablate.errors import AblateError
-from ablate.files import file_sha256
-from ablate.paths import cache_dir
-from ablate.progress import warn
+from ablate.system.errors import AblateError
+from ablate.system.files import file_sha256
+from ablate.system.paths import cache_dir
+from ablate.system.progress import warn
 
 PUBLIC_ROOT = "https://raw.githubusercontent.com"
 ATTEMPTS = 3

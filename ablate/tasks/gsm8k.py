@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 from ablate.tasks.downloads import PublicFile, fetch
 from ablate.tasks.problems import Problem
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Any
 
-from ablate.seeds import Key, permutation
+from ablate.system.seeds import Key, permutation
 
 # How a problem is asked and graded. `choice` has letters for its gold, and `countdown` its numbers and its target.
 KINDS = ("math", "choice", "countdown")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 from ablate.tasks.boxes import last_box
 from ablate.tasks.downloads import PublicFile, fetch
 from ablate.tasks.problems import Problem, kind_of, with_options

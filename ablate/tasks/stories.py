@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import count, islice
 
-from ablate.seeds import derive_seed
+from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 
 SPLITS = {"test": (0, 300), "train": (300, 2_000)}  # of about 2,200 calculations

@@ -3,7 +3,7 @@
 from functools import cache
 from itertools import accumulate
 
-from ablate.seeds import permutation
+from ablate.system.seeds import permutation
 from ablate.tasks.problems import Problem
 
 # `warm_start` builds the tiny model. `validation` is for choosing settings, so that `test` need not be looked at.

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 import torch.distributed as dist
 
-from ablate import interrupts
-from ablate.companion import Companion
-from ablate.errors import LostProcessError
+from ablate.system import signals
+from ablate.system.errors import LostProcessError
+from ablate.system.subprocess import Companion
 from ablate.team.launcher import Place
 from ablate.team.member import Member
 
@@ -37,7 +37,7 @@ def leading(place: Place) -> Iterator[None]:
 
 def assist(place: Place, store: dist.Store | None = None) -> None:
     """A helper's whole life. Signals are for the leader, which saves the cell and then closes the connection."""
-    for number in interrupts.SIGNALS:
+    for number in signals.SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     try:
         helper = Member(place, store)
@@ -93,7 +93,7 @@ def _watched(helpers: Sequence[Companion]) -> Iterator[None]:
     def watch() -> None:
         while not done.wait(0.2):
             if any(helper.has_ended() for helper in helpers):
-                if interrupts.are_handled():
+                if signals.are_handled():
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
                 return
 
@@ -103,11 +103,11 @@ def _watched(helpers: Sequence[Companion]) -> Iterator[None]:
         try:
             yield
         finally:
-            with interrupts.winding_down():
+            with signals.winding_down():
                 done.set()
                 watcher.join()
-    except (interrupts.Interrupted, LostProcessError) as error:
+    except (signals.Interrupted, LostProcessError) as error:
         if dead := next((helper for helper in helpers if helper.has_ended()), None):
-            interrupts.forget(signal.SIGUSR1)
+            signals.forget(signal.SIGUSR1)
             raise dead.loss() from error
         raise

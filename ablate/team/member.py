@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ablate.errors import AblateError, LostProcessError, described, first_line
 from ablate.models.adapter import adapter_weights
 from ablate.models.device import explained_memory_errors
+from ablate.system.errors import AblateError, LostProcessError, described, first_line
 from ablate.team.launcher import Place
 from ablate.team.worker import Setup, Worker
 

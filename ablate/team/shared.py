@@ -8,9 +8,9 @@ from typing import Any
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.models.adapter import Fingerprint, fingerprint
 from ablate.objectives.batch import Denominators
+from ablate.rollouts.samples import Logprobs, Sample
 from ablate.team.member import Member
 from ablate.training.passes import Totals
-from ablate.training.samples import Logprobs, Sample
 
 
 class Shared:

@@ -10,17 +10,17 @@ import torch
 from ablate.config.schema import Config
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.engines.vllm import Start, running_vllm
+from ablate.engines.vllm.engine import Start, running_vllm
 from ablate.models.allocator import keep_freed_memory
 from ablate.models.device import choose_device, choose_dtype
-from ablate.models.loading import load_codec, load_model, local_folder
+from ablate.models.loading import load_model, load_tokenizer, local_folder
 from ablate.models.source import ModelSource
 from ablate.objectives.batch import Denominators
-from ablate.training.own_parts import objective_of
+from ablate.plugins.code import UserCode
+from ablate.plugins.objective import objective_of
+from ablate.rollouts.samples import Logprobs, Sample
 from ablate.training.passes import LocalPasses, Totals
 from ablate.training.policy import Policy
-from ablate.training.samples import Logprobs, Sample
-from ablate.user_code import UserCode
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ class Worker:
         else:
             keep_freed_memory()
         dtype = choose_dtype(config.model.dtype, device)
-        self.codec, self.model = load_codec(setup.model), load_model(setup.model, dtype).to(device)
+        self.tokenizer, self.model = load_tokenizer(setup.model), load_model(setup.model, dtype).to(device)
         self.engine: Engine = NativeEngine(
-            self.model, self.codec.end_tokens, config.engine.batch_tokens, config.fast_paths
+            self.model, self.tokenizer.end_tokens, config.engine.batch_tokens, config.fast_paths
         )
         if setup.vllm_tokens:
             start = Start(
                 folder=str(local_folder(setup.model, weights=True)),
                 dtype=str(dtype).removeprefix("torch."),
                 on_gpu=device.type == "cuda",
-                end_tokens=self.codec.end_tokens,
+                end_tokens=self.tokenizer.end_tokens,
                 longest=setup.vllm_tokens,
                 rank=config.model.lora.rank if setup.trains else None,
                 memory_share=config.engine.memory_share,

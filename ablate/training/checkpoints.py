@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from ablate.errors import AblateError, first_line
-from ablate.files import written_whole
+from ablate.system.errors import AblateError, first_line
+from ablate.system.files import atomic_write
 
 CHECKPOINT_VERSION = 1
 
@@ -36,7 +36,7 @@ def save(checkpoint: Checkpoint, file: Path) -> None:
     tensors = {name: tensor.cpu() for name, tensor in checkpoint.tensors.items()}
     facts = {"step": checkpoint.step, "lines": checkpoint.lines}
     header = {"format_version": CHECKPOINT_VERSION, **facts, "crc32": _checksum(facts, tensors)}
-    with written_whole(file) as draft:
+    with atomic_write(file) as draft:
         save_file(tensors, draft, {"ablate": json.dumps(header)})
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ablate.rollouts.sources import Source
 from ablate.training.metrics import METRICS, rollout_metrics, sample_rows
 from ablate.training.schedule import Schedule
-from ablate.training.sources import Source
 from ablate.training.update import Updater
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from ablate.tasks.rewards import REWARD_PARTS
-from ablate.training.samples import Group
+from ablate.rollouts.rewards import REWARD_PARTS
+from ablate.rollouts.samples import Group
 
 # Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
 METRICS = (

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ablate.models.codec import Tokens
-from ablate.training.samples import Sample
+from ablate.models.tokenizer import Tokens
+from ablate.rollouts.samples import Sample
 
 MICRO_BATCH_TOKENS = {"cpu": 400, "cuda": 8192}  # a CPU gains little from more, once they no longer fit its cache
 

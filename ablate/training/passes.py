@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from ablate.config.schema import TrainConfig
-from ablate.errors import NotFiniteError
 from ablate.models.allocator import return_freed_memory
 from ablate.models.device import is_out_of_memory
+from ablate.models.logprobs import Scores
 from ablate.objectives.batch import Batch, Denominators
 from ablate.objectives.objective import Objective
-from ablate.progress import warn
-from ablate.training.guard import Gap
-from ablate.training.logprobs import Scores
+from ablate.rollouts.samples import Logprobs, Sample
+from ablate.system.errors import NotFiniteError
+from ablate.system.progress import warn
+from ablate.training.logprob_mismatch import Gap
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS, MicroBatch, split, tokens
 from ablate.training.policy import Policy
-from ablate.training.samples import Logprobs, Sample
 
 T = TypeVar("T")
 

@@ -14,18 +14,18 @@ from safetensors.torch import load_file
 from transformers import PreTrainedModel
 
 from ablate.config.schema import LoraConfig
-from ablate.errors import AblateError, first_line
-from ablate.files import written_whole
-from ablate.models.codec import Tokens
-from ablate.models.decoder import Decoder, is_known
 from ablate.models.device import total_memory
-from ablate.models.projection import adapted, frozen
+from ablate.models.fused.decoder import Decoder, is_known
+from ablate.models.fused.packing import SharedPrompt
+from ablate.models.fused.projection import adapted, frozen
+from ablate.models.logprobs import Scores, check_head, score
 from ablate.models.sizes import Sizes
-from ablate.seeds import derive_seed
-from ablate.training.logprobs import Scores, check_head, score
+from ablate.models.tokenizer import Tokens
+from ablate.rollouts.samples import Sample
+from ablate.system.errors import AblateError, first_line
+from ablate.system.files import atomic_write
+from ablate.system.seeds import derive_seed
 from ablate.training.micro_batches import tokens
-from ablate.training.packed import SharedPrompt
-from ablate.training.samples import Sample
 
 
 class Policy:
@@ -95,7 +95,7 @@ class Policy:
         settings: Any = self.peft.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_model, revision
         settings.target_modules = sorted(settings.target_modules)  # a set would be written in another order each time
-        with written_whole(folder) as draft:
+        with atomic_write(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
 

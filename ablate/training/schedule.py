@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ablate.config.schema import TrainConfig
-from ablate.seeds import permutation
+from ablate.system.seeds import permutation
 from ablate.tasks.problems import Problem
 
 

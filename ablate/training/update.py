@@ -9,15 +9,15 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from ablate import interrupts
 from ablate.config.schema import TrainConfig
-from ablate.errors import AblateError, LostProcessError, NotFiniteError
 from ablate.objectives.batch import Denominators
 from ablate.objectives.objective import Objective
-from ablate.training.guard import Guard
+from ablate.rollouts.samples import Group, Sample
+from ablate.system import signals
+from ablate.system.errors import AblateError, LostProcessError, NotFiniteError
+from ablate.training.logprob_mismatch import Guard
 from ablate.training.passes import Passes, with_logprobs
 from ablate.training.policy import Policy
-from ablate.training.samples import Group, Sample
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,14 @@ class Updater:
             for number, minibatch in enumerate(updates, 1):
                 metrics = self.backward(minibatch, step)
                 if number == len(updates):
-                    interrupts.hold()
+                    signals.hold()
                 metrics["grad_norm"] = self.apply_gradient(learning_rate)
                 if minibatch.denominators.sequences or is_empty:  # an empty one's zeros would thin the means out
                     for name, value in metrics.items():
                         values[name].append(value)
-        except (interrupts.Interrupted, LostProcessError):
+        except (signals.Interrupted, LostProcessError):
             if before:
-                with interrupts.winding_down():
+                with signals.winding_down():
                     self.restore(before)
             raise
         return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}

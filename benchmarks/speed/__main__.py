@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
-from ablate.models.loading import load_codec
+from ablate.models.loading import load_tokenizer
 from ablate.models.source import resolve
-from ablate.paths import cache_dir
+from ablate.system.paths import cache_dir
 from benchmarks.architectures import saved
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
@@ -58,7 +58,7 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     work = HEADLINE
     if part == "second_shape":
         smol = composed(["model=smol135"]).model
-        tokenizer = load_codec(resolve(smol.path, smol.revision)).tokenizer
+        tokenizer = load_tokenizer(resolve(smol.path, smol.revision)).tokenizer
         work = (f"model.path='{saved('qwen05', tokenizer, cache_dir() / 'random' / 'qwen05')}'", *SECOND)
     return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 

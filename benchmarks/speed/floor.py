@@ -7,8 +7,8 @@ import torch
 
 from ablate.config.schema import Config
 from ablate.models.device import choose_device, choose_dtype
+from ablate.models.fused.cpu import fastest_products
 from ablate.models.loading import skeleton
-from ablate.models.products import fastest_products
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import resolve
 from benchmarks.speed.timing import now

@@ -7,8 +7,8 @@ from typing import Any
 import psutil
 
 from ablate.cell.equipment import equipped
+from ablate.cell.plan import Plan
 from ablate.evaluation.answers import answer, blocks
-from ablate.plan import Plan
 from ablate.tasks.prompts import prompt_for
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
@@ -29,7 +29,7 @@ def step(plan: Plan) -> Timing:
         (report,) = train(schedule, source, updater, first=2)
         timing.seconds, timing.tokens = now() - started, report.metrics["tokens"]
         prompts = [prompt_for(problem, config.prompt) for problem in schedule.problems_at(2)]
-        timing.prompt_tokens = sum(len(source.codec.encode_prompt(prompt)) for prompt in prompts)
+        timing.prompt_tokens = sum(len(source.tokenizer.encode_prompt(prompt)) for prompt in prompts)
     return timing
 
 
@@ -37,9 +37,9 @@ def answers(plan: Plan) -> Timing:
     """Grading included."""
     (evaluation,), timing = plan.evaluations, Timing()
     with equipped(plan) as equipment:
-        codec, engine, started = equipment.worker.codec, equipment.evaluation_engine(), start()
-        for block in blocks(evaluation, codec, plan.config.eval.block_size):
-            rows = answer(block, evaluation, engine, codec, plan.config.seed, lambda *_: None)
+        tokenizer, engine, started = equipment.worker.tokenizer, equipment.evaluation_engine(), start()
+        for block in blocks(evaluation, tokenizer, plan.config.eval.block_size):
+            rows = answer(block, evaluation, engine, tokenizer, plan.config.seed, lambda *_: None)
             timing.tokens += sum(row["tokens"] for row in rows)
             timing.prompt_tokens += sum(len(asked.tokens) for asked in block)
         timing.seconds = timing.generation = now() - started

@@ -11,10 +11,10 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
+from ablate.cell.plan import Plan
 from ablate.evaluation.answers import blocks
 from ablate.models.device import choose_device, choose_dtype
-from ablate.models.loading import load_codec, load_model, local_folder
-from ablate.plan import Plan
+from ablate.models.loading import load_model, load_tokenizer, local_folder
 from ablate.tasks.prompts import prompt_for
 from ablate.training.schedule import Schedule
 from benchmarks.speed.reward import alternating
@@ -36,7 +36,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     problems = Schedule(plan.problems, train, plan.steps, config.seed).problems_at(2)
     prompts = [prompt_for(problem, config.prompt) for problem in problems]
     chats = [[{"role": "user", "content": "Hi"}]] * len(prompts) + [prompt.messages() for prompt in prompts]
-    timing.prompt_tokens = sum(len(load_codec(plan.model).encode_prompt(prompt)) for prompt in prompts)
+    timing.prompt_tokens = sum(len(load_tokenizer(plan.model).encode_prompt(prompt)) for prompt in prompts)
     with_vllm = device.type == "cuda" and find_spec("vllm") is not None
     settings = FASTEST[device.type] | {"use_vllm": with_vllm, "vllm_mode": "colocate"} | settings
 
@@ -94,17 +94,22 @@ def generate_answers(plan: Plan, batch_size: int = 32) -> Timing:
     """Greedy, in left-padded batches of prompts of like length."""
     device = choose_device(plan.config.device)
     model = load_model(plan.model, choose_dtype(plan.config.model.dtype, device)).to(device)
-    codec, (evaluation,) = load_codec(plan.model), plan.evaluations
+    tokenizer, (evaluation,) = load_tokenizer(plan.model), plan.evaluations
     timing, started = Timing(), start()
-    for block in blocks(evaluation, codec, batch_size):
+    for block in blocks(evaluation, tokenizer, batch_size):
         prompts = {"input_ids": [list(asked.tokens) for asked in block]}
-        batch = codec.tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)
+        batch = tokenizer.pretrained.pad(prompts, padding_side="left", return_tensors="pt").to(device)
         with same_products(plan):
             rows = model.generate(
-                **batch, do_sample=False, max_new_tokens=evaluation.max_new_tokens, eos_token_id=list(codec.end_tokens)
+                **batch,
+                do_sample=False,
+                max_new_tokens=evaluation.max_new_tokens,
+                eos_token_id=list(tokenizer.end_tokens),
             )
         for row in rows[:, batch["input_ids"].shape[1] :].tolist():
-            timing.tokens += next((count for count, token in enumerate(row, 1) if token in codec.end_tokens), len(row))
+            timing.tokens += next(
+                (count for count, token in enumerate(row, 1) if token in tokenizer.end_tokens), len(row)
+            )
         timing.prompt_tokens += sum(len(asked.tokens) for asked in block)
     timing.seconds = timing.generation = now() - started
     return timing

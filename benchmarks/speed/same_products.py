@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ablate.cell.plan import Plan
+from ablate.models.fused.cpu import NARROW, by_onednn, prefers_onednn
 from ablate.models.loading import hidden_size
-from ablate.models.products import NARROW, by_onednn, prefers_onednn
-from ablate.plan import Plan
 
 
 @contextmanager

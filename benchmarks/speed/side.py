@@ -7,10 +7,10 @@ from importlib import import_module
 import hydra
 import torch
 
-from ablate import paths
+from ablate.cell.plan import make_plan
 from ablate.config.loading import load, register
 from ablate.config.schema import Config
-from ablate.plan import make_plan
+from ablate.system import paths
 from benchmarks.memory import peak_memory
 
 MARK = "measured: "

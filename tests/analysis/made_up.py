@@ -6,9 +6,9 @@ import numpy as np
 
 from ablate.analysis import paper
 from ablate.evaluation.scores import scores
-from ablate.files import json_sha256
 from ablate.store.folder import CellFolder
 from ablate.store.state import update_state
+from ablate.system.files import json_sha256
 
 HOSTILE = (
     '=SUM(A1) </script><script>document.title="run"</script><img src=x onerror="alert(1)"> \\input{x} $\\bad{$ 答案是'

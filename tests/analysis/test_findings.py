@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import false_discovery_control
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from tests.analysis.made_up import answers, cell, evaluate, first, seeds
 
 RATE = "train.learning_rate"

@@ -6,8 +6,8 @@ import pytest
 from ablate.analysis import paper
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.report import make_report
-from ablate.errors import AblateError
-from ablate.plan import make_plans
+from ablate.cell.plan import make_plans
+from ablate.system.errors import AblateError
 from ablate.tasks.catalog import BENCHMARKS
 from tests.analysis.made_up import answers, cell, evaluate, first, grid
 from tests.support import compose, real

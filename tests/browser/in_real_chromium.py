@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from ablate.analysis.publishing import report_files, write_folder
 from ablate.analysis.report import make_report
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 from tests.analysis.made_up import HOSTILE, grid, hostile_sweep
 
 SCREENSHOTS = Path(__file__).parents[2] / "outputs" / "screenshots"

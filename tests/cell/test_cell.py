@@ -10,8 +10,8 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
-from ablate.cell import training
-from ablate.files import read_jsonl
+from ablate.cell import train as training
+from ablate.system.files import read_jsonl
 from ablate.training.metrics import METRICS
 from tests.support import QUICK, ablate_process
 

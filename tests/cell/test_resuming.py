@@ -9,8 +9,8 @@ import subprocess
 
 import pytest
 
-from ablate.cell import evaluating
-from ablate.files import read_jsonl, write_json
+from ablate.cell import evaluate as evaluating
+from ablate.system.files import read_jsonl, write_json
 from ablate.training.update import Updater
 from tests.support import BRIEF, record
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from ablate.costs import estimates
+from ablate.cell.plan import make_plan
 from ablate.models.tiny import byte_tokenizer
-from ablate.plan import make_plan
+from ablate.sweep.costs import estimates
 from benchmarks.architectures import config_of
 from tests.support import BRIEF, QUICK, compose
 

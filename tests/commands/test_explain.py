@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from ablate import paths
 from ablate.objectives.formula import formula
-from ablate.objectives.parts import CHOICES, Parts
+from ablate.objectives.parts import CHOICES, ObjectiveConfig
+from ablate.system import paths
 from tests.support import compose
 
 SMALL = "train.prompts_per_step=6", "wandb.mode=disabled"
@@ -43,4 +43,4 @@ def test_every_shipped_objective_has_a_formula_of_its_own():
 
 @pytest.mark.parametrize("part", sorted(CHOICES.keys() - {"ties"}))
 def test_every_choice_shows_in_the_formula(part):
-    assert len({tuple(formula(Parts(**{part: choice}))) for choice in CHOICES[part]}) == len(CHOICES[part])
+    assert len({tuple(formula(ObjectiveConfig(**{part: choice}))) for choice in CHOICES[part]}) == len(CHOICES[part])

@@ -10,10 +10,10 @@ import torch
 from huggingface_hub import ModelCard
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ablate.exporting import card as cards
-from ablate.files import read_jsonl
-from ablate.models.codec import Codec
+from ablate.cell import model_card as cards
 from ablate.models.tiny import byte_tokenizer
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.system.files import read_jsonl
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import prompt_for
 from tests.analysis.made_up import cell
@@ -100,7 +100,7 @@ def test_the_cards_code_asks_as_training_did_with_an_example_too():
     lines = cards._usage(asdict(config), has_template=False).splitlines()
     names = {"tokenizer": tokenizer}
     exec("\n".join(line for line in lines if line.startswith(("question", "inputs"))), names)
-    expected = Codec(tokenizer, (0,), None).encode_prompt(
+    expected = ChatTokenizer(tokenizer, (0,), None).encode_prompt(
         prompt_for(Problem("", "What is 12 + 30?", ""), config.prompt)
     )
     assert tuple(names["inputs"]["input_ids"][0].tolist()) == expected

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ablate.files import read_jsonl
-from ablate.tasks.grading import GRADER_VERSION
+from ablate.grading import GRADER_VERSION
+from ablate.system.files import read_jsonl
 from tests.support import ablate_process
 
 

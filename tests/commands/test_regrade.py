@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from ablate.files import read_jsonl, write_json, write_jsonl
-from ablate.regrading import is_outdated
+from ablate.cell.regrade import is_outdated
+from ablate.grading import GRADER_VERSION
 from ablate.store.folder import CellFolder
-from ablate.tasks.grading import GRADER_VERSION
+from ablate.system.files import read_jsonl, write_json, write_jsonl
 from tests.support import QUICK
 
 

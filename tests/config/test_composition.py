@@ -5,8 +5,9 @@ from itertools import product
 
 import pytest
 
-from ablate import paths, sweep
-from ablate.plan import make_plan
+from ablate.cell.plan import make_plan
+from ablate.sweep import queue as sweep
+from ablate.system import paths
 from tests.support import compose, real
 
 

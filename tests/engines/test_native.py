@@ -5,14 +5,15 @@ from itertools import chain
 import pytest
 import torch
 
-from ablate.engines import cache, continuous
-from ablate.engines.drawing import choose
+from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.errors import NotFiniteError
-from ablate.models import projection
-from ablate.models.attention import causal
-from ablate.training.logprobs import score
+from ablate.engines.sampling import choose
+from ablate.models.fused import kv_cache as cache
+from ablate.models.fused import projection
+from ablate.models.fused.attention import causal
+from ablate.models.logprobs import score
+from ablate.system.errors import NotFiniteError
 from tests.support import compose, open_model
 from tests.training.batches import make_updater
 

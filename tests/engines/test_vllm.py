@@ -6,10 +6,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from ablate.engines import choice
-from ablate.engines.narrow_heads import save_widened
-from ablate.engines.vllm import environment_for, write_adapter
-from ablate.errors import AblateError
+from ablate.engines.vllm.engine import environment_for, write_adapter
+from ablate.engines.vllm.narrow_heads import save_widened
 from ablate.models.adapter import fingerprint
+from ablate.system.errors import AblateError
 from tests.support import compose, open_model
 from tests.training.batches import make_groups, make_updater
 

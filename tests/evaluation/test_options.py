@@ -2,7 +2,7 @@
 
 import json
 
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 from ablate.tasks import toy
 from ablate.tasks.catalog import BENCHMARKS
 from tests.support import QUICK, real

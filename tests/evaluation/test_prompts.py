@@ -1,7 +1,7 @@
 import pytest
 
-from ablate.errors import AblateError
-from ablate.plan import make_plan
+from ablate.cell.plan import make_plan
+from ablate.system.errors import AblateError
 from ablate.tasks import gsm8k
 from ablate.tasks.problems import Message, Problem
 from ablate.tasks.prompts import prompt_for

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ablate.evaluation.scores import pass_at, scores
-from ablate.tasks.grading import Verdict
+from ablate.grading import Verdict
 
 
 def answer(id, verdict, finish_reason="stop", **rest):

@@ -13,9 +13,9 @@ import torch
 
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.files import read_jsonl
+from ablate.models.logprobs import score
 from ablate.models.tiny import byte_tokenizer
-from ablate.training.logprobs import score
+from ablate.system.files import read_jsonl
 from benchmarks.architectures import saved
 from benchmarks.full_size import SHORT
 from tests.support import QUICK, compose, relative_difference

@@ -2,7 +2,7 @@ import torch
 from transformers import Qwen2ForCausalLM
 
 from ablate.models import tiny
-from ablate.models.codec import Codec
+from ablate.models.tokenizer import ChatTokenizer
 from ablate.tasks import toy
 from ablate.tasks.prompts import Prompt
 from tests.support import relative_difference
@@ -10,10 +10,10 @@ from tests.support import relative_difference
 
 def test_the_warm_start_has_the_loss_and_the_gradient_of_each_example_alone():
     torch.manual_seed(0)
-    model, codec = Qwen2ForCausalLM(tiny._config()), Codec(tiny.byte_tokenizer(), (0,), None)
+    model, tokenizer = Qwen2ForCausalLM(tiny._config()), ChatTokenizer(tiny.byte_tokenizer(), (0,), None)
     problems = toy.problems("warm_start")[:12]
     examples = [
-        (codec.encode_prompt(Prompt(None, p.question)), codec.encode_solution(tiny._reply(p))) for p in problems
+        (tokenizer.encode_prompt(Prompt(None, p.question)), tokenizer.encode_solution(tiny._reply(p))) for p in problems
     ]
     assert list(map(tiny._example, problems)) == examples
 

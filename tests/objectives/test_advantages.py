@@ -10,7 +10,7 @@ from ablate.objectives.advantages import select
 from ablate.objectives.aggregation import AGGREGATIONS
 from ablate.objectives.batch import Rollout
 from ablate.objectives.kl import ESTIMATORS
-from ablate.objectives.parts import CHOICES, Parts
+from ablate.objectives.parts import CHOICES, ObjectiveConfig
 from ablate.objectives.surrogates import SURROGATES
 
 
@@ -24,7 +24,13 @@ def advantages(parts, rewards):
     size=st.integers(2, 17),
     dtype=st.sampled_from([torch.float32, torch.float64]),
     parts=st.sampled_from(
-        [Parts(), Parts(scale="none"), Parts(baseline="none"), Parts(std_epsilon=0.0), Parts(baseline="others_mean")]
+        [
+            ObjectiveConfig(),
+            ObjectiveConfig(scale="none"),
+            ObjectiveConfig(baseline="none"),
+            ObjectiveConfig(std_epsilon=0.0),
+            ObjectiveConfig(baseline="others_mean"),
+        ]
     ),
 )
 def test_equal_rewards_give_exactly_zero_advantage(reward, size, dtype, parts):
@@ -37,16 +43,16 @@ def test_equal_rewards_give_exactly_zero_advantage(reward, size, dtype, parts):
 @pytest.mark.parametrize(
     ("parts", "expected"),
     [
-        (Parts(std_epsilon=0.0), [-1, 0, 1]),
-        (Parts(std_epsilon=0.0, std_correction=0), [-(1.5**0.5), 0, 1.5**0.5]),
-        (Parts(std_epsilon=2.0, negatives="zero"), [0, 0, 0.5]),
-        (Parts(scale="none"), [-2, 0, 2]),
-        (Parts(baseline="none", std_epsilon=0.0), [0.5, 1.5, 2.5]),
-        (Parts(baseline="none", scale="none"), [1, 3, 5]),
-        (Parts(baseline="others_mean", scale="none"), [-3, 0, 3]),
-        (Parts(baseline="batch_mean", scale="batch_std", std_epsilon=0.0, negatives="only"), [-1, 0, 0]),
-        (Parts(weight="sign", baseline="none", scale="none"), [-1, 1, 1]),
-        (Parts(weight="one"), [1, 1, 1]),
+        (ObjectiveConfig(std_epsilon=0.0), [-1, 0, 1]),
+        (ObjectiveConfig(std_epsilon=0.0, std_correction=0), [-(1.5**0.5), 0, 1.5**0.5]),
+        (ObjectiveConfig(std_epsilon=2.0, negatives="zero"), [0, 0, 0.5]),
+        (ObjectiveConfig(scale="none"), [-2, 0, 2]),
+        (ObjectiveConfig(baseline="none", std_epsilon=0.0), [0.5, 1.5, 2.5]),
+        (ObjectiveConfig(baseline="none", scale="none"), [1, 3, 5]),
+        (ObjectiveConfig(baseline="others_mean", scale="none"), [-3, 0, 3]),
+        (ObjectiveConfig(baseline="batch_mean", scale="batch_std", std_epsilon=0.0, negatives="only"), [-1, 0, 0]),
+        (ObjectiveConfig(weight="sign", baseline="none", scale="none"), [-1, 1, 1]),
+        (ObjectiveConfig(weight="one"), [1, 1, 1]),
     ],
 )
 def test_each_part_does_its_one_thing(parts, expected):
@@ -56,7 +62,7 @@ def test_each_part_does_its_one_thing(parts, expected):
 def test_ties_among_the_best_are_drawn_evenly():
     rewards = torch.tensor([[1.1, 0.1, 1.1, 1.1]]).expand(900, 4)
     draws = torch.rand(900, 4, generator=torch.Generator().manual_seed(0))
-    selected = select(Parts(selection="best"), rewards, rewards > 1, draws)
+    selected = select(ObjectiveConfig(selection="best"), rewards, rewards > 1, draws)
     assert selected.sum(dim=1).unique().tolist() == [1]
     wins = Counter(selected.nonzero()[:, 1].tolist())
     assert set(wins) == {0, 2, 3}
@@ -66,7 +72,10 @@ def test_ties_among_the_best_are_drawn_evenly():
 @pytest.mark.parametrize(("selection", "expected"), [("best", [[0, 1], [1, 0]]), ("best_correct", [[0, 0], [1, 0]])])
 def test_a_group_without_a_right_answer_is_trained_on_unless_asked_otherwise(selection, expected):
     rewards = torch.tensor([[0.0, 0.1], [1.0, 0.1]])
-    assert select(Parts(selection=selection), rewards, rewards >= 1, torch.zeros(2, 2)).int().tolist() == expected
+    assert (
+        select(ObjectiveConfig(selection=selection), rewards, rewards >= 1, torch.zeros(2, 2)).int().tolist()
+        == expected
+    )
 
 
 def test_every_choice_has_its_function():

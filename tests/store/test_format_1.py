@@ -9,7 +9,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from ablate.files import read_jsonl
+from ablate.system.files import read_jsonl
 
 COMMAND = (
     *("-m", "model=tiny", "objective=base,sft,rgra", "model.lora.rank=1", "model.lora.targets=[v_proj]"),

@@ -3,10 +3,10 @@ from dataclasses import fields
 
 import pytest
 
+from ablate.cell.plan import make_plan, make_plans
 from ablate.config.keys import KEYS
 from ablate.config.schema import FileConfig
 from ablate.objectives.parts import FUNCTIONS
-from ablate.plan import make_plan, make_plans
 from tests.support import compose
 
 # For every key that defines the experiment: an objective to which it applies, and another value.

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 import pytest
 
-from ablate.seeds import permutation
+from ablate.grading import Attempt, grade_all
+from ablate.system.seeds import permutation
 from ablate.tasks.catalog import BENCHMARKS
 from ablate.tasks.examples import EXAMPLES
-from ablate.tasks.grading import Attempt, grade_all
 from ablate.tasks.prompts import style
 from tests.support import real
 

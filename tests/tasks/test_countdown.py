@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ablate.grading import grade
 from ablate.tasks import countdown
-from ablate.tasks.grading import grade
 
 GOLD = "(7 - 3) * 9 + 2 = 38"
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}

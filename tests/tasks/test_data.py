@@ -5,12 +5,12 @@ from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler
 import pytest
 
 from ablate.config.schema import DataConfig
-from ablate.errors import AblateError
+from ablate.grading import grade
+from ablate.system.errors import AblateError
 from ablate.tasks import gsm8k, toy
 from ablate.tasks.catalog import TRAINING_SETS, split
 from ablate.tasks.downloads import PublicFile, fetch
 from ablate.tasks.formats import FORMATS
-from ablate.tasks.grading import grade
 from tests.support import real, serving
 
 FILE = PublicFile("owner/data.jsonl", hashlib.sha256(b"rows").hexdigest())

@@ -5,14 +5,14 @@ import random
 import torch
 
 from ablate.objectives.objective import Objective
+from ablate.rollouts.advantages import Weigher
+from ablate.rollouts.rewards import Reward
+from ablate.rollouts.samples import Sample
 from ablate.tasks.problems import Problem
-from ablate.tasks.rewards import Reward
-from ablate.training.guard import Guard
+from ablate.training.logprob_mismatch import Guard
 from ablate.training.passes import LocalPasses
 from ablate.training.policy import Policy
-from ablate.training.samples import Sample
 from ablate.training.update import Updater
-from ablate.training.weighing import Weigher
 from tests.support import open_model
 
 # Three groups: one with a single best sample, one with equal rewards, one with no right answer.

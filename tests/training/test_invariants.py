@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from ablate.models import elementwise
+from ablate.models.fused import elementwise
 from ablate.training import policy
 from tests.support import compose, relative_difference, save_random_model
 from tests.training.batches import REWARDS, gradient, make_groups, make_updater, weigh

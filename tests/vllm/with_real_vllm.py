@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from ablate.cell.equipment import equipped
+from ablate.cell.plan import make_plan
 from ablate.engines.interface import Request, Sampling
-from ablate.engines.vllm import VllmEngine
-from ablate.errors import AblateError, LostProcessError
-from ablate.files import read_jsonl
+from ablate.engines.vllm.engine import VllmEngine
 from ablate.models.adapter import fingerprint
-from ablate.plan import make_plan
+from ablate.models.logprobs import score
+from ablate.system.errors import AblateError, LostProcessError
+from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
-from ablate.training.logprobs import score
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
 from tests.support import BRIEF, compose, record
@@ -100,7 +100,7 @@ def equipment():
 
 
 def test_a_sample_follows_its_seed_and_keeps_its_end_token(equipment):
-    prompt = equipment.worker.codec.tokenizer.encode("1+2+3+4+5\n")
+    prompt = equipment.worker.tokenizer.pretrained.encode("1+2+3+4+5\n")
     requests, sampling = [Request(tuple(prompt), (*range(12), 0, 2**63 - 1))], Sampling(1.5, 20)
     (group,) = equipment.engine.generate(requests, sampling)
     assert group[0].tokens == group[12].tokens
@@ -125,7 +125,7 @@ def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(equipment
     with pytest.raises(AblateError, match="stale" if ON_GPU else r"At step 3, .* stale") as caught:
         list(steps)
     print(caught.value)
-    encode = equipment.worker.codec.encode_prompt
+    encode = equipment.worker.tokenizer.encode_prompt
     asked = [Request(encode(prompt_for(problem, plan.config.prompt)), (0,)) for problem in plan.problems[:8]]
     with pytest.raises(AblateError, match=r"In an evaluation, .* stale"):
         equipment.evaluation_engine().generate(asked, Sampling(1.0, 40))
@@ -133,7 +133,7 @@ def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(equipment
 
 def test_the_death_of_vllm_is_reported(equipment):
     for each in psutil.Process().children():
-        if "ablate.engines.vllm_host" in each.cmdline():
+        if "ablate.engines.vllm.server" in each.cmdline():
             each.kill()
     with pytest.raises(LostProcessError, match="vLLM's process was killed"):
         equipment.engine.generate([Request((5,), (0,))], Sampling(1.0, 2))

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from matplotlib.text import Text
 
-from ablate.progress import warn
+from ablate.system.progress import warn
 
 FORMATS = ("pdf", "svg", "png")
 

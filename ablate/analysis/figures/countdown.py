@@ -18,7 +18,7 @@ from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure
 from ablate.analysis.words import percent, shortened, span
-from ablate.progress import printable
+from ablate.system.progress import printable
 from ablate.tasks.boxes import boxes
 
 RULE = (

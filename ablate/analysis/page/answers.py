@@ -13,8 +13,8 @@ from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.words import shortened
-from ablate.seeds import permutation
 from ablate.store.folder import Row
+from ablate.system.seeds import permutation
 
 BUDGET = 12_000_000  # bytes of questions and answers, which keeps the page small enough to send by mail
 LONGEST = 4000  # characters of one text

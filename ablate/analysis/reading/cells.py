@@ -6,11 +6,11 @@ from typing import Any
 
 from ablate.config.keys import flatten
 from ablate.config.schema import labelled
-from ablate.errors import AblateError
-from ablate.files import json_sha256
 from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.status import status
+from ablate.system.errors import AblateError
+from ablate.system.files import json_sha256
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell, checked_entry
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.text import decode
 
 _LAYOUT = (

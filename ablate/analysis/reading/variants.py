@@ -7,7 +7,7 @@ from typing import Any
 
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
-from ablate.files import json_sha256
+from ablate.system.files import json_sha256
 
 UPDATES = ("train.updates_per_rollout", "train.minibatches")
 _OF_THE_RATIO = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ablate.analysis.reading.cells import Cell
-from ablate.errors import AblateError
 from ablate.store.folder import Row
+from ablate.system.errors import AblateError
 
 
 @dataclass(frozen=True)

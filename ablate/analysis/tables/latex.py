@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from ablate.analysis.tables.sheet import Entry, Sheet
-from ablate.progress import printable
+from ablate.system.progress import printable
 
 FLOAT_ROWS = 40  # a longer table breaks across pages
 

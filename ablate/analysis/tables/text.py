@@ -11,7 +11,7 @@ from textwrap import fill
 from rich.cells import cell_len
 
 from ablate.analysis.tables.sheet import Entry, Sheet, Value
-from ablate.progress import printable
+from ablate.system.progress import printable
 
 
 def for_terminal(sheet: Sheet) -> str:

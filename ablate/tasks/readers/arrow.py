@@ -7,7 +7,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.header import column_names
 from ablate.tasks.readers.table import Table, check_size
 from ablate.tasks.readers.values import is_blank

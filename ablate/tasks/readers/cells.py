@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.columns import Column
 from ablate.tasks.readers.table import CellError, Table, quoted
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.table import Request, Row, Table, listed
 from ablate.tasks.readers.values import is_blank, unpacked
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import datasets
 
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.arrow import read_arrow
 from ablate.tasks.readers.file_formats import FORMATS, extension, read_file
 from ablate.tasks.readers.table import Request, Table, check_size, listed

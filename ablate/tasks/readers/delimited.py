@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.header import SEARCHED_ROWS, Cells, column_names, filled_width, find_header, row_of
 from ablate.tasks.readers.table import MAX_BYTES, Request, Table, check_size
 from ablate.tasks.readers.values import Doubtful, text_of

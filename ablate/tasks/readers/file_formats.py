@@ -5,7 +5,7 @@ import re
 import zlib
 from pathlib import Path, PurePath
 
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.delimited import read_delimited
 from ablate.tasks.readers.json_layouts import read_json
 from ablate.tasks.readers.table import Request, Table, check_size

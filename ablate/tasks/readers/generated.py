@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.plugins.code import CORRECT_IT, UserCode, described, load_code
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.table import MAX_ROWS, Request, Table
-from ablate.user_code import CORRECT_IT, UserCode, described, load_code
 
 
 def generator_at(path: str | None, key: str) -> UserCode | None:

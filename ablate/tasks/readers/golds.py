@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.answers import (
     Worked,
     from_answer,

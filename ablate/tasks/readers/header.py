@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.columns import ANSWERS, OTHER_QUESTIONS, QUESTIONS, SOLUTIONS, folded
 from ablate.tasks.readers.table import Request, Row, quoted
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.chat import is_chat
 from ablate.tasks.readers.columns import OTHER_QUESTIONS, QUESTIONS, find, folded
 from ablate.tasks.readers.json_text import Document, Object

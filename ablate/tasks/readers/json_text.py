@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.values import HALF_CHARACTER, Numeral
 
 _SPACE = re.compile(r"\s*")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.problems import with_options
 from ablate.tasks.readers.columns import folded
 from ablate.tasks.readers.table import CellError, quoted

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.problems import Message
 from ablate.tasks.readers.cells import read_cells, refuse_disagreement
 from ablate.tasks.readers.chat import messages_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.problems import Message, Problem, kind_of
 from ablate.tasks.readers.cells import read_cells, read_rows
 from ablate.tasks.readers.columns import Column, Roles, find, names_in, roles_of

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.file_formats import FORMATS, extension, read_file
 from ablate.tasks.readers.generated import generator_at, read_generated
 from ablate.tasks.readers.table import Request, Table

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ablate.config.schema import FileConfig
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 
 # Everything is held in memory, where it takes several times its size on disk.
 MAX_BYTES = 2 * 10**9

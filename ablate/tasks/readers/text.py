@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {

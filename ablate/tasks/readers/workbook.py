@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.utils import get_column_letter
 from openpyxl.utils.escape import unescape
 
-from ablate.errors import AblateError, first_line
+from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.header import SEARCHED_ROWS, Cells, column_names, filled_width, find_header, row_of
 from ablate.tasks.readers.number_formats import RETYPE, shown
 from ablate.tasks.readers.table import Request, Table, check_size, listed

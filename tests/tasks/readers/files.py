@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ablate.config.schema import FileConfig
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers import read_problems
 
 

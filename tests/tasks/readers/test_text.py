@@ -1,6 +1,6 @@
 import pytest
 
-from ablate.errors import AblateError
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.text import decode
 
 WESTERN = [

@@ -1,0 +1,53 @@
+"""A cell's adapter merged into its model, as a folder that transformers loads without PEFT or ablate."""
+
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from transformers import GenerationConfig
+
+from ablate.cell.model_card import model_card
+from ablate.models import tiny
+from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.source import ModelSource, resolve
+from ablate.store.folder import CellFolder
+from ablate.system.errors import AblateError
+from ablate.system.files import atomic_write
+from ablate.training.policy import damage_explained
+
+
+def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int | None) -> None:
+    source = _same_model(folder)
+    tokenizer = load_tokenizer(source)
+    # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
+    base = load_model(source, torch.float32)
+    with damage_explained(adapter):
+        adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+    model = adapted.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
+    # The original's top-k and repetition penalty would give other answers than those that were evaluated.
+    model.generation_config = GenerationConfig(
+        do_sample=False, eos_token_id=list(tokenizer.end_tokens), pad_token_id=tokenizer.end_tokens[0]
+    )
+    with atomic_write(out) as draft:
+        model.save_pretrained(draft)
+        tokenizer.save(draft)
+        card = model_card(folder, source, dtype, step, has_template=bool(tokenizer.pretrained.chat_template))
+        (draft / "README.md").write_text(card, encoding="utf-8")
+
+
+def _same_model(folder: CellFolder) -> ModelSource:
+    """An adapter on other weights than it was trained on would load, and be quietly worse."""
+    provenance = folder.provenance()
+    trained_on = ModelSource(**provenance["model"])
+    if trained_on.kind == "folder" and not Path(trained_on.path).is_dir():
+        raise AblateError(f"The cell's model, {trained_on.path}, is not there. Put it back, or link to it from there.")
+    is_same = resolve(trained_on.path, trained_on.revision) == trained_on
+    if trained_on.kind == "tiny":
+        here = tiny.build_hash()
+        is_same &= all(here.startswith(run.get("tiny_weights", "")) for run in provenance["runs"] if run["trains"])
+    if not is_same:
+        raise AblateError(
+            f"{trained_on.path} here is not the model that the cell was trained on: its files differ. "
+            "Restore them, or export on the machine that trained it."
+        )
+    return trained_on

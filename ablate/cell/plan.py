@@ -1,0 +1,146 @@
+"""A cell's plan: its config with the model and the data pinned down, and the folder that they lead to.
+
+Making one loads no model, so a finished cell is recognised at once.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from ablate.config.schema import Config, TrainConfig
+from ablate.evaluation.selection import at_the_end, during_training
+from ablate.evaluation.spec import Evaluation, evaluation
+from ablate.models.source import ModelSource, resolve
+from ablate.objectives.parts import FUNCTIONS, active_parts
+from ablate.plugins.code import UserCode, load_code
+from ablate.rollouts.rewards import Weighted, reward_functions
+from ablate.store.folder import CellFolder
+from ablate.store.identity import data_identity, identity
+from ablate.store.state import OPEN, read_state
+from ablate.system.files import json_sha256
+from ablate.tasks import catalog
+from ablate.tasks.problems import Problem
+from ablate.tasks.readers.generated import generator_at
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    model: ModelSource
+    split: catalog.Split | None  # None if the objective does not train
+    functions: Weighted  # the user's own rewards
+    own_parts: dict[str, UserCode]  # of the objective, by their keys
+    generator: UserCode | None  # of the training problems
+    evaluations: tuple[Evaluation, ...]
+    step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
+    identity: dict[str, Any]
+    folder: CellFolder
+
+    @property
+    def trains(self) -> bool:
+        return self.config.objective.source != "none"
+
+    @property
+    def problems(self) -> tuple[Problem, ...]:
+        return self.split.train if self.split else ()
+
+    @property
+    def steps(self) -> int:
+        return (self.config.train.steps or 0) if self.trains else 0
+
+    @property
+    def user_code(self) -> list[UserCode]:
+        """All of it, to be copied into the cell."""
+        judged = [
+            code for each in (*self.evaluations, *self.step_evaluations) for code in (each.verifier, each.generator)
+        ]
+        trained = [*(function for function, _ in self.functions), *self.own_parts.values(), self.generator]
+        return [code for code in trained + judged if code]
+
+    def evaluation_steps(self) -> range:
+        """The steps after which `step_evaluations` run."""
+        return self._every(self.config.eval.every)
+
+    def keeping_steps(self) -> range:
+        """The steps whose adapters are kept beside the last one's."""
+        return self._every(self.config.train.keep_adapter_every)
+
+    def has_adapter_of(self, step: int) -> bool:
+        return (self.folder.adapter if step == self.steps else self.folder.kept_adapter(step)).is_dir()
+
+    def needs_training(self) -> bool:
+        return self.trains and not self.folder.adapter.is_dir()
+
+    def missing_evaluations(self) -> list[Evaluation]:
+        done = self.folder.evaluations()
+        return [evaluation for evaluation in self.evaluations if evaluation.key not in done]
+
+    def missing_step_evaluations(self) -> dict[int, list[Evaluation]]:
+        steps = self.evaluation_steps()
+        done = {(entry["step"], entry["key"]) for entry in self.folder.step_evaluations()} if steps else set()
+        missing = {step: [each for each in self.step_evaluations if (step, each.key) not in done] for step in steps}
+        return {step: evaluations for step, evaluations in missing.items() if evaluations}
+
+    def has_results(self) -> bool:
+        """All that are asked for and can still be had."""
+        if not self.folder.result() or self.missing_evaluations():
+            return False
+        return not any(map(self.has_adapter_of, self.missing_step_evaluations()))
+
+    def is_finished(self) -> bool:
+        """A cell that was killed after its last result has still to be tidied and sent to W&B."""
+        return self.has_results() and read_state(self.folder).state not in OPEN
+
+    def _every(self, count: int | None) -> range:
+        return range(count, self.steps + 1, count) if count else range(0)
+
+
+def make_plans(configs: Sequence[Config]) -> list[Plan]:
+    """Cells share their problems and their evaluations where they can, since drawing and hashing those is slow."""
+    shared: dict[str, Any] = {}
+    return [make_plan(config, shared) for config in configs]
+
+
+def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
+    known = {} if shared is None else shared
+
+    def once(make: Callable[[], T], *settings: object) -> T:
+        if (key := repr(settings)) not in known:
+            known[key] = make()
+        return cast(T, known[key])
+
+    model = resolve(config.model.path, config.model.revision)
+    source, split = config.objective.source, None
+    functions = reward_functions(config.reward) if source == "rollouts" else ()
+    data: dict[str, Any] = {}
+    if source != "none":
+        needs_gold = not functions or config.reward.correct > 0
+        split = once(partial(catalog.split, config.data, needs_gold), config.data, needs_gold)
+        config = replace(config, train=_effective(config.train, source, len(split.train)))
+        hashed = config.prompt, bool(functions)
+        data = once(partial(data_identity, split.train, *hashed), config.data, needs_gold, *hashed)
+    parts = active_parts(config.objective)
+    own_parts = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
+    generator = generator_at(config.data.path, "data.path") if split else None
+    facts = identity(config, model, data, functions, own_parts)
+    name = f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}"
+    folder = CellFolder(Path(config.output_dir).expanduser() / name)
+    final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)
+    return Plan(config, model, split, functions, own_parts, generator, final, interim, facts, folder)
+
+
+def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
+    return tuple(tuple(evaluation(each, config) for each in select(config)) for select in (at_the_end, during_training))
+
+
+def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:
+    """The settings as the loop uses them: steps counted, and those about rollouts made neutral where there are none."""
+    train = replace(train, steps=train.steps or math.ceil(problems / train.prompts_per_step))
+    if source == "solutions":
+        train = replace(train, group_size=1, temperature=1.0, updates_per_rollout=1, minibatches=1)
+    return train

@@ -1,0 +1,159 @@
+"""Going on with work that another process began, under the same circumstances where that is in our hands."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ablate.cell.plan import Plan
+from ablate.config.keys import flatten
+from ablate.grading import GRADER_VERSION
+from ablate.models import tiny
+from ablate.models.device import usual_threads
+from ablate.models.loading import hidden_size
+from ablate.store import logs
+from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.store.provenance import circumstances
+from ablate.system import files
+from ablate.system.errors import AblateError
+from ablate.system.progress import say, warn
+from ablate.team.launcher import launched, team_size
+from ablate.training import checkpoints
+from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
+from ablate.training.schedule import Schedule
+from ablate.training.update import Updater
+
+# These differ between runs without changing a result.
+_INCIDENTAL = ("started", "commit", "trains", "evaluates", "changed", "versions.wandb", "versions.hydra-core")
+
+
+def resume(folder: CellFolder, updater: Updater) -> int:
+    """Load the latest checkpoint that is sound, and drop all that was written after it. Returns its step."""
+    for name in STEP_LOGS:
+        if logs.whole_lines(folder.path / name)[1]:
+            warn(f"the last line of {folder.path / name} is half written. It is dropped, and its step is taken again.")
+    steps = folder.checkpoint_steps()
+    for step in steps:
+        try:
+            checkpoint = _sound_checkpoint(folder, step)
+        except DamagedCheckpointError as error:
+            instead = (
+                "Going back to the one before it" if step > steps[-1] else "None is left, so training starts again"
+            )
+            warn(f"the checkpoint {folder.checkpoint(step)} is damaged ({error}). {instead}.")
+            continue
+        updater.restore(checkpoint.tensors)
+        folder.rewind(step, checkpoint.lines)
+        say(f"  resuming after step {step}")
+        return step
+    folder.rewind(0, {})
+    return 0
+
+
+def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
+    checkpoint = checkpoints.load(folder.checkpoint(step))
+    if checkpoint.step != step:
+        raise DamagedCheckpointError(f"it is that of step {checkpoint.step}")
+    for name, count in checkpoint.lines.items():
+        if count and not (folder.path / name).exists():  # no checkpoint would fit, and all would be thrown away
+            raise AblateError(
+                f"{folder.path / name} is missing, and the checkpoint of step {step} belongs to it. "
+                f"Restore it, or delete {folder.checkpoint(step).parent} to train from the first step."
+            )
+        if len(logs.whole_lines(folder.path / name)[0]) < count:
+            raise DamagedCheckpointError(f"{name} ends before it")
+    return checkpoint
+
+
+def take_over_shorter_cell(plan: Plan) -> None:
+    """Start from the longest finished cell whose steps are exactly this one's first. That cell is only read."""
+    folder = plan.folder
+    if not plan.needs_training() or folder.checkpoint_steps():
+        return
+    siblings = folder.path.parent.glob(f"{folder.path.name[:-8]}{'[0-9a-f]' * 8}")
+    prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}
+    for steps, other in sorted(prefixes.items(), reverse=True):
+        try:
+            _sound_checkpoint(other, steps)
+        except (DamagedCheckpointError, AblateError, OSError):
+            continue
+        say(f"  continuing from {other.path.name}, which has the first {steps} steps")
+        for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters"):
+            if (other.path / name).exists():
+                files.atomic_copy(other.path / name, folder.path / name)
+        runs = [run for run in other.provenance()["runs"] if run["trains"]]
+        folder.write_json("provenance.json", folder.provenance() | {"continues": other.path.name, "runs": runs})
+        files.atomic_copy(other.checkpoint(steps), folder.checkpoint(steps))  # last: it makes the rest count
+        return
+
+
+def _shared_steps(plan: Plan, other: CellFolder) -> int:
+    """The number of `other`'s steps if this cell would take just those first, and leave the same files. Else 0."""
+    try:
+        identity, evaluated = other.provenance().get("identity", {}), other.step_evaluations()
+    except (AblateError, OSError):  # another cell's trouble must not fail this one
+        return 0
+    steps = identity.get("train.steps", 0)
+    if not 0 < steps < plan.steps or identity | {"train.steps": plan.steps} != plan.identity:
+        return 0
+    ours = Schedule(plan.problems, plan.config.train, plan.steps, plan.config.seed)
+    theirs, earlier = replace(ours, steps=steps), range(1, steps)
+    has = {(entry["step"], entry["key"]) for entry in evaluated}
+    fits = (
+        other.adapter.is_dir()
+        and other.checkpoint(steps).is_file()
+        and all(ours.learning_rate_at(step) == theirs.learning_rate_at(step) for step in range(1, steps + 1))
+        and all(other.kept_adapter(step).is_dir() for step in plan.keeping_steps() if step in earlier)
+        and all(
+            (step, each.key) in has
+            for step in plan.evaluation_steps()
+            if step in earlier
+            for each in plan.step_evaluations
+        )
+    )
+    return steps if fits else 0
+
+
+def choose_threads(plan: Plan) -> int:
+    """Of each process. Their number changes rounding, so a cell keeps the number that it began with."""
+    earlier = _earlier_run(plan)
+    usual = usual_threads(hidden_size(plan.model), 1 if launched() else plan.config.processes)
+    is_alike = earlier and earlier.get("processes", 1) == team_size(plan.config.processes)
+    return plan.config.threads or (earlier["threads"] if earlier and is_alike else usual)
+
+
+def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:
+    """Note all that decides this process's rounding, and warn of what differs from the process before."""
+    config = plan.config
+    run = circumstances() | dict(machine)
+    run |= {
+        "batches": {
+            "engine.batch_tokens": config.engine.batch_tokens,
+            "train.micro_batch_tokens": config.train.micro_batch_tokens,
+            "eval.block_size": config.eval.block_size,
+        },
+        "grader_version": GRADER_VERSION,
+        "trains": plan.needs_training(),
+        "evaluates": [evaluation.key for evaluation in plan.missing_evaluations()],
+    }
+    if plan.model.kind == "tiny":
+        run["tiny_weights"] = tiny.build_hash()
+    before, now = flatten(_earlier_run(plan) or {}), flatten(run)
+    changed = {
+        key.removeprefix("batches."): [before[key], value]
+        for key, value in now.items()
+        if key in before and before[key] != value and key not in _INCIDENTAL
+    }
+    if changed:
+        differences = "; ".join(f"{key} was {old} and is {new}" for key, (old, new) in changed.items())
+        warn(
+            f"{plan.folder.path.name} goes on under other circumstances, so it may not end exactly as an unbroken run "
+            f"would: {differences}. This is recorded in provenance.json."
+        )
+    plan.folder.record_run(run | {"changed": changed})
+
+
+def _earlier_run(plan: Plan) -> dict[str, Any] | None:
+    """The latest, unless nothing of its work is left."""
+    folder, runs = plan.folder, plan.folder.provenance().get("runs")
+    has_work = folder.checkpoint_steps() or folder.adapter.is_dir() or folder.unfinished.is_dir() or folder.result()
+    return runs[-1] if runs and has_work else None

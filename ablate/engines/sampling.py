@@ -1,0 +1,50 @@
+"""From logits to tokens. A sample's random numbers come from its own seed, so its neighbours cannot affect it."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ablate.system.errors import NotFiniteError
+
+BLOCK = 128  # tokens
+
+
+def draws_of(seed: int, count: int) -> NDArray[np.float64]:
+    return np.random.default_rng(seed).random(count)
+
+
+def choose(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """A token for each row of `logits` [B, vocabulary], and its log-probability. `draws` [B] are uniform in [0, 1).
+
+    It overwrites `logits`, and is quick in either of their layouts.
+    """
+    if spare := -logits.shape[1] % BLOCK:
+        logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
+    blocks = logits.unflatten(1, (-1, BLOCK))
+    tops = torch.amax(blocks, dim=2, out=torch.empty_like(blocks[:, :, 0]))  # in the same layout: 30 times as fast
+    logits -= tops.amax(dim=1, keepdim=True)
+    if temperature not in (0, 1):
+        logits /= temperature
+    logits.exp_()  # in proportion to the probabilities
+    sums = torch.sum(blocks, dim=2, out=torch.empty_like(tops))
+    if sums.isnan().any():
+        raise NotFiniteError("The model's output")
+    # First the block, then the token within it: a running sum over the whole vocabulary is slow.
+    rows = torch.arange(len(logits), device=logits.device)
+    if temperature == 0:
+        block = tops.argmax(dim=1)
+        place = blocks[rows, block].argmax(dim=1)
+    else:
+        block, rest = _inverse(sums, draws)
+        place, _ = _inverse(blocks[rows, block], rest)
+    return block * BLOCK + place, (blocks[rows, block, place] / sums.sum(dim=1)).log()
+
+
+def _inverse(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `draws` [B] fall in the distribution function of `weights` [B, K], and how far into that place."""
+    cumulative = weights.cumsum(dim=1, dtype=torch.float64).contiguous()  # fp32 would swallow the rarest tokens
+    target = draws[:, None] * cumulative[:, -1:]
+    place = torch.searchsorted(cumulative, target, right=True)
+    rest = 1 - (cumulative.gather(1, place) - target) / weights.gather(1, place)
+    return place[:, 0], rest[:, 0].clamp(0, 1 - 1e-12)

@@ -1,0 +1,1 @@
+"""Generation with vLLM, in a subprocess beside the trainer."""

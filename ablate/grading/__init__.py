@@ -1,0 +1,19 @@
+"""The one grader, for rewards and for evaluation. docs/grading.md states its rules."""
+
+from collections.abc import Sequence
+
+from ablate.grading.pool import POOL
+from ablate.grading.verdict import GRADER_VERSION, Attempt, Verdict
+
+__all__ = ["GRADER_VERSION", "Attempt", "Verdict", "grade", "grade_all"]
+
+
+def grade_all(attempts: Sequence[Attempt]) -> list[Verdict]:
+    """A verdict for each attempt, whatever its text. The work is done in other processes."""
+    distinct = list(dict.fromkeys(attempts))
+    verdicts = dict(zip(distinct, POOL.map(distinct), strict=True))
+    return [verdicts[attempt] for attempt in attempts]
+
+
+def grade(gold: str, response: str, truncated: bool = False, kind: str = "math") -> Verdict:
+    return grade_all([Attempt(gold, response, truncated, kind)])[0]

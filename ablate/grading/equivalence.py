@@ -1,0 +1,93 @@
+"""Is this answer the gold answer? Shapes are matched here, part by part; `values` compares the parts."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ablate.grading.choices import letters
+from ablate.grading.notation import TEXT, normalised, unwrapped, without_thousands_commas
+from ablate.grading.shapes import Shape, shape
+from ablate.grading.values import same_relation, same_value
+
+MAX_LENGTH = 1000
+MAX_BRACKETS_IN_A_ROW = 20
+_UNORDERED = ("list", "either", "set")
+
+
+def equivalent(gold: str, answer: str) -> bool:
+    if max(len(gold), len(answer)) > MAX_LENGTH or re.search(rf"[(\[{{]{{{MAX_BRACKETS_IN_A_ROW}}}", answer):
+        return gold.strip() == answer.strip()
+    gold, answer = normalised(gold), normalised(answer)
+    if not gold or not answer:
+        return False
+    if gold == answer:
+        return True
+    if re.fullmatch(r"\(?[A-H]\)?(?:, ?[A-H])*", unwrapped(gold)) and (chosen := letters(answer)):
+        return chosen == letters(gold)  # a question with options, in a set of others
+    return any(_same(expected, given) for expected in _readings(gold) for given in _readings(answer))
+
+
+def _readings(text: str) -> list[Shape]:
+    """`24,112` may be one number or two, but `1,000` is one, and `(1,250)` is two."""
+    if (whole := TEXT.fullmatch(text)) and re.search(r"[\d,]", whole[1]):
+        text = whole[1].strip(" ~.")
+    joined = without_thousands_commas(text)
+    if joined == text or re.search(r"\d,0\d\d|, |\\frac\{[^{}]*(?:\}\{[^{}]*)?,", text):
+        return [shape(joined)]
+    return [shape(text)] if re.match(r"[(\[]|\\\{", text) else [shape(joined), shape(text)]
+
+
+def _same(gold: Shape, answer: Shape) -> bool:
+    if gold.form == answer.form == "value":
+        return same_value(gold.text, answer.text)
+    if gold.name and answer.name and gold.name.lower() != answer.name.lower():
+        return False
+    if gold.form == "value":
+        if answer.form == "either":  # "1/2 or 0.5" is no hedge
+            return all(_same(gold, part) for part in answer.parts)
+        if answer.form == "set" and len(answer.parts) == 1:
+            return _same(gold, answer.parts[0])
+        return same_relation(gold.text, answer.text)
+    if answer.form == "value":
+        if gold.form == "set" and len(gold.parts) == 1:
+            return _same(gold.parts[0], answer)
+        return same_relation(gold.text, answer.text)
+    if len(gold.parts) != len(answer.parts):
+        return False
+    if gold.form in _UNORDERED and _has_names(gold) and not _has_names(answer):  # `a = 1, b = 2` is not `2, 1`
+        return answer.form in ("list", "blanks", "()") and _in_order(gold, answer)
+    if gold.form in _UNORDERED:
+        return answer.form in (*_UNORDERED, "blanks") and _paired(gold.parts, answer.parts)
+    if gold.form == "union":
+        return answer.form in ("union", "list", "either") and _paired(gold.parts, answer.parts)
+    if gold.form == "blanks":
+        return answer.form in ("blanks", "list", "()") and _in_order(gold, answer)
+    # A tuple may come without its brackets. An interval may not.
+    is_tuple = gold.form == "()" and not re.search(r"infty|[<>]|\\in", gold.text)
+    if is_tuple and answer.form == "list":
+        names = [part.name or "" for part in answer.parts]
+        if all(names) and not _has_names(answer):  # `x = 2, x = 3` are two solutions
+            return False
+        if set(names) <= set("xyz"):
+            answer = replace(answer, parts=tuple(sorted(answer.parts, key=lambda part: part.name or "")))
+        return _in_order(gold, answer)
+    return answer.form == gold.form and _in_order(gold, answer)
+
+
+def _has_names(several: Shape) -> bool:
+    return len({part.name for part in several.parts} - {None}) == len(several.parts) > 1
+
+
+def _in_order(gold: Shape, answer: Shape) -> bool:
+    return all(map(_same, gold.parts, answer.parts))
+
+
+def _paired(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
+    left = list(answer)
+    for expected in gold:
+        # Equal text first: it is quick, and leaves looser matches to those that need them.
+        candidates = sorted(left, key=lambda given: given.text != expected.text)
+        if (match := next((given for given in candidates if _same(expected, given)), None)) is None:
+            return False
+        left.remove(match)
+    return True

@@ -1,0 +1,129 @@
+"""The shape of an answer: a single value, or a list, set, tuple, interval or union of answers."""
+
+import re
+from dataclasses import dataclass, replace
+
+from ablate.grading.notation import TEXT
+
+_TOKEN = r"\\[{}]|[(\[{)\]}]"
+_CONJUNCTION = r"(?<![A-Za-z\\])(?:and|or)(?![A-Za-z])|或者?|[和且]"
+# From the loosest to the tightest.
+_SEPARATORS = {
+    "blanks": r";",
+    "either": r",?[ ~]*(?:(?<![A-Za-z\\])or(?![A-Za-z])|或者?)",
+    "list": rf",?[ ~]*(?:{_CONJUNCTION})|,",
+    "union": r"\\cup(?![a-z])",
+}
+_VARIABLE = r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_(?:\w|\{[^{}]*\}))?"
+_NAME = re.compile(rf"({_VARIABLE}(?: ?\([a-z]\))?|\([a-z](?:, ?[a-z])+\)) ?(?:=|\\in(?![a-z]))(?!.*=) ?")
+_COMPARISON = r"(<|>|\\le(?![a-z])|\\ge(?![a-z]))"
+_MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.*)\\end\{[pb]?matrix\}")
+
+
+@dataclass(frozen=True)
+class Shape:
+    form: str  # value; a key of _SEPARATORS; set; or the brackets of a tuple or an interval, such as "[)"
+    text: str
+    parts: tuple["Shape", ...] = ()
+    name: str | None = None  # the x of `x = 3`, `x \in [1, 2]` or `1 < x < 2`
+
+
+def shape(text: str) -> Shape:
+    """`text` is normalised."""
+    text = TEXT.sub(
+        lambda match: f" {match[1]} " if re.fullmatch(rf"[ ~,]*(?:{_CONJUNCTION})?[ ~]*", match[1]) else match[0], text
+    )
+    text = text.strip(" ~")
+    if system := re.fullmatch(r"\\begin\{cases\}([^&]*)\\end\{cases\}", text):
+        text = ", ".join(row.strip(" ~,.") for row in system[1].split("\\\\") if row.strip())
+    for form, separator in _SEPARATORS.items():
+        if len(pieces := _split(text, separator)) > 1 and all(pieces):
+            if form == "union" and _NAME.match(text):
+                break
+            return _several(form, text, pieces)
+    if named := _NAME.match(text):
+        return replace(shape(text[named.end() :]), name=re.sub("[ {}]", "", named[1]), text=text)
+    if signs := re.search(r"\\pm|\\mp", text):
+        return _several("list", text, [text.replace(signs[0], sign, 1) for sign in "+-"])
+    return _bracketed(text) or _interval(text) or Shape("value", text)
+
+
+def _several(form: str, text: str, pieces: list[str]) -> Shape:
+    if all(re.match(rf"\({place}\) ?[^ (]", piece) for place, piece in enumerate(pieces, 1)):
+        form, pieces = "blanks", [piece[3:] for piece in pieces]
+    parts = [shape(piece) for piece in pieces]
+    if form != "blanks":  # "1, 2 or 3" and "1 \pm 2, 5" are three answers each
+        parts = [inner for part in parts for inner in (part.parts if part.form == "list" else [part])]
+    if form == "either" and all(
+        part.form[0] in "([" and re.search(f"{_COMPARISON}|infty", part.text) for part in parts
+    ):
+        form = "union"
+    return Shape(form, text, tuple(parts))
+
+
+def _bracketed(text: str) -> Shape | None:
+    if matrix := _MATRIX.fullmatch(text):
+        rows = [row.split("&") for row in matrix[1].split("\\\\") if row.strip()]
+        cells = [Shape("()", "", tuple(map(shape, row))) if len(row) > 1 else shape(row[0]) for row in rows]
+        return Shape("()", text, tuple(cells)) if len(cells) != 1 else cells[0]
+    if re.fullmatch(r"(?:\(\d\) ?){2,}", text):  # the numbers of the true statements
+        return _several("list", text, re.findall(r"\d", text))
+    if text in (r"\mathbb{R}", "ℝ"):
+        return shape(r"(-\infty, \infty)")
+    # A capital may name a point.
+    match = re.fullmatch(r"(?:[A-Z] ?(?=\(.*,))?(\\\{|[{(\[]|\\langle)(.+?)(\\\}|[})\]]|\\rangle)", text)
+    if not match or not _is_balanced(match[2]):
+        return None
+    if "{" in match[1]:
+        condition = re.fullmatch(r" ?[a-z] ?(?:\\in ?\\mathbb\{R\} ?)?(?:\||\\mid|:)(.+)", match[2])
+        inner = shape(condition[1] if condition else match[2])
+        if condition:
+            return inner if inner.form == "union" or inner.form[0] in "([" else None
+        if inner.form == "list":
+            return Shape("set", text, inner.parts)
+        return inner if match[1] == "{" else Shape("set", text, (inner,))
+    pieces = _split(match[2], "[,;]")
+    brackets = "()" if "angle" in match[1] else match[1] + match[3]
+    return Shape(brackets, text, tuple(map(shape, pieces))) if len(pieces) > 1 else None
+
+
+def _interval(text: str) -> Shape | None:
+    """The interval of `1 < x \\le 2`, `x \\ge 1` or `1 \\le x`."""
+    pieces = [piece.strip(" ~") for piece in re.split(_COMPARISON, text)]
+    terms, signs = pieces[::2], pieces[1::2]
+    if signs and all(sign in (">", r"\ge") for sign in signs):
+        terms, signs = terms[::-1], signs[::-1]
+    elif not signs or not all(sign in ("<", r"\le") for sign in signs):
+        return None
+    variables = [bool(re.fullmatch(rf"{_VARIABLE}|f\(.\)", term)) for term in terms]
+    if variables == [True, False]:
+        terms, signs = [r"-\infty", *terms], ["<", *signs]
+    elif len(terms) == 2 and variables[1]:
+        terms, signs = [*terms, r"\infty"], [*signs, "<"]
+    elif len(terms) != 3 or not variables[1]:
+        return None
+    brackets = ("[" if "e" in signs[0] else "(") + ("]" if "e" in signs[1] else ")")
+    return Shape(brackets, text, (shape(terms[0]), shape(terms[2])), name=terms[1])
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """At each separator outside all brackets. An interval may close with another bracket than it opened with."""
+    pieces, start, depth = [], 0, 0
+    for match in re.finditer(
+        rf"({_TOKEN})|{separator}", text.replace(r"\langle", "(      ").replace(r"\rangle", ")      ")
+    ):
+        if match[1]:
+            depth += 1 if match[1][-1] in "([{" else -1
+        elif depth == 0:
+            pieces.append(text[start : match.start()])
+            start = match.end()
+    return [piece.strip(" ~") for piece in (*pieces, text[start:])]
+
+
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for token in re.findall(_TOKEN, text):
+        depth += 1 if token[-1] in "([{" else -1
+        if depth < 0:
+            return False
+    return depth == 0

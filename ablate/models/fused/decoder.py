@@ -1,0 +1,65 @@
+"""The forward pass of Llama and Qwen2 on a flat run of N tokens, with the model's own weights.
+
+The fast paths stand on it. It knows no batch and no padding: the caller's `attend` says which tokens see which.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm
+from torch.utils.checkpoint import checkpoint
+
+from ablate.models.fused.elementwise import GATE, Norm, rotated
+from ablate.models.fused.projection import Projection, empty
+
+# From a layer's number, queries [N, heads, width], and keys and values [N, 2, key heads, width] to [N, heads, width].
+Attend = Callable[[int, Tensor, Tensor], Tensor]
+
+
+def is_known(model: Any) -> bool:
+    config = model.config
+    return (
+        type(model).__name__ in ("LlamaForCausalLM", "Qwen2ForCausalLM")
+        and config.hidden_act == "silu"
+        and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
+        and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")  # others follow the length
+    )
+
+
+class Decoder:
+    def __init__(self, model: Any, projection: Callable[..., Projection], recompute: bool = False) -> None:
+        """`projection` is one of `adapted`, `frozen` and `merged`. `recompute` is gradient checkpointing."""
+        self._body, self._config, self._recompute = model.model, model.config, recompute
+        self._layers = [
+            (
+                Norm(layer.input_layernorm),
+                projection(layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj),
+                projection(layer.self_attn.o_proj),
+                Norm(layer.post_attention_layernorm),
+                projection(layer.mlp.gate_proj, layer.mlp.up_proj),
+                projection(layer.mlp.down_proj),
+            )
+            for layer in self._body.layers
+        ]
+
+    def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """[N] → the last hidden states [N, hidden]."""
+        hidden = self._body.embed_tokens(tokens)
+        hidden = empty(hidden, hidden.shape[1]).copy_(hidden).requires_grad_(torch.is_grad_enabled())
+        cos, sin = (each[0, :, None] for each in self._body.rotary_emb(hidden, positions[None]))
+        width, queries, keys = sin.shape[2], self._config.num_attention_heads, self._config.num_key_value_heads
+        signed_sin = torch.cat([-sin[..., : width // 2], sin[..., width // 2 :]], dim=2)
+
+        def layer(number: int, hidden: Tensor) -> Tensor:
+            first_norm, to_heads, from_heads, second_norm, widen, narrow = self._layers[number]
+            heads = rotated(to_heads(hidden, first_norm).unflatten(1, (-1, width)), queries + keys, cos, signed_sin)
+            q, kv = heads.split_with_sizes([queries, 2 * keys], dim=1)
+            hidden = from_heads(attend(number, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
+            return narrow(widen(hidden, second_norm), GATE).add_(hidden)
+
+        for number in range(len(self._layers)):
+            # The reentrant kind builds no graph on the way forward. A graph's small nodes would fragment the heap.
+            hidden = checkpoint(layer, number, hidden, use_reentrant=True) if self._recompute else layer(number, hidden)
+        return rms_norm(hidden, hidden.shape[1:], self._body.norm.weight, self._config.rms_norm_eps)

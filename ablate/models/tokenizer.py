@@ -1,0 +1,80 @@
+"""Between text and one model's tokens."""
+
+import re
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+
+from jinja2 import TemplateError
+from transformers import PreTrainedTokenizerBase
+
+from ablate.system.errors import AblateError, first_line
+from ablate.tasks.prompts import Prompt
+
+Tokens = tuple[int, ...]
+
+# Llama's template writes today's date into the prompt. This is the date that it falls back on without a clock.
+PINNED_DATE = datetime(2024, 7, 26)
+
+
+@dataclass(frozen=True)
+class ChatTokenizer:
+    pretrained: PreTrainedTokenizerBase
+    end_tokens: Tokens
+    max_positions: int | None
+
+    def encode_prompt(self, prompt: Prompt) -> Tokens:
+        if not self.pretrained.chat_template:
+            lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
+            return tuple(self.pretrained.encode("".join(lines), verbose=False))
+        return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
+
+    def encode_solution(self, text: str) -> Tokens:
+        return (*self._encode(text), self._end_of_turn)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """A completion's text, without its end token. For grading and logs only: training keeps the sampled ids."""
+        if tokens and tokens[-1] in self.end_tokens:
+            tokens = tokens[:-1]
+        return str(self.pretrained.decode(list(tokens), clean_up_tokenization_spaces=False))
+
+    def save(self, folder: Path) -> None:
+        """The tokenizer, with the template that makes the same prompts on any day."""
+        tokenizer = deepcopy(self.pretrained)
+        if tokenizer.chat_template:
+            tokenizer.chat_template = self._template
+        tokenizer.save_pretrained(folder)
+
+    @cached_property
+    def _template(self) -> str:
+        """The chat template with its clock stopped. transformers lets no function be passed in the clock's place."""
+        clock = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+        return re.sub(clock, lambda call: repr(PINNED_DATE.strftime(call[2])), self.pretrained.get_chat_template())
+
+    @cached_property
+    def _end_of_turn(self) -> int:
+        """Of the model's end tokens, the one with which its template closes a reply."""
+        if not self.pretrained.chat_template:
+            return self.end_tokens[0]
+        chat = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)
+        closing = self._encode(chat.rpartition("REPLY")[2])
+        return next((token for token in closing if token in self.end_tokens), self.end_tokens[0])
+
+    def _encode(self, text: str) -> Tokens:
+        return tuple(self.pretrained.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: list[dict[str, str]], open_reply: bool) -> str:
+        try:
+            return str(
+                self.pretrained.apply_chat_template(
+                    messages, tokenize=False, add_generation_prompt=open_reply, chat_template=self._template
+                )
+            )
+        except TemplateError as error:
+            raise AblateError(
+                f"The model's chat template refuses the prompt: {first_line(error)}. "
+                "If it takes no system message, set prompt.system=null and put the instruction in prompt.template."
+            ) from error

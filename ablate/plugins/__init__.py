@@ -1,0 +1,1 @@
+"""Loading, checking and calling a user's own functions."""

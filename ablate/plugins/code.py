@@ -1,0 +1,136 @@
+"""A function in a user's file or module, with the source that it had when the sweep began."""
+
+import hashlib
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, cast
+
+from ablate.plugins import snapshot
+from ablate.system.errors import AblateError, first_line
+
+
+@dataclass(frozen=True)
+class UserCode:
+    name: str
+    sha256: str  # of `files`
+    place: str  # a module's name, or a file's whole path
+    is_installed: bool  # it is then imported as usual, and `files` only show whether it has changed
+    files: snapshot.Files = field(repr=False, hash=False)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """Looked up anew in each process that a plan is sent to."""
+        function = getattr(_module(self.place, {} if self.is_installed else self.files), self.name)
+        if self.is_installed:
+            _check_unchanged(self.place, self.name, self.sha256)
+        return cast(Callable[..., Any], function)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name}@{self.sha256[:16]}"
+
+    @property
+    def sources(self) -> dict[str, bytes]:
+        return {name: source for name, (_, source) in self.files.items()}
+
+    def accepts(self, keyword: str) -> bool:
+        parameters = inspect.signature(self.function).parameters
+        return keyword in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+
+    def run(self, *arguments: Any, **keywords: Any) -> Any:
+        function = self.function
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if isinstance(error, RuntimeError) and "memory" in str(error):  # the update can go on from that
+                raise
+            fix = "If it reads the entropy or π_ref, list that in objective.needs. " * ("NoneType" in str(error))
+            raise AblateError(f"Your function {self.name} raised {described(error)}. {fix}{CORRECT_IT}") from error
+
+
+CORRECT_IT = "Correct it. ABLATE_TRACEBACK=1 shows the traceback."
+
+
+def load_code(spec: str, key: str) -> UserCode:
+    """`spec` is `file.py:name` or `module:name`, and `key` the setting that holds it."""
+    given, _, name = spec.rpartition(":")
+    if not given or not name.isidentifier():
+        raise AblateError(f"{key} has {spec}, which names no function. Write it as file.py:name or module:name.")
+    path = Path(given).expanduser()
+    if given.endswith(".py") and not path.is_file():
+        raise AblateError(f"{key} names {given}, which does not exist. Paths start at {Path.cwd()}.")
+    try:
+        place = str(path.resolve()) if given.endswith(".py") else given
+        root, first = (path.resolve().parent, [path.resolve().name]) if given.endswith(".py") else _found(given)
+        files = snapshot.take(root, first) if root else {}
+        module = _module(place, files)
+    except Exception as error:
+        raise AblateError(f"{key}: loading {given} raised {described(error)}. Correct it.") from error
+    if not callable(function := getattr(module, name, None)):
+        raise AblateError(f"{key}: {given} has no function {name}. Check the name after the colon.")
+    files = files or _installed_source(place, function)
+    return UserCode(name, _sha256(files), place, not root, files)
+
+
+def described(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [each for each in frames if each.filename != __file__ and not each.filename.startswith("<")]
+    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {first_line(error)}{where}"
+
+
+def _found(module: str) -> tuple[Path | None, list[str]]:
+    """The folder and the files of a module that is not installed."""
+    spec = find_spec(module.partition(".")[0])
+    place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
+    root = Path(place).resolve().parent if place else None
+    files = snapshot.files_of(module, root) if root and not snapshot.is_installed(root) else []
+    return root if files else None, files
+
+
+def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.Files:
+    """A package may only pass the function on, or bind its arguments."""
+    while isinstance(function, partial):
+        function = function.func
+    path = Path(getattr(inspect.getmodule(function), "__file__", None) or sys.modules[place].__file__ or "")
+    return {path.name: (path.parent, snapshot.read_source(path))}
+
+
+@cache
+def _check_unchanged(place: str, name: str, sha256: str) -> None:
+    """Once in each process: after the import, an upgrade no longer reaches it."""
+    if _sha256(_installed_source(place, getattr(sys.modules[place], name))) != sha256:
+        raise AblateError(f"{place} has changed since the sweep began. Run its command again.")
+
+
+def _sha256(files: snapshot.Files) -> str:
+    """Of the contents alone, so that a file may be moved or renamed."""
+    return hashlib.sha256(b"\0".join(source for _, source in files.values())).hexdigest()
+
+
+def _module(place: str, files: snapshot.Files) -> ModuleType:
+    """A file is run once for each content, under a name of its own."""
+    if not place.endswith(".py"):
+        snapshot.serve(files)
+        return importlib.import_module(place)
+    name = f"ablate_user_{hashlib.sha256((place + _sha256(files)).encode()).hexdigest()[:16]}"
+    (_, (root, source)), *others = files.items()
+    snapshot.serve(dict(others))
+    snapshot.add_to_path(root)
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = place
+        try:
+            exec(compile(source, place, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

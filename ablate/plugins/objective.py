@@ -1,0 +1,81 @@
+"""A user's advantage, surrogate or loss as a part of an objective. What it returns is checked at every call."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from ablate.objectives.batch import Batch, Loss, Rollout
+from ablate.objectives.objective import Objective
+from ablate.objectives.parts import ObjectiveConfig
+from ablate.plugins.code import UserCode
+from ablate.system.errors import AblateError
+from ablate.training.metrics import METRICS
+
+_TAKEN = set(METRICS) - {"kl", "clipped_share", "capped_share"}
+
+
+def objective_of(parts: ObjectiveConfig, functions: Mapping[str, UserCode]) -> Objective:
+    """`functions` are by their keys in `parts`. Each gets those of the options that it takes."""
+    for option in parts.options if functions else ():
+        if not any(code.accepts(option) for code in functions.values()):
+            names = " or ".join(code.name for code in functions.values())
+            raise AblateError(f"objective.options has {option}, which is no argument of {names}. Correct or drop it.")
+
+    def bound(key: str, call: Callable[..., Any]) -> Any:
+        if not (code := functions.get(key)):
+            return None
+        return partial(call, code, {name: value for name, value in parts.options.items() if code.accepts(name)})
+
+    own = (
+        bound("advantage_function", _advantage),
+        bound("surrogate_function", _surrogate),
+        bound("loss_function", _loss),
+    )
+    return Objective(parts, *own)
+
+
+def _advantage(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> Tensor:
+    values, shapes = code.run(rollout, **options), (rollout.rewards.shape, rollout.mask.shape)
+    if not isinstance(values, Tensor) or values.shape not in shapes:
+        _refuse(code, values, f"a tensor [P, G] or [P, G, T], here {list(shapes[0])} or {list(shapes[1])}")
+    values = values[..., None] if values.dim() == 2 else values.where(rollout.mask, 0)
+    if not values.isfinite().all():
+        raise AblateError(
+            f"Your function {code.name} gave an advantage that is NaN or infinite, for the rewards "
+            f"{rollout.rewards[~values.isfinite().flatten(1).all(dim=1)][0].tolist()}. Guard its divisions."
+        )
+    return values.double()
+
+
+def _surrogate(code: UserCode, options: Mapping[str, Any], batch: Batch) -> Tensor:
+    gain = code.run(batch, **options)
+    if not isinstance(gain, Tensor) or gain.shape != batch.mask.shape or not gain.requires_grad:
+        _refuse(code, gain, f"a tensor [B, T], here {list(batch.mask.shape)}, with a gradient through batch.logprobs")
+    return gain
+
+
+def _loss(code: UserCode, options: Mapping[str, Any], batch: Batch) -> Loss:
+    returned = code.run(batch, **options)
+    value, metrics = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
+    value, metrics = (returned.value, returned.metrics) if isinstance(returned, Loss) else (value, metrics)
+    if not isinstance(value, Tensor) or value.dim() or not value.requires_grad or not isinstance(metrics, Mapping):
+        _refuse(code, value, "a scalar tensor with a gradient through batch.logprobs, alone or with a dict of metrics")
+    for name, metric in metrics.items():
+        if not re.fullmatch(r"[A-Za-z]\w*", str(name)) or name in _TAKEN or name.startswith("reward_"):
+            raise AblateError(
+                f"Your function {code.name} has a metric {name!r}. That name is taken or no word: rename it."
+            )
+        if not isinstance(metric, Tensor | int | float) or torch.as_tensor(metric).numel() != 1:
+            _refuse(code, metric, f"one number as the metric {name}")
+    return Loss(value, {name: torch.as_tensor(metric).detach().float().reshape(()) for name, metric in metrics.items()})
+
+
+def _refuse(code: UserCode, returned: object, wanted: str) -> NoReturn:
+    shown = repr(returned)[:60]
+    if isinstance(returned, Tensor):
+        shown = f"a tensor {list(returned.shape)}{'' if returned.requires_grad else ' without a gradient'}"
+    raise AblateError(f"Your function {code.name} returned {shown}. Return {wanted}.")

@@ -1,0 +1,125 @@
+"""Try a user's parts on made-up numbers, for the faults that would give a wrong result that looks right."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ablate.objectives.batch import Batch, Denominators, Rollout
+from ablate.objectives.objective import Objective
+from ablate.system.errors import AblateError
+
+LENGTHS = (7, 1, 4, 7, 2, 5)
+ADVANTAGES = (1.3, -0.6, 0.0, -1.1, 0.4, 0.0)
+DRIFTS = {"at the first update of a step": 0.0, "at a later update": 0.3}  # of log π from log π_old
+LATE_STEP = 1000  # a term may fade in
+_DIVIDE = "Sum over batch.mask and divide by batch.denominators, as ablate.objectives.aggregation does."
+
+
+def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_size: int, token_limit: int) -> None:
+    """`name` is for messages. Solutions have no `reward_parts`."""
+    by_token = objective.parts.kl_in == "return"
+    if objective.own_advantage:
+        rollout = _rollout(objective, reward_parts, group_size, token_limit)
+        later = replace(rollout, rewards=1 - rollout.rewards / 2, step=LATE_STEP)
+        first, _, again = (objective.advantages(each).clone() for each in (rollout, later, rollout))
+        if not first.equal(again):
+            raise AblateError(
+                f"The advantage of {name} is not the same twice, so a run could not be resumed. Remove its state, and "
+                "seed any randomness by rollout.step."
+            )
+        by_token = first.shape[2] > 1
+    if objective.own_surrogate or objective.own_loss:
+        for when, drift in DRIFTS.items():
+            batch = _batch(objective, reward_parts, drift, token_limit)
+            batch = replace(batch, advantages=batch.advantages * batch.mask) if by_token else batch
+            _probe_loss(objective, batch, f"of {name} {when}")
+
+
+def _probe_loss(objective: Objective, batch: Batch, where: str) -> None:
+    rows, width = list(range(len(LENGTHS))), max(LENGTHS)
+    whole = _summed(objective, batch, [(rows, width)])
+    trials = {
+        "is not the same twice": ([(rows, width)], "Remove its randomness and its state."),
+        "depends on padding": ([(rows, width + 5)], _DIVIDE),
+        "depends on the micro-batch size": ([([row], LENGTHS[row]) for row in rows], _DIVIDE),
+    }
+    for fault, (pieces, fix) in trials.items():
+        other = _summed(objective, batch, pieces)
+        for what in whole | other:
+            both = [each.get(what, torch.zeros(())) for each in (whole, other)]
+            if not all(each.isfinite().all() for each in both):
+                raise AblateError(
+                    f"The {what} {where} is NaN or infinite. Guard its divisions and logarithms: an advantage may be "
+                    "0, a completion one token, and every tensor is 0 where batch.mask is false."
+                )
+            if (both[0] - both[1]).norm() > 1e-4 * both[0].norm() + 1e-6:
+                raise AblateError(f"The {what} {where} {fault}. {fix}")
+
+
+def _summed(objective: Objective, batch: Batch, pieces: Sequence[tuple[list[int], int]]) -> dict[str, Tensor]:
+    """Over micro-batches, each given by its rows and its width."""
+    leaves = [each for each in (batch.logprobs, batch.entropy) if each is not None]
+    totals: dict[str, Tensor] = {}
+    for rows, width in pieces:
+        loss = objective.loss(_piece(batch, rows, width))
+        slopes = torch.stack(torch.autograd.grad(loss.value, leaves, materialize_grads=True))
+        found = {"loss": loss.value.detach(), "gradient": slopes[:, batch.mask]}
+        for what, share in (found | {f"metric {name}": each for name, each in loss.metrics.items()}).items():
+            totals[what] = totals.get(what, 0.0) + share
+    return totals
+
+
+def _piece(batch: Batch, rows: list[int], width: int) -> Batch:
+    def cut(tensor: Tensor) -> Tensor:
+        return tensor[rows] if tensor.shape != batch.mask.shape else pad(tensor[rows], (0, width - max(LENGTHS)))
+
+    tensors: dict[str, Any] = {name: cut(value) for name, value in vars(batch).items() if isinstance(value, Tensor)}
+    return replace(batch, **tensors, rewards={name: cut(each) for name, each in batch.rewards.items()})
+
+
+def _batch(objective: Objective, reward_parts: Sequence[str], drift: float, token_limit: int) -> Batch:
+    random, mask = torch.Generator().manual_seed(0), torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]
+
+    def noise(size: float) -> Tensor:
+        return size * torch.randn(mask.shape, generator=random) * mask
+
+    old = -noise(2.0).abs()
+    old[0, 0] = 0.0  # a certain token
+    advantages = torch.tensor(ADVANTAGES if reward_parts else [1.0] * len(LENGTHS))[:, None]
+    return Batch(
+        logprobs=(old + noise(drift)).clamp(max=0).requires_grad_(),
+        old_logprobs=old,
+        ref_logprobs=(old + noise(drift)).clamp(max=0) if objective.needs_reference else None,
+        sampler_logprobs=(old + noise(drift)).clamp(max=0) if reward_parts else None,
+        entropy=noise(1.0).abs().requires_grad_() if objective.needs_entropy else None,
+        mask=mask,
+        advantages=advantages,
+        groups=torch.arange(len(LENGTHS)) // 3,
+        rewards={name: (advantages[:, 0] > 0).float() for name in reward_parts},
+        step=LATE_STEP if drift else 1,
+        denominators=Denominators(len(LENGTHS), sum(LENGTHS), token_limit),
+    )
+
+
+def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int, token_limit: int) -> Rollout:
+    """Groups with no, one and only right answers."""
+    correct = torch.arange(group_size) < torch.tensor([[0], [1], [group_size]])
+    parts = {name: correct.double() * (name == "correct") for name in reward_parts}
+    lengths = (torch.arange(3 * group_size).view(3, -1) % 7 + 1).clamp(max=token_limit)
+    lengths[2] = lengths.max()
+    mask = torch.arange(int(lengths.max())) < lengths[..., None]
+    return Rollout(
+        rewards=correct.double(),
+        reward_parts=parts,
+        correct=correct,
+        lengths=lengths,
+        truncated=torch.zeros_like(correct),
+        selected=torch.ones_like(correct),
+        log_ratios=0.0 * mask.double() if objective.advantage_needs_reference else None,
+        token_limit=token_limit,
+        step=1,
+    )

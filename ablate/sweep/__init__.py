@@ -1,0 +1,1 @@
+"""A sweep from its command to its summary: compose, check, queue, launch, summarise."""

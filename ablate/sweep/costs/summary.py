@@ -1,0 +1,59 @@
+"""The costs of a sweep, in words."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ablate.cell.plan import Plan
+from ablate.models.device import choose_device, total_memory
+from ablate.models.source import has_weights
+from ablate.sweep.costs.estimates import Estimate
+from ablate.sweep.costs.trial import Trials
+from ablate.system.progress import duration, say, warn
+
+
+def of_a_cell(cost: Estimate) -> str:
+    trainable = f"{cost.trainable / 1e6:.1f}M" if cost.trainable >= 1e5 else f"{cost.trainable:,}"
+    memory = f"{_size(cost.memory)} of {'GPU memory' if cost.on_gpu else 'memory'}"
+    return f"{f'{trainable} trainable, ' if cost.trainable else ''}about {memory} and {_size(cost.disk)} of disk"
+
+
+def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: bool) -> None:
+    """For the cells that are still to do."""
+    disk = sum({plan.folder: cost.disk for plan, cost in zip(plans, costs, strict=True)}.values())
+    more = max(cost.disk_on_the_way for cost in costs)
+    say(f"\nDisk: about {_size(disk)} in the end, and up to {_size(more)} more for each cell while it trains.")
+    lacking = {p.config.model.name: c.download for p, c in zip(plans, costs, strict=True) if not has_weights(p.model)}
+    if lacking:
+        names, size = ", ".join(lacking), _size(sum(lacking.values()))
+        say(f"Still to fetch: {names}, about {size}. `python -m ablate download` does that ahead.")
+    for shortage in _shortages(plans, costs, disk + more, this_machine):
+        warn(shortage)
+
+
+def say_hours(plans: Sequence[Plan]) -> None:
+    trials = Trials()
+    seconds = [trials.seconds_left(plan) for plan in plans]
+    cells = len({plan.folder for plan in plans})
+    say(
+        f"Time: about {sum(seconds) / 3600:.3g} hours for {cells} cells, one after another. The longest takes "
+        f"{duration(max(seconds))}. Training changes the length of completions, and the time with it."
+    )
+
+
+def _shortages(plans: Sequence[Plan], costs: Sequence[Estimate], disk: float, this_machine: bool) -> Iterator[str]:
+    output = Path(plans[0].config.output_dir).expanduser().absolute()
+    free = shutil.disk_usage(next(each for each in (output, *output.parents) if each.exists())).free
+    if disk > free:
+        yield f"{output} has {_size(free)} free, which is too little. Choose another output_dir, or free some space."
+    plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].memory)
+    needed = cost.memory * (1 if cost.on_gpu else plan.config.processes)
+    if this_machine and needed > (room := total_memory(choose_device(plan.config.device))):
+        yield (
+            f"{plan.folder.path.name} needs about {_size(needed)} of memory, and there are {_size(room)}. Lower "
+            "train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."
+        )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e8 else f"{count / 1e6:.1f} MB"

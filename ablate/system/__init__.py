@@ -1,0 +1,1 @@
+"""What any program needs: subprocesses, signals, files, paths, seeds, errors and progress."""
