@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ablate.analysis.inference.comparisons import compare
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.study import Study
 from ablate.store.folder import Row
@@ -17,6 +18,12 @@ _RESULTS = (
     *("benchmark", "evaluation", "accuracy", "correct", "n", "problems", "partial", "truncated", "unanswered"),
     *("timeouts", "errors", "temperature", "max_new_tokens", "samples", "shots", "grader_version", "file"),
 )
+_COMPARISONS = {
+    **dict.fromkeys(["model", "variant", "against", "evaluation"], str),
+    **{"overall": bool, "seeds": int, "seeds_against": int},
+    **dict.fromkeys(["difference", "difference_low", "difference_high", "p", "p_corrected"], float),
+    **dict.fromkeys(["verdict", "also_differs_in"], str),
+}
 
 
 def load_results(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
@@ -43,6 +50,26 @@ def load_curves(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
     metrics = {name: None for cell in study.cells for row in cell.metrics for name in row}
     names = list(dict.fromkeys(["step", "reward", "length", *metrics]))
     return _frame(study, lambda cell: cell.metrics, names).astype(dict.fromkeys(names, float) | {"step": int})
+
+
+def load_comparisons(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
+    """Return the report's paired differences, with a row for each pair of variants and each evaluation.
+
+    `difference` is the accuracy of `variant` minus that of `against`, where accuracy runs from 0 to 1.
+    """
+    study = Study.of(Path(folder).expanduser())
+    rows = [
+        (
+            *(each.first.model, each.first.label, each.second.label, each.scope.removeprefix("the ")),
+            *(each.overall, *each.seeds, each.gap.value, each.gap.low, each.gap.high),
+            *((None, None) if each.same_gradient else (each.p, each.q)),
+            *(each.verdict, ", ".join(each.confounders)),
+        )
+        for each in compare(study)
+    ]
+    for fault in study.faults:
+        warn(fault)
+    return pd.DataFrame(rows, columns=list(_COMPARISONS)).astype(_COMPARISONS)
 
 
 def _frame(study: Study, rows_of: Callable[[Cell], Iterable[Row]], names: Sequence[str]) -> pd.DataFrame:
