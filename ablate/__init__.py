@@ -1,17 +1,20 @@
-"""Find out which part of an RL loss for language models matters."""
+"""Find out which part of an RL loss for language models matters. docs/python.md lists the public names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ablate.system.errors import AblateError
+
 if TYPE_CHECKING:
-    from ablate.analysis.frames import load_curves, load_results
+    from ablate.analysis.frames import load_comparisons, load_curves, load_results
+    from ablate.api import run
 
 __version__ = "0.1.0"
-__all__ = ["load_curves", "load_results"]
+__all__ = ["AblateError", "load_comparisons", "load_curves", "load_results", "run"]
 
 
 def __getattr__(name: str) -> Any:
-    """They bring pandas, which no command needs."""
+    """Import a public function at its first use. They need pandas, which no command does."""
     if name in __all__:
-        return getattr(import_module("ablate.analysis.frames"), name)
+        return getattr(import_module("ablate.api" if name == "run" else "ablate.analysis.frames"), name)
     raise AttributeError(f"module 'ablate' has no attribute {name!r}")

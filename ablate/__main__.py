@@ -8,8 +8,7 @@ from pathlib import Path
 
 from ablate.system.errors import fail
 
-SUBCOMMANDS = ("dashboard", "export", "grade", "regrade", "report", "status", "upload")
-OF_A_SWEEP = ("check", "download", "explain")  # these take a sweep's overrides
+SUBCOMMANDS = ("check", "dashboard", "download", "explain", "export", "grade", "regrade", "report", "status", "upload")
 
 
 def main() -> None:
@@ -19,14 +18,11 @@ def main() -> None:
     try:
         if command in SUBCOMMANDS:
             import_module(f"ablate.commands.{command}").run(arguments)
-        elif command in OF_A_SWEEP:
-            import_module("ablate.commands.cells").run_instead(command, arguments)
         else:
-            import_module("ablate.commands.cells").run(sys.argv[1:])
+            import_module("ablate.commands.train").run(sys.argv[1:])
     except KeyboardInterrupt as stop:
         number = getattr(stop, "number", signal.SIGINT)
-        trains = command not in (*SUBCOMMANDS, *OF_A_SWEEP)
-        kept = " Run the same command to go on: all finished work is kept." if trains else ""
+        kept = "" if command in SUBCOMMANDS else " Run the same command to go on: all finished work is kept."
         print(f"\nInterrupted by {signal.Signals(number).name}.{kept}", file=sys.stderr)
         sys.exit(128 + number)
     except Exception as error:
@@ -34,7 +30,7 @@ def main() -> None:
 
 
 def command() -> None:
-    """`ablate`. Like `python -m ablate`, it finds a user's modules in the working folder."""
+    """Run the `ablate` command. Like `python -m ablate`, it finds a user's modules in the working folder."""
     sys.path.insert(0, str(Path.cwd()))
     main()
 

@@ -1,11 +1,10 @@
-"""ablate's Hydra launcher. It composes and checks every cell first, then runs each in a process of its own.
+"""Hydra's way into ablate's local launcher, which runs each cell of a sweep in a process of its own.
 
 Hydra imports this file at every start, so it leaves ablate's own imports to its methods.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import JobReturn, JobStatus
@@ -16,6 +15,8 @@ from omegaconf import DictConfig
 
 @dataclass
 class AblateLauncherConf:
+    """The keys under `hydra.launcher`."""
+
     _target_: str = "hydra_plugins.ablate_launcher.AblateLauncher"
     workers: int | None = None  # cells at once; null is as many as the cores or the GPUs allow
 
@@ -24,47 +25,30 @@ ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateL
 
 
 class AblateLauncher(Launcher):
-    def __init__(self, workers: int | None, instead: str | None = None) -> None:
-        self.workers, self.instead = workers, instead
+    """The default launcher. It fires Hydra's callbacks around each cell."""
+
+    def __init__(self, workers: int | None) -> None:
+        self.workers = workers
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        self.context, self.task_function, self.config = hydra_context, task_function, config
-        from ablate.sweep.config_cache import compose_quickly
+        from ablate.sweep.config_cache import cache_composition
 
-        compose_quickly(hydra_context.config_loader)
+        self.context, self.task_function, self.config = hydra_context, task_function, config
+        cache_composition(hydra_context.config_loader)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from ablate.sweep.jobs import compose_all, environment
-        from ablate.sweep.launchers.local import Hooks, run_locally
-        from ablate.sweep.queue import Sweep
-        from ablate.system import signals
-        from ablate.system.errors import AblateError
+        from ablate.sweep.compose import compose_jobs
+        from ablate.sweep.launchers.local import LocalLauncher
+        from ablate.sweep.pipeline import job_returns, run_sweep
 
-        if self.workers is not None and self.workers < 1:
-            raise AblateError(f"hydra.launcher.workers={self.workers} is not allowed. Give a number above 0, or null.")
-        with signals.handled():
-            jobs, configs = compose_all(self.context, self.config, job_overrides)
-            if self.instead:
-                from ablate.commands.instead import instead_of_running
+        jobs = compose_jobs(self.context.config_loader, self.config, job_overrides)
+        return job_returns(jobs, run_sweep(jobs, LocalLauncher(self.workers, self._on_start, self._on_end)))
 
-                instead_of_running(self.instead, configs)
-                return []
-            hooks = [
-                Hooks(
-                    environment(job),
-                    partial(self.context.callbacks.on_job_start, config=job, task_function=self.task_function),
-                    partial(self._on_end, job),
-                )
-                for job in jobs
-            ]
-            run_locally(Sweep(configs), self.workers, hooks)
-        return [_returned(job, "done") for job in jobs]
+    def _on_start(self, composed: DictConfig) -> None:
+        self.context.callbacks.on_job_start(config=composed, task_function=self.task_function)
 
-    def _on_end(self, job: DictConfig, outcome: str) -> None:
-        self.context.callbacks.on_job_end(config=job, job_return=_returned(job, outcome))
-
-
-def _returned(job: DictConfig, outcome: str) -> JobReturn:
-    if outcome == "done":
-        return JobReturn(cfg=job, status=JobStatus.COMPLETED)
-    return JobReturn(cfg=job, status=JobStatus.FAILED, _return_value=RuntimeError(f"The cell's outcome is: {outcome}"))
+    def _on_end(self, composed: DictConfig, outcome: str) -> None:
+        returned = JobReturn(cfg=composed, status=JobStatus.COMPLETED)
+        if outcome != "done":
+            returned.status, returned.return_value = JobStatus.FAILED, RuntimeError(f"The cell's outcome is: {outcome}")
+        self.context.callbacks.on_job_end(config=composed, job_return=returned)

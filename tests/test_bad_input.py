@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from ablate.sweep.jobs import compose_all
+from ablate.sweep.compose import compose_jobs
 from ablate.system.errors import AblateError
 from tests.support import QUICK, serving
 
@@ -106,7 +106,7 @@ def test_a_sweep_under_torchrun(monkeypatch):
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(AblateError, match="processes=N"):
-        compose_all(None, None, [])
+        compose_jobs(None, None, [])
 
 
 def test_an_output_dir_that_is_a_file(ablate, tmp_path):

@@ -9,14 +9,15 @@ from transformers import GenerationConfig
 from ablate.cell.model_card import model_card
 from ablate.models import tiny
 from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.lora import damage_explained
 from ablate.models.source import ModelSource, resolve
 from ablate.store.folder import CellFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
-from ablate.training.policy import damage_explained
 
 
 def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int | None) -> None:
+    """Merge one of the cell's adapters into its model, and save that in `out` with its tokenizer and a card."""
     source = _same_model(folder)
     tokenizer = load_tokenizer(source)
     # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
@@ -36,7 +37,7 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
 
 
 def _same_model(folder: CellFolder) -> ModelSource:
-    """An adapter on other weights than it was trained on would load, and be quietly worse."""
+    """Return the model that the cell was trained on, or raise. On other weights its adapter would be quietly worse."""
     provenance = folder.provenance()
     trained_on = ModelSource(**provenance["model"])
     if trained_on.kind == "folder" and not Path(trained_on.path).is_dir():

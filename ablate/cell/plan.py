@@ -16,7 +16,7 @@ from ablate.evaluation.spec import Evaluation, evaluation
 from ablate.models.source import ModelSource, resolve
 from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
-from ablate.rollouts.rewards import Weighted, reward_functions
+from ablate.rollouts.rewards import WeightedFunctions, reward_functions
 from ablate.store.folder import CellFolder
 from ablate.store.identity import data_identity, identity
 from ablate.store.state import OPEN, read_state
@@ -30,11 +30,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Plan:
+    """All that a cell is to do. It can be sent to another process, and its methods say what is still missing."""
+
     config: Config
     model: ModelSource
     split: catalog.Split | None  # None if the objective does not train
-    functions: Weighted  # the user's own rewards
-    own_parts: dict[str, UserCode]  # of the objective, by their keys
+    reward_functions: WeightedFunctions  # the user's own
+    objective_functions: dict[str, UserCode]  # the user's own, by their keys
     generator: UserCode | None  # of the training problems
     evaluations: tuple[Evaluation, ...]
     step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
@@ -54,24 +56,38 @@ class Plan:
         return (self.config.train.steps or 0) if self.trains else 0
 
     @property
+    def labels(self) -> dict[str, Any]:
+        """The names under which result.json lists the cell."""
+        config = self.config
+        labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
+        return labels | ({"label": config.label} if config.label else {})
+
+    @property
     def user_code(self) -> list[UserCode]:
-        """All of it, to be copied into the cell."""
+        """All the user's functions, whose source is copied into the cell."""
         judged = [
             code for each in (*self.evaluations, *self.step_evaluations) for code in (each.verifier, each.generator)
         ]
-        trained = [*(function for function, _ in self.functions), *self.own_parts.values(), self.generator]
+        trained = [
+            *(function for function, _ in self.reward_functions),
+            *self.objective_functions.values(),
+            self.generator,
+        ]
         return [code for code in trained + judged if code]
 
     def evaluation_steps(self) -> range:
-        """The steps after which `step_evaluations` run."""
+        """Return the steps after which `step_evaluations` run."""
         return self._every(self.config.eval.every)
 
     def keeping_steps(self) -> range:
-        """The steps whose adapters are kept beside the last one's."""
+        """Return the steps whose adapters are kept beside the last one's."""
         return self._every(self.config.train.keep_adapter_every)
 
+    def adapter_of(self, step: int) -> Path:
+        return self.folder.adapter if step == self.steps else self.folder.kept_adapter(step)
+
     def has_adapter_of(self, step: int) -> bool:
-        return (self.folder.adapter if step == self.steps else self.folder.kept_adapter(step)).is_dir()
+        return self.adapter_of(step).is_dir()
 
     def needs_training(self) -> bool:
         return self.trains and not self.folder.adapter.is_dir()
@@ -87,13 +103,13 @@ class Plan:
         return {step: evaluations for step, evaluations in missing.items() if evaluations}
 
     def has_results(self) -> bool:
-        """All that are asked for and can still be had."""
+        """Return whether the cell has every result that is asked for and can still be computed."""
         if not self.folder.result() or self.missing_evaluations():
             return False
         return not any(map(self.has_adapter_of, self.missing_step_evaluations()))
 
     def is_finished(self) -> bool:
-        """A cell that was killed after its last result has still to be tidied and sent to W&B."""
+        """Return whether nothing is left to do. A cell killed after its last result must still be tidied and logged."""
         return self.has_results() and read_state(self.folder).state not in OPEN
 
     def _every(self, count: int | None) -> range:
@@ -101,12 +117,13 @@ class Plan:
 
 
 def make_plans(configs: Sequence[Config]) -> list[Plan]:
-    """Cells share their problems and their evaluations where they can, since drawing and hashing those is slow."""
+    """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow."""
     shared: dict[str, Any] = {}
     return [make_plan(config, shared) for config in configs]
 
 
 def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
+    """Pin down a config's model, data and code, and find the folder that they lead to."""
     known = {} if shared is None else shared
 
     def once(make: Callable[[], T], *settings: object) -> T:
@@ -125,13 +142,13 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         hashed = config.prompt, bool(functions)
         data = once(partial(data_identity, split.train, *hashed), config.data, needs_gold, *hashed)
     parts = active_parts(config.objective)
-    own_parts = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
+    objective_functions = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
     generator = generator_at(config.data.path, "data.path") if split else None
-    facts = identity(config, model, data, functions, own_parts)
+    facts = identity(config, model, data, functions, objective_functions)
     name = f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}"
     folder = CellFolder(Path(config.output_dir).expanduser() / name)
     final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)
-    return Plan(config, model, split, functions, own_parts, generator, final, interim, facts, folder)
+    return Plan(config, model, split, functions, objective_functions, generator, final, interim, facts, folder)
 
 
 def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
@@ -139,7 +156,7 @@ def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
 
 
 def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:
-    """The settings as the loop uses them: steps counted, and those about rollouts made neutral where there are none."""
+    """Return the settings as the loop uses them: with the steps counted, and neutral where SFT has no rollouts."""
     train = replace(train, steps=train.steps or math.ceil(problems / train.prompts_per_step))
     if source == "solutions":
         train = replace(train, group_size=1, temperature=1.0, updates_per_rollout=1, minibatches=1)

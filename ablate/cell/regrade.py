@@ -12,18 +12,21 @@ _LABELS: tuple[str, ...] = ("model", "objective", "seed", "label")
 
 @dataclass(frozen=True)
 class Change:
+    """An evaluation's entry before and after it was graded again."""
+
     before: Row
     after: Row
-    verdicts: int  # that differ
+    verdicts: int  # how many differ
 
 
 def is_outdated(folder: CellFolder) -> bool:
+    """Return whether an older grader judged any of the cell's answers."""
     versions = [entry["grader_version"] for entry in (*folder.evaluations().values(), *folder.step_evaluations())]
     return any(version is not None and version < GRADER_VERSION for version in versions)
 
 
 def regrade(folder: CellFolder) -> list[Change]:
-    """All that ablate's grader judged. A verifier needs the columns of the user's file, so its verdicts stay."""
+    """Grade the cell's answers again. A verifier's verdicts stay, since it needs the columns of the user's file."""
     folder.check_format()
     with folder.locked():
         result = folder.result()

@@ -16,40 +16,34 @@ from ablate.store.provenance import circumstances
 from ablate.system import files
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
-from ablate.team.launcher import launched, team_size
+from ablate.system.torchrun import launched_ranks
 from ablate.training import checkpoints
 from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
 from ablate.training.schedule import Schedule
-from ablate.training.update import Updater
 
 # These differ between runs without changing a result.
 _INCIDENTAL = ("started", "commit", "trains", "evaluates", "changed", "versions.wandb", "versions.hydra-core")
 
 
-def resume(folder: CellFolder, updater: Updater) -> int:
-    """Load the latest checkpoint that is sound, and drop all that was written after it. Returns its step."""
+def latest_checkpoint(folder: CellFolder) -> Checkpoint | None:
+    """Return the latest checkpoint that is sound, and warn of each damaged one after it."""
     for name in STEP_LOGS:
         if logs.whole_lines(folder.path / name)[1]:
             warn(f"the last line of {folder.path / name} is half written. It is dropped, and its step is taken again.")
     steps = folder.checkpoint_steps()
     for step in steps:
         try:
-            checkpoint = _sound_checkpoint(folder, step)
+            return _sound_checkpoint(folder, step)
         except DamagedCheckpointError as error:
             instead = (
                 "Going back to the one before it" if step > steps[-1] else "None is left, so training starts again"
             )
             warn(f"the checkpoint {folder.checkpoint(step)} is damaged ({error}). {instead}.")
-            continue
-        updater.restore(checkpoint.tensors)
-        folder.rewind(step, checkpoint.lines)
-        say(f"  resuming after step {step}")
-        return step
-    folder.rewind(0, {})
-    return 0
+    return None
 
 
 def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
+    """Load a checkpoint, and check that the cell's logs reach as far as it does."""
     checkpoint = checkpoints.load(folder.checkpoint(step))
     if checkpoint.step != step:
         raise DamagedCheckpointError(f"it is that of step {checkpoint.step}")
@@ -64,7 +58,7 @@ def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
     return checkpoint
 
 
-def take_over_shorter_cell(plan: Plan) -> None:
+def continue_shorter_cell(plan: Plan) -> None:
     """Start from the longest finished cell whose steps are exactly this one's first. That cell is only read."""
     folder = plan.folder
     if not plan.needs_training() or folder.checkpoint_steps():
@@ -87,7 +81,7 @@ def take_over_shorter_cell(plan: Plan) -> None:
 
 
 def _shared_steps(plan: Plan, other: CellFolder) -> int:
-    """The number of `other`'s steps if this cell would take just those first, and leave the same files. Else 0."""
+    """Return the number of `other`'s steps if this cell would take just those first, with the same files. Else 0."""
     try:
         identity, evaluated = other.provenance().get("identity", {}), other.step_evaluations()
     except (AblateError, OSError):  # another cell's trouble must not fail this one
@@ -114,10 +108,10 @@ def _shared_steps(plan: Plan, other: CellFolder) -> int:
 
 
 def choose_threads(plan: Plan) -> int:
-    """Of each process. Their number changes rounding, so a cell keeps the number that it began with."""
-    earlier = _earlier_run(plan)
-    usual = usual_threads(hidden_size(plan.model), 1 if launched() else plan.config.processes)
-    is_alike = earlier and earlier.get("processes", 1) == team_size(plan.config.processes)
+    """Return the threads of each rank. Their number changes rounding, so a cell keeps the one that it began with."""
+    earlier, launched = _earlier_run(plan), launched_ranks()
+    usual = usual_threads(hidden_size(plan.model), 1 if launched else plan.config.processes)
+    is_alike = earlier and earlier.get("processes", 1) == (launched[1] if launched else plan.config.processes)
     return plan.config.threads or (earlier["threads"] if earlier and is_alike else usual)
 
 
@@ -153,7 +147,7 @@ def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:
 
 
 def _earlier_run(plan: Plan) -> dict[str, Any] | None:
-    """The latest, unless nothing of its work is left."""
+    """Return the record of the cell's latest run, unless nothing of its work is left."""
     folder, runs = plan.folder, plan.folder.provenance().get("runs")
     has_work = folder.checkpoint_steps() or folder.adapter.is_dir() or folder.unfinished.is_dir() or folder.result()
     return runs[-1] if runs and has_work else None

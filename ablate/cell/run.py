@@ -1,21 +1,21 @@
 """One cell from wherever it stands to its result: train if that is still to do, then run the missing evaluations."""
 
-import gc
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Literal
 
-from ablate.cell.equipment import equipped
-from ablate.cell.evaluate import Evaluator
+from ablate.cell.evaluate import evaluate_at_the_end, evaluate_stored_adapters
 from ablate.cell.plan import Plan
-from ablate.cell.resume import choose_threads, record_run, take_over_shorter_cell
+from ablate.cell.ranks import run_on_all_ranks
+from ablate.cell.resume import continue_shorter_cell, record_run
+from ablate.cell.runtime import Runtime
 from ablate.cell.train import train_cell
-from ablate.models.device import explained_memory_errors, using_threads
 from ablate.store.lock import BusyError
 from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
+from ablate.system.distributed import World
 from ablate.system.errors import described, report
 from ablate.system.progress import say
 from ablate.tracking.mirror import mirrored
@@ -23,15 +23,18 @@ from ablate.tracking.mirror import mirrored
 Outcome = Literal["done", "failed", "busy", "interrupted"]
 
 
-def run_cell(plan: Plan, wait: bool) -> Outcome:
-    """A failure is reported and recorded. An interruption is recorded and passed on. Without `wait` it may be busy."""
+def run_cell(plan: Plan, wait: bool, world: World | None = None) -> Outcome:
+    """Bring a cell to its result. A failure is reported and recorded, and an interruption is recorded and raised.
+
+    Without `wait`, a cell that another process has locked is left as "busy". `world` is torchrun's, if any.
+    """
     try:
         with plan.folder.locked(wait):
             if plan.is_finished():
                 say("  finished by another process")
                 return "done"
-            with _state_recorded(plan), explained_memory_errors():
-                _run(plan)
+            with _state_recorded(plan):
+                _run(plan, world)
     except BusyError:
         return "busy"
     except Exception as error:
@@ -40,7 +43,7 @@ def run_cell(plan: Plan, wait: bool) -> Outcome:
     return "done"
 
 
-def _run(plan: Plan) -> None:
+def _run(plan: Plan, world: World | None) -> None:
     config, folder = plan.config, plan.folder
     files.remove_drafts(folder.path)
     folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity})
@@ -48,28 +51,24 @@ def _run(plan: Plan) -> None:
         folder.keep_source(code.sha256, code.sources)
     with mirrored(folder, config.wandb):
         if not plan.has_results():
-            take_over_shorter_cell(plan)
-            with using_threads(choose_threads(plan)):
-                _work(plan)
-                if not plan.has_results():  # adapters kept before the checkpoint from which training went on
-                    gc.collect()  # the first model must not stay beside the second
-                    _work(plan)
+            continue_shorter_cell(plan)
+            run_on_all_ranks(_train_and_evaluate, plan, world)
         folder.tidy()
 
 
-def _work(plan: Plan) -> None:
-    with equipped(plan) as equipment:
-        record_run(plan, equipment.description())
-        evaluator = Evaluator(plan, equipment.worker.tokenizer, equipment.evaluation_engine())
-        if plan.needs_training():
-            train_cell(plan, equipment, evaluator)
-        elif plan.trains:
-            evaluator.with_stored_adapters(equipment.worker.model)
-        evaluator.at_the_end()
+def _train_and_evaluate(runtime: Runtime) -> None:
+    if runtime.world.is_main:
+        record_run(runtime.plan, runtime.description())
+    if runtime.world.from_main(runtime.plan.needs_training):
+        train_cell(runtime)
+    if runtime.trainer:
+        evaluate_stored_adapters(runtime)
+    evaluate_at_the_end(runtime)
 
 
 @contextmanager
 def _state_recorded(plan: Plan) -> Iterator[None]:
+    """Keep state.json true: running within the block, and then interrupted, failed, queued or done."""
     folder, idle = plan.folder, {"activity": None, "seconds_left": None}
     try:
         update_state(folder, state="running", error=None, **idle)

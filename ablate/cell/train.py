@@ -3,10 +3,10 @@
 from pathlib import Path
 from time import monotonic
 
-from ablate.cell.equipment import Equipment
-from ablate.cell.evaluate import Evaluator
+from ablate.cell.evaluate import evaluate_step
 from ablate.cell.plan import Plan
-from ablate.cell.resume import resume
+from ablate.cell.resume import latest_checkpoint
+from ablate.cell.runtime import Runtime
 from ablate.models.loading import local_folder
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
@@ -15,81 +15,98 @@ from ablate.system.errors import LostProcessError
 from ablate.system.progress import say, track, warn
 from ablate.training import checkpoints
 from ablate.training.loop import train
-from ablate.training.policy import Policy
+from ablate.training.metrics import StepReport
 from ablate.training.schedule import Schedule
-from ablate.training.update import Updater
+from ablate.training.trainer import Trainer
 
 
-def train_cell(plan: Plan, equipment: Equipment, evaluator: Evaluator) -> None:
-    config, folder = plan.config, plan.folder
-    updater, policy = equipment.updater(), equipment.worker.policy
-    schedule = Schedule(plan.problems, config.train, plan.steps, config.seed)
-    step = resume(folder, updater)
-    _warn_of_passed_steps(plan, step)
-    saver = _Saver(plan, updater, step)
+def train_cell(runtime: Runtime) -> None:
+    """Resume, take the remaining steps, and save the adapter. An interruption saves the last whole step."""
+    plan, trainer, is_main = runtime.plan, runtime.trainer, runtime.world.is_main
+    assert trainer
+    schedule = Schedule(plan.problems, plan.config.train, plan.steps, plan.config.seed)
+    start = _resume(plan, trainer)
+    recorder = _Recorder(plan, trainer, start)
 
     def after(step: int) -> None:
-        """It passes over what exists, since a resumed cell repeats it for the step of its checkpoint."""
-        if step in plan.keeping_steps() and not folder.kept_adapter(step).is_dir():
-            _save_adapter(plan, policy, folder.kept_adapter(step))
-        evaluator.at_step(step)
+        """Keep the step's adapter and evaluate it where that is due, and not done before the cell was resumed."""
+        if is_main and step in plan.keeping_steps() and not plan.folder.kept_adapter(step).is_dir():
+            _save_adapter(plan, trainer, plan.folder.kept_adapter(step))
+        evaluate_step(runtime, step)
 
     try:
-        after(step)
-        with track("train", schedule.steps, done=step) as advance:
-            for report in train(schedule, equipment.source(), updater, first=step + 1):
-                # Signals have been held since the step's last update, so the weights and the logs always agree.
-                folder.record_step(report.metrics, report.samples)
-                step = report.metrics["step"]
-                if saver.is_due(step):
-                    saver.save(step)
-                signals.release()
+        after(start)
+        with track("train", schedule.steps, done=start, show=is_main) as advance:
+            for report in train(trainer, runtime.source(), schedule, start + 1, recorder.record):
                 shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
                 advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
-                after(step)
+                after(report.metrics["step"])
     except (signals.Interrupted, LostProcessError):
-        with signals.winding_down():
-            saver.save(step)
-            say(f"  stopped; step {step} of {schedule.steps} is kept")
+        if is_main:
+            with signals.winding_down():
+                recorder.save_checkpoint()
+                say(f"  stopped; step {recorder.step} of {schedule.steps} is kept")
         raise
-    _save_adapter(plan, policy, folder.adapter)
-    _warn_of_faults(folder)
+    if is_main:
+        _save_adapter(plan, trainer, plan.folder.adapter)
+        _warn_of_faults(plan.folder)
 
 
-class _Saver:
-    def __init__(self, plan: Plan, updater: Updater, step: int) -> None:
-        self._plan, self._updater = plan, updater
-        self._step, self._time = step, monotonic()
+def _resume(plan: Plan, trainer: Trainer) -> int:
+    """Give every rank the latest sound checkpoint, which rank 0 reads. Return its step, or 0."""
+    checkpoint = trainer.world.from_main(lambda: latest_checkpoint(plan.folder))
+    step, lines = (checkpoint.step, checkpoint.lines) if checkpoint else (0, {})
+    if checkpoint:
+        trainer.load_state_dict(checkpoint.tensors)
+    if trainer.world.is_main:
+        plan.folder.rewind(step, lines)
+        if step:
+            say(f"  resuming after step {step}")
+        _warn_of_passed_steps(plan, step)
+    return step
 
-    def is_due(self, step: int) -> bool:
-        """The last step's checkpoint lets a longer run go on from this one.
 
-        An evaluation on the way needs one too: its answers count only while the weights that gave them can be restored.
-        """
-        plan = self._plan
+class _Recorder:
+    """Writes each step to the cell's logs, and a checkpoint when one is due. It does nothing on ranks above 0."""
+
+    def __init__(self, plan: Plan, trainer: Trainer, step: int) -> None:
+        self._plan, self._trainer = plan, trainer
+        self.step, self._saved_step, self._saved_at = step, step, monotonic()
+
+    def record(self, report: StepReport) -> None:
+        if self._trainer.world.is_main:
+            self._plan.folder.record_step(report.metrics, report.samples)
+            self.step = report.metrics["step"]
+            if self._is_due():
+                self.save_checkpoint()
+
+    def save_checkpoint(self) -> None:
+        folder, step = self._plan.folder, self.step
+        if step > self._saved_step:
+            lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
+            checkpoints.save(checkpoints.Checkpoint(step, self._trainer.state_dict(), lines), folder.checkpoint(step))
+            folder.keep_checkpoints([self._saved_step, step])
+            self._saved_step, self._saved_at = step, monotonic()
+
+    def _is_due(self) -> bool:
+        plan, step = self._plan, self.step
         every, minutes = plan.config.train.checkpoint_every, plan.config.train.checkpoint_minutes
-        by_time = minutes is not None and monotonic() - self._time >= 60 * minutes
+        by_time = minutes is not None and monotonic() - self._saved_at >= 60 * minutes
+        # An evaluation's stored answers count only while the weights that gave them can be restored.
         evaluates = bool(plan.step_evaluations) and step in plan.evaluation_steps()
-        return step == plan.steps or evaluates or by_time or bool(every and step % every == 0)
-
-    def save(self, step: int) -> None:
-        folder = self._plan.folder
-        if step > self._step:
-            lines = {name: logs.secure(folder.path / name) for name in STEP_LOGS}
-            checkpoints.save(checkpoints.Checkpoint(step, self._updater.state(), lines), folder.checkpoint(step))
-            folder.keep_checkpoints([self._step, step])
-            self._step, self._time = step, monotonic()
+        is_last = step == plan.steps  # a longer run can go on from it
+        return is_last or evaluates or by_time or bool(every and step % every == 0)
 
 
-def _save_adapter(plan: Plan, policy: Policy, folder: Path) -> None:
+def _save_adapter(plan: Plan, trainer: Trainer, folder: Path) -> None:
     if plan.model.kind == "hub":
-        policy.save(folder, plan.model.path, plan.model.revision)
+        trainer.save_pretrained(folder, plan.model.path, plan.model.revision)
     else:
-        policy.save(folder, str(local_folder(plan.model, weights=True)), None)
+        trainer.save_pretrained(folder, str(local_folder(plan.model, weights=True)), None)
 
 
 def _warn_of_passed_steps(plan: Plan, step: int) -> None:
-    """For a command that asks for more on the way than the one that began the cell."""
+    """Warn if the command wants evaluations or adapters of steps that the cell has passed without keeping them."""
     wanted = {*plan.missing_step_evaluations(), *plan.keeping_steps()}
     if lost := [each for each in wanted if each < step and not plan.has_adapter_of(each)]:
         warn(

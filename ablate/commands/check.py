@@ -1,17 +1,20 @@
 """`python -m ablate check [--measure] [overrides]`: all that a sweep does before its first cell, and what it found."""
 
+from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from ablate.cell.plan import Plan
-from ablate.config.schema import Config
+from ablate.config.private_hydra import Arguments
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import load_tokenizer
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.sweep import preflight
+from ablate.sweep.compose import compose_sweep
 from ablate.sweep.costs.estimates import estimate
-from ablate.sweep.costs.summary import of_a_cell, say_hours, say_totals
-from ablate.sweep.queue import Sweep
-from ablate.sweep.warnings import cautions
+from ablate.sweep.costs.summary import describe_cost, say_hours, say_totals
+from ablate.sweep.pipeline import Sweep
+from ablate.sweep.warnings import sweep_warnings
+from ablate.system import signals
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
 from ablate.tasks.formats import FORMATS
@@ -19,17 +22,21 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 
 
-def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = False) -> None:
-    if measure and not this_machine:
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser("python -m ablate check", description="Find faults and estimate costs. Writes no cell.")
+    parser.add_argument("--measure", action="store_true", help="also time two steps and some answers, for the hours")
+    options = Arguments.add_to(parser).parse_intermixed_args(arguments, Arguments())
+    jobs = compose_sweep(options)
+    this_machine = not jobs[0].runs_on_slurm
+    if options.measure and not this_machine:
         raise AblateError(
             "--measure times this machine, not Slurm's nodes. Run it on one of them, without hydra/launcher=slurm."
         )
-    sweep = Sweep(configs)
-    plans = sweep.plans
-    pending = [plans[index] for index in sweep.pending]
+    sweep = Sweep(jobs)
+    plans, pending = sweep.plans, sweep.pending_plans
     preflight.check(pending, this_machine)
-    for caution in cautions(plans):
-        warn(caution)
+    for warning in sweep_warnings(plans):
+        warn(warning)
     shown = set()
     for plan in plans:
         tokenizer = load_tokenizer(plan.model)
@@ -42,12 +49,13 @@ def check(configs: Sequence[Config], this_machine: bool = True, measure: bool = 
     for index, plan in enumerate(plans):
         work = [f"{plan.config.train.steps} steps"] if plan.needs_training() else []
         work += [f"{len(missing)} to evaluate"] if (missing := plan.missing_evaluations()) else []
-        state = f"{', '.join(work) or 'nothing to do'}; {of_a_cell(costs[index])}" if index in costs else "finished"
+        state = f"{', '.join(work) or 'nothing to do'}; {describe_cost(costs[index])}" if index in costs else "finished"
         say(f"{plan.folder.path}: {state}")
     if pending:
         say_totals(pending, list(costs.values()), this_machine)
-        if measure:
-            say_hours(pending)
+        if options.measure:
+            with signals.handled():
+                say_hours(pending)
     say("No fault found. No cell was written.")
 
 
@@ -62,10 +70,10 @@ def _training(plan: Plan, tokenizer: ChatTokenizer) -> str | None:
     ]
     if config.objective.source == "solutions":
         lines += ["  Solution:", _quoted(FORMATS[config.prompt.format].write(first.reasoning, first.gold))]
-    lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.functions]
-    lines += [
-        f"  objective.{key}: {code.name} passed the trial on made-up numbers" for key, code in plan.own_parts.items()
-    ] * plan.needs_training()
+    lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.reward_functions]
+    if plan.needs_training():
+        functions = plan.objective_functions.items()
+        lines += [f"  objective.{key}: {code.name} passed the trial on made-up numbers" for key, code in functions]
     return "\n".join([*lines, ""])
 
 

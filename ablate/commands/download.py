@@ -1,19 +1,23 @@
 """`python -m ablate download [overrides]`: fill the caches, for compute nodes without internet."""
 
+from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from huggingface_hub import constants
 
-from ablate.config.schema import Config
+from ablate.config.private_hydra import Arguments
 from ablate.models.loading import load_tokenizer, local_folder
 from ablate.models.source import check_access
-from ablate.sweep.queue import Sweep
+from ablate.sweep.compose import compose_sweep
+from ablate.sweep.pipeline import Sweep
 from ablate.system.paths import cache_dir
 from ablate.system.progress import say
 
 
-def download(configs: Sequence[Config]) -> None:
-    plans = Sweep(configs).plans  # planning fetches the training sets, the benchmarks and their examples
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser("python -m ablate download", description="Fetch the models and the data of a sweep.")
+    jobs = compose_sweep(Arguments.add_to(parser).parse_intermixed_args(arguments, Arguments()))
+    plans = Sweep(jobs).plans  # planning fetches the training sets, the benchmarks and their examples
     models = {plan.model: plan.config.model.name for plan in plans}
     for model in models:  # a missing token shows before the first gigabyte
         load_tokenizer(model)

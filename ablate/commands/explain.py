@@ -1,35 +1,46 @@
 """`python -m ablate explain objective=A,B`: their formulas, what differs, and how alike their gradients are."""
 
+import re
+from argparse import ArgumentParser
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.tables.text import for_terminal
-from ablate.cell.equipment import Equipment, equipped
 from ablate.cell.plan import Plan, make_plans
-from ablate.cell.resume import choose_threads
+from ablate.cell.ranks import run_on_all_ranks
+from ablate.cell.runtime import Runtime, new_trainer
 from ablate.config.keys import flatten
+from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
-from ablate.models.device import explained_memory_errors, using_threads
 from ablate.objectives.formula import formula
 from ablate.objectives.parts import active_parts
 from ablate.rollouts.sources import Rollouts
 from ablate.sweep import preflight
+from ablate.sweep.compose import compose_sweep
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, track
-from ablate.training.gradients import Likeness, gradient, likeness
+from ablate.training.gradients import Similarity, gradient, similarity
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from ablate.training.update import Minibatch, Updater
+from ablate.training.trainer import Minibatch, Trainer
 
 WARM_STEPS = 3  # at first the adapter is 0, which leaves the KL and half of the gradient idle
 USUAL_UPDATES = 4
 _OWN = ("objective.", "label", "train.prompts_per_step", "train.learning_rate", "train.schedule")
 
+Pairs = dict[tuple[str, str], Similarity]  # of an objective's gradient to another's
 
-def explain(configs: Sequence[Config]) -> None:
+
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser("python -m ablate explain", description="Compare the formulas and gradients of objectives.")
+    options = Arguments.add_to(parser).parse_intermixed_args(arguments, Arguments())
+    if not any(re.match(r"\+*(model|model\.path|sweep)=", each) for each in options.overrides):
+        options.overrides = ["model=tiny", *options.overrides]
+    configs = [job.config for job in compose_sweep(options)]
     _check_alike(configs)
     plans = make_plans([_for_one_batch(config) for config in configs])
     preflight.check([plan for plan in plans if plan.trains])
@@ -51,7 +62,7 @@ def _check_alike(configs: Sequence[Config]) -> None:
 
 
 def _for_one_batch(config: Config) -> Config:
-    """In fp32, where rounding cannot pass for a difference."""
+    """Return the config in one process and in fp32, where rounding cannot pass for a difference."""
     return replace(
         config,
         model=replace(config.model, dtype="float32" if config.model.dtype == "auto" else config.model.dtype),
@@ -63,7 +74,7 @@ def _for_one_batch(config: Config) -> Config:
 
 
 def _names(configs: Sequence[Config]) -> list[str]:
-    """With the settings that tell namesakes apart."""
+    """Return each objective's name, with the settings that tell namesakes apart."""
     parts = [flatten(asdict(config.objective)) for config in configs]
     names = []
     for config, own in zip(configs, parts, strict=True):
@@ -76,6 +87,7 @@ def _names(configs: Sequence[Config]) -> list[str]:
 
 
 def _differences(plans: Mapping[str, Plan]) -> str:
+    """Return the table of the parts in which the objectives differ."""
     parts: list[dict[str, Any]] = [flatten(active_parts(plan.config.objective)) for plan in plans.values()]
     rows = [
         [Entry(key), *(Entry(str(each[key]) if each.get(key) not in (None, [], {}) else "–") for each in parts)]
@@ -87,19 +99,11 @@ def _differences(plans: Mapping[str, Plan]) -> str:
 
 
 def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
-    """The first objective with rollouts moves the weights."""
+    """Return the table that compares the gradients. The first objective with rollouts moves the weights."""
     updates = updates if updates > 1 else USUAL_UPDATES
     lead = min(plans, key=lambda name: plans[name].config.objective.source != "rollouts")
-    plan, step = plans[lead], WARM_STEPS + 1
-    schedule = Schedule(plan.problems, plan.config.train, step, plan.config.seed)
-    with using_threads(choose_threads(plan)), explained_memory_errors(), equipped(plan) as equipment:
-        _warm_up(equipment, schedule)
-        batches = _shared_batch(equipment, plans, schedule, step)
-        found = [_pairs(batches, step)]
-        for _ in range(updates - 1):
-            batches[lead][0].backward(batches[lead][1], step)
-            batches[lead][0].apply_gradient(plan.config.train.learning_rate)
-        found.append(_pairs(batches, step))
+    plan = plans[lead]
+    found = run_on_all_ranks(partial(_compare, plans, lead, updates), plan)
     columns = ("objective", "against", "update", "cosine", "norm ratio", "on this batch")
     rows = [
         [*map(Entry, (*pair, when)), *_entries(each[pair])]
@@ -117,34 +121,39 @@ def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
     return for_terminal(Sheet("gradients", "Gradients", list(map(Heading, columns)), rows, notes))
 
 
-def _warm_up(equipment: Equipment, schedule: Schedule) -> None:
-    updater = equipment.updater()
-    updater.config = replace(updater.config, updates_per_rollout=1)
+def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtime) -> list[Pairs]:
+    """Compare the objectives' gradients on one batch: at its first update, and at its last."""
+    config, trainer, source, step = runtime.plan.config, runtime.trainer, runtime.source(), WARM_STEPS + 1
+    assert trainer
+    schedule = Schedule(runtime.plan.problems, config.train, step, config.seed)
+    trainer.config = replace(trainer.config, updates_per_rollout=1)
     with track("warm up", WARM_STEPS) as advance:
-        for _ in train(replace(schedule, steps=WARM_STEPS), equipment.source(), updater):
+        for _ in train(trainer, source, replace(schedule, steps=WARM_STEPS)):
             advance(1, "")
 
-
-def _shared_batch(
-    equipment: Equipment, plans: Mapping[str, Plan], schedule: Schedule, step: int
-) -> dict[str, tuple[Updater, Minibatch]]:
-    problems, source = schedule.problems_at(step), equipment.source()
-    rewarded = source.rewarded(problems, step) if isinstance(source, Rollouts) else []
-    batches = {}
+    problems, rewarded, batches = schedule.problems_at(step), [], {}
+    if isinstance(source, Rollouts):
+        source.engine.update_weights(trainer.weights())
+        rewarded = source.reward(source.generate(problems, step), step)
     for name, plan in plans.items():
-        own = equipment.for_objective_of(plan)
-        source, updater = own.source(), own.updater()
-        groups = source.weigher(rewarded, step) if isinstance(source, Rollouts) else source.groups(problems, step)
-        batches[name] = updater, updater.prepare(groups)[0]
-    return batches
+        own = new_trainer(plan, trainer.trainable, runtime.world)  # all objectives share the same weights
+        own.version, source = trainer.version, replace(runtime, plan=plan, trainer=own).source()
+        groups = source.estimate_advantages(rewarded, step) if isinstance(source, Rollouts) else source.groups(problems)
+        batches[name] = own, own.minibatches(groups)[0]
+
+    on_policy, (trainer, minibatch) = _pairs(batches, step), batches[lead]
+    for _ in range(updates - 1):
+        trainer.forward_backward(minibatch, step)
+        trainer.optim_step(config.train.learning_rate)
+    return [on_policy, _pairs(batches, step)]
 
 
-def _pairs(batches: Mapping[str, tuple[Updater, Minibatch]], step: int) -> dict[tuple[str, str], Likeness]:
+def _pairs(batches: Mapping[str, tuple[Trainer, Minibatch]], step: int) -> Pairs:
     gradients = {name: gradient(*batch, step) for name, batch in batches.items()}
-    return {(b, a): likeness(gradients[a], gradients[b]) for a, b in combinations(gradients, 2)}
+    return {(b, a): similarity(gradients[a], gradients[b]) for a, b in combinations(gradients, 2)}
 
 
-def _entries(found: Likeness) -> list[Entry]:
+def _entries(found: Similarity) -> list[Entry]:
     if found.cosine is None:
         return [Entry("–"), Entry("–"), Entry("a gradient is 0")]
     verdict = "the same gradient" if found.is_same else "the same direction" if found.is_parallel else "different"

@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _status(folder: CellFolder) -> Status:
-    """One damaged cell does not hide the others."""
+    """Return a cell's status. A damaged one counts as failed, so that it does not hide the others."""
     try:
         return status(folder)
     except NewerFormatError:

@@ -43,7 +43,7 @@ def _upload(folder: Folder, options: Namespace) -> str:
     try:
         with folder.locked(wait=False):
             is_open = isinstance(folder, CellFolder) and read_state(folder).state in OPEN
-            fault = Uploader(folder, config).finish(int(is_open), options.timeout)
+            fault = Uploader(folder, config, "online").finish(int(is_open), options.timeout)
     except BusyError:
         return "running, skipped"
     if fault:

@@ -68,6 +68,7 @@ NAMES = ("model.name", "objective.name", "label", "sweep_name")
 
 
 def check(config: Config) -> None:
+    """Raise for the first setting that is out of range, or that contradicts another."""
     values = flatten(asdict(config))
 
     def require(keys: tuple[str, ...], holds: Callable[..., object], fix: str) -> None:

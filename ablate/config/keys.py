@@ -8,7 +8,7 @@ from typing import Any
 
 from ablate.config.schema import Config
 
-# Of a setting that becomes part of a file's name.
+# The form of a setting that becomes part of a file's name.
 NAME = re.compile(r"\w[\w.-]{0,79}")
 NAME_RULE = "Use up to 80 letters, digits, '_', '.' and '-'"
 
@@ -27,6 +27,7 @@ KEYS = tuple(flatten(asdict(Config())))
 
 
 def unknown_key_message(key: str) -> str:
+    """Return the message for a key that does not exist, with the likeliest one that does."""
     same_ending = [known for known in KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
     longer = [known for known in KEYS if known.startswith(key)]
     close = (

@@ -45,7 +45,7 @@ def load(composed: DictConfig) -> Config:
 
 
 def _own_name_and_revision(model: ModelConfig) -> ModelConfig:
-    """`model.path=` points at another model, which must not pass under the name or revision of the chosen file."""
+    """Drop the name and revision of the chosen model file if `model.path=` points at another model."""
     others = [preset for preset in _model_files() if preset.get("path", model.path) != model.path]
     if any(preset.get("revision") == model.revision for preset in others):
         model = replace(model, revision=None)

@@ -10,6 +10,8 @@ from ablate.objectives.parts import ObjectiveConfig
 
 @dataclass
 class LoraConfig:
+    """The keys under `model.lora`."""
+
     rank: int = 128
     alpha: float = 128.0
     targets: list[str] | None = None  # module names; null is every linear layer but the head
@@ -17,6 +19,8 @@ class LoraConfig:
 
 @dataclass
 class ModelConfig:
+    """The keys under `model`."""
+
     name: str = ""  # a label; empty takes it from the path
     path: str = MISSING  # a Hugging Face id or a local folder
     revision: str | None = None
@@ -41,6 +45,8 @@ class FileConfig:
 
 @dataclass
 class DataConfig(FileConfig):
+    """The keys under `data`: the training problems."""
+
     name: str = MISSING
     size: int | None = None  # problems drawn from the training split; null is all
     seed: int = 0  # of that draw, apart from the run's seed so that every cell trains on the same problems
@@ -49,11 +55,15 @@ class DataConfig(FileConfig):
 
 @dataclass
 class EvalFileConfig(FileConfig):
+    """A user's own test problems."""
+
     verifier: str | None = None  # a function with TRL's signature, in the grader's place
 
 
 @dataclass
 class EvalConfig(EvalFileConfig):
+    """The keys under `eval`. Those of `EvalFileConfig` are the defaults of all test files."""
+
     benchmarks: list[str] = MISSING
     limit: int | None = None  # a seeded sample of each benchmark, the same for every cell
     max_new_tokens: int = 2048
@@ -69,6 +79,8 @@ class EvalConfig(EvalFileConfig):
 
 @dataclass
 class EngineConfig:
+    """The keys under `engine`."""
+
     name: str = MISSING
     batch_tokens: int | None = None  # sequences × (prompt + new tokens) generated at once: bounds the native KV cache
     memory_share: float = 0.5  # of the GPU, for vLLM's weights and KV cache
@@ -78,6 +90,8 @@ class EngineConfig:
 
 @dataclass
 class HintsConfig:
+    """The sentence that follows a question of each style."""
+
     choice: str | None = None
     chinese: str | None = None
     chinese_choice: str | None = None
@@ -85,6 +99,8 @@ class HintsConfig:
 
 @dataclass
 class PromptConfig:
+    """The keys under `prompt`."""
+
     system: str | None = None
     template: str = "{question}"
     format: str = "boxed"  # what the format reward looks for, and how SFT's solutions are written
@@ -94,6 +110,8 @@ class PromptConfig:
 
 @dataclass
 class RewardConfig:
+    """The keys under `reward`."""
+
     format: float = MISSING
     correct: float = MISSING
     functions: list[str] = MISSING
@@ -103,6 +121,8 @@ class RewardConfig:
 
 @dataclass
 class FamilyDefaults:
+    """The settings whose defaults differ between RL and SFT."""
+
     prompts_per_step: int = MISSING
     learning_rate: float = MISSING
     schedule: str = MISSING
@@ -110,6 +130,8 @@ class FamilyDefaults:
 
 @dataclass
 class TrainConfig:
+    """The keys under `train`."""
+
     steps: int | None = MISSING
     prompts_per_step: int = MISSING
     learning_rate: float = MISSING
@@ -134,6 +156,8 @@ class TrainConfig:
 
 @dataclass
 class WandbConfig:
+    """The keys under `wandb`."""
+
     mode: str = MISSING
     project: str | None = MISSING
     entity: str | None = MISSING
@@ -142,6 +166,8 @@ class WandbConfig:
 
 @dataclass
 class Config:
+    """All settings of one cell."""
+
     seed: int = MISSING
     label: str | None = MISSING
     output_dir: str = MISSING
@@ -166,5 +192,5 @@ class Config:
 
 
 def labelled(objective: str, label: str | None) -> str:
-    """The name of a variant in folders, W&B and the report."""
+    """Return the name of a variant in folders, W&B and the report."""
     return f"{objective}+{label}" if label else objective

@@ -12,6 +12,7 @@ VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes of its adapter slo
 
 
 def choose_engine(config: Config, device: torch.device, dtype: torch.dtype) -> str:
+    """Return "native" or "vllm". `auto` is vLLM on a GPU, if it is installed and can run the cell."""
     name, objection = config.engine.name, _against_vllm(config, device, dtype)
     if name == "vllm" and objection:
         raise AblateError(f"engine=vllm {objection}, or use engine=native.")

@@ -1,21 +1,25 @@
 """What training and evaluation ask of an engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
+
+from torch import Tensor
 
 from ablate.models.tokenizer import Tokens
 
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt, and the completions that are wanted of it."""
+
     prompt: Tokens
     seeds: tuple[int, ...]  # one for each completion wanted
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """All there is to sampling. Top-k, top-p or a repetition penalty would make it off-policy."""
+    """The sampling settings. There is no top-k, top-p or repetition penalty, which would sample off-policy."""
 
     temperature: float  # 0 is greedy
     max_new_tokens: int
@@ -23,16 +27,33 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Completion:
+    """What an engine generated for one seed."""
+
     tokens: Tokens  # with the end token, if it was reached
     logprobs: tuple[float, ...]  # of each token, at the sampling temperature (at 1 when greedy)
     truncated: bool
 
 
+@dataclass(frozen=True)
+class Weights:
+    """The trainable weights of the policy, by name. The tensors are the trainer's own, not copies."""
+
+    version: int  # the number of optimiser updates that led to them
+    tensors: Mapping[str, Tensor]
+
+
 class Engine(Protocol):
+    """A generator of completions."""
+
     name: str
+    policy_version: int | None  # of the weights that it samples from. None is the model as it was loaded
+
+    def update_weights(self, weights: Weights) -> None:
+        """Sample from these weights from now on. This costs nothing if the engine has their version already."""
+        ...
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
-        """A group of completions for each request, from the current weights. `on_finished` counts completions."""
+        """Return a group of completions for each request. `on_finished` is told how many more are done."""
         ...

@@ -2,23 +2,37 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from transformers import PreTrainedModel
 
-from ablate.engines.budget import cache_tokens
 from ablate.engines.continuous import ContinuousBatches
-from ablate.engines.interface import Completion, Request, Sampling
+from ablate.engines.interface import Completion, Request, Sampling, Weights
 from ablate.engines.padded import PaddedBatches
-from ablate.models.fused.decoder import is_known
+from ablate.models.fused.decoder import is_supported
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 
+CACHE_BYTES = {"cpu": 1.2e9, "cuda": 4e9}  # the same on every machine, since batches decide the rounding
+
+
+def cache_tokens(wanted: int | None, sizes: Sizes, device: torch.device, dtype: torch.dtype) -> int:
+    """Return `engine.batch_tokens`, or for null as many tokens as the usual KV cache holds."""
+    return wanted or int(CACHE_BYTES[device.type] / (sizes.cache_per_token * dtype.itemsize))
+
 
 class NativeEngine:
+    """An engine that shares the trainer's model, and so always has its weights."""
+
     name = "native"
+    policy_version: int | None = None
 
     def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int | None, fast: bool = True) -> None:
         budget = cache_tokens(batch_tokens, Sizes.of(model.config), model.device, model.dtype)
-        self._batches = (ContinuousBatches if fast and is_known(model) else PaddedBatches)(model, end_tokens, budget)
+        batching = ContinuousBatches if fast and is_supported(model) else PaddedBatches
+        self._batches = batching(model, end_tokens, budget)
+
+    def update_weights(self, weights: Weights) -> None:
+        self.policy_version = weights.version
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None

@@ -9,11 +9,13 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.engines.sampling import choose, draws_of
+from ablate.engines.sampling import sample_tokens, uniform_draws
 from ablate.models.tokenizer import Tokens
 
 
 class PaddedBatches:
+    """Static batching: a batch is generated to its end before the next begins."""
+
     def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int) -> None:
         self._model = model
         self._end_tokens = torch.tensor(end_tokens, device=model.device)
@@ -35,7 +37,7 @@ class PaddedBatches:
         return groups
 
     def _batches(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[list[int]]:
-        """Whole groups with prompts of like length, as many as the budget holds and at least one."""
+        """Yield batches of whole groups with prompts of like length, as many as the budget holds and at least one."""
         batch: list[int] = []
         rows = 0
         for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
@@ -52,7 +54,7 @@ class PaddedBatches:
     def _generate_batch(self, requests: Sequence[Request], sampling: Sampling) -> list[Completion]:
         device, limit = self._model.device, sampling.max_new_tokens
         seeds = [seed for request in requests for seed in request.seeds]
-        draws = torch.from_numpy(np.stack([draws_of(seed, limit) for seed in seeds])).to(device)
+        draws = torch.from_numpy(np.stack([uniform_draws(seed, limit) for seed in seeds])).to(device)
         tokens = torch.zeros(len(seeds), limit, dtype=torch.long, device=device)
         logprobs = torch.zeros(len(seeds), limit, device=device)
         lengths = torch.zeros(len(seeds), dtype=torch.long, device=device)
@@ -67,7 +69,7 @@ class PaddedBatches:
 
         live = torch.arange(len(seeds), device=device)
         for position in range(limit):
-            chosen, logprobs[live, position] = choose(logits, draws[live, position], sampling.temperature)
+            chosen, logprobs[live, position] = sample_tokens(logits, draws[live, position], sampling.temperature)
             tokens[live, position] = chosen
             lengths[live] += 1
             going = (~torch.isin(chosen, self._end_tokens) & (position + 1 < limit)).nonzero()[:, 0]
@@ -101,7 +103,7 @@ class PaddedBatches:
 
 
 def _left_padded(prompts: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Token ids and their mask. The mask comes from lengths, since the pad token may be a real token too."""
+    """Return token ids and their mask. The mask comes from lengths, since the pad token may be a real token too."""
     width = max(map(len, prompts))
     tokens = torch.tensor([(0,) * (width - len(prompt)) + prompt for prompt in prompts], device=device)
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)

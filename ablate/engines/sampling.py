@@ -10,14 +10,15 @@ from ablate.system.errors import NotFiniteError
 BLOCK = 128  # tokens
 
 
-def draws_of(seed: int, count: int) -> NDArray[np.float64]:
+def uniform_draws(seed: int, count: int) -> NDArray[np.float64]:
+    """Return a completion's uniform random numbers, one for each token."""
     return np.random.default_rng(seed).random(count)
 
 
-def choose(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """A token for each row of `logits` [B, vocabulary], and its log-probability. `draws` [B] are uniform in [0, 1).
+def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """Sample a token for each row of `logits` [B, vocabulary], and return them with their log-probabilities.
 
-    It overwrites `logits`, and is quick in either of their layouts.
+    `draws` [B] are uniform in [0, 1). This overwrites `logits`, and is quick in either of their layouts.
     """
     if spare := -logits.shape[1] % BLOCK:
         logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
@@ -34,17 +35,17 @@ def choose(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, T
     rows = torch.arange(len(logits), device=logits.device)
     if temperature == 0:
         block = tops.argmax(dim=1)
-        place = blocks[rows, block].argmax(dim=1)
+        index = blocks[rows, block].argmax(dim=1)
     else:
-        block, rest = _inverse(sums, draws)
-        place, _ = _inverse(blocks[rows, block], rest)
-    return block * BLOCK + place, (blocks[rows, block, place] / sums.sum(dim=1)).log()
+        block, rest = _inverse_cdf(sums, draws)
+        index, _ = _inverse_cdf(blocks[rows, block], rest)
+    return block * BLOCK + index, (blocks[rows, block, index] / sums.sum(dim=1)).log()
 
 
-def _inverse(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
-    """Where `draws` [B] fall in the distribution function of `weights` [B, K], and how far into that place."""
+def _inverse_cdf(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the index at which `draws` [B] fall in the CDF of `weights` [B, K], and how far into it they fall."""
     cumulative = weights.cumsum(dim=1, dtype=torch.float64).contiguous()  # fp32 would swallow the rarest tokens
     target = draws[:, None] * cumulative[:, -1:]
-    place = torch.searchsorted(cumulative, target, right=True)
-    rest = 1 - (cumulative.gather(1, place) - target) / weights.gather(1, place)
-    return place[:, 0], rest[:, 0].clamp(0, 1 - 1e-12)
+    index = torch.searchsorted(cumulative, target, right=True)
+    rest = 1 - (cumulative.gather(1, index) - target) / weights.gather(1, index)
+    return index[:, 0], rest[:, 0].clamp(0, 1 - 1e-12)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import Any
 
-from ablate.engines.interface import Engine, Request, Sampling
+from ablate.engines.interface import Completion, Request, Sampling
 from ablate.evaluation.spec import Evaluation
 from ablate.grading import Attempt, Verdict, grade_all
 from ablate.models.tokenizer import ChatTokenizer, Tokens
 from ablate.plugins.rewards import UserFunction
 from ablate.system.errors import AblateError
-from ablate.system.progress import Advance, warn
+from ablate.system.progress import warn
 from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
@@ -20,7 +20,7 @@ SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one woul
 
 
 @dataclass(frozen=True)
-class Asked:
+class Query:
     """One answer that is wanted."""
 
     problem: Problem
@@ -29,25 +29,18 @@ class Asked:
     sample: int
 
 
-def blocks(evaluation: Evaluation, tokenizer: ChatTokenizer, size: int) -> list[list[Asked]]:
-    """Prompts of like length together. The cut is always the same, since the shape of a batch changes its rounding."""
+def blocks(evaluation: Evaluation, tokenizer: ChatTokenizer, size: int) -> list[list[Query]]:
+    """Cut an evaluation into blocks of like prompt length, always alike, since a batch's shape decides rounding."""
     encoded = zip(
         evaluation.problems, evaluation.prompts, map(tokenizer.encode_prompt, evaluation.prompts), strict=True
     )
-    asked = [Asked(*each, sample) for each in encoded for sample in range(evaluation.samples)]
-    asked.sort(key=lambda each: len(each.tokens))
-    return [asked[start : start + size] for start in range(0, len(asked), size)]
+    queries = [Query(*each, sample) for each in encoded for sample in range(evaluation.samples)]
+    queries.sort(key=lambda each: len(each.tokens))
+    return [queries[start : start + size] for start in range(0, len(queries), size)]
 
 
-def answer(
-    block: Sequence[Asked],
-    evaluation: Evaluation,
-    engine: Engine,
-    tokenizer: ChatTokenizer,
-    seed: int,
-    advance: Advance,
-) -> list[dict[str, Any]]:
-    """A row for each answer. Cells with the same seed draw the same random numbers, which sharpens comparisons."""
+def requests_for(block: Sequence[Query], evaluation: Evaluation, seed: int) -> tuple[list[Request], Sampling]:
+    """Return what an engine is asked. Cells with one seed draw the same random numbers, which sharpens comparisons."""
     shared = [
         list(each) for _, each in groupby(block, lambda each: (each.problem.id, each.sample // SAMPLES_PER_REQUEST))
     ]
@@ -55,11 +48,16 @@ def answer(
         Request(group[0].tokens, tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group))
         for group in shared
     ]
-    sampling = Sampling(evaluation.temperature, evaluation.max_new_tokens)
-    groups = engine.generate(requests, sampling, on_finished=lambda count: advance(count, ""))
+    return requests, Sampling(evaluation.temperature, evaluation.max_new_tokens)
+
+
+def grade_block(
+    block: Sequence[Query], groups: Sequence[Sequence[Completion]], evaluation: Evaluation, tokenizer: ChatTokenizer
+) -> list[dict[str, Any]]:
+    """Return a graded row for each of the block's completions."""
     replies = [
-        Reply(asked.problem, asked.prompt, tokenizer.decode(completion.tokens), completion.tokens, completion.truncated)
-        for asked, completion in zip(block, chain.from_iterable(groups), strict=True)
+        Reply(query.problem, query.prompt, tokenizer.decode(completion.tokens), completion.tokens, completion.truncated)
+        for query, completion in zip(block, chain.from_iterable(groups), strict=True)
     ]
     if evaluation.verifier:
         verdicts = [{**vars(verdict), "grader_version": None} for verdict in _verified(evaluation.verifier, replies)]
@@ -70,7 +68,7 @@ def answer(
         {
             "id": reply.problem.id,
             **({"subset": reply.problem.subset} if reply.problem.subset else {}),
-            "sample": asked.sample,
+            "sample": query.sample,
             "kind": reply.problem.kind,
             "question": reply.problem.question,
             "gold": reply.problem.gold,
@@ -79,12 +77,12 @@ def answer(
             "tokens": len(reply.tokens),
             "finish_reason": "length" if reply.truncated else "stop",
         }
-        for asked, reply, verdict in zip(block, replies, verdicts, strict=True)
+        for query, reply, verdict in zip(block, replies, verdicts, strict=True)
     ]
 
 
 def _verified(verifier: UserFunction, replies: Sequence[Reply]) -> list[Verdict]:
-    """An answer on which the verifier fails is an error of its own, and costs no other answer its verdict."""
+    """Return the verifier's verdicts. An answer on which it fails is an error, and costs no other its verdict."""
     try:
         values = verifier(replies)
     except AblateError as error:

@@ -10,7 +10,7 @@ Row = Mapping[str, Any]
 
 
 def scores(answers: Sequence[Row]) -> dict[str, Any]:
-    """An answer on which the grader failed is not correct, and is counted apart too."""
+    """Return an evaluation's figures. An answer on which the grader failed is not correct, and is counted apart."""
     correct = sum(answer["correct"] for answer in answers)
     failures = Counter(answer["failure"] for answer in answers)
     by_problem, by_subset = _verdicts_by("id", answers), _verdicts_by("subset", answers)
@@ -35,7 +35,7 @@ def scores(answers: Sequence[Row]) -> dict[str, Any]:
 
 
 def pass_at(k: int, samples: int, correct: int) -> float:
-    """The unbiased estimate of Chen et al. (2021): the share of the sets of k samples that hold a correct one."""
+    """Return the share of the sets of k samples that hold a correct one, the estimate of Chen et al. (2021)."""
     return 1 - comb(samples - correct, k) / comb(samples, k)
 
 

@@ -21,6 +21,8 @@ _FILE_KEYS = [key.name for key in fields(EvalFileConfig)]
 
 @dataclass(frozen=True)
 class Selected:
+    """A benchmark that a config asks for, with the user's code that goes with it."""
+
     name: str
     benchmark: Benchmark
     verifier: UserFunction | None = None
@@ -28,7 +30,7 @@ class Selected:
 
 
 def at_the_end(config: Config) -> list[Selected]:
-    """A test file that is given is always evaluated."""
+    """Return the benchmarks of the final evaluation. A test file that is given is always among them."""
     files = _files(config)
     names = [*config.eval.benchmarks, *(config.eval.every_benchmarks or ()), *files]
     if config.eval.verifier and not files and "validation" not in names:
@@ -37,6 +39,7 @@ def at_the_end(config: Config) -> list[Selected]:
 
 
 def during_training(config: Config) -> list[Selected]:
+    """Return the benchmarks that are evaluated every `eval.every` steps."""
     if config.eval.every is None:
         return []
     chosen = config.eval.every_benchmarks
@@ -82,7 +85,7 @@ def _verifier(file: EvalFileConfig, section: str, config: Config) -> UserFunctio
 
 
 def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
-    """By name: the prefix of the file's keys, and their values. Those under `eval.` are the defaults of all files."""
+    """Return each test file's key prefix and settings, by name. The keys under `eval.` are every file's defaults."""
     shared = {key: getattr(config.eval, key) for key in _FILE_KEYS}
     files = {}
     if config.eval.path:

@@ -19,6 +19,8 @@ from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A benchmark's problems, with how they are prompted, sampled and judged."""
+
     benchmark: str
     problems: tuple[Problem, ...]
     prompts: tuple[Prompt, ...]
@@ -43,7 +45,7 @@ class Evaluation:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """All that its hash covers. The grader is not among them, since stored answers can be graded again."""
+        """What the evaluation's hash covers. The grader is left out, since stored answers can be graded again."""
         asked = [(prompt.system, prompt.user, [astuple(turn) for turn in prompt.earlier]) for prompt in self.prompts]
         return {
             "data": self.content,
@@ -59,6 +61,7 @@ class Evaluation:
         return f"{self.benchmark}-{json_sha256(self.settings)[:8]}"
 
     def description(self) -> dict[str, Any]:
+        """Return its entry in result.json, without the scores."""
         return {
             "key": self.key,
             "benchmark": self.benchmark,
@@ -70,6 +73,7 @@ class Evaluation:
 
 
 def evaluation(selected: Selected, config: Config) -> Evaluation:
+    """Draw a benchmark's problems and build their prompts."""
     asked, benchmark = config.eval, selected.benchmark
     everything = benchmark.problems()
     problems = tuple(draw(everything, asked.limit, "eval"))
@@ -92,7 +96,7 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
 
 
 def _examples(selected: Selected, like: Problem, tested: Sequence[Problem], config: EvalConfig) -> list[Problem]:
-    """The same for every problem of a style, and never one of the benchmark's own."""
+    """Return the few-shot examples for all problems of one style. None of them is in the benchmark."""
     own_key = like.kind == "choice" and config.choice_shots is not None
     key, count = ("eval.choice_shots", config.choice_shots) if own_key else ("eval.shots", config.shots)
     if not count:

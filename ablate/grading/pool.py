@@ -1,64 +1,46 @@
-"""Grading processes, started when needed and replaced when they die.
-
-They are plain subprocesses. multiprocessing's would import the user's main script again, and outlive a killed parent.
-"""
+"""The grader's subprocesses, which are started when needed and replaced when they die."""
 
 import atexit
-import json
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty, LifoQueue
+from subprocess import DEVNULL
 
 from ablate.grading.limits import TIMED_OUT
 from ablate.grading.verdict import Attempt, Verdict
-from ablate.system.errors import AblateError
+from ablate.system.errors import AblateError, LostProcessError
+from ablate.system.subprocess import Subprocess
 
 MAX_WORKERS = 8
 ATTEMPTS_PER_WORKER = 256  # fewer do not repay the start of another process
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from ablate.grading.worker import main; main()"
+
+def _new_worker() -> Subprocess:
+    environment = os.environ | {"PYTHONHASHSEED": "0"}  # the order of a set must not decide a verdict
+    worker = Subprocess("The grader's process", "ablate.grading.worker", environment, DEVNULL)
+    try:
+        worker.receive()
+    except LostProcessError as error:
+        raise AblateError(f"{error.who} {error.how} as it started. Reinstall ablate.") from error
+    return worker
 
 
-class Worker:
-    def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            encoding="ascii",
-            env=os.environ | {"PYTHONHASHSEED": "0"},  # the order of a set must not decide a verdict
-            start_new_session=True,  # Ctrl-C is for the parent
-        )
-        assert self.process.stdin and self.process.stdout
-        self._requests, self._replies = self.process.stdin, self.process.stdout
-        if "ready\n" not in iter(self._replies.readline, ""):
-            raise AblateError(f"The grader's process does not start (exit status {self.stop()}). Reinstall ablate.")
-
-    def ask(self, attempt: Attempt) -> Verdict | None:
-        """None if the process has died."""
-        with suppress(BrokenPipeError):
-            print(json.dumps(vars(attempt)), file=self._requests, flush=True)
-        if not (line := self._replies.readline()).endswith("\n"):
-            return None
-        reply = json.loads(line)
-        if "broken" in reply:  # else every answer would count as an error
-            raise AblateError(f"The grader cannot load a library: {reply['broken']}. Reinstall ablate.")
-        return Verdict(**reply)
-
-    def stop(self) -> int:
-        self.process.kill()
-        with suppress(BrokenPipeError):
-            self._requests.close()
-        self._replies.close()
-        return self.process.wait()
+def _ask(worker: Subprocess, attempt: Attempt) -> Verdict | None:
+    """Return the worker's verdict, or None if it has died."""
+    reply = None
+    with suppress(LostProcessError):
+        worker.send(attempt)
+        reply = worker.receive()
+    if isinstance(reply, AblateError):
+        raise reply
+    return reply
 
 
 class Pool:
+    """Idle grading processes. Each grades one attempt at a time, so a time-out costs that verdict alone."""
+
     def __init__(self) -> None:
         self._forget()
         atexit.register(self.close)
@@ -78,9 +60,9 @@ class Pool:
 
     def _grade(self, attempt: Attempt) -> Verdict:
         for fresh in (False, True):  # a worker may have been killed from outside, through no fault of this attempt
-            worker, verdict = Worker() if fresh else self._any_worker(), None
+            worker, verdict = _new_worker() if fresh else self._any_worker(), None
             try:
-                verdict = worker.ask(attempt)
+                verdict = _ask(worker, attempt)
             finally:
                 status = None if verdict else worker.stop()
             if verdict:
@@ -90,14 +72,14 @@ class Pool:
                 return Verdict(False, failure="timeout")
         return Verdict(False, failure="error")
 
-    def _any_worker(self) -> Worker:
+    def _any_worker(self) -> Subprocess:
         try:
             return self._idle.get_nowait()
         except Empty:
-            return Worker()
+            return _new_worker()
 
     def _forget(self) -> None:
-        self._idle: LifoQueue[Worker] = LifoQueue()
+        self._idle: LifoQueue[Subprocess] = LifoQueue()
 
 
 POOL = Pool()

@@ -1,19 +1,20 @@
-"""A grading process. It answers each line of JSON with one, and ends when its input does, as when its parent dies."""
+"""A grading subprocess, which answers each attempt with a verdict."""
 
-import json
-import sys
 import warnings
+from multiprocessing.connection import Connection
 
 from ablate.grading import choices, extraction
 from ablate.grading.equivalence import equivalent
 from ablate.grading.limits import CPU_SECONDS, cap_memory, cpu_limit
 from ablate.grading.verdict import Attempt, Verdict
+from ablate.system.errors import AblateError
 from ablate.tasks import countdown
 
 MAX_EXTRACTED_LENGTH = 1000  # of the copy in a verdict
 
 
 def judge(attempt: Attempt) -> Verdict:
+    """Extract the answer from the response, and compare it with the gold answer."""
     gold, response, truncated = attempt.gold, attempt.response, attempt.truncated
     if attempt.kind == "choice":
         found = choices.extract(response, truncated)
@@ -27,17 +28,18 @@ def judge(attempt: Attempt) -> Verdict:
     return Verdict(correct, found.answer[:MAX_EXTRACTED_LENGTH], found.rule) if found else Verdict(False)
 
 
-def main() -> None:
-    replies, sys.stdout = sys.stdout, sys.stderr  # a library's print must not pass for a reply
+def serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
     cap_memory()
-    print("ready", file=replies, flush=True)
-    for line in sys.stdin:
+    connection.send("ready")
+    while True:
+        attempt = connection.recv()
+        reply: Verdict | AblateError
         try:
             with cpu_limit(CPU_SECONDS):
-                reply = vars(judge(Attempt(**json.loads(line))))
-        except ImportError as error:
-            reply = {"broken": str(error)}
+                reply = judge(attempt)
+        except ImportError as error:  # every answer would otherwise count as an error
+            reply = AblateError(f"The grader cannot load a library: {error}. Reinstall ablate.")
         except Exception:
-            reply = vars(Verdict(False, failure="error"))
-        print(json.dumps(reply), file=replies, flush=True)
+            reply = Verdict(False, failure="error")
+        connection.send(reply)

@@ -1,1 +1,1 @@
-"""Finding a model, and turning text into its tokens."""
+"""Finding and loading a model, its tokenizer, its LoRA adapter and its log-probabilities."""

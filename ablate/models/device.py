@@ -14,6 +14,7 @@ MAX_THREADS = 16
 
 
 def choose_device(name: str, index: int = 0) -> torch.device:
+    """Return the device for the key `device`. `index` is the local rank."""
     if name == "cuda" and not torch.cuda.is_available():
         raise AblateError("device=cuda, but torch sees no GPU. Install a CUDA build of torch, or use device=auto.")
     if name == "cpu" or not torch.cuda.is_available():
@@ -27,13 +28,13 @@ def choose_device(name: str, index: int = 0) -> torch.device:
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """`auto` is bf16 where the GPU has it in hardware. On most CPUs fp32 is several times faster."""
+    """Return the dtype for `model.dtype`. `auto` is bf16 only on a GPU that has it: CPUs are faster in fp32."""
     native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if name == "bfloat16" or (name == "auto" and native_bf16) else torch.float32
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """torch's allocator has a class for it. The CPU's, CUDA itself, Triton and cuBLAS only have words."""
+    """Recognise a failed allocation. Only torch's CUDA allocator has a class for it, and the others have words."""
     words = ("can't allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError) or any(each in str(error) for each in words)
 
@@ -52,7 +53,7 @@ def explained_memory_errors() -> Iterator[None]:
 
 
 def total_memory(device: torch.device) -> float:
-    """In bytes."""
+    """Return the device's memory in bytes."""
     return float(
         torch.cuda.get_device_properties(device).total_memory
         if device.type == "cuda"
@@ -61,12 +62,12 @@ def total_memory(device: torch.device) -> float:
 
 
 def capacity() -> tuple[int, int]:
-    """The cores and the GPUs that this process may use."""
+    """Return the cores and the GPUs that this process may use."""
     return CORES, torch.cuda.device_count()
 
 
 def usual_threads(hidden_size: int, processes: int = 1) -> int:
-    """It depends on the model and the machine alone, so that a cell rounds alike in any sweep."""
+    """Return a rank's threads. They follow the model and the machine alone, so a cell rounds alike in any sweep."""
     return 1 if hidden_size < NARROW else max(min(CORES // processes, MAX_THREADS), 1)
 
 
@@ -81,7 +82,7 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def describe(device: torch.device, dtype: torch.dtype) -> dict[str, object]:
-    """What decides the rounding of a run."""
+    """Return the facts about the device that decide a run's rounding."""
     facts: dict[str, object] = {"device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"}
     if device.type == "cpu":
         facts |= {"cpu_kernels": torch.backends.cpu.get_cpu_capability(), "prefers_onednn": prefers_onednn()}

@@ -18,6 +18,7 @@ from ablate.system.errors import AblateError, first_line
 
 
 def local_folder(source: ModelSource, weights: bool) -> Path:
+    """Return the folder with the model's files, fetching or building them first if need be."""
     logging.disable_progress_bar()  # transformers' and the Hub's bars would fill a log with control characters
     if source.kind == "tiny":
         return tiny.folder(weights)
@@ -44,7 +45,7 @@ def load_tokenizer(source: ModelSource) -> ChatTokenizer:
 
 
 def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
-    """The untrained model, on the CPU, with dropout off: it would make π differ from π_old with no update between."""
+    """Load the untrained model on the CPU. Dropout is off: it would make π differ from π_old without an update."""
     folder = local_folder(source, weights=True)
     with _load_errors_explained(source):
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -70,7 +71,7 @@ def hidden_size(source: ModelSource) -> int:
 
 @cache
 def skeleton(source: ModelSource) -> PreTrainedModel:
-    """The model's layers and shapes, without weights."""
+    """Return the model's layers and shapes, without weights."""
     with _load_errors_explained(source), torch.device("meta"):
         config = AutoConfig.from_pretrained(local_folder(source, weights=False), trust_remote_code=False)
         return cast(PreTrainedModel, AutoModelForCausalLM.from_config(config, trust_remote_code=False))

@@ -1,26 +1,37 @@
-"""The log-probabilities of completions under a model."""
+"""The log-probabilities of completions under a model, by transformers' own forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ablate.models.fused.decoder import Decoder
-from ablate.models.fused.head import EagerLogprobs, chunked_logprobs
-from ablate.models.fused.packing import SharedPrompt, packed_states
 from ablate.models.tokenizer import Tokens
 from ablate.system.errors import AblateError
+
+VOCABULARY_CHUNK = 2048
 
 
 @dataclass(frozen=True)
 class Scores:
-    """All [B, T], where T is the longest completion. The values are fp32, and 0 beyond each completion's end."""
+    """Per-token values [B, T], where T is the longest completion. They are fp32, and 0 beyond a completion's end."""
 
     logprobs: Tensor
     entropy: Tensor | None
     mask: Tensor
+
+    @classmethod
+    def padded(cls, logprobs: Tensor, entropy: Tensor | None, completions: Sequence[Tokens]) -> "Scores":
+        """Lay out flat values [all tokens] with a row for each completion."""
+        lengths = torch.tensor([len(completion) for completion in completions], device=logprobs.device)
+        mask = torch.arange(max(map(len, completions)), device=logprobs.device) < lengths[:, None]
+
+        def in_rows(values: Tensor) -> Tensor:
+            return values.new_zeros(mask.shape).masked_scatter(mask, values)
+
+        return cls(in_rows(logprobs), None if entropy is None else in_rows(entropy), mask)
 
 
 def score(
@@ -29,63 +40,68 @@ def score(
     completions: Sequence[Tokens],
     temperature: float,
     with_entropy: bool = False,
-    decoder: Decoder | None = None,
-    shared: SharedPrompt | None = None,
+    recompute: bool = False,
 ) -> Scores:
-    """With a `decoder` of the model it takes the fast paths."""
-    device, head = model.device, model.get_output_embeddings()
-    origins = list(range(len(prompts)))
-    if decoder:
-        places: dict[tuple[Tokens, Tokens], int] = {}  # samples that are alike go through the model once
-        origins = [places.setdefault(pair, len(places)) for pair in zip(prompts, completions, strict=True)]
-        prompts, completions = zip(*places, strict=True)
-        hidden = packed_states(decoder, prompts, completions, device, shared)
-    else:
-        hidden = _padded_states(model, prompts, completions)
-    tokens = torch.tensor([token for completion in completions for token in completion], device=device)
-    if decoder and hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
-        logprobs, entropy = EagerLogprobs.apply(hidden, head.weight, tokens, temperature), None
-    else:
-        logprobs, entropy = chunked_logprobs(model, hidden, tokens, temperature, with_entropy)
-
-    lengths = torch.tensor([len(completion) for completion in completions], device=device)
-    mask = torch.arange(max(map(len, completions)), device=device) < lengths[:, None]
-    rows = torch.tensor(origins, device=device)
-
-    def laid_out(values: Tensor) -> Tensor:
-        return values.new_zeros(mask.shape).masked_scatter(mask, values).index_select(0, rows)
-
-    return Scores(laid_out(logprobs), None if entropy is None else laid_out(entropy), mask[rows])
-
-
-def _padded_states(model: PreTrainedModel, prompts: Sequence[Tokens], completions: Sequence[Tokens]) -> Tensor:
-    """As `packed_states`, by transformers' own forward pass."""
+    """Score each completion after its prompt, in one padded batch. `recompute` is gradient checkpointing."""
+    if model.training != recompute:
+        model.train(recompute)  # dropout is off, so this only switches checkpointing
     rows = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
     width = max(map(len, rows))
     # Padding goes on the right, where causal attention keeps it from every real token without a mask.
-    tokens = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
-    hidden: Tensor = model.base_model(input_ids=tokens, use_cache=False).last_hidden_state.flatten(0, 1)
+    ids = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
+    hidden = model.base_model(input_ids=ids, use_cache=False).last_hidden_state.flatten(0, 1)
     # Each token is predicted from the position before it.
     spans = [range(len(prompt) - 1, len(row) - 1) for prompt, row in zip(prompts, rows, strict=True)]
-    return hidden[[row * width + position for row, span in enumerate(spans) for position in span]]
+    hidden = hidden[[row * width + position for row, span in enumerate(spans) for position in span]]
+    tokens = torch.tensor([token for completion in completions for token in completion], device=model.device)
+    return Scores.padded(*chunked_logprobs(model, hidden, tokens, temperature, with_entropy), completions)
 
 
-@torch.no_grad()
-def check_head(model: PreTrainedModel, decoder: Decoder | None = None) -> None:
-    """`score` applies the head itself. Refuse a model that does more to its logits than `score` knows of."""
-    tokens = tuple(range(1, 9))
-    ids, is_exact = torch.tensor(tokens, device=model.device), model.dtype == torch.float32
-    own = model(input_ids=ids[None], use_cache=False).logits[0, :-1].float().log_softmax(dim=1).gather(1, ids[1:, None])
+def allow_checkpointing(model: PreTrainedModel) -> None:
+    """Prepare the model for `score` with `recompute`."""
+    if model.supports_gradient_checkpointing:
+        # transformers renamed this method within the versions that we support.
+        enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
 
-    def distance(decoder: Decoder | None) -> float:
-        ours = score(model, [tokens[:1]], [tokens[1:]], temperature=1.0, decoder=decoder).logprobs
-        return float((ours[0] - own[:, 0]).abs().max())
 
-    if distance(None) > (1e-3 if is_exact else 0.25):
+def chunked_logprobs(
+    model: Any, hidden: Tensor, tokens: Tensor, temperature: float, with_entropy: bool
+) -> tuple[Tensor, Tensor | None]:
+    """Return the log-probabilities of N tokens from their hidden states [N, hidden], and the entropies if asked for.
+
+    This is TRL's function. It goes through the vocabulary in chunks, so the full logits never exist.
+    """
+    from trl.kernels import ChunkedLogProbFunction  # slow to import
+
+    head, config = model.get_output_embeddings(), model.config.get_text_config()
+    logprobs, entropy, *_ = ChunkedLogProbFunction.apply(
+        hidden,
+        head.weight,
+        head.bias,
+        tokens,
+        temperature,
+        min(VOCABULARY_CHUNK * (1 if hidden.is_cpu else 8), len(head.weight)),
+        getattr(config, "final_logit_softcapping", None),
+        getattr(config, "logit_scale", None) or 1.0,
+        ("entropy",) if with_entropy else (),
+    )
+    return logprobs, entropy
+
+
+def check_head(model: PreTrainedModel) -> None:
+    """Refuse a model that does more to its logits than `score`, which applies the head itself, knows of."""
+    if distance_from_forward(model, score) > (1e-3 if model.dtype == torch.float32 else 0.25):
         raise AblateError(
             f"{type(model).__name__} changes its logits in a way that ablate does not know, so its gradients would be "
             "wrong. Use another architecture, such as Qwen2 or Llama."
         )
-    # Not in bf16, where two sound passes over such unlikely tokens differ by whole nats.
-    if decoder and is_exact and distance(decoder) > 0.05:
-        raise AblateError(f"The fast paths differ from transformers' {type(model).__name__}. Set fast_paths=false.")
+
+
+@torch.no_grad()
+def distance_from_forward(model: PreTrainedModel, scorer: Callable[..., Scores]) -> float:
+    """Return how far, at most, a scorer's log-probabilities of a few tokens are from those of `model.forward`."""
+    tokens = tuple(range(1, 9))
+    ids = torch.tensor(tokens, device=model.device)
+    own = model(input_ids=ids[None], use_cache=False).logits[0, :-1].float().log_softmax(dim=1).gather(1, ids[1:, None])
+    return float((scorer(model, [tokens[:1]], [tokens[1:]], 1.0).logprobs[0] - own[:, 0]).abs().max())

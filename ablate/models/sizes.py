@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 @dataclass(frozen=True)
 class Sizes:
-    """Counts of numbers, not bytes."""
+    """The dimensions of a model. They count numbers, not bytes."""
 
     layers: int
     hidden: int
@@ -33,13 +33,17 @@ class Sizes:
         return 2 * self.layers * self.key_width
 
     def activations_per_token(self, recomputed: bool) -> int:
-        """What a backward pass needs kept. With recomputation that is each layer's input, and one layer whole."""
+        """Return what the backward pass needs kept. With checkpointing that is each layer's input and one layer."""
         layer = 2 * self.inner + 8 * self.hidden + 3 * self.key_width
         return self.layers * self.hidden + layer if recomputed else self.layers * layer
 
+    def checkpointing_threshold(self, itemsize: int, memory: float) -> float:
+        """Return the token count above which gradient checkpointing starts: a third of `memory` in activations."""
+        return memory / 3 / (self.activations_per_token(recomputed=False) * itemsize)
+
 
 def adaptable_layers(model: PreTrainedModel, targets: Sequence[str] | None = None) -> dict[str, Linear | Conv1D]:
-    """All linear layers but the head, or those of them that `targets` names."""
+    """Return all linear layers but the head, or those of them that `targets` names."""
     head = model.get_output_embeddings()
     return {
         name: layer

@@ -24,6 +24,8 @@ _WEIGHTS = "*.safetensors"
 
 @dataclass(frozen=True)
 class ModelSource:
+    """A model that is pinned to one revision."""
+
     kind: Literal["hub", "folder", "tiny"]
     path: str
     revision: str  # a commit, a hash of the folder's content, or the recipe's version
@@ -45,7 +47,7 @@ def resolve(path: str, revision: str | None) -> ModelSource:
 
 @cache
 def download(source: ModelSource, weights: bool) -> Path:
-    """The cached folder of a Hub model. Without `weights` only the config and the tokenizer are sure to be in it."""
+    """Return the cached folder of a Hub model. Without `weights` it may hold only the config and the tokenizer."""
     from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
     with _hub_errors_explained(source.path):
@@ -67,7 +69,7 @@ def download(source: ModelSource, weights: bool) -> Path:
 
 
 def has_weights(source: ModelSource) -> bool:
-    """False for a Hub model whose weights, or a shard of them, are not in the cache."""
+    """Return whether all shards of the model's weights are on this machine."""
     if source.kind != "hub":
         return True
     from huggingface_hub import try_to_load_from_cache
@@ -83,7 +85,7 @@ def has_weights(source: ModelSource) -> bool:
 
 @cache
 def check_access(source: ModelSource) -> None:
-    """Weights that are still to be fetched need a token now, even if the small files came with one earlier."""
+    """Raise now if the weights cannot be fetched later. The small files may have come with an earlier token."""
     if not has_weights(source):
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
@@ -99,7 +101,7 @@ def check_access(source: ModelSource) -> None:
 
 @cache
 def _commit(repo: str, revision: str | None) -> str:
-    """The cached commit wins over the Hub's newest, so that an edit to a model card does not make new cells."""
+    """Return a revision's commit. The cached one wins, so that an edit to a model card does not make new cells."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     with _hub_errors_explained(repo):
@@ -121,7 +123,7 @@ def _content_hash(folder: Path) -> str:
 
 @cache
 def _file_hash(file: Path, modified: int) -> str:
-    """Weights take seconds to hash, and a sweep asks once for each cell."""
+    """Hash a file once, although a sweep asks for each cell. Weights take seconds."""
     return file_sha256(file)
 
 

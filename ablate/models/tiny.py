@@ -35,7 +35,7 @@ IGNORED = -100  # the label of a token that is not trained on
 
 
 def folder(weights: bool) -> Path:
-    """The cached model, built on first use. Without `weights`, only its config and tokenizer, which take no time."""
+    """Return the model's folder, building it on first use. Without `weights` it has the config and tokenizer only."""
     path = cache_dir() / f"tiny-v{TINY_VERSION}" / ("model" if weights else "blank")
     if not path.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,12 +50,12 @@ def folder(weights: bool) -> Path:
 
 
 def build_hash() -> str:
-    """Each machine builds its own weights, which differ by rounding."""
+    """Return a hash of this machine's weights. Each machine builds its own, and they differ by rounding."""
     return file_sha256(folder(weights=True) / "model.safetensors")[:16]
 
 
 def byte_tokenizer() -> Qwen2Tokenizer:
-    """One token for each byte, so that any benchmark's text can be run through the model."""
+    """Return a tokenizer with one token for each byte, so that any text can be run through the model."""
     return Qwen2Tokenizer(vocab={token: index for index, token in enumerate([END, *sorted(ByteLevel.alphabet())])})
 
 
@@ -97,11 +97,12 @@ def _warm_started() -> Qwen2ForCausalLM:
             torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimizer.step()
             advance(1, f"loss {loss.item():.3f}")
+    vars(model)["should_save_on_this_rank"] = lambda _: True  # transformers would write nothing on a rank above 0
     return model
 
 
 def _share(model: Qwen2ForCausalLM, count: int, examples: list[tuple[Tokens, Tokens]]) -> list[torch.Tensor]:
-    """Of the mean loss of `count` tokens, and of its gradient. A row holds as many short examples as fit."""
+    """Return the examples' share of the mean loss of `count` tokens, and of its gradient. They are packed in rows."""
     width = max(len(prompt + reply) for prompt, reply in examples)
     rows: list[list[tuple[int, int, int]]] = [[]]  # of each token: its id, its position and its label
     for prompt, reply in examples:
@@ -118,7 +119,7 @@ def _share(model: Qwen2ForCausalLM, count: int, examples: list[tuple[Tokens, Tok
 
 
 def _example(problem: Problem) -> tuple[Tokens, Tokens]:
-    """A prompt and a reply, as the tokenizer would make them. Going by character takes a tenth of the time."""
+    """Return the tokens of a prompt and its reply. Going by character takes a tenth of the tokenizer's time."""
     prompt, reply = (tuple(map(_token, text)) for text in (f"{problem.question}\n", _reply(problem)))
     return prompt, (*reply, 0)
 

@@ -1,4 +1,4 @@
-"""Between text and one model's tokens."""
+"""A model's tokenizer, with its chat template and its end tokens."""
 
 import re
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ PINNED_DATE = datetime(2024, 7, 26)
 
 @dataclass(frozen=True)
 class ChatTokenizer:
+    """Turns prompts and solutions into a model's tokens, and its completions into text."""
+
     pretrained: PreTrainedTokenizerBase
     end_tokens: Tokens
     max_positions: int | None
@@ -36,13 +38,13 @@ class ChatTokenizer:
         return (*self._encode(text), self._end_of_turn)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """A completion's text, without its end token. For grading and logs only: training keeps the sampled ids."""
+        """Return a completion's text without its end token, for grading and logs. Training keeps the sampled ids."""
         if tokens and tokens[-1] in self.end_tokens:
             tokens = tokens[:-1]
         return str(self.pretrained.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def save(self, folder: Path) -> None:
-        """The tokenizer, with the template that makes the same prompts on any day."""
+        """Write the tokenizer, with a template that makes the same prompts on any day."""
         tokenizer = deepcopy(self.pretrained)
         if tokenizer.chat_template:
             tokenizer.chat_template = self._template
@@ -56,7 +58,7 @@ class ChatTokenizer:
 
     @cached_property
     def _end_of_turn(self) -> int:
-        """Of the model's end tokens, the one with which its template closes a reply."""
+        """The end token with which the model's template closes a reply."""
         if not self.pretrained.chat_template:
             return self.end_tokens[0]
         chat = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)

@@ -23,13 +23,13 @@ class Rollout:
 
     @property
     def mask(self) -> Tensor:
-        """[P, G, T] bool."""
+        """Which positions hold a completion's token: [P, G, T] bool."""
         return torch.arange(int(self.lengths.max())) < self.lengths[..., None]
 
 
 @dataclass(frozen=True)
 class Denominators:
-    """Counted over a whole optimiser update before it is split, so that the losses of its micro-batches add up."""
+    """The divisors of a loss. They count a whole optimiser update, so that its micro-batches' losses add up."""
 
     sequences: int
     tokens: int
@@ -47,14 +47,14 @@ class Batch:
     entropy: Tensor | None  # [B, T] with gradient, if the objective needs it
     mask: Tensor  # [B, T] bool
     advantages: Tensor  # [B, 1], or [B, T] where they differ by token
-    groups: Tensor  # [B] the place of each sample's prompt in the step
+    groups: Tensor  # [B] the index of each sample's prompt in the step
     rewards: Mapping[str, Tensor]  # [B] for each part of the reward; solutions have none
     step: int
     denominators: Denominators
 
     @property
     def log_ratio(self) -> Tensor:
-        """[B, T] log ρ, with gradient."""
+        """log ρ = log π − log π_old: [B, T], with gradient."""
         return self.logprobs - self.old_logprobs
 
 

@@ -35,48 +35,51 @@ _AGGREGATIONS = {
 }
 
 
-def formula(parts: ObjectiveConfig) -> list[str]:
-    if parts.source == "none":
+def formula(config: ObjectiveConfig) -> list[str]:
+    """Return the lines that `explain` prints for an objective."""
+    if config.source == "none":
         return ["trains nothing"]
-    options = active_parts(parts).get("options")
+    options = active_parts(config).get("options")
     given = [f"options: {', '.join(f'{name}={value}' for name, value in options.items())}"] if options else []
-    return [*_loss(parts), *_advantage(parts), f"on {_samples(parts)}", *given]
+    return [*_loss(config), *_advantage(config), f"on {_samples(config)}", *given]
 
 
-def _loss(parts: ObjectiveConfig) -> list[str]:
-    if parts.loss_function:
-        return [f"minimise {parts.loss_function}"]
-    bounds = {"low": 1 - parts.clip_low, "high": 1 + parts.clip_high, "cap": parts.ratio_cap}
-    gain = parts.surrogate_function or _SURROGATES[parts.surrogate].format(**bounds)
-    lines = [f"⟨x⟩ = {_AGGREGATIONS[parts.aggregation]}"]
-    if not parts.surrogate_function and parts.surrogate != "log_prob":
-        lines.append("s = exp(meanₜ log(π / π_old))" if parts.surrogate == "sequence_ratio" else "ρ = π / π_old")
-    if cap := active_parts(parts).get("importance_cap"):
+def _loss(config: ObjectiveConfig) -> list[str]:
+    if config.loss_function:
+        return [f"minimise {config.loss_function}"]
+    bounds = {"low": 1 - config.clip_low, "high": 1 + config.clip_high, "cap": config.ratio_cap}
+    gain = config.surrogate_function or _SURROGATES[config.surrogate].format(**bounds)
+    lines = [f"⟨x⟩ = {_AGGREGATIONS[config.aggregation]}"]
+    if not config.surrogate_function and config.surrogate != "log_prob":
+        lines.append("s = exp(meanₜ log(π / π_old))" if config.surrogate == "sequence_ratio" else "ρ = π / π_old")
+    if cap := active_parts(config).get("importance_cap"):
         gain = f"min(π_old / π_sampler, {cap:g})·{gain}"
-    if parts.kl_coef and parts.kl_in == "loss":
-        gain += f" − {parts.kl_coef:g}·KL"
-        lines.append(f"KL = {_ESTIMATORS[parts.kl_estimator]}, with d = log π_ref − log π")
+    if config.kl_coef and config.kl_in == "loss":
+        gain += f" − {config.kl_coef:g}·KL"
+        lines.append(f"KL = {_ESTIMATORS[config.kl_estimator]}, with d = log π_ref − log π")
     return [f"maximise ⟨ {gain} ⟩", *lines]
 
 
-def _advantage(parts: ObjectiveConfig) -> list[str]:
-    if parts.source == "rollouts" and parts.advantage_function:
-        return [f"A = {parts.advantage_function}"]
-    if parts.source == "solutions" or parts.weight == "one":
+def _advantage(config: ObjectiveConfig) -> list[str]:
+    if config.source == "rollouts" and config.advantage_function:
+        return [f"A = {config.advantage_function}"]
+    if config.source == "solutions" or config.weight == "one":
         return ["A = 1"]
-    advantage, reward = _BASELINES[parts.baseline], _WEIGHTS[parts.weight]
-    if parts.scale != "none":
-        numerator = advantage if parts.baseline == "none" else f"({advantage})"
-        advantage = f"{numerator} / ({_SCALES[parts.scale]} + {parts.std_epsilon:g})"
-    if parts.overlong_share:
-        reward += f", less a penalty that grows from 0 to 1 over the last {parts.overlong_share:.0%} of the token limit"
-    if parts.kl_coef and parts.kl_in != "loss":
-        reward += f", less {parts.kl_coef:g}·{_KL_IN[parts.kl_in]} log(π_old / π_ref)"
-    return [f"A = {_NEGATIVES[parts.negatives].format(advantage)}", f"r = {reward}"]
+    advantage, reward = _BASELINES[config.baseline], _WEIGHTS[config.weight]
+    if config.scale != "none":
+        numerator = advantage if config.baseline == "none" else f"({advantage})"
+        advantage = f"{numerator} / ({_SCALES[config.scale]} + {config.std_epsilon:g})"
+    if config.overlong_share:
+        reward += (
+            f", less a penalty that grows from 0 to 1 over the last {config.overlong_share:.0%} of the token limit"
+        )
+    if config.kl_coef and config.kl_in != "loss":
+        reward += f", less {config.kl_coef:g}·{_KL_IN[config.kl_in]} log(π_old / π_ref)"
+    return [f"A = {_NEGATIVES[config.negatives].format(advantage)}", f"r = {reward}"]
 
 
-def _samples(parts: ObjectiveConfig) -> str:
-    if parts.source == "solutions":
+def _samples(config: ObjectiveConfig) -> str:
+    if config.source == "solutions":
         return "the data set's solutions"
-    rounds = active_parts(parts).get("max_rounds", 1)
-    return _SELECTIONS[parts.selection] + (f", refilled in up to {rounds} rounds" if rounds > 1 else "")
+    rounds = active_parts(config).get("max_rounds", 1)
+    return _SELECTIONS[config.selection] + (f", refilled in up to {rounds} rounds" if rounds > 1 else "")

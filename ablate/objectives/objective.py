@@ -17,14 +17,16 @@ from ablate.objectives.surrogates import BOUNDED, SURROGATES
 
 @dataclass(frozen=True)
 class Objective:
-    parts: ObjectiveConfig
-    own_advantage: Callable[[Rollout], Tensor] | None = None
-    own_surrogate: Callable[[Batch], Tensor] | None = None
-    own_loss: Callable[[Batch], Loss] | None = None
+    """A config with the user's functions that it names: everything that decides advantages and the loss."""
+
+    config: ObjectiveConfig
+    advantage_function: Callable[[Rollout], Tensor] | None = None
+    surrogate_function: Callable[[Batch], Tensor] | None = None
+    loss_function: Callable[[Batch], Loss] | None = None
 
     @cached_property
     def _active(self) -> dict[str, Any]:
-        return active_parts(self.parts)
+        return active_parts(self.config)
 
     @property
     def needs_entropy(self) -> bool:
@@ -36,7 +38,7 @@ class Objective:
 
     @property
     def advantage_needs_reference(self) -> bool:
-        return self.needs_reference if self.own_advantage else self.needs_reference and self.parts.kl_in != "loss"
+        return self.needs_reference if self.advantage_function else self.needs_reference and self.config.kl_in != "loss"
 
     @property
     def metric_names(self) -> list[str]:
@@ -44,35 +46,40 @@ class Objective:
         exists = {
             "clipped_share": self._active.get("surrogate") in BOUNDED,
             "capped_share": self._active.get("importance_cap") is not None,
-            "kl": self.needs_reference and not self.own_loss,
+            "kl": self.needs_reference and not self.loss_function,
         }
         return [name for name in exists if exists[name]]
 
     def can_matter(self, advantage: float) -> bool:
-        """False if a sample adds exactly 0 to the loss, its gradient and its metrics, whatever the policy."""
-        return bool(advantage or self.needs_reference or self.needs_entropy or self.own_surrogate or self.own_loss)
+        """Return False if a sample adds exactly 0 to the loss, its gradient and its metrics, whatever the policy."""
+        return bool(
+            advantage or self.needs_reference or self.needs_entropy or self.surrogate_function or self.loss_function
+        )
 
     def advantages(self, rollout: Rollout) -> Tensor:
-        """[P, G, 1], or [P, G, T]."""
-        return self.own_advantage(rollout) if self.own_advantage else advantages(self.parts, rollout)
+        """Return the advantages [P, G, 1], or [P, G, T] where they differ by token."""
+        return self.advantage_function(rollout) if self.advantage_function else advantages(self.config, rollout)
 
     def loss(self, batch: Batch) -> Loss:
-        if self.own_loss:
-            return self.own_loss(batch)
-        parts, metrics = self.parts, {}
+        """Return a micro-batch's share of the loss and of its metrics."""
+        if self.loss_function:
+            return self.loss_function(batch)
+        config, metrics = self.config, {}
         gain, bounded = (
-            (self.own_surrogate(batch), None) if self.own_surrogate else SURROGATES[parts.surrogate](batch, parts)
+            (self.surrogate_function(batch), None)
+            if self.surrogate_function
+            else SURROGATES[config.surrogate](batch, config)
         )
         if bounded is not None:
             metrics["clipped_share"] = token_mean(bounded.float(), batch)
-        if parts.importance_cap is not None and batch.sampler_logprobs is not None:
+        if config.importance_cap is not None and batch.sampler_logprobs is not None:
             ratio = (batch.old_logprobs - batch.sampler_logprobs).exp()
-            gain = gain * ratio.clamp(max=parts.importance_cap)
-            capped = (ratio > parts.importance_cap) & (batch.advantages != 0)
+            gain = gain * ratio.clamp(max=config.importance_cap)
+            capped = (ratio > config.importance_cap) & (batch.advantages != 0)
             metrics["capped_share"] = token_mean(capped.float(), batch)
         if batch.ref_logprobs is not None:
             kl = ESTIMATORS[self._active.get("kl_estimator", "k3")](batch.ref_logprobs - batch.logprobs)
             metrics["kl"] = token_mean(kl.detach(), batch)
-            if parts.kl_coef and parts.kl_in == "loss":
-                gain = gain - parts.kl_coef * kl
-        return Loss(-AGGREGATIONS[parts.aggregation](gain, batch), metrics)
+            if config.kl_coef and config.kl_in == "loss":
+                gain = gain - config.kl_coef * kl
+        return Loss(-AGGREGATIONS[config.aggregation](gain, batch), metrics)

@@ -24,6 +24,8 @@ OPTIONAL = ("importance_cap", "max_rounds", "overlong_share", "kl_in", *FUNCTION
 
 @dataclass
 class ObjectiveConfig:
+    """The keys under `objective`, each of which chooses one part of the loss."""
+
     name: str = "custom"  # a label: nothing branches on it
     source: str = "rollouts"  # what is trained on: the policy's samples, the data set's solutions, or nothing
     selection: str = "all"  # which samples of a group are trained on and counted in the denominators
@@ -53,34 +55,34 @@ class ObjectiveConfig:
     needs: list[str] = field(default_factory=list)  # what they read of NEEDS
 
 
-def idle_parts(parts: ObjectiveConfig) -> set[str]:
-    """The fields that the other choices leave without effect."""
-    trains, samples = parts.source != "none", parts.source == "rollouts"
-    our_advantage, our_loss = samples and not parts.advantage_function, trains and not parts.loss_function
-    rewarded, our_surrogate = our_advantage and parts.weight != "one", our_loss and not parts.surrogate_function
-    has_kl = our_loss if parts.kl_in == "loss" else rewarded
+def idle_parts(config: ObjectiveConfig) -> set[str]:
+    """Return the fields that the other choices leave without effect."""
+    trains, samples = config.source != "none", config.source == "rollouts"
+    our_advantage, our_loss = samples and not config.advantage_function, trains and not config.loss_function
+    rewarded, our_surrogate = our_advantage and config.weight != "one", our_loss and not config.surrogate_function
+    has_kl = our_loss if config.kl_in == "loss" else rewarded
     applies = {
         ("selection", "advantage_function"): samples,
-        ("ties",): samples and parts.selection in ("best", "best_correct"),
-        ("max_rounds",): samples and parts.selection == "mixed",
+        ("ties",): samples and config.selection in ("best", "best_correct"),
+        ("max_rounds",): samples and config.selection == "mixed",
         ("weight",): our_advantage,
         ("overlong_share", "baseline", "scale", "negatives"): rewarded,
-        ("std_correction", "std_epsilon"): rewarded and parts.scale != "none",
+        ("std_correction", "std_epsilon"): rewarded and config.scale != "none",
         ("loss_function",): trains,
         ("surrogate_function", "aggregation"): our_loss,
         ("importance_cap",): samples and our_loss,
         ("surrogate",): our_surrogate,
-        ("clip_low", "clip_high"): our_surrogate and parts.surrogate in ("clipped_ratio", "sequence_ratio"),
-        ("ratio_cap",): our_surrogate and parts.surrogate == "capped_weight",
+        ("clip_low", "clip_high"): our_surrogate and config.surrogate in ("clipped_ratio", "sequence_ratio"),
+        ("ratio_cap",): our_surrogate and config.surrogate == "capped_weight",
         ("kl_coef",): has_kl,
-        ("kl_in",): trains and parts.kl_coef > 0,
-        ("kl_estimator",): has_kl and parts.kl_coef > 0 and parts.kl_in == "loss",
+        ("kl_in",): trains and config.kl_coef > 0,
+        ("kl_estimator",): has_kl and config.kl_coef > 0 and config.kl_in == "loss",
         ("options", "needs"): (samples and not our_advantage) or (trains and not our_surrogate),
     }
     return {name for names, active in applies.items() if not active for name in names}
 
 
-def active_parts(parts: ObjectiveConfig) -> dict[str, Any]:
-    """Without the name."""
-    left_out = {"name", *idle_parts(parts)}
-    return {name: value for name, value in vars(parts).items() if name not in left_out}
+def active_parts(config: ObjectiveConfig) -> dict[str, Any]:
+    """Return the fields that have an effect, with their values."""
+    left_out = {"name", *idle_parts(config)}
+    return {name: value for name, value in vars(config).items() if name not in left_out}

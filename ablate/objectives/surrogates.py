@@ -14,37 +14,37 @@ from ablate.objectives.parts import ObjectiveConfig
 Gain = tuple[Tensor, Tensor | None]
 
 
-def log_prob(batch: Batch, parts: ObjectiveConfig) -> Gain:
+def log_prob(batch: Batch, config: ObjectiveConfig) -> Gain:
     """A·log π."""
     return batch.advantages * batch.logprobs, None
 
 
-def ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
+def ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
     """ρA."""
     return batch.log_ratio.exp() * batch.advantages, None
 
 
-def clipped_ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
+def clipped_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
     """min(ρA, clip(ρ)A)."""
-    return _clipped(batch.log_ratio.exp(), batch, parts)
+    return _clipped(batch.log_ratio.exp(), batch, config)
 
 
-def sequence_ratio(batch: Batch, parts: ObjectiveConfig) -> Gain:
-    """The same with s = exp(mean log ρ) of the completion for ρ. Each token carries its own share of s's gradient."""
+def sequence_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
+    """min(sA, clip(s)A), with the completion's s = exp(mean log ρ). Each token carries its share of s's gradient."""
     mean = batch.log_ratio.sum(dim=1, keepdim=True) / batch.mask.sum(dim=1, keepdim=True).clamp(min=1)
-    return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, parts)
+    return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, config)
 
 
-def capped_weight(batch: Batch, parts: ObjectiveConfig) -> Gain:
+def capped_weight(batch: Batch, config: ObjectiveConfig) -> Gain:
     """min(ρ, cap)·A·log π, with no gradient through ρ."""
     weight = batch.log_ratio.detach().exp()
-    capped = (weight > parts.ratio_cap) & (batch.advantages != 0)
-    return weight.clamp(max=parts.ratio_cap) * batch.advantages * batch.logprobs, capped
+    capped = (weight > config.ratio_cap) & (batch.advantages != 0)
+    return weight.clamp(max=config.ratio_cap) * batch.advantages * batch.logprobs, capped
 
 
-def _clipped(ratio: Tensor, batch: Batch, parts: ObjectiveConfig) -> Gain:
+def _clipped(ratio: Tensor, batch: Batch, config: ObjectiveConfig) -> Gain:
     free = ratio * batch.advantages
-    clipped = ratio.clamp(1 - parts.clip_low, 1 + parts.clip_high) * batch.advantages
+    clipped = ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * batch.advantages
     return torch.minimum(free, clipped), clipped < free
 
 

@@ -19,6 +19,8 @@ from ablate.system.errors import AblateError, first_line
 
 @dataclass(frozen=True)
 class UserCode:
+    """A user's function together with its source, so that it can be hashed and sent to another process."""
+
     name: str
     sha256: str  # of `files`
     place: str  # a module's name, or a file's whole path
@@ -27,7 +29,7 @@ class UserCode:
 
     @property
     def function(self) -> Callable[..., Any]:
-        """Looked up anew in each process that a plan is sent to."""
+        """The function itself, which each process looks up anew."""
         function = getattr(_module(self.place, {} if self.is_installed else self.files), self.name)
         if self.is_installed:
             _check_unchanged(self.place, self.name, self.sha256)
@@ -60,10 +62,12 @@ CORRECT_IT = "Correct it. ABLATE_TRACEBACK=1 shows the traceback."
 
 
 def load_code(spec: str, key: str) -> UserCode:
-    """`spec` is `file.py:name` or `module:name`, and `key` the setting that holds it."""
+    """Load the function that `spec` names as `file.py:name` or `module:name`. `key` is the setting, for messages."""
     given, _, name = spec.rpartition(":")
     if not given or not name.isidentifier():
         raise AblateError(f"{key} has {spec}, which names no function. Write it as file.py:name or module:name.")
+    if given == "__main__":
+        raise AblateError(f"{key} has {spec}, which a cell's process cannot import. Move it to a file of its own.")
     path = Path(given).expanduser()
     if given.endswith(".py") and not path.is_file():
         raise AblateError(f"{key} names {given}, which does not exist. Paths start at {Path.cwd()}.")
@@ -81,6 +85,7 @@ def load_code(spec: str, key: str) -> UserCode:
 
 
 def described(error: Exception) -> str:
+    """Return an error's type and first line, with the user's line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)[1:]
     own = [each for each in frames if each.filename != __file__ and not each.filename.startswith("<")]
     where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
@@ -88,7 +93,7 @@ def described(error: Exception) -> str:
 
 
 def _found(module: str) -> tuple[Path | None, list[str]]:
-    """The folder and the files of a module that is not installed."""
+    """Return the folder and the files of a module, or None and no files if it is installed."""
     spec = find_spec(module.partition(".")[0])
     place = spec and next(iter(spec.submodule_search_locations or ()), spec.origin)
     root = Path(place).resolve().parent if place else None
@@ -97,7 +102,7 @@ def _found(module: str) -> tuple[Path | None, list[str]]:
 
 
 def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.Files:
-    """A package may only pass the function on, or bind its arguments."""
+    """Return the file that defines a function, which the named module may only pass on or bind arguments to."""
     while isinstance(function, partial):
         function = function.func
     path = Path(getattr(inspect.getmodule(function), "__file__", None) or sys.modules[place].__file__ or "")
@@ -106,18 +111,18 @@ def _installed_source(place: str, function: Callable[..., Any]) -> snapshot.File
 
 @cache
 def _check_unchanged(place: str, name: str, sha256: str) -> None:
-    """Once in each process: after the import, an upgrade no longer reaches it."""
+    """Raise if an installed function has changed. Once is enough, since no upgrade reaches an imported module."""
     if _sha256(_installed_source(place, getattr(sys.modules[place], name))) != sha256:
         raise AblateError(f"{place} has changed since the sweep began. Run its command again.")
 
 
 def _sha256(files: snapshot.Files) -> str:
-    """Of the contents alone, so that a file may be moved or renamed."""
+    """Hash the contents alone, so that a file may be moved or renamed."""
     return hashlib.sha256(b"\0".join(source for _, source in files.values())).hexdigest()
 
 
 def _module(place: str, files: snapshot.Files) -> ModuleType:
-    """A file is run once for each content, under a name of its own."""
+    """Import a module, or run a file. A file runs once for each content, under a name of its own."""
     if not place.endswith(".py"):
         snapshot.serve(files)
         return importlib.import_module(place)

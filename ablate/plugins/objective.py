@@ -8,19 +8,19 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ablate.config.metric_names import METRICS
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.plugins.code import UserCode
 from ablate.system.errors import AblateError
-from ablate.training.metrics import METRICS
 
 _TAKEN = set(METRICS) - {"kl", "clipped_share", "capped_share"}
 
 
-def objective_of(parts: ObjectiveConfig, functions: Mapping[str, UserCode]) -> Objective:
-    """`functions` are by their keys in `parts`. Each gets those of the options that it takes."""
-    for option in parts.options if functions else ():
+def build_objective(config: ObjectiveConfig, functions: Mapping[str, UserCode]) -> Objective:
+    """Return the objective, with the user's functions by their config keys. Each gets the options that it takes."""
+    for option in config.options if functions else ():
         if not any(code.accepts(option) for code in functions.values()):
             names = " or ".join(code.name for code in functions.values())
             raise AblateError(f"objective.options has {option}, which is no argument of {names}. Correct or drop it.")
@@ -28,14 +28,14 @@ def objective_of(parts: ObjectiveConfig, functions: Mapping[str, UserCode]) -> O
     def bound(key: str, call: Callable[..., Any]) -> Any:
         if not (code := functions.get(key)):
             return None
-        return partial(call, code, {name: value for name, value in parts.options.items() if code.accepts(name)})
+        return partial(call, code, {name: value for name, value in config.options.items() if code.accepts(name)})
 
     own = (
         bound("advantage_function", _advantage),
         bound("surrogate_function", _surrogate),
         bound("loss_function", _loss),
     )
-    return Objective(parts, *own)
+    return Objective(config, *own)
 
 
 def _advantage(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> Tensor:

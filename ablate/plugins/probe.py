@@ -20,9 +20,9 @@ _DIVIDE = "Sum over batch.mask and divide by batch.denominators, as ablate.objec
 
 
 def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_size: int, token_limit: int) -> None:
-    """`name` is for messages. Solutions have no `reward_parts`."""
-    by_token = objective.parts.kl_in == "return"
-    if objective.own_advantage:
+    """Raise if the user's functions, called `name`, are not repeatable, finite and independent of the batching."""
+    by_token = objective.config.kl_in == "return"
+    if objective.advantage_function:
         rollout = _rollout(objective, reward_parts, group_size, token_limit)
         later = replace(rollout, rewards=1 - rollout.rewards / 2, step=LATE_STEP)
         first, _, again = (objective.advantages(each).clone() for each in (rollout, later, rollout))
@@ -32,7 +32,7 @@ def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_si
                 "seed any randomness by rollout.step."
             )
         by_token = first.shape[2] > 1
-    if objective.own_surrogate or objective.own_loss:
+    if objective.surrogate_function or objective.loss_function:
         for when, drift in DRIFTS.items():
             batch = _batch(objective, reward_parts, drift, token_limit)
             batch = replace(batch, advantages=batch.advantages * batch.mask) if by_token else batch
@@ -61,13 +61,13 @@ def _probe_loss(objective: Objective, batch: Batch, where: str) -> None:
 
 
 def _summed(objective: Objective, batch: Batch, pieces: Sequence[tuple[list[int], int]]) -> dict[str, Tensor]:
-    """Over micro-batches, each given by its rows and its width."""
+    """Return the loss, gradient and metrics summed over micro-batches, each given by its rows and its width."""
     leaves = [each for each in (batch.logprobs, batch.entropy) if each is not None]
     totals: dict[str, Tensor] = {}
     for rows, width in pieces:
         loss = objective.loss(_piece(batch, rows, width))
-        slopes = torch.stack(torch.autograd.grad(loss.value, leaves, materialize_grads=True))
-        found = {"loss": loss.value.detach(), "gradient": slopes[:, batch.mask]}
+        gradients = torch.stack(torch.autograd.grad(loss.value, leaves, materialize_grads=True))
+        found = {"loss": loss.value.detach(), "gradient": gradients[:, batch.mask]}
         for what, share in (found | {f"metric {name}": each for name, each in loss.metrics.items()}).items():
             totals[what] = totals.get(what, 0.0) + share
     return totals
@@ -106,7 +106,7 @@ def _batch(objective: Objective, reward_parts: Sequence[str], drift: float, toke
 
 
 def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int, token_limit: int) -> Rollout:
-    """Groups with no, one and only right answers."""
+    """Return three made-up groups: with no right answer, with one, and with only right ones."""
     correct = torch.arange(group_size) < torch.tensor([[0], [1], [group_size]])
     parts = {name: correct.double() * (name == "correct") for name in reward_parts}
     lengths = (torch.arange(3 * group_size).view(3, -1) % 7 + 1).clamp(max=token_limit)

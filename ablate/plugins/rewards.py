@@ -7,19 +7,23 @@ from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ablate.plugins.code import CORRECT_IT, UserCode, described, load_code
 from ablate.system.errors import AblateError
-from ablate.tasks.prompts import Reply
+
+if TYPE_CHECKING:
+    from ablate.tasks.prompts import Reply
 
 
 @dataclass(frozen=True)
 class UserFunction(UserCode):
+    """A reward function or a verifier."""
+
     conversational: bool | None  # None is where the problem is a chat
 
-    def __call__(self, replies: Sequence[Reply], step: int = 1) -> list[float | None]:
-        """A value for each reply. None where the function says that it does not apply."""
+    def __call__(self, replies: Sequence["Reply"], step: int = 1) -> list[float | None]:
+        """Return a value for each reply, or None where the function says that it does not apply."""
         arguments = self._accepted(self._arguments(replies, step))
         try:
             values = self.function(**arguments)
@@ -37,7 +41,7 @@ class UserFunction(UserCode):
             )
         return numbers
 
-    def _arguments(self, replies: Sequence[Reply], step: int) -> dict[str, Any]:
+    def _arguments(self, replies: Sequence["Reply"], step: int) -> dict[str, Any]:
         problems = [reply.problem for reply in replies]
         as_chat = bool(problems[0].chat) if self.conversational is None else self.conversational
         columns = {name: [problem.columns[name] for problem in problems] for name in problems[0].columns}
@@ -54,6 +58,7 @@ class UserFunction(UserCode):
         }
 
     def _accepted(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return those of the arguments that the function takes."""
         parameters = inspect.signature(self.function).parameters.values()
         for each in parameters:
             is_named = each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)

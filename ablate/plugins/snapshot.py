@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name, spec_from_loader
@@ -22,8 +22,8 @@ def is_installed(folder: Path) -> bool:
 
 
 def take(root: Path, first: Sequence[str]) -> Files:
-    """The files `first`, and all that their import statements reach from `root`, above it or in the working folder."""
-    searched = [Path(each).resolve() for each in sys.path if each not in _SERVER.added]
+    """Read the files `first`, and all that they import from `root`, from above it or from the working folder."""
+    searched = [Path(each).resolve() for each in sys.path if each not in _IMPORTER.added]
     roots = [root, *(each for each in searched if each == Path.cwd() or each in root.parents)]
     files, waiting = {}, [(root, file) for file in first]
     while waiting:
@@ -36,7 +36,7 @@ def take(root: Path, first: Sequence[str]) -> Files:
 
 
 def files_of(module: str, root: Path) -> list[str]:
-    """Its own and its packages'. None for the name of an installed module."""
+    """Return the files of a module and of its packages under `root`, or none if such a module is installed."""
     parts = module.split(".")
     stems = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
     found = [file for stem in stems for file in (f"{stem}/__init__.py", f"{stem}.py") if (root / file).is_file()]
@@ -47,26 +47,40 @@ def files_of(module: str, root: Path) -> list[str]:
 
 
 def serve(files: Files) -> None:
-    """From now on these are imported from memory. Other modules of the same names are forgotten."""
+    """Import these files from memory from now on, and forget other modules of the same names."""
     sources = {_module_of(file): (str(root / file), source) for file, (root, source) in files.items()}
-    if any(_SERVER.sources.get(name) != source for name, source in sources.items()):
+    if any(_IMPORTER.sources.get(name) != source for name, source in sources.items()):
         for name in sources:
             sys.modules.pop(name, None)
-    _SERVER.sources |= sources
-    if _SERVER not in sys.meta_path:
-        sys.meta_path.insert(0, _SERVER)
+    _IMPORTER.sources |= sources
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
     for root, _ in files.values():
         add_to_path(root)
 
 
 def add_to_path(root: Path) -> None:
-    """For packages without an __init__.py, and for what is imported by a computed name."""
+    """Add a folder to sys.path, for packages without an __init__.py and for imports by a computed name."""
     if str(root) not in sys.path:
         sys.path.append(str(root))
-        _SERVER.added.add(str(root))
+        _IMPORTER.added.add(str(root))
 
 
-class _Server(MetaPathFinder, SourceLoader):  # type: ignore[misc]
+@contextmanager
+def imports_restored() -> Iterator[None]:
+    """Give a script or a notebook its own modules back after the block, so that it can edit and reload them."""
+    before = dict(sys.modules)
+    try:
+        yield
+    finally:
+        for name in _IMPORTER.sources:
+            sys.modules.pop(name, None)
+        sys.modules.update({name: before[name] for name in _IMPORTER.sources if name in before})
+        sys.path[:] = [each for each in sys.path if each not in _IMPORTER.added]
+        _IMPORTER.sources, _IMPORTER.added = {}, set()
+
+
+class _Importer(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     def __init__(self) -> None:
         self.sources: dict[str, tuple[str, bytes]] = {}  # by module: its path and its content
         self.added: set[str] = set()  # to sys.path
@@ -81,7 +95,7 @@ class _Server(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         return dict(self.sources.values()).get(path) or b""
 
 
-_SERVER = _Server()
+_IMPORTER = _Importer()
 
 
 def _module_of(file: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ablate.config.metric_names import REWARD_PARTS
 from ablate.config.schema import RewardConfig
 from ablate.grading import Attempt, grade_all
 from ablate.plugins.rewards import UserFunction, load_function
@@ -12,13 +13,14 @@ from ablate.tasks.prompts import Reply
 
 # Raise this when the same text and verdict can earn another reward. It is part of a cell's identity.
 REWARD_VERSION = 1
-REWARD_PARTS = ("format", "correct")
 
-Weighted = tuple[tuple[UserFunction, float], ...]
+WeightedFunctions = tuple[tuple[UserFunction, float], ...]
 
 
 @dataclass(frozen=True)
 class Reward:
+    """What one completion earned."""
+
     parts: Mapping[str, float]  # already weighted
     correct: bool
     failure: str | None = None  # of the grader
@@ -30,9 +32,11 @@ class Reward:
 
 @dataclass(frozen=True)
 class Rewarder:
+    """Computes the built-in rewards and the user's for a batch of replies."""
+
     weights: RewardConfig
     answer_format: AnswerFormat
-    functions: Weighted = ()
+    functions: WeightedFunctions = ()
 
     def __call__(self, replies: Sequence[Reply], step: int) -> list[Reward]:
         verdicts = grade_all([Attempt(r.problem.gold, r.text, r.truncated, r.problem.kind) for r in replies])
@@ -48,7 +52,8 @@ class Rewarder:
         ]
 
 
-def reward_functions(config: RewardConfig) -> Weighted:
+def reward_functions(config: RewardConfig) -> WeightedFunctions:
+    """Load the user's reward functions, each with its weight."""
     functions = [load_function(spec, "reward.functions", config.conversational) for spec in config.functions]
     names = [*REWARD_PARTS, *(function.name for function in functions)]
     if twice := [name for name in names if names.count(name) > 1]:

@@ -1,6 +1,6 @@
 """What a step trains on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ablate.models.tokenizer import Tokens
 from ablate.rollouts.rewards import Reward
@@ -14,12 +14,13 @@ class Sample:
     """A completion that the policy sampled, or a data set's solution, which has no reward and no sampler."""
 
     problem: Problem
-    group: int  # the place of its prompt in the step
+    group: int  # the index of its prompt in the step
     prompt: Tokens
     completion: Tokens
     text: str
     truncated: bool = False
     sampler_logprobs: Logprobs | None = None
+    policy_version: int | None = None  # of the weights that drew it
     reward: Reward | None = None
     selected: bool = True
     advantage: float = 1.0  # of its first token, and mostly of all
@@ -30,6 +31,11 @@ class Sample:
     @property
     def largest_advantage(self) -> float:
         return max(map(abs, self.token_advantages or [self.advantage]))
+
+    def with_advantage(self, advantages: list[float], selected: bool) -> "Sample":
+        """Return a copy with one advantage for all its tokens, or with one for each."""
+        by_token = tuple(advantages[: len(self.completion)]) if len(advantages) > 1 else None
+        return replace(self, advantage=advantages[0], token_advantages=by_token, selected=selected)
 
 
 Group = list[Sample]

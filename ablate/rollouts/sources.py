@@ -1,87 +1,111 @@
 """Where a step's samples come from: the policy's rollouts, or the data set's solutions."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
-from ablate.config.schema import PromptConfig
+from ablate.config.schema import Config, PromptConfig
 from ablate.engines.interface import Engine, Request, Sampling
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.objectives.advantages import is_mixed
+from ablate.objectives.objective import Objective
 from ablate.objectives.parts import active_parts
-from ablate.rollouts.advantages import Weigher
+from ablate.rollouts.collate import collate_rollout
 from ablate.rollouts.rewards import Rewarder
 from ablate.rollouts.samples import Group, Sample
+from ablate.system.distributed import World
 from ablate.system.seeds import derive_seed
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Reply, prompt_for
 
 
-class Source(Protocol):
-    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
-        """A group for each problem, with each sample's advantage and whether it is selected. Refills follow them."""
-        ...
-
-
 @dataclass(frozen=True)
 class Solutions:
+    """The data set's own solutions, for supervised fine-tuning."""
+
     tokenizer: ChatTokenizer
     prompt: PromptConfig
 
-    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
-        return [[self.sample(problem, place)] for place, problem in enumerate(problems)]
+    def groups(self, problems: Sequence[Problem]) -> list[Group]:
+        """Return a group of one sample for each problem."""
+        return [[self.sample(problem, index)] for index, problem in enumerate(problems)]
 
-    def sample(self, problem: Problem, place: int = 0) -> Sample:
+    def sample(self, problem: Problem, group: int = 0) -> Sample:
         text = FORMATS[self.prompt.format].write(problem.reasoning, problem.gold)
         prompt = self.tokenizer.encode_prompt(prompt_for(problem, self.prompt))
-        return Sample(problem, place, prompt, self.tokenizer.encode_solution(text), text)
+        return Sample(problem, group, prompt, self.tokenizer.encode_solution(text), text)
+
+
+@dataclass(frozen=True)
+class AdvantageEstimator:
+    """Gives each rewarded sample its advantage, and marks those that the objective selects."""
+
+    objective: Objective
+    config: Config
+    with_logprobs: Callable[..., list[Sample]]  # the trainer's, for an advantage that reads the KL
+    world: World
+
+    def __call__(self, groups: Sequence[Group], step: int, max_groups: int | None = None) -> list[Group]:
+        """Return the groups with their advantages. Dynamic sampling selects `max_groups` of them at most."""
+        if self.objective.advantage_needs_reference:
+            scored = iter(self.with_logprobs([each for group in groups for each in group], old=True, reference=True))
+            groups = [[next(scored) for _ in group] for group in groups]
+        rollout = collate_rollout(groups, self.objective, self.config, step, max_groups)
+        advantages = self.world.from_main(lambda: self.objective.advantages(rollout).tolist())
+        return [
+            [sample.with_advantage(*each) for sample, *each in zip(*rows, strict=True)]
+            for rows in zip(groups, advantages, rollout.selected.tolist(), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
 class Rollouts:
-    tokenizer: ChatTokenizer
-    prompt: PromptConfig
-    engine: Engine
-    sampling: Sampling
-    group_size: int
-    rewarder: Rewarder
-    weigher: Weigher
-    spare: Sequence[Problem]  # from which refills are drawn, apart from the schedule, which all objectives share
-    seed: int
+    """The policy's own completions. Each stage returns the same groups on every rank."""
 
-    def groups(self, problems: Sequence[Problem], step: int) -> list[Group]:
-        groups, wanted = self.rewarded(problems, step), len(problems)
-        for _ in range(active_parts(self.weigher.objective.parts).get("max_rounds", 1) - 1):
+    config: Config
+    tokenizer: ChatTokenizer
+    engine: Engine
+    rewarder: Rewarder
+    estimate_advantages: AdvantageEstimator
+    problems: Sequence[Problem]  # dynamic sampling draws from these, so that all objectives share one schedule
+    world: World
+
+    def generate(self, problems: Sequence[Problem], step: int, first: int = 0) -> list[Group]:
+        """Sample a group of completions for each problem. `first` is the index of the first group in the step."""
+        config, train = self.config, self.config.train
+        prompts = [self.tokenizer.encode_prompt(prompt_for(problem, config.prompt)) for problem in problems]
+        requests = [
+            Request(prompt, tuple(derive_seed(config.seed, "rollout", step, index, i) for i in range(train.group_size)))
+            for index, prompt in enumerate(prompts, first)
+        ]
+        generated = self.engine.generate(requests, Sampling(train.temperature, train.max_new_tokens))
+        version, decode = self.engine.policy_version, self.tokenizer.decode
+        return [
+            [Sample(problem, index, prompt, c.tokens, decode(c.tokens), c.truncated, c.logprobs, version) for c in own]
+            for index, (problem, prompt, own) in enumerate(zip(problems, prompts, generated, strict=True), first)
+        ]
+
+    def reward(self, groups: Sequence[Group], step: int) -> list[Group]:
+        """Give each sample its reward. Rank 0 computes all of them, so a user's function sees whole groups."""
+        prompts = [prompt_for(group[0].problem, self.config.prompt) for group in groups]
+        replies = [
+            Reply(sample.problem, prompt, sample.text, sample.completion, sample.truncated)
+            for prompt, group in zip(prompts, groups, strict=True)
+            for sample in group
+        ]
+        rewards = iter(self.world.from_main(lambda: self.rewarder(replies, step)))
+        return [[replace(sample, reward=next(rewards)) for sample in group] for group in groups]
+
+    def resample(self, groups: Sequence[Group], step: int) -> list[Group]:
+        """Add rounds of new problems, up to `max_rounds`, until enough groups have both right and wrong answers."""
+        groups, wanted, seed = list(groups), len(groups), self.config.seed
+        for _ in range(active_parts(self.config.objective).get("max_rounds", 1) - 1):
             correct = torch.tensor([[each.reward.correct for each in group if each.reward] for group in groups])
             if is_mixed(correct).sum() >= wanted:
                 break
-            places = range(len(groups), len(groups) + wanted)
-            more = [self.spare[derive_seed(self.seed, "refill", step, place) % len(self.spare)] for place in places]
-            groups += self.rewarded(more, step, first=len(groups))
-        return self.weigher(groups, step, wanted)
-
-    def rewarded(self, problems: Sequence[Problem], step: int, first: int = 0) -> list[Group]:
-        """`first` is the place of the first problem in the step."""
-        asked = [prompt_for(problem, self.prompt) for problem in problems]
-        prompts = [self.tokenizer.encode_prompt(prompt) for prompt in asked]
-        requests = [
-            Request(prompt, tuple(derive_seed(self.seed, "rollout", step, place, i) for i in range(self.group_size)))
-            for place, prompt in enumerate(prompts, first)
-        ]
-        generated = self.engine.generate(requests, self.sampling)
-        completions = [(p, completion) for p, group in enumerate(generated) for completion in group]
-        replies = [
-            Reply(problems[p], asked[p], self.tokenizer.decode(each.tokens), each.tokens, each.truncated)
-            for p, each in completions
-        ]
-        groups: list[Group] = [[] for _ in problems]
-        for (p, each), reply, reward in zip(completions, replies, self.rewarder(replies, step), strict=True):
-            groups[p].append(
-                Sample(
-                    problems[p], first + p, prompts[p], each.tokens, reply.text, each.truncated, each.logprobs, reward
-                )
-            )
+            indices = range(len(groups), len(groups) + wanted)
+            more = [self.problems[derive_seed(seed, "refill", step, index) % len(self.problems)] for index in indices]
+            groups += self.reward(self.generate(more, step, first=len(groups)), step)
         return groups

@@ -1,1 +1,1 @@
-"""The cell folder, its identity and formats, and the W&B mirror. Files on disk are the record."""
+"""The cell folder, its identity, its formats and its lock. Files on disk are the record."""

@@ -24,22 +24,26 @@ Row = Mapping[str, Any]
 
 
 class NewerFormatError(AblateError):
+    """A file is in a format that this version does not know."""
+
     def __init__(self, file: Path) -> None:
         super().__init__(f"{file} was written by a newer ablate. Upgrade, or choose another output_dir.")
 
 
 @dataclass(frozen=True)
 class CellFolder:
+    """The files of one cell."""
+
     path: Path
 
     @property
     def adapter(self) -> Path:
-        """It appears whole, after the last step, and so marks the end of training."""
+        """The final adapter. It appears whole after the last step, and so marks the end of training."""
         return self.path / "adapter"
 
     @property
     def unfinished(self) -> Path:
-        """Holds the finished blocks of evaluations that are under way."""
+        """The folder with the finished blocks of evaluations that are under way."""
         return self.path / ".blocks"
 
     def kept_adapter(self, step: int) -> Path:
@@ -49,7 +53,7 @@ class CellFolder:
         return self.path / "checkpoints" / f"step-{step}.safetensors"
 
     def checkpoint_steps(self) -> list[int]:
-        """The latest first."""
+        """Return the steps that have a checkpoint, the latest first."""
         names = (re.fullmatch(r"step-(\d+)", file.stem) for file in self.path.glob("checkpoints/*.safetensors"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
@@ -65,12 +69,12 @@ class CellFolder:
         return lock.is_locked(self.path / ".lock")
 
     def check_format(self) -> None:
-        """Before anything is written."""
+        """Raise if the cell is of a newer format or is damaged. Call this before anything is written."""
         for name in ("result.json", "provenance.json", "state.json"):
             self.read_json(name, tolerant=name == "state.json")
 
     def start(self, config: Row, provenance: Row) -> None:
-        """The first process to work on the cell describes it."""
+        """Write the cell's config and provenance, unless an earlier process has."""
         if not (self.path / "provenance.json").exists():
             files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
             for name in STEP_LOGS:
@@ -78,7 +82,7 @@ class CellFolder:
             self.write_json("provenance.json", {**provenance, "runs": []})
 
     def keep_source(self, sha256: str, sources: Mapping[str, bytes]) -> None:
-        """A copy of a user's files, under the hash by which the identity names them."""
+        """Keep a copy of a user's files, under the hash by which the identity names them."""
         for name, content in sources.items():
             if not (path := self.path / "source" / sha256[:16] / name).exists():
                 with files.atomic_write(path) as draft:
@@ -125,7 +129,7 @@ class CellFolder:
         files.write_jsonl(self.path / "eval_steps.jsonl", entries)
 
     def write_result(self, labels: Row, evaluations: Sequence[Row]) -> None:
-        """`evaluations` run from the oldest to the latest."""
+        """Write result.json. `evaluations` run from the oldest to the latest."""
         latest = {entry["benchmark"]: {field: entry[field] for field in SCORES} for entry in evaluations}
         self.write_json("result.json", {**labels, "benchmarks": latest, "evaluations": evaluations})
 
@@ -138,7 +142,7 @@ class CellFolder:
             self.unfinished.rmdir()
 
     def result(self) -> dict[str, Any]:
-        """Empty if the cell has none yet."""
+        """Return result.json, or an empty dict if the cell has none yet."""
         return self.read_json("result.json")
 
     def provenance(self) -> dict[str, Any]:
@@ -149,7 +153,7 @@ class CellFolder:
             return dict(yaml.load(file.read_text(encoding="utf-8"), _SAFE_LOADER))
 
     def evaluations(self) -> dict[str, Row]:
-        """The finished evaluations by key, oldest first."""
+        """Return the finished evaluations by key, oldest first."""
         entries = self.result().get("evaluations", [])
         return {entry["key"]: entry for entry in entries if (self.path / entry["file"]).is_file()}
 
@@ -173,7 +177,7 @@ class CellFolder:
         files.write_json(self.path / name, {"format_version": FORMAT_VERSION, **content})
 
     def read_json(self, name: str, tolerant: bool = False) -> dict[str, Any]:
-        """Empty if the file is missing, and with `tolerant` also if it is damaged."""
+        """Return a file's content, or an empty dict if it is missing or, with `tolerant`, damaged."""
         try:
             with self._damage_explained(name) as file:
                 content = dict(json.loads(file.read_bytes()))
@@ -189,7 +193,7 @@ class CellFolder:
         return content
 
     def _read_jsonl(self, name: str) -> list[dict[str, Any]]:
-        """Without half a line at the end, which another process may be writing just now."""
+        """Return a file's rows, without a partial last line, which another process may be writing just now."""
         with self._damage_explained(name) as file:
             return [orjson.loads(line) for line in logs.whole_lines(file)[0] if line]
 
@@ -204,7 +208,7 @@ class CellFolder:
 
 
 def cell_folders(path: Path) -> list[CellFolder]:
-    """The cells in an output folder, or the one cell that `path` is."""
+    """Return the cells in an output folder, or the one cell that `path` is."""
     fix = "Give the output_dir of a sweep, or one cell's folder."
     if not path.is_dir():
         raise AblateError(f"There is no folder {path}. {fix}")

@@ -31,19 +31,18 @@ def identity(
     model: ModelSource,
     data: Mapping[str, Any],
     functions: Sequence[tuple[UserFunction, float]],
-    own_parts: Mapping[str, UserCode],
+    objective_functions: Mapping[str, UserCode],
 ) -> dict[str, Any]:
-    """Dotted keys and their values. `data` is from `data_identity`."""
+    """Return the settings that define a cell, by their dotted keys. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
     facts = {
         "seed": config.seed,
         "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
         "model.revision": model.revision,
         "model.dtype": config.model.dtype,
-        **_section(
-            "prompt", config.prompt, ["system", "template", "format", *["example"] * bool(config.prompt.example)]
-        ),
-        **_objective(objective, own_parts),
+        **_section("prompt", config.prompt, ["system", "template", "format"]),
+        **({"prompt.example": config.prompt.example} if config.prompt.example else {}),
+        **_objective(objective, objective_functions),
     }
     if objective.source == "none":
         return facts
@@ -57,21 +56,21 @@ def identity(
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]
             facts["reward.conversational"] = config.reward.conversational
-    elif objective.aggregation == "constant" or own_parts:
+    elif objective.aggregation == "constant" or objective_functions:
         facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
     return facts
 
 
-def _objective(objective: ObjectiveConfig, own_parts: Mapping[str, UserCode]) -> dict[str, Any]:
+def _objective(objective: ObjectiveConfig, objective_functions: Mapping[str, UserCode]) -> dict[str, Any]:
     usual, parts = vars(ObjectiveConfig()), active_parts(replace(objective, needs=sorted(set(objective.needs))))
-    parts |= {key: code.fingerprint for key, code in own_parts.items()}
+    parts |= {key: code.fingerprint for key, code in objective_functions.items()}
     return flatten(
         {key: value for key, value in parts.items() if key not in OPTIONAL or value != usual[key]}, "objective."
     )
 
 
 def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_columns: bool) -> dict[str, Any]:
-    """The part that reads every problem. A file's other columns count where a user's reward can see them."""
+    """Return the training problems' part of the identity. Other columns count if a user's reward can see them."""
     hints = {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, prompt).items()}
     return {"data.content": json_sha256([_content(problem, with_columns) for problem in problems]), **hints}
 

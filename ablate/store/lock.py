@@ -18,7 +18,7 @@ _held: set[int] = set()  # file descriptors
 
 
 def _disown() -> None:
-    """A fork shares its parent's locks. A worker that a user's reward forked would keep them after the cell's death."""
+    """Let go of the parent's locks in a fork. A worker of a user's reward would keep them after the cell's death."""
     for descriptor in _held:
         with Path(os.devnull).open() as nothing:
             os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its stream may still close that number
@@ -30,6 +30,7 @@ os.register_at_fork(after_in_child=_disown)
 
 @contextmanager
 def locked(file: Path, wait: bool) -> Iterator[None]:
+    """Hold the lock for the block. If another process has it, wait, or without `wait` raise BusyError."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("a") as stream:  # never removed: a second file under the same name would be a second lock
         try:
@@ -52,7 +53,7 @@ def locked(file: Path, wait: bool) -> Iterator[None]:
 
 
 def is_locked(file: Path) -> bool:
-    """Needs no right to write."""
+    """Return whether a process holds the lock. This needs no right to write."""
     try:
         with file.open("rb") as stream:
             fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -9,12 +9,12 @@ TAIL_BYTES = 8192
 
 
 def whole_lines(file: Path) -> tuple[list[bytes], bool]:
-    """And whether half a line follows them."""
+    """Return the complete lines, and whether a partial line follows."""
     *lines, rest = file.read_bytes().split(b"\n") if file.exists() else [b""]
     return lines, bool(rest)
 
 
-def secure(file: Path) -> int:
+def sync(file: Path) -> int:
     """Force the file onto the disk, and count its lines."""
     with file.open("rb") as stream:
         os.fsync(stream.fileno())
@@ -22,14 +22,14 @@ def secure(file: Path) -> int:
 
 
 def cut(file: Path, count: int) -> None:
-    """In place, so that it works on a full disk."""
+    """Truncate the file to `count` lines, in place, so that it works on a full disk."""
     size = sum(len(line) + 1 for line in whole_lines(file)[0][:count])
     with file.open("ab") as stream:
         stream.truncate(size)
 
 
 def last_rows(file: Path) -> list[dict[str, Any]]:
-    """The last few that can be read, at the same cost for a file of any length."""
+    """Return the last few rows, at the same cost for a file of any length."""
     try:
         with file.open("rb") as stream:
             start = stream.seek(max(stream.seek(0, os.SEEK_END) - TAIL_BYTES, 0))

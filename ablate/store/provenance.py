@@ -14,6 +14,7 @@ LIBRARIES = ("torch", "transformers", "peft", "trl", "numpy", "math-verify", "hy
 
 
 def circumstances() -> dict[str, Any]:
+    """Return the time, ablate's commit and the versions of the libraries."""
     return {"started": datetime.now(UTC).isoformat(timespec="seconds"), **_software()}
 
 
@@ -24,7 +25,7 @@ def _software() -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """Of the checkout that ablate runs from, with `-dirty` after local edits. None for an installed copy."""
+    """Return the commit that ablate runs from, with `-dirty` after local edits, or None for an installed copy."""
     if not (PACKAGE.parent / ".git").exists():
         return None
     try:
@@ -34,6 +35,6 @@ def _commit() -> str | None:
 
 
 def _git(*arguments: str) -> str:
-    """Never `git describe --dirty`: it locks the index, and a kill just then blocks the user's next commit."""
+    """Run git without locking the index: a kill just then would block the user's next commit."""
     command = ["git", "--no-optional-locks", *arguments]
     return subprocess.run(command, cwd=PACKAGE, capture_output=True, check=True).stdout.decode(errors="replace").strip()

@@ -11,6 +11,8 @@ OPEN = ("running", "interrupted", "failed")
 
 @dataclass(frozen=True)
 class State:
+    """The content of state.json."""
+
     state: str = ""  # queued, running, interrupted, failed or done. Empty where there is no file
     model: str | None = None
     objective: str | None = None

@@ -12,6 +12,8 @@ STATES = ("queued", "running", "interrupted", "failed", "done")
 
 @dataclass(frozen=True)
 class Status:
+    """A cell's row in `python -m ablate status`."""
+
     cell: str
     state: str
     model: str | None = None

@@ -14,6 +14,8 @@ from ablate.system import files
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """The files of one named sweep."""
+
     path: Path
 
     @classmethod
@@ -22,15 +24,15 @@ class SweepFolder:
 
     @property
     def run_name(self) -> str:
-        """In W&B."""
+        """The name of the W&B run that holds its tables."""
         return f"{self.path.name}-tables"
 
     def locked(self, wait: bool) -> AbstractContextManager[None]:
-        """Without `wait`, raises BusyError."""
+        """Keep other processes out of the folder. Without `wait`, raises BusyError."""
         return lock.locked(self.path / ".lock", wait)
 
     def summary(self) -> dict[str, Any]:
-        """`tables` holds the column names and the rows of each. Empty if there is none that this version can use."""
+        """Return summary.json, or an empty dict if it is unusable. `tables` holds each table's columns and rows."""
         try:
             summary = dict(json.loads((self.path / "summary.json").read_bytes()))
         except (OSError, ValueError, TypeError):

@@ -9,7 +9,8 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
 
-def compose_quickly(loader: ConfigLoader) -> None:
+def cache_composition(loader: ConfigLoader) -> None:
+    """Make the loader read each config file once, and compose each job once."""
     for source in loader.get_sources():
         if source.scheme() != "structured":
             source.load_config = _read_once(source.load_config)  # type: ignore[method-assign, assignment]
@@ -24,7 +25,7 @@ def _read_once(read: Callable[[str], ConfigResult]) -> Callable[[str], ConfigRes
 def _composed_once(
     compose: Callable[[DictConfig, list[str]], DictConfig],
 ) -> Callable[[DictConfig, list[str]], DictConfig]:
-    """The sweeper composes every job to validate it, and throws that away."""
+    """Keep each composed job for one more call, since the sweeper composes it to validate it and drops it."""
     composed: dict[tuple[str, ...], DictConfig] = {}
 
     def once(master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:

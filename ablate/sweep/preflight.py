@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from ablate.cell.plan import Plan
+from ablate.config.metric_names import REWARD_PARTS
 from ablate.engines.choice import choose_engine
 from ablate.evaluation.spec import Evaluation
 from ablate.models.device import choose_device, choose_dtype
@@ -12,22 +13,21 @@ from ablate.models.loading import load_tokenizer, skeleton
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import check_access
 from ablate.models.tokenizer import ChatTokenizer
-from ablate.plugins.objective import objective_of
+from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
 from ablate.plugins.rewards import UserFunction
-from ablate.rollouts.rewards import REWARD_PARTS
 from ablate.system.errors import AblateError
+from ablate.system.torchrun import launched_ranks
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for
-from ablate.team.launcher import launched
 from ablate.tracking.client import choose_mode
 
 _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
 
 
 def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
-    """Without `this_machine`, the cells will run on others, which may have the GPU that this one lacks."""
+    """Raise if any cell could not run. Without `this_machine` they run elsewhere, perhaps with a GPU."""
     checked = set()
     for plan in plans:
         config = plan.config
@@ -37,18 +37,18 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 "Restore it, or move the cell's folder away to train again."
             )
         if this_machine:
-            device = choose_device(config.device, 0 if launched() else config.processes - 1)
+            device = choose_device(config.device, 0 if launched_ranks() else config.processes - 1)
             choose_engine(config, device, choose_dtype(config.model.dtype, device))
         elif config.engine.name == "vllm":
             choose_engine(config, torch.device("cpu"), torch.float32)  # that it is installed
         choose_mode(config.wandb.mode)
-        if plan.own_parts and plan.needs_training():
-            _check_own_parts(plan)
+        if plan.objective_functions and plan.needs_training():
+            _check_objective_functions(plan)
         tokenizer = load_tokenizer(plan.model)
         check_access(plan.model)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
         training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model.lora)
-        if plan.needs_training() and (key := repr((plan.model, training, plan.functions))) not in checked:
+        if plan.needs_training() and (key := repr((plan.model, training, plan.reward_functions))) not in checked:
             checked.add(key)
             _check_training(plan, tokenizer)
         for evaluation in (*plan.missing_evaluations(), *plan.step_evaluations):
@@ -57,12 +57,12 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 _check_evaluation(plan, tokenizer, evaluation)
 
 
-def _check_own_parts(plan: Plan) -> None:
+def _check_objective_functions(plan: Plan) -> None:
     config = plan.config
-    rewards = [*REWARD_PARTS, *(function.name for function, _ in plan.functions)]
+    rewards = [*REWARD_PARTS, *(function.name for function, _ in plan.reward_functions)]
     probe(
-        objective_of(config.objective, plan.own_parts),
-        " with ".join(code.name for code in plan.own_parts.values()),
+        build_objective(config.objective, plan.objective_functions),
+        " with ".join(code.name for code in plan.objective_functions.values()),
         rewards if config.objective.source == "rollouts" else [],
         config.train.group_size,
         config.train.max_new_tokens,
@@ -74,7 +74,7 @@ def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     if config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
     prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
-    for function, _ in plan.functions:
+    for function, _ in plan.reward_functions:
         _try(function, plan, tokenizer, plan.problems[0], prompts[0])
     if config.objective.source == "rollouts":
         _check_prompts(plan, tokenizer, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")
@@ -97,7 +97,7 @@ def _check_evaluation(plan: Plan, tokenizer: ChatTokenizer, evaluation: Evaluati
 
 
 def _try(function: UserFunction, plan: Plan, tokenizer: ChatTokenizer, problem: Problem, prompt: Prompt) -> None:
-    """Call it once, on the first problem's own solution, so that a fault shows before any generation."""
+    """Call a user's function on the first problem's own solution, so that a fault shows before any generation."""
     text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold)
     function([Reply(problem, prompt, text, tokenizer.encode_solution(text))] * 2)
 
@@ -125,7 +125,7 @@ def _check_prompts(
 
 
 def _suspects(tokenizer: ChatTokenizer, prompts: Sequence[Prompt], following: Sequence[int]) -> list[int]:
-    """The prompts that need tokenising: one of each form, and those that would not fit at a token for each byte."""
+    """Return the prompts worth tokenising: one of each form, and those that might not fit at a token a byte."""
     suspects = []
     overheads: dict[tuple[str, ...], int] = {}  # by the roles of the messages: a bound on the template's own tokens
     for index, prompt in enumerate(prompts):
@@ -139,7 +139,7 @@ def _suspects(tokenizer: ChatTokenizer, prompts: Sequence[Prompt], following: Se
 
 
 def _check_targets(plan: Plan, targets: Sequence[str]) -> None:
-    """PEFT passes over a misspelt target in silence, as long as another one matches."""
+    """Refuse a misspelt LoRA target. PEFT passes over it in silence, as long as another one matches."""
     model = skeleton(plan.model)
     for target in targets:
         if not adaptable_layers(model, [target]):

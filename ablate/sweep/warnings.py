@@ -9,15 +9,16 @@ from ablate.store import logs
 from ablate.store.folder import STEP_LOGS
 
 
-def cautions(plans: Sequence[Plan]) -> list[str]:
+def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
+    """Return each warning about these cells once."""
     # Cells with the same settings share their problems and their evaluations.
     distinct = {(id(plan.problems), id(plan.evaluations)): plan for plan in plans}.values()
     found = [each for p in distinct for each in overlap_warnings(p.problems, (*p.evaluations, *p.step_evaluations))]
-    found += [caution for plan in plans for caution in _of_the_cell(plan)]
-    return list(dict.fromkeys([*found, *_of_mixed_graders(plans)]))
+    found += [warning for plan in plans for warning in _cell_warnings(plan)]
+    return list(dict.fromkeys([*found, *_mixed_grader_warnings(plans)]))
 
 
-def _of_the_cell(plan: Plan) -> Iterator[str]:
+def _cell_warnings(plan: Plan) -> Iterator[str]:
     every, folder = plan.config.eval.every, plan.folder
     if every and plan.trains and not plan.evaluation_steps():
         yield f"eval.every={every} has no effect on a run of {plan.steps} steps. Lower it."
@@ -33,7 +34,7 @@ def _of_the_cell(plan: Plan) -> Iterator[str]:
             yield f"the last line of {folder.path / name} is half written, and is passed over. The adapter is whole."
 
 
-def _of_mixed_graders(plans: Sequence[Plan]) -> Iterator[str]:
+def _mixed_grader_warnings(plans: Sequence[Plan]) -> Iterator[str]:
     rewarded = [plan for plan in plans if plan.config.objective.source == "rollouts"]
     runs = [run for plan in rewarded for run in plan.folder.provenance().get("runs", ()) if run["trains"]]
     versions = {run.get("grader_version", 1) for run in runs} | {GRADER_VERSION for p in rewarded if p.needs_training()}

@@ -10,7 +10,7 @@ from ablate.system.progress import printable
 
 
 class AblateError(Exception):
-    """Its message names the cause and the fix."""
+    """A failure that the user can act on. The message names the cause and the fix."""
 
 
 class NotFiniteError(AblateError):
@@ -32,11 +32,12 @@ class LostProcessError(AblateError):
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, to quote in one of ours."""
+    """Return the first line of a library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def described(error: Exception) -> str:
+    """Return the message that a user sees for any error."""
     if isinstance(error, AblateError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -49,6 +50,13 @@ def described(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line(error)}"
 
 
+def portable(error: Exception, prefix: str = "") -> Exception:
+    """Return a copy of the error that another process can unpickle and raise, with the traceback as a note."""
+    copy = (AblateError if isinstance(error, AblateError | OSError) else RuntimeError)(prefix + described(error))
+    copy.add_note("".join(traceback.format_exception(error)))
+    return copy
+
+
 def report(error: Exception) -> None:
     """Print an error. Only a bug of ours gets a traceback, unless ABLATE_TRACEBACK asks for one."""
     if not isinstance(error, AblateError | OSError) or os.environ.get("ABLATE_TRACEBACK"):
@@ -58,6 +66,7 @@ def report(error: Exception) -> None:
 
 
 def fail(error: Exception) -> NoReturn:
+    """Report the error and exit with status 1."""
     if not isinstance(error, BrokenPipeError):  # as in `--help | head`
         report(error)
     sys.exit(1)

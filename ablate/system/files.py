@@ -44,7 +44,7 @@ def remove(path: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """What killed processes left. Only for a folder in which no other process writes."""
+    """Remove the half-written files of killed processes. No other process may be writing in the folder."""
     for pattern in (".*.part", "*/.*.part", "*/.tmp*"):  # the last are safetensors' own
         for draft in list(folder.glob(pattern)):
             remove(draft)
@@ -57,7 +57,7 @@ def atomic_copy(source: Path, target: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that a power cut cannot undo a renaming after later work has relied on it."""
+    """Flush a folder, so that a power cut cannot undo a renaming that later work has relied on."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some file systems cannot
@@ -95,7 +95,7 @@ def file_sha256(path: Path) -> str:
 
 
 def json_sha256(value: Any) -> str:
-    """A hash of JSON data that does not depend on the order of keys."""
+    """Return a hash of JSON data that does not depend on the order of keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 

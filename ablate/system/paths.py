@@ -11,6 +11,6 @@ SWEEPS = _ROOT / "sweeps"
 
 
 def cache_dir() -> Path:
-    """Holds downloaded data sets and the tiny model."""
+    """Return the folder that holds downloaded data sets and the tiny model."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "ablate"
     return Path(os.environ.get("ABLATE_CACHE") or default).expanduser().resolve()

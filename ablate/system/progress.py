@@ -14,7 +14,7 @@ Advance = Callable[[int, str], None]
 
 
 def printable(text: str) -> str:
-    """With escapes for control characters, by which a user's or a model's text could drive the terminal."""
+    """Return the text with its control characters escaped, so that it cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
@@ -27,8 +27,11 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def track(label: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """Show the progress of `total` units of work, of which `done` are, with the time left."""
+def track(label: str, total: int, done: int = 0, show: bool = True) -> Iterator[Advance]:
+    """Show the progress and the time left of `total` units of work, of which `done` are finished already."""
+    if not show:
+        yield lambda amount, note: None
+        return
     from rich.console import Console  # kept out of --help and the grader's processes
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
     from rich.table import Column

@@ -9,15 +9,15 @@ Key = int | str
 
 
 def derive_seed(*key: Key) -> int:
-    """A 63-bit seed."""
+    """Return a 63-bit seed."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:8]) >> 1
 
 
 def uniform(*key: Key) -> float:
-    """A draw from [0, 1)."""
+    """Return a draw from [0, 1)."""
     return (derive_seed(*key) >> 10) / 2**53
 
 
 def permutation(n: int, *key: Key) -> list[int]:
-    """The numbers below `n` in a seeded order. Its first k are a fair sample of size k."""
+    """Return the numbers below `n` in a seeded order. Its first k are a fair sample of size k."""
     return sorted(range(n), key=lambda index: derive_seed(*key, index))

@@ -16,6 +16,8 @@ QUIET_SECONDS = 2.0
 
 
 class Interrupted(KeyboardInterrupt):
+    """A signal has asked the process to stop."""
+
     def __init__(self, number: int) -> None:
         self.number = number
 
@@ -32,7 +34,7 @@ _state = _State()
 
 @contextmanager
 def handled() -> Iterator[None]:
-    """Within the block each of SIGNALS raises `Interrupted`."""
+    """Make each of SIGNALS raise `Interrupted` within the block, and put the earlier handlers back after it."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -48,38 +50,37 @@ def handled() -> Iterator[None]:
             requeue(signal.SIGUSR2, None)  # submitit's handler, now that the work is saved
 
 
-def hold() -> None:
-    """From here until `release`, a signal waits."""
-    _state.held = True
-
-
-def release() -> None:
-    _state.held = False
-    if _state.received:
-        _raise()
-
-
 @contextmanager
-def uncut() -> Iterator[None]:
-    """A signal waits for the end of the block, or longer if signals are held already."""
-    was_held, count = _state.held, len(_state.received)
-    hold()
+def deferred() -> Iterator[None]:
+    """Hold signals within the block, and raise `Interrupted` after it if one has come.
+
+    If the block raises, its own exception goes on: the work that it guards may be half done.
+    """
+    was_held, _state.held = _state.held, True
     try:
         yield
     finally:
         _state.held = was_held
-        if not was_held and len(_state.received) > count:
-            _raise()
+    if _state.received and not was_held:
+        _raise()
 
 
 @contextmanager
 def winding_down() -> Iterator[None]:
-    """For the work that follows an interruption. No further signal cuts it short."""
-    hold()
+    """Protect the work that follows an interruption, such as saving, from further signals."""
+    _state.held = True
     try:
         yield
     finally:
-        _state.held, _state.raised_at = False, monotonic()
+        _state.held = False
+        if _state.received:
+            _state.raised_at = monotonic()
+
+
+def ignore() -> None:
+    """Ignore SIGNALS from now on, in a process that another one will stop."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def are_handled() -> bool:
@@ -87,17 +88,18 @@ def are_handled() -> bool:
 
 
 def forget(number: int) -> None:
-    """For a signal that this process sent itself, once it has served."""
+    """Drop a signal that this process sent to itself, so that it interrupts nothing more."""
     _state.received = [each for each in _state.received if each != number]
 
 
 def kill_descendants(pid: int | None = None) -> None:
-    """Those of this process, unless another is named."""
+    """Kill all descendants of a process, by default of this one."""
     import psutil
 
-    for process in psutil.Process(pid).children(recursive=True):
-        with suppress(psutil.Error):
-            process.kill()
+    with suppress(psutil.NoSuchProcess):
+        for process in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
 
 
 def _on_signal(number: int, _: object) -> None:
@@ -112,7 +114,7 @@ def _raise() -> None:
 
 
 def _forget_in_fork() -> None:
-    """A pool that a user's reward forks ends its workers with SIGTERM. They have nothing to save."""
+    """Restore the default handlers in a fork: a pool in a user's reward ends its workers with SIGTERM."""
     for number in SIGNALS:
         if signal.getsignal(number) is _on_signal:
             signal.signal(number, signal.SIG_DFL)

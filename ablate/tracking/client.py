@@ -15,7 +15,7 @@ Mode = Literal["online", "offline", "disabled"]
 
 
 def choose_mode(asked: str) -> Mode:
-    """`auto` follows WANDB_MODE where that turns syncing off, and is otherwise online with a key. Never prompts."""
+    """Return the mode to log in. `auto` obeys a WANDB_MODE that turns syncing off, and is else online with a key."""
     wanted = os.environ.get("WANDB_MODE", asked) if asked == "auto" else asked
     if wanted == "disabled":
         return "disabled"
@@ -32,7 +32,7 @@ def choose_mode(asked: str) -> Mode:
 
 
 def _has_key() -> bool:
-    """Where the client looks for one. Not `wandb.login`, which asks the server even when told not to verify."""
+    """Look for an API key where the client does. `wandb.login` would ask the server, even when told not to."""
     if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
         return True
     try:
@@ -49,7 +49,7 @@ def _has_key() -> bool:
 
 @contextmanager
 def temporary_files_in(folder: str) -> Iterator[None]:
-    """The client removes its own only when Python ends in good order, which a forked or killed process never does."""
+    """Put the client's temporary files in `folder`. It removes them only at an orderly exit, which forks skip."""
     usual, variable = tempfile.tempdir, os.environ.get("TMPDIR")
     tempfile.tempdir = os.environ["TMPDIR"] = folder  # the variable is for the client's service
     try:

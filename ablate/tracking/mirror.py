@@ -5,10 +5,11 @@ and the run is written once the cell ends.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
 from ablate.config.schema import WandbConfig
+from ablate.store.sweep_folder import SweepFolder
 from ablate.system.errors import first_line
 from ablate.system.progress import warn
 from ablate.tracking.client import choose_mode, temporary_files_in
@@ -20,8 +21,9 @@ WAIT_WHEN_INTERRUPTED = 5  # seconds. The next start sends whatever is left
 
 @contextmanager
 def mirrored(folder: Folder, config: WandbConfig) -> Iterator[None]:
+    """Send the folder's files to W&B while the block writes them, or offline once it ends."""
     mode = choose_mode(config.mode)
-    uploader = Uploader(folder, config) if mode == "online" else None
+    uploader = Uploader(folder, config, mode) if mode == "online" else None
     exit_code, interrupted = 1, False
     try:
         yield
@@ -38,18 +40,23 @@ def mirrored(folder: Folder, config: WandbConfig) -> Iterator[None]:
 
 
 def mirror(folder: Folder, config: WandbConfig) -> None:
-    """For files that are complete."""
+    """Send a folder whose files are complete."""
     with mirrored(folder, config):
         pass
 
 
 def _write_offline(folder: Folder, config: WandbConfig, exit_code: int) -> None:
-    try:
-        import wandb  # first: the folders that importing makes must last as long as this process
+    """Write an offline run. A cell's process has the client imported already, and uses it for nothing else."""
+    fault = None
+    if isinstance(folder, SweepFolder):  # this process may be a script or a notebook with a W&B run of its own
+        fault = Uploader(folder, config, "offline").finish(exit_code, None)
+    else:
+        try:
+            import wandb  # noqa: F401  # first: the folders that importing makes must last as long as this process
 
-        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, temporary_files_in(scratch):
-            open_run(folder, config, "offline").finish(exit_code)
-            with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
-                wandb.teardown()
-    except Exception as error:
-        warn(f"the W&B run was not written: {first_line(error)}. `python -m ablate upload` does without it.")
+            with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, temporary_files_in(scratch):
+                open_run(folder, config, "offline").finish(exit_code)
+        except Exception as error:
+            fault = first_line(error)
+    if fault:
+        warn(f"the W&B run was not written: {fault}. `python -m ablate upload` does without it.")

@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ Folder = CellFolder | SweepFolder
 
 
 class Run:
+    """A W&B run that is written from the files of a folder."""
+
     def __init__(self, folder: Folder, config: WandbConfig, mode: Mode, settings: Any = None, **labels: Any) -> None:
         import wandb
 
@@ -41,11 +44,16 @@ class Run:
         """Send what has been added to the files, while they still grow."""
 
     def finish(self, exit_code: int) -> None:
+        """Send all that is left, and end the run and W&B's service."""
+        import wandb
+
         try:
             content = self._send_the_rest()
         finally:
             current = Path(self._run.dir).parent
             self._run.finish(exit_code)
+        with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
+            wandb.teardown()
         if self._online:
             write_text(self._path / "wandb" / "uploaded", content)
         # Offline pieces of one run replace each other when synced. This one holds all that the others did.
@@ -54,12 +62,12 @@ class Run:
                 shutil.rmtree(piece)
 
     def _send_the_rest(self) -> str:
-        """Returns a hash of what the run then holds."""
+        """Send what the run still lacks, and return a hash of all that it then holds."""
         raise NotImplementedError
 
 
 class CellRun(Run):
-    """A run that is resumed online has some points already, and gets only the rest. Offline, every start is blank."""
+    """A cell's run. Resumed online, it gets only the points that it lacks. Offline, every start is blank."""
 
     def __init__(self, folder: CellFolder, config: WandbConfig, mode: Mode) -> None:
         settings = folder.config()
@@ -82,7 +90,6 @@ class CellRun(Run):
             self._log(f"{curve}_step", entry["step"], {curve: entry["accuracy"]})
 
     def _send_the_rest(self) -> str:
-        """The rest of the curves, the results and the samples."""
         import wandb
 
         folder, content = self._folder, _content(self._folder)
@@ -105,6 +112,8 @@ class CellRun(Run):
 
 
 class TablesRun(Run):
+    """The run that holds a sweep's tables."""
+
     def __init__(self, folder: SweepFolder, config: WandbConfig, mode: Mode) -> None:
         super().__init__(folder, config, mode, name=folder.run_name, group=folder.path.name, job_type="tables")
         self._tables = folder.summary()["tables"]
@@ -122,7 +131,7 @@ def open_run(folder: Folder, config: WandbConfig, mode: Mode) -> Run:
 
 
 def is_uploaded(folder: Folder) -> bool:
-    """Whether the server has had all that the folder now holds."""
+    """Return whether the server has had all that the folder now holds."""
     marker = folder.path / "wandb" / "uploaded"
     return marker.exists() and marker.read_text() == _content(folder)
 
@@ -134,7 +143,7 @@ def _content(folder: Folder) -> str:
 
 
 def _run_id(folder: Folder) -> str:
-    """Random rather than the cell's hash, because the id of a deleted run can never be used again."""
+    """Return the folder's run id. It is random, because the id of a deleted run can never be used again."""
     file = folder.path / "wandb" / "run-id"
     if not file.exists():
         write_text(file, secrets.token_hex(8))

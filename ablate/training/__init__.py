@@ -1,1 +1,1 @@
-"""The one loop that every objective runs through."""
+"""The training loop and the trainer, with their schedule, micro-batches, checkpoints and metrics."""

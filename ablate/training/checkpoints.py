@@ -22,14 +22,16 @@ CHECKPOINT_VERSION = 1
 
 
 class DamagedCheckpointError(Exception):
-    pass
+    """A checkpoint cannot be trusted. The one before it may still be."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The trainer's state after a step."""
+
     step: int
     tensors: Mapping[str, Tensor]
-    lines: Mapping[str, int]  # that each of the cell's step logs had
+    lines: Mapping[str, int]  # how many each of the cell's logs had after the step
 
 
 def save(checkpoint: Checkpoint, file: Path) -> None:
@@ -41,6 +43,7 @@ def save(checkpoint: Checkpoint, file: Path) -> None:
 
 
 def load(file: Path) -> Checkpoint:
+    """Read a checkpoint, and verify its checksum."""
     try:
         with safe_open(file, "pt") as stored:
             header = json.loads(stored.metadata()["ablate"])

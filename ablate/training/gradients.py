@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ablate.training.update import Minibatch, Updater
+from ablate.training.trainer import Minibatch, Trainer
 
 SAME = 1e-4  # a smaller relative difference is rounding, in fp32
 
 
 @dataclass(frozen=True)
-class Likeness:
-    """Of a second gradient to a first. None where one of them is 0."""
+class Similarity:
+    """How a second gradient compares with a first. The values are None if either is 0."""
 
     cosine: float | None
     norm_ratio: float | None
@@ -27,21 +27,21 @@ class Likeness:
         return self.is_parallel and abs((self.norm_ratio or 0) - 1) < SAME
 
 
-def gradient(updater: Updater, minibatch: Minibatch, step: int) -> Tensor:
-    """As one vector on the CPU, before its norm is clipped."""
-    updater.backward(minibatch, step)
-    return torch.cat([each.grad.flatten().cpu() for each in updater.policy.parameters if each.grad is not None])
+def gradient(trainer: Trainer, minibatch: Minibatch, step: int) -> Tensor:
+    """Return an update's gradient as one vector on the CPU, before its norm is clipped."""
+    trainer.forward_backward(minibatch, step)
+    return torch.cat([each.grad.flatten().cpu() for each in trainer.parameters if each.grad is not None])
 
 
-def likeness(first: Tensor, second: Tensor) -> Likeness:
+def similarity(first: Tensor, second: Tensor) -> Similarity:
     products = sum(_products([a, b]) for a, b in zip(first.split(2**22), second.split(2**22), strict=True))
     (own, shared), (_, other) = torch.as_tensor(products).tolist()
     if not own or not other:
-        return Likeness(None, None)
-    return Likeness(min(shared / (own * other) ** 0.5, 1.0), (other / own) ** 0.5)
+        return Similarity(None, None)
+    return Similarity(min(shared / (own * other) ** 0.5, 1.0), (other / own) ** 0.5)
 
 
 def _products(pieces: Sequence[Tensor]) -> Tensor:
-    """In float64, since a cosine near 1 has its news in the last digits."""
+    """Return all dot products of the pieces, in float64, since a cosine near 1 differs in the last digits."""
     both = torch.stack(list(pieces)).double()
     return both @ both.T

@@ -1,40 +1,46 @@
-"""The training loop: prompts → rollout → reward → advantage → update."""
+"""The one training loop, which every objective runs through."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from time import perf_counter
 
-from ablate.rollouts.sources import Source
-from ablate.training.metrics import METRICS, rollout_metrics, sample_rows
+from ablate.rollouts.sources import Rollouts, Solutions
+from ablate.system import signals
+from ablate.training.metrics import StepReport, step_report
 from ablate.training.schedule import Schedule
-from ablate.training.update import Updater
+from ablate.training.trainer import Trainer
 
 
-@dataclass(frozen=True)
-class StepReport:
-    metrics: dict[str, Any]
-    samples: list[dict[str, Any]]
+def train(
+    trainer: Trainer,
+    source: Rollouts | Solutions,
+    schedule: Schedule,
+    first: int = 1,
+    record: Callable[[StepReport], None] = lambda report: None,
+) -> Iterator[StepReport]:
+    """Take the schedule's steps from `first` on, and yield a report after each.
 
-
-def train(schedule: Schedule, source: Source, updater: Updater, first: int = 1) -> Iterator[StepReport]:
+    A signal may come anywhere. The trainer is then left with the weights of the last step that `record` was given.
+    """
     for step in range(first, schedule.steps + 1):
-        started = time.perf_counter()
+        started = perf_counter()
         problems, learning_rate = schedule.problems_at(step), schedule.learning_rate_at(step)
-        groups = source.groups(problems, step)  # rollout, reward, advantage
-        update_metrics = updater.update(groups, step, learning_rate)
-        seconds = time.perf_counter() - started
 
-        tokens = sum(len(sample.completion) for group in groups for sample in group)
-        metrics = {
-            **dict.fromkeys(METRICS),
-            "memory_retries": 0,
-            **rollout_metrics(groups),
-            **update_metrics,
-            "step": step,
-            "learning_rate": learning_rate,
-            "tokens": tokens,
-            "seconds": seconds,
-            "tokens_per_second": tokens / seconds,
-        }
-        yield StepReport(metrics, sample_rows(groups, step, schedule.config.logged_samples))
+        if isinstance(source, Solutions):
+            groups = source.groups(problems)
+        else:
+            source.engine.update_weights(trainer.weights())
+            groups = source.generate(problems, step)
+            groups = source.reward(groups, step)
+            groups = source.resample(groups, step)  # DAPO's dynamic sampling
+            groups = source.estimate_advantages(groups, step, len(problems))
+
+        minibatches, updates = trainer.minibatches(groups), []
+        with trainer.all_or_nothing(len(minibatches)):
+            for minibatch in minibatches[:-1]:
+                updates.append(trainer.forward_backward(minibatch, step) | trainer.optim_step(learning_rate))
+            metrics = trainer.forward_backward(minibatches[-1], step)
+            with signals.deferred():  # the last update and the step's record happen together
+                updates.append(metrics | trainer.optim_step(learning_rate))
+                report = step_report(step, schedule, groups, minibatches, updates, perf_counter() - started)
+                record(report)
+        yield report

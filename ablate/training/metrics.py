@@ -1,40 +1,61 @@
-"""What a step's samples show: its statistics, and a few of them to read."""
+"""What a step leaves in the logs: its metrics, and a few of its samples to read."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from ablate.rollouts.rewards import REWARD_PARTS
+from ablate.config.metric_names import METRICS
 from ablate.rollouts.samples import Group
+from ablate.training.schedule import Schedule
+from ablate.training.trainer import Minibatch
 
-# Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
-METRICS = (
-    "step",
-    "reward",
-    *(f"reward_{part}" for part in REWARD_PARTS),
-    "length",
-    "truncated_share",
-    "equal_reward_share",
-    "selected_share",
-    "grader_timeouts",
-    "grader_errors",
-    "entropy",
-    "kl",
-    "clipped_share",
-    "capped_share",
-    "logprob_gap",
-    "loss",
-    "grad_norm",
-    "learning_rate",
-    "memory_retries",
-    "tokens",
-    "seconds",
-    "tokens_per_second",
-)
+
+@dataclass(frozen=True)
+class StepReport:
+    """A step's line of metrics.jsonl, and its lines of samples.jsonl."""
+
+    metrics: dict[str, Any]
+    samples: list[dict[str, Any]]
+
+
+def step_report(
+    step: int,
+    schedule: Schedule,
+    groups: Sequence[Group],
+    minibatches: Sequence[Minibatch],
+    updates: Sequence[Mapping[str, float]],
+    seconds: float,
+) -> StepReport:
+    """Return the report of a step. `updates` holds the metrics of each of its minibatches."""
+    tokens = sum(len(sample.completion) for group in groups for sample in group)
+    metrics = {
+        **dict.fromkeys(METRICS),
+        "memory_retries": 0,
+        **rollout_metrics(groups),
+        **update_metrics(minibatches, updates),
+        "step": step,
+        "learning_rate": schedule.learning_rate_at(step),
+        "tokens": tokens,
+        "seconds": seconds,
+        "tokens_per_second": tokens / seconds,
+    }
+    return StepReport(metrics, sample_rows(groups, step, schedule.config.logged_samples))
+
+
+def update_metrics(minibatches: Sequence[Minibatch], updates: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Return the means over a step's updates. Those without samples are left out, or their zeros would dilute them."""
+    filled = [each for minibatch, each in zip(minibatches, updates, strict=True) if minibatch.denominators.sequences]
+    values = defaultdict(list)
+    for update in filled or updates:
+        for name, value in update.items():
+            values[name].append(value)
+    return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}
 
 
 def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
-    """Over all rollouts, before any selection, so that they mean the same for every objective."""
+    """Return the metrics of all rollouts, before any selection, so that they mean the same for every objective."""
     samples = [sample for group in groups for sample in group]
     rewards = [sample.reward for sample in samples if sample.reward]
     if not rewards:
@@ -55,7 +76,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
 
 
 def sample_rows(groups: Sequence[Group], step: int, count: int) -> list[dict[str, Any]]:
-    """The first samples of the step, whatever their reward, so that they are a fair view."""
+    """Return the step's first samples, whatever their reward, so that they are a fair view."""
     return [
         {
             "step": step,

@@ -1,24 +1,80 @@
 """Cutting samples into the pieces that go through the model at once."""
 
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+import torch
+from transformers import PreTrainedModel
+
+from ablate.config.schema import TrainConfig
+from ablate.models.device import is_out_of_memory, total_memory
+from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 from ablate.rollouts.samples import Sample
+from ablate.system.progress import warn
 
 MICRO_BATCH_TOKENS = {"cpu": 400, "cuda": 8192}  # a CPU gains little from more, once they no longer fit its cache
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class MicroBatch:
-    shared_prompt: Tokens | None = None  # which is computed once for this micro-batch and its neighbours
+    """Samples that go through the model at once."""
+
+    shared_prompt: Tokens | None = None  # it is computed once for this micro-batch and its neighbours
     samples: list[Sample] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)  # of those among all samples
+    indices: list[int] = field(default_factory=list)  # of these among all samples
 
 
-def tokens(samples: Sequence[Sample], packed: bool) -> int:
-    """That one pass over the samples holds. Packed, only attention is padded, and it holds far less of a token."""
+class MicroBatcher:
+    """Keeps a rank's passes within its memory, by the size of micro-batches and by gradient checkpointing.
+
+    Checkpointing changes no bit, so it may follow the machine. The size changes the gradient by rounding only.
+    """
+
+    def __init__(self, model: PreTrainedModel, config: TrainConfig, packed: bool) -> None:
+        self._budget, self._packed = config.micro_batch_tokens or MICRO_BATCH_TOKENS[model.device.type], packed
+        self._checkpointing = config.gradient_checkpointing  # None until a micro-batch needs it
+        memory = total_memory(model.device)
+        self._threshold = Sizes.of(model.config).checkpointing_threshold(model.dtype.itemsize, memory)
+        self._retries = 0
+
+    def run(self, compute: Callable[[list[MicroBatch]], T], samples: Sequence[Sample]) -> T:
+        """Call `compute` on the samples' micro-batches. Out of memory halves the budget for good, and tries again."""
+        while True:
+            micro_batches = split(samples, self._budget, self._packed)
+            try:
+                return compute(micro_batches)
+            except RuntimeError as error:
+                costs = [memory_cost(each.samples, self._packed) for each in micro_batches if len(each.samples) > 1]
+                if not is_out_of_memory(error) or not (costs or self._checkpointing is None):
+                    raise
+            gc.collect()  # outside the handler, whose traceback holds the activations
+            torch.cuda.empty_cache()
+            self._budget, self._retries = max(costs, default=2) // 2, self._retries + 1
+            if not costs:
+                self._checkpointing = True
+            change = f"micro_batch_tokens={self._budget}" if costs else "gradient_checkpointing=true"
+            warn(f"out of memory. Trying again with train.{change}.")
+
+    def needs_checkpointing(self, micro: MicroBatch) -> bool:
+        """Return whether to recompute this micro-batch's activations. Once that has started, it goes on."""
+        if self._checkpointing is None and memory_cost(micro.samples, self._packed) > self._threshold:
+            self._checkpointing = True
+        return bool(self._checkpointing)
+
+    def take_retries(self) -> int:
+        """Return how often memory has run out since the last call."""
+        retries, self._retries = self._retries, 0
+        return retries
+
+
+def memory_cost(samples: Sequence[Sample], packed: bool) -> int:
+    """Return a micro-batch's memory cost in tokens. When packed, only attention pads, which costs about a third."""
     longest = max(len(sample.prompt) + len(sample.completion) for sample in samples)
     if not packed:
         return len(samples) * longest
@@ -28,30 +84,33 @@ def tokens(samples: Sequence[Sample], packed: bool) -> int:
 
 
 def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[MicroBatch]:
-    """Each is within the budget, or else one sample.
+    """Cut samples into micro-batches, each of which is within the budget or else a single sample.
 
-    Padded, samples of like length go together. Packed, whole groups do, and a group that exceeds the budget gets
-    micro-batches of its own around its prompt. Not so if the prompt alone does: its activations are never recomputed.
+    When padded, samples of like length go together. When packed, whole groups do. A group that exceeds the budget gets
+    micro-batches of its own that share its prompt, unless the prompt alone exceeds it: a shared prompt's activations
+    cannot be checkpointed.
     """
-    places = sorted(range(len(samples)), key=lambda place: -len(samples[place].prompt) - len(samples[place].completion))
+    indices = sorted(
+        range(len(samples)), key=lambda index: -len(samples[index].prompt) - len(samples[index].completion)
+    )
     groups: dict[Tokens | int, list[int]] = defaultdict(list)
-    for place in places:
-        groups[samples[place].prompt if packed else place].append(place)
-    whole: list[MicroBatch] = []
-    parted: list[MicroBatch] = []
+    for index in indices:
+        groups[samples[index].prompt if packed else index].append(index)
+    whole_groups: list[MicroBatch] = []
+    split_groups: list[MicroBatch] = []
 
     def put(run: list[int], into: list[MicroBatch], prompt: Tokens | None) -> None:
-        new = [samples[place] for place in run]
-        if not into or into[-1].shared_prompt != prompt or tokens(into[-1].samples + new, packed) > budget:
+        new = [samples[index] for index in run]
+        if not into or into[-1].shared_prompt != prompt or memory_cost(into[-1].samples + new, packed) > budget:
             into.append(MicroBatch(prompt))
         into[-1].samples.extend(new)
-        into[-1].places.extend(run)
+        into[-1].indices.extend(run)
 
     for group in groups.values():
-        if len(group) == 1 or tokens([samples[place] for place in group], packed) <= budget:
-            put(group, whole, None)
+        if len(group) == 1 or memory_cost([samples[index] for index in group], packed) <= budget:
+            put(group, whole_groups, None)
             continue
         prompt = samples[group[0]].prompt
-        for place in group:
-            put([place], parted, prompt if len(prompt) < budget else None)
-    return whole + parted
+        for index in group:
+            put([index], split_groups, prompt if len(prompt) < budget else None)
+    return whole_groups + split_groups

@@ -11,20 +11,22 @@ from ablate.tasks.problems import Problem
 
 @dataclass(frozen=True)
 class Schedule:
+    """The problems and the learning rate of each step. It has no state, so resuming needs only the step."""
+
     problems: Sequence[Problem]
     config: TrainConfig
     steps: int
     seed: int
 
     def problems_at(self, step: int) -> list[Problem]:
-        """Epochs follow one another, each in a new order, and a step may straddle two."""
+        """Return a step's problems. Each epoch has a new order, and a step may straddle two."""
         size, count = len(self.problems), self.config.prompts_per_step
-        places = [divmod(place, size) for place in range((step - 1) * count, step * count)]
-        orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in places}}
-        return [self.problems[orders[epoch][index]] for epoch, index in places]
+        positions = [divmod(position, size) for position in range((step - 1) * count, step * count)]
+        orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in positions}}
+        return [self.problems[orders[epoch][index]] for epoch, index in positions]
 
     def learning_rate_at(self, step: int) -> float:
-        """No step has a rate of 0: warm-up starts above it, and a linear decay would reach it after the last step."""
+        """Return a step's rate, which is never 0: warm-up starts above it, and a linear decay ends after the run."""
         peak, warmup = self.config.learning_rate, max(self.config.warmup_steps, 1)
         if step < warmup:
             return peak * step / warmup

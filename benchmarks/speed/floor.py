@@ -7,7 +7,7 @@ import torch
 
 from ablate.config.schema import Config
 from ablate.models.device import choose_device, choose_dtype
-from ablate.models.fused.cpu import fastest_products
+from ablate.models.fused.cpu import fastest_matmul
 from ablate.models.loading import skeleton
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import resolve
@@ -33,7 +33,7 @@ def operations_per_second(config: Config) -> float:
     times = []
     for _ in range(30):
         started = now()
-        with fastest_products(left):
+        with fastest_matmul(left):
             torch.mm(left, right, out=out)
         times.append(now() - started)
     del left, right, out

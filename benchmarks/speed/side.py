@@ -2,24 +2,23 @@
 
 import json
 import sys
+from argparse import ArgumentParser
 from importlib import import_module
 
-import hydra
 import torch
 
 from ablate.cell.plan import make_plan
-from ablate.config.loading import load, register
+from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
-from ablate.system import paths
+from ablate.sweep.compose import compose_sweep
 from benchmarks.memory import peak_memory
 
 MARK = "measured: "
 
 
 def composed(overrides: list[str]) -> Config:
-    register()
-    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
-        return load(hydra.compose("config", overrides))
+    (job,) = compose_sweep(Arguments.add_to(ArgumentParser()).parse_args(overrides, Arguments()))
+    return job.config
 
 
 if __name__ == "__main__":

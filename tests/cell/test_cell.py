@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from ablate.cell import train as training
+from ablate.config.metric_names import METRICS
 from ablate.system.files import read_jsonl
-from ablate.training.metrics import METRICS
 from tests.support import QUICK, ablate_process
 
 

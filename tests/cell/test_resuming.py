@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from ablate.cell import evaluate as evaluating
+from ablate.cell import evaluate
 from ablate.system.files import read_jsonl, write_json
-from ablate.training.update import Updater
+from ablate.training.trainer import Trainer
 from tests.support import BRIEF, record
 
 # Ten problems, so that step 3 straddles two epochs.
@@ -61,7 +61,7 @@ def test_a_signal_keeps_the_last_finished_step(ablate, tripwire, unbroken, name)
 
 @pytest.mark.parametrize(("update", "kept"), [(1, 0), (7, 3), (8, 4)], ids=["first", "not the last", "the last"])
 def test_a_signal_between_a_steps_updates_undoes_or_completes_it(ablate, unbroken, monkeypatch, update, kept):
-    arguments, calls, apply = (*CELL, "train.updates_per_rollout=2"), [], Updater.apply_gradient
+    arguments, calls, apply = (*CELL, "train.updates_per_rollout=2"), [], Trainer.optim_step
 
     def signalled(self, learning_rate):
         calls.append(apply(self, learning_rate))
@@ -69,7 +69,7 @@ def test_a_signal_between_a_steps_updates_undoes_or_completes_it(ablate, unbroke
             os.kill(os.getpid(), signal.SIGTERM)
         return calls[-1]
 
-    monkeypatch.setattr(Updater, "apply_gradient", signalled)
+    monkeypatch.setattr(Trainer, "optim_step", signalled)
     assert f"step {kept} of 5 is kept" in ablate(*arguments).out
     assert record(ablate(*arguments).cell) == unbroken(*arguments)
 
@@ -144,7 +144,7 @@ def test_a_full_disk_says_so_and_loses_nothing(ablate, unbroken, tmp_path):
 
 
 def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, monkeypatch):
-    arguments, sizes, answer = (*BRIEF, "eval.samples=3", "eval.block_size=10"), [], evaluating.answer
+    arguments, sizes, answer = (*BRIEF, "eval.samples=3", "eval.block_size=10"), [], evaluate.grade_block
 
     def counted(block, *rest):
         sizes.append(len(block))
@@ -152,7 +152,7 @@ def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, mo
             os.kill(os.getpid(), signal.SIGTERM)
         return answer(block, *rest)
 
-    monkeypatch.setattr(evaluating, "answer", counted)
+    monkeypatch.setattr(evaluate, "grade_block", counted)
     assert ablate(*arguments).code == 143
     assert ablate(*arguments, "eval=none").code == 0  # another command in between keeps the block
     cell = ablate(*arguments).cell
@@ -162,14 +162,14 @@ def test_an_evaluation_goes_on_from_its_last_finished_block(ablate, unbroken, mo
 
 def test_an_evaluation_on_the_way_keeps_its_blocks_through_a_crash(ablate, monkeypatch):
     arguments = *BRIEF, "eval.every=1", "eval.block_size=5", "train.checkpoint_every=null"
-    sizes, answer = [], evaluating.answer
+    sizes, answer = [], evaluate.grade_block
 
     def counted(block, *rest):
         sizes.append(len(block))
         assert len(sizes) != 2
         return answer(block, *rest)
 
-    monkeypatch.setattr(evaluating, "answer", counted)
+    monkeypatch.setattr(evaluate, "grade_block", counted)
     assert (ablate(*arguments).code, ablate(*arguments).code, sizes) == (1, 0, [5, 3, 3, 5, 3])
 
 

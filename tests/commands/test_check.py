@@ -67,3 +67,25 @@ def test_measuring_times_each_kind_of_cell_once_and_projects_the_sweep(command, 
 
 def test_it_finds_what_a_run_would_refuse(command):
     command("check", *QUICK, "eval.max_new_tokens=8,9000", "wandb.mode=disabled").assert_refused("too long")
+
+
+@pytest.mark.parametrize("name", ["check", "explain", "download"])
+def test_no_launcher_can_make_it_train(command, tmp_path, name):
+    outcome = command(name, *BRIEF, "hydra/launcher=basic", "wandb.mode=disabled")
+    assert (outcome.code, outcome.err) == (0, "")
+    assert "train 2/2" not in outcome.out
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["hydra.launcher.workers=0"], "workers=0 is not allowed"),
+        (["hydra/launcher=slurm", "processes=1,2", "hydra.launcher.gpus_per_node=1"], "gpus_per_node=2"),
+        (["hydra/launcher=slurm", "--measure"], "not Slurm's nodes"),
+        (["--config-dir", "nowhere"], "nowhere, which is no folder"),
+        (["objective=grop"], "objective=grop does not exist"),
+    ],
+)
+def test_it_refuses_bad_settings_of_hydra_too(command, overrides, words):
+    command("check", *BRIEF, *overrides).assert_refused(words)

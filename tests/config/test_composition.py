@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from ablate.cell.plan import make_plan
-from ablate.sweep import queue as sweep
+from ablate.sweep import pipeline
 from ablate.system import paths
 from tests.support import compose, real
 
@@ -18,11 +18,11 @@ def composed_cells(ablate, monkeypatch):
     def run(*arguments):
         seen = []
 
-        def capture(configs):
-            seen.extend(configs)
+        def capture(jobs):
+            seen.extend(job.config for job in jobs)
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(sweep, "Sweep", capture)
+        monkeypatch.setattr(pipeline, "Sweep", capture)
         assert ablate(*arguments).code == 130
         return seen
 

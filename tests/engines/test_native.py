@@ -8,17 +8,17 @@ import torch
 from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.engines.sampling import choose
+from ablate.engines.sampling import sample_tokens
 from ablate.models.fused import kv_cache as cache
 from ablate.models.fused import projection
-from ablate.models.fused.attention import causal
+from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError
 from tests.support import compose, open_model
-from tests.training.batches import make_updater
+from tests.training.batches import make_trainer
 
 END_TOKENS = tuple(range(0, 257, 16))  # many, so that random weights end at different times
-OPENING = tuple(range(30, 50))
+PREFIX = tuple(range(30, 50))
 
 
 def prompts(count):
@@ -38,7 +38,7 @@ def model(random_models):
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize("architecture", ["qwen2", "llama", "gpt2", "gemma2"])
 def test_greedy_output_equals_that_of_generate(random_models, architecture):
-    policy = make_updater(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).policy
+    policy = make_trainer(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).trainable
     engine = NativeEngine(policy.model, END_TOKENS, batch_tokens=300)
     groups = engine.generate([Request(prompt, (0,)) for prompt in prompts(24)], Sampling(0.0, 16))
     for prompt, (completion,) in zip(prompts(24), groups, strict=True):
@@ -92,13 +92,13 @@ def passes_of(model):
 
 @pytest.mark.parametrize("architecture", ["qwen2", "llama"])
 @pytest.mark.parametrize("batch_tokens", [1, 400, 10**6])
-@pytest.mark.parametrize("opening", [(), OPENING], ids=["unlike", "one opening"])
-def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens, opening):
+@pytest.mark.parametrize("prefix", [(), PREFIX], ids=["unlike", "one prefix"])
+def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens, prefix):
     monkeypatch.setattr(cache, "GROWTH", 2)
     monkeypatch.setitem(cache.CALL_COST, "cpu", 300)
     monkeypatch.setitem(continuous.PREFILL_TOKENS, "cpu", 20)
-    model = make_updater(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).policy.model
-    requests = [Request(opening + prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
+    model = make_trainer(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).model
+    requests = [Request(prefix + prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
     fast, plain = (
         NativeEngine(model, END_TOKENS, batch_tokens, fast).generate(requests, Sampling(0.9, 30))
         for fast in (True, False)
@@ -111,7 +111,7 @@ def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatc
 @pytest.mark.parametrize("stored_in_bf16", [True, False])
 def test_merging_in_place_samples_alike_and_leaves_every_bit_of_the_model(random_models, monkeypatch, stored_in_bf16):
     monkeypatch.setattr(projection, "SMALL_LAYER", 0)
-    model = make_updater(random_models["qwen2"], compose("model.lora.rank=8", "model.lora.alpha=8")).policy.model
+    model = make_trainer(random_models["qwen2"], compose("model.lora.rank=8", "model.lora.alpha=8")).model
     weight = model.model.layers[0].mlp.up_proj.weight
     if stored_in_bf16:
         model.bfloat16().float()
@@ -138,23 +138,23 @@ def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):
 
 
 @pytest.mark.parametrize("endings", [[(1, 2, 3), (4, 5), (6,)], [(1, 2), (1, 2)], [(), (1, 2)]], ids=str)
-def test_the_opening_that_all_prompts_share_is_computed_once(model, endings):
-    requests, sampling = [Request(OPENING + each, (i, 9)) for i, each in enumerate(endings)], Sampling(1.0, 1)
+def test_the_prefix_that_all_prompts_share_is_computed_once(model, endings):
+    requests, sampling = [Request(PREFIX + each, (i, 9)) for i, each in enumerate(endings)], Sampling(1.0, 1)
     expected = NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling)
     shapes = passes_of(model)
     groups = NativeEngine(model, END_TOKENS, 10**6).generate(requests, sampling)
     (shared,), (rest,) = shapes
-    assert shared >= len(OPENING) - 1
+    assert shared >= len(PREFIX) - 1
     assert rest == sum(len(request.prompt) - shared for request in requests)
     for ours, plain in zip(chain(*groups), chain(*expected), strict=True):
         assert (ours.tokens, ours.logprobs) == (plain.tokens, pytest.approx(plain.logprobs, abs=1e-4))
 
 
 def test_the_trainer_can_attend_with_the_shapes_that_the_engine_has_just_used():
-    queries, seen = torch.randn(1, 3, 2, 8, requires_grad=True), torch.randn(1, 7, 2, 2, 8)
+    queries, kv = torch.randn(1, 3, 2, 8, requires_grad=True), torch.randn(1, 7, 2, 2, 8)
     with torch.inference_mode():
-        causal(queries, seen)
-    causal(queries, seen).sum().backward()
+        causal_attention(queries, kv)
+    causal_attention(queries, kv).sum().backward()
     assert queries.grad.any()
 
 
@@ -167,7 +167,7 @@ def test_a_draw_falls_where_the_distribution_function_says():
     draws = torch.rand(500, generator=generator, dtype=torch.float64)
     draws[:2] = torch.tensor([0, 1 - 2**-53], dtype=torch.float64)
     cumulative = (logits[0].double() / 2).softmax(dim=0).cumsum(dim=0)
-    chosen, logprobs = choose(logits.T.contiguous().T, draws, temperature=2.0)
+    chosen, logprobs = sample_tokens(logits.T.contiguous().T, draws, temperature=2.0)
     assert chosen.tolist() == [0, 760, *torch.searchsorted(cumulative, draws[2:]).tolist()]
     assert logprobs.isfinite().all()
 

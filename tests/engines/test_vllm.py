@@ -1,40 +1,56 @@
 """What can be tested without vLLM. `make test-vllm` has the real one."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from ablate.engines import choice
-from ablate.engines.vllm.engine import environment_for, write_adapter
+from ablate.engines.interface import Sampling
+from ablate.engines.vllm.engine import VllmEngine, environment_for, write_adapter
 from ablate.engines.vllm.narrow_heads import save_widened
-from ablate.models.adapter import fingerprint
 from ablate.system.errors import AblateError
 from tests.support import compose, open_model
-from tests.training.batches import make_groups, make_updater
+from tests.training.batches import make_groups, make_trainer, take_step
 
 CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
 
 
 def test_a_model_with_narrow_heads_is_widened_to_the_same_function(random_models, tmp_path):
     model = open_model(random_models["qwen2"])
-    trained = make_updater(random_models["qwen2"], compose(*CONFIG)).policy.model
+    trainer = make_trainer(random_models["qwen2"], compose(*CONFIG))
+    trained = trainer.model
     save_widened(model, tmp_path)
-    write_adapter(trained, tmp_path / "adapter")
+    write_adapter(trained, trainer.weights().tensors, tmp_path / "adapter")
     wide = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tmp_path), tmp_path / "adapter")
     tokens = torch.arange(0, 250, 5)[None]
     assert wide.config.head_dim == 32
     torch.testing.assert_close(wide(input_ids=tokens).logits, trained(input_ids=tokens).logits, atol=1e-4, rtol=0)
 
 
-def test_the_fingerprint_follows_an_update_and_its_undoing(random_models):
-    config = compose(*CONFIG)
-    updater = make_updater(random_models["qwen2"], config)
-    before, state = fingerprint(updater.policy.model), {name: each.clone() for name, each in updater.state().items()}
-    updater.update(make_groups(config), step=1, learning_rate=1e-7)
-    assert fingerprint(updater.policy.model) != before
-    updater.restore(state)
-    assert fingerprint(updater.policy.model) == before
+def test_each_version_of_the_weights_goes_to_vllm_once(random_models, tmp_path):
+    """The server is a stand-in, which notes the adapter that each call brings."""
+    config, received = compose(*CONFIG), []
+
+    def send(call):
+        file = call.new_adapter and f"{call.new_adapter}/adapter_model.safetensors"
+        received.append(file and sum(each.abs().sum().item() for each in load_file(file).values()))
+
+    trainer = make_trainer(random_models["llama"], config)
+    engine = VllmEngine(trainer.model, SimpleNamespace(send=send, receive=list), None, tmp_path)
+    expected = []
+    for step in (1, 2):
+        for _ in range(2):
+            engine.update_weights(trainer.weights())
+            engine.generate([], Sampling(1.0, 1))
+        assert engine.policy_version == step - 1
+        expected += [pytest.approx(sum(each.abs().sum().item() for each in trainer.parameters)), None]
+        take_step(trainer, make_groups(config), step, learning_rate=0.01)
+    assert received == expected
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_vllm_sees_its_own_gpu_and_no_launcher(monkeypatch):

@@ -19,7 +19,7 @@ from ablate.system.files import read_jsonl
 from benchmarks.architectures import saved
 from benchmarks.full_size import SHORT
 from tests.support import QUICK, compose, relative_difference
-from tests.training.batches import gradient, make_groups, make_updater
+from tests.training.batches import gradient, make_groups, make_trainer
 
 DEVICE = os.environ.get("ABLATE_TEST_DEVICE", "cuda")
 GPUS = torch.cuda.device_count() if DEVICE == "cuda" else 0
@@ -35,16 +35,16 @@ ENGINES = ["native", pytest.param("vllm", marks=needs_vllm)]
 @pytest.mark.parametrize("budget", [30, 8192])
 def test_the_gradient_is_that_of_a_cpu_in_fp32(random_models, fast, dtype, tolerance, budget):
     config = compose(*CONFIG, f"train.micro_batch_tokens={budget}")
-    _, expected = gradient(make_updater(random_models["llama"], replace(config, fast_paths=False)), make_groups(config))
-    updater = make_updater(random_models["llama"], replace(config, fast_paths=fast), device=DEVICE, dtype=dtype)
-    _, ours = gradient(updater, make_groups(config))
+    _, expected = gradient(make_trainer(random_models["llama"], replace(config, fast_paths=False)), make_groups(config))
+    trainer = make_trainer(random_models["llama"], replace(config, fast_paths=fast), device=DEVICE, dtype=dtype)
+    _, ours = gradient(trainer, make_groups(config))
     assert (ours.dtype, ours.device.type) == (torch.float32, DEVICE)
     assert relative_difference(ours.cpu(), expected) < tolerance
 
 
 @pytest.mark.parametrize("fast", [True, False])
 def test_the_native_engine_samples_from_the_trainers_policy(random_models, fast):
-    model = make_updater(random_models["qwen2"], compose(*CONFIG), device=DEVICE).policy.model
+    model = make_trainer(random_models["qwen2"], compose(*CONFIG), device=DEVICE).model
     requests = [Request(tuple(range(1, length)), (length, 99)) for length in range(20, 32)]
     groups = NativeEngine(model, tuple(range(0, 257, 16)), 500, fast).generate(requests, Sampling(0.8, 80))
     for request, (completion, _) in zip(requests, groups, strict=True):
@@ -73,15 +73,15 @@ def test_qwen05_at_its_true_size_trains(ablate, tmp_path_factory, engine):
 @pytest.mark.skipif(not GPUS, reason="needs a GPU's allocator")
 def test_running_out_of_memory_gives_the_same_gradient(random_models):
     config = compose(*CONFIG, "train.micro_batch_tokens=1000000", "train.gradient_checkpointing=false")
-    updater = make_updater(random_models["llama"], config, device=DEVICE)
+    trainer = make_trainer(random_models["llama"], config, device=DEVICE)
     groups = make_groups(config, [[0.0, 1.0] * 32] * 100)
     torch.cuda.reset_peak_memory_stats()
-    _, expected = gradient(updater, groups)
+    _, expected = gradient(trainer, groups)
     torch.cuda.empty_cache()
     room = (torch.cuda.max_memory_allocated() + torch.cuda.memory_reserved()) / 2
     torch.cuda.set_per_process_memory_fraction(room / torch.cuda.get_device_properties(0).total_memory)
     try:
-        metrics, ours = gradient(updater, groups)
+        metrics, ours = gradient(trainer, groups)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert metrics["memory_retries"] > 0

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from ablate.cell.plan import make_plan
-from ablate.plugins.objective import objective_of
+from ablate.plugins.objective import build_objective
 from ablate.system.files import read_jsonl
 from tests.support import BRIEF, compose, relative_difference
-from tests.training.batches import gradient, make_groups, make_updater
+from tests.training.batches import gradient, make_groups, make_trainer
 
 SOURCE = """
 import torch
@@ -95,9 +95,9 @@ def test_a_users_part_gives_the_gradient_of_the_part_that_it_rewrites(random_mod
     gradients = []
     for overrides in (own, ours):
         plan = make_plan(compose("model=tiny", "train.micro_batch_tokens=40", *overrides.split()))
-        objective = objective_of(plan.config.objective, plan.own_parts)
-        updater = make_updater(random_models["llama"], plan.config, objective)
-        gradients.append(gradient(updater, make_groups(plan.config, updater=updater))[1])
+        objective = build_objective(plan.config.objective, plan.objective_functions)
+        trainer = make_trainer(random_models["llama"], plan.config, objective)
+        gradients.append(gradient(trainer, make_groups(plan.config, trainer=trainer))[1])
     assert relative_difference(*gradients) < 1e-5
 
 

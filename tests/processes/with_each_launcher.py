@@ -35,7 +35,7 @@ TORCHRUN = (
 
 
 def killed(tmp_path, command, victim):
-    """Kill the leader or the helper in step 3, and wait for all the others to end. Returns the output."""
+    """Kill rank 0 or rank 1 in step 3, and wait for all the others to end. Returns the output."""
     (tmp_path / "halt").touch()
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -43,13 +43,13 @@ def killed(tmp_path, command, victim):
         while not (tmp_path / "halted").exists():
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.1)
-        leader = psutil.Process(int((tmp_path / "halted").read_text()))
+        main = psutil.Process(int((tmp_path / "halted").read_text()))
         (tmp_path / "halted").unlink()
-        everyone = [leader, *psutil.Process(process.pid).children(recursive=True)]
-        (helper,) = [each for each in everyone if each != leader and "grading" not in " ".join(each.cmdline())]
+        everyone = [main, *psutil.Process(process.pid).children(recursive=True)]
+        (other,) = [each for each in everyone if each != main and "grading" not in " ".join(each.cmdline())]
         try:
-            {"leader": leader, "helper": helper}[victim].send_signal(signal.SIGKILL)
-            output = process.communicate(timeout=60)[0]  # all hold the pipe, and the leader would sleep for 600 s
+            {"main": main, "other": other}[victim].send_signal(signal.SIGKILL)
+            output = process.communicate(timeout=60)[0]  # all hold the pipe, and rank 0 would sleep for 600 s
         finally:
             for each in everyone:
                 if each.is_running():
@@ -74,9 +74,9 @@ def started_by(launcher):
 def test_the_same_command_finishes_a_killed_cell(ablate, tmp_path, launcher):
     (tmp_path / "halt.py").write_text(HALT)
     unbroken = ablate("-m", *CELL, "processes=2").cell.rename(tmp_path / "unbroken")
-    killed(tmp_path, started_by(launcher), "leader")
-    output = killed(tmp_path, started_by(launcher), "helper")
-    assert ("Process 1 of the cell was killed" in output) == (launcher == "itself")
+    killed(tmp_path, started_by(launcher), "main")
+    output = killed(tmp_path, started_by(launcher), "other")
+    assert ("Rank 1 of the cell was killed" in output) == (launcher == "itself")
     for expected in ("resuming after step 2", "finished already"):
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
         done = subprocess.run(

@@ -1,7 +1,7 @@
 """DAPO's dynamic sampling, on the tiny model."""
 
-from ablate.cell.equipment import equipped
 from ablate.cell.plan import make_plan
+from ablate.cell.runtime import open_runtime
 from tests.support import BRIEF, compose, record
 
 SMALL_GROUPS = (*BRIEF, "objective=dapo", "train.group_size=3")
@@ -9,8 +9,10 @@ SMALL_GROUPS = (*BRIEF, "objective=dapo", "train.group_size=3")
 
 def groups_of(*overrides):
     plan = make_plan(compose(*SMALL_GROUPS, *overrides))
-    with equipped(plan) as equipment:
-        return equipment.source().groups(plan.problems[:4], step=1)
+    with open_runtime(plan) as runtime:
+        source = runtime.source()
+        groups = source.resample(source.reward(source.generate(plan.problems[:4], step=1), step=1), step=1)
+        return source.estimate_advantages(groups, step=1, max_groups=4)
 
 
 def is_mixed(group):

@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from ablate.cell.plan import make_plan
-from ablate.sweep.launchers.child import Child
+from ablate.sweep.launchers.forked import ForkedProcess
 from ablate.sweep.launchers.slots import Demand, Machine, Slots
 from ablate.system import signals
 from ablate.system.files import read_jsonl, write_text
@@ -106,7 +106,7 @@ def test_a_signal_to_the_sweep_reaches_its_cell(ablate, command, tripwire):
 
 
 def test_a_signal_in_the_middle_of_a_message_does_not_end_the_child(monkeypatch):
-    child = Child(partial(str, "whole"))
+    child = ForkedProcess(partial(str, "whole"))
     read = child.connection._recv
 
     def signalled(size):
@@ -124,7 +124,9 @@ def test_a_signal_in_the_middle_of_a_message_does_not_end_the_child(monkeypatch)
 
 
 def test_cells_record_the_software_that_the_server_loaded():
-    child = Child(partial(eval, "__import__('sys').modules['ablate.store.provenance']._software.cache_info().currsize"))
+    child = ForkedProcess(
+        partial(eval, "__import__('sys').modules['ablate.store.provenance']._software.cache_info().currsize")
+    )
     while not child.ended:
         child.listen()
     assert child.result == 1
@@ -133,7 +135,7 @@ def test_cells_record_the_software_that_the_server_loaded():
 def test_a_worker_that_a_killed_cell_forked_does_not_hide_its_end(tmp_path):
     os.mkfifo(gate := tmp_path / "gate")
     source = f"import os; os.kill(os.getpid(), 9) if os.fork() else open({str(gate)!r}); os._exit(0)"
-    child = Child(partial(exec, source))
+    child = ForkedProcess(partial(exec, source))
     has_ended = child.connection.poll(20)
     gate.open("w").close()
     child.listen()

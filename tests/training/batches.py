@@ -1,43 +1,38 @@
 """A policy that has moved off its start, and rewarded samples to train it on."""
 
 import random
+from dataclasses import replace
 
 import torch
 
+from ablate.config.metric_names import METRICS
+from ablate.models.lora import Lora
 from ablate.objectives.objective import Objective
-from ablate.rollouts.advantages import Weigher
 from ablate.rollouts.rewards import Reward
 from ablate.rollouts.samples import Sample
+from ablate.rollouts.sources import AdvantageEstimator, Solutions
+from ablate.system.distributed import World
 from ablate.tasks.problems import Problem
-from ablate.training.logprob_mismatch import Guard
-from ablate.training.passes import LocalPasses
-from ablate.training.policy import Policy
-from ablate.training.update import Updater
+from ablate.training.loop import train
+from ablate.training.schedule import Schedule
+from ablate.training.trainer import Trainer
 from tests.support import open_model
 
 # Three groups: one with a single best sample, one with equal rewards, one with no right answer.
 REWARDS = [[0.1, 1.1, 0.0, 1.0], [0.1, 0.1, 0.1, 0.1], [0.0, 0.0, 0.1, 0.0]]
 
 
-def make_updater(folder, config, objective=None, device="cpu", dtype=torch.float32):
+def make_trainer(folder, config, objective=None, device="cpu", dtype=torch.float32, world=None):
     """At LoRA's start B = 0, which leaves the gradients of A, the KL and the clip idle. So B is moved."""
-    policy = Policy(
-        open_model(folder, dtype).to(device),
-        config.model.lora,
-        0,
-        config.train.gradient_checkpointing,
-        config.fast_paths,
-    )
+    lora = Lora(open_model(folder, dtype).to(device), config.model.lora, 0)
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
-        for parameter in policy.parameters:
+        for parameter in lora.named_parameters.values():
             parameter += 0.03 * torch.randn(parameter.shape, generator=generator).to(device)
-    objective = objective or Objective(config.objective)
-    passes = LocalPasses(policy, objective, config.train)
-    return Updater(policy, objective, config.train, passes, Guard(dtype, config.engine.max_logprob_gap))
+    return Trainer(lora, objective or Objective(config.objective), config, world or World())
 
 
-def make_groups(config, rewards=REWARDS, seed=0, updater=None):
+def make_groups(config, rewards=REWARDS, seed=0, trainer=None):
     """Random tokens of uneven lengths. Token 0, which also pads and ends, may stand anywhere."""
     rng = random.Random(seed)
 
@@ -52,13 +47,31 @@ def make_groups(config, rewards=REWARDS, seed=0, updater=None):
         )
     if config.objective.source == "solutions":
         return [[Sample(problem, s.group, s.prompt, s.completion, "")] for group in groups for s in group]
-    return weigh(groups, config, updater)
+    return with_advantages(groups, config, trainer)
 
 
-def weigh(groups, config, updater=None):
-    """An advantage that reads the KL needs the updater."""
-    objective, passes = (updater.objective, updater.passes) if updater else (Objective(config.objective), None)
-    return Weigher(objective, 0, config.train.max_new_tokens, passes)(groups, step=1)
+def with_advantages(groups, config, trainer=None):
+    """An advantage that reads the KL needs the trainer."""
+    objective, with_logprobs = (
+        (trainer.objective, trainer.with_logprobs) if trainer else (Objective(config.objective), None)
+    )
+    return AdvantageEstimator(objective, config, with_logprobs, World())(groups, step=1)
+
+
+def take_step(trainer, groups, step, learning_rate):
+    """One step of the real loop on these groups. Returns the metrics of its updates."""
+
+    class Given(Solutions):
+        def groups(self, problems):
+            return groups
+
+    schedule = Schedule(
+        [None], replace(trainer.config, learning_rate=learning_rate, warmup_steps=0, schedule="constant"), step, 0
+    )
+    (report,) = train(trainer, Given(None, None), schedule, first=step)
+    of_updates = {"kl", "clipped_share", "capped_share", "logprob_gap", "loss", "grad_norm"}
+    names = of_updates | {name for name in report.metrics if name not in METRICS and not name.startswith("reward_")}
+    return {name: report.metrics[name] for name in names if report.metrics[name] is not None}
 
 
 def take_gradient(parameters):
@@ -69,7 +82,7 @@ def take_gradient(parameters):
     return flat
 
 
-def gradient(updater, groups):
+def gradient(trainer, groups):
     """The metrics and the gradient of one on-policy update."""
-    (minibatch,) = updater.prepare(groups)
-    return updater.backward(minibatch, step=1), take_gradient(updater.policy.parameters)
+    minibatch = trainer.minibatches(groups)[0]
+    return trainer.forward_backward(minibatch, step=1), take_gradient(trainer.parameters)

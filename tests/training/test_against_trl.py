@@ -11,7 +11,7 @@ from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer, SFTConfig, SFT
 from trl.rewards import get_soft_overlong_punishment
 
 from tests.support import compose, relative_difference
-from tests.training.batches import REWARDS, gradient, make_groups, make_updater, take_gradient, weigh
+from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_gradient, with_advantages
 
 LORA = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50"]
 TRAINER = {"use_cpu": True, "bf16": False, "max_grad_norm": 0.0, "report_to": "none", "save_strategy": "no"}
@@ -27,8 +27,8 @@ class Recorder(TrainerCallback):
         self.gradients.append(torch.cat([parameter.grad.flatten() for parameter in trained]))
 
 
-def their_model(folder, updater, tmp_path):
-    updater.policy.save(tmp_path / "adapter", str(folder), None)
+def their_model(folder, trainer, tmp_path):
+    trainer.save_pretrained(tmp_path / "adapter", str(folder), None)
     base = AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.0)
     return PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
 
@@ -64,13 +64,13 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
         *LORA, *recipe.split(), "train.updates_per_rollout=2", "train.temperature=0.8", "train.max_new_tokens=15"
     )
     config.objective.overlong_share *= 2  # so that it reaches these short completions
-    updater = make_updater(folder, config)
+    trainer = make_trainer(folder, config)
     groups = make_groups(config, MIXED if config.objective.selection == "mixed" else REWARDS)
     samples = [sample for group in groups for sample in group]
     penalties = [get_soft_overlong_punishment(15, 6)] if config.objective.overlong_share else []
     recorder = Recorder()
-    trainer = GRPOTrainer(
-        model=their_model(folder, updater, tmp_path),
+    trl = GRPOTrainer(
+        model=their_model(folder, trainer, tmp_path),
         processing_class=AutoTokenizer.from_pretrained(folder),
         train_dataset=Dataset.from_dict({"prompt": ["a", "b", "c"]}),
         rollout_func=lambda prompts, trainer: {
@@ -96,16 +96,16 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
             **TRAINER,
         ),
     )
-    zero_the_reference(trainer)
-    trainer.train()
+    zero_the_reference(trl)
+    trl.train()
 
-    (minibatch,) = updater.prepare(groups)
+    minibatch = trainer.minibatches(groups)[0]
     clipped = []
     for weights, theirs in zip(recorder.weights, recorder.gradients, strict=True):
-        for parameter, value in zip(updater.policy.parameters, weights, strict=True):
+        for parameter, value in zip(trainer.parameters, weights, strict=True):
             parameter.data.copy_(value)
-        clipped.append(updater.backward(minibatch, step=1)["clipped_share"])
-        difference = relative_difference(take_gradient(updater.policy.parameters), theirs)
+        clipped.append(trainer.forward_backward(minibatch, step=1)["clipped_share"])
+        difference = relative_difference(take_gradient(trainer.parameters), theirs)
         print(f"relative difference {difference:.1e}")
         assert difference < 1e-5
     assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
@@ -114,15 +114,15 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
 def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path):
     """Off policy they part, since TRL clips the completion's ratio. It takes no rollouts from outside."""
     folder, config = random_models["llama"], compose("objective=rloo", *LORA)
-    updater, recorder, seen = make_updater(folder, config), Recorder(), []
+    trainer, recorder, seen = make_trainer(folder, config), Recorder(), []
     tokenizer = AutoTokenizer.from_pretrained(folder)
 
     def reward(prompts, completion_ids, **_):
         seen.extend(zip(prompts, completion_ids, strict=True))
         return REWARDS[0] + REWARDS[2]
 
-    trainer = RLOOTrainer(
-        model=their_model(folder, updater, tmp_path),
+    trl = RLOOTrainer(
+        model=their_model(folder, trainer, tmp_path),
         processing_class=tokenizer,
         train_dataset=Dataset.from_dict({"prompt": ["one", "two"]}),
         reward_funcs=reward,
@@ -136,26 +136,28 @@ def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path
             **TRAINER,
         ),
     )
-    zero_the_reference(trainer)
-    trainer.train()
+    zero_the_reference(trl)
+    trl.train()
 
     theirs = iter([{"prompt": tuple(tokenizer.encode(prompt)), "completion": tuple(ids)} for prompt, ids in seen])
     blank = make_groups(compose(), [REWARDS[0], REWARDS[2]])
-    _, ours = gradient(updater, weigh([[replace(s, **next(theirs)) for s in g] for g in blank], config, updater))
+    _, ours = gradient(
+        trainer, with_advantages([[replace(s, **next(theirs)) for s in g] for g in blank], config, trainer)
+    )
     assert relative_difference(ours, recorder.gradients[0]) < 1e-5
 
 
 @pytest.mark.parametrize("architecture", ["qwen2", "llama"])
 def test_sft_has_the_gradient_of_sft_trainer(random_models, tmp_path, architecture):
     folder, config = random_models[architecture], compose("objective=sft", *LORA)
-    updater, groups = make_updater(folder, config), make_groups(config)
+    trainer, groups = make_trainer(folder, config), make_groups(config)
     rows = [
         {"input_ids": [*s.prompt, *s.completion], "completion_mask": [0] * len(s.prompt) + [1] * len(s.completion)}
         for (s,) in groups
     ]
     recorder = Recorder()
     SFTTrainer(
-        model=their_model(folder, updater, tmp_path),
+        model=their_model(folder, trainer, tmp_path),
         processing_class=AutoTokenizer.from_pretrained(folder),
         train_dataset=Dataset.from_list(rows),
         callbacks=[recorder],
@@ -169,8 +171,8 @@ def test_sft_has_the_gradient_of_sft_trainer(random_models, tmp_path, architectu
         ),
     ).train()
 
-    (minibatch,) = updater.prepare(groups)
-    updater.backward(minibatch, step=1)
-    difference = relative_difference(take_gradient(updater.policy.parameters), recorder.gradients[0])
+    minibatch = trainer.minibatches(groups)[0]
+    trainer.forward_backward(minibatch, step=1)
+    difference = relative_difference(take_gradient(trainer.parameters), recorder.gradients[0])
     print(f"relative difference {difference:.1e}")
     assert difference < 1e-5

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_updater, take_gradient
+from tests.training.batches import make_groups, make_trainer, take_gradient
 
 OBJECTIVES = ["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"]
 SETTINGS = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50", "train.max_new_tokens=20"]
@@ -63,27 +63,26 @@ def check_against_formula(folder, name, aggregation, beta, off_policy, *override
     config = compose(
         f"objective={name}", "objective.ties=first", f"train.temperature={TEMPERATURE}", passes, *SETTINGS, *overrides
     )
-    updater, groups = make_updater(folder, config), make_groups(config)
-    policy = updater.policy
+    trainer, groups = make_trainer(folder, config), make_groups(config)
 
     def logprobs():
-        return [[naive_logprobs(policy.model, sample) for sample in group] for group in groups]
+        return [[naive_logprobs(trainer.model, sample) for sample in group] for group in groups]
 
     with torch.no_grad():
         old = logprobs()
-        with policy.peft.disable_adapter():
+        with trainer.trainable.peft.disable_adapter():
             ref = logprobs()
-    (minibatch,) = updater.prepare(groups)
+    minibatch = trainer.minibatches(groups)[0]
     if off_policy:
-        updater.backward(minibatch, step=1)
-        updater.apply_gradient(learning_rate=0.01)
+        trainer.forward_backward(minibatch, step=1)
+        trainer.optim_step(learning_rate=0.01)
 
-    metrics = updater.backward(minibatch, step=1)
-    ours = take_gradient(policy.parameters)
+    metrics = trainer.forward_backward(minibatch, step=1)
+    ours = take_gradient(trainer.parameters)
     loss, clipped_share, kl = naive_loss(name, aggregation, beta, groups, logprobs(), old, ref)
     loss.backward()
 
-    assert relative_difference(ours, take_gradient(policy.parameters)) < 1e-5
+    assert relative_difference(ours, take_gradient(trainer.parameters)) < 1e-5
     assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-5, abs=1e-6)
     assert metrics.get("kl") == (pytest.approx(kl, rel=1e-4) if beta else None)
     assert metrics.get("clipped_share") == pytest.approx(clipped_share)

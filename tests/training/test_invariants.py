@@ -10,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from ablate.models import logprobs as padded
 from ablate.models.fused import elementwise
-from ablate.training import policy
+from ablate.models.fused import scoring as fused
+from ablate.training import micro_batches
 from tests.support import compose, relative_difference, save_random_model
-from tests.training.batches import REWARDS, gradient, make_groups, make_updater, weigh
+from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, with_advantages
 
 objectives = st.sampled_from(["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"])
 aggregations = st.sampled_from(["sequence_mean", "token_mean", "constant"])
@@ -34,7 +36,7 @@ def configured(objective, aggregation):
 
 
 def gradient_with(folder, config, groups, **train):
-    return gradient(make_updater(folder, replace(config, train=replace(config.train, **train))), groups)
+    return gradient(make_trainer(folder, replace(config, train=replace(config.train, **train))), groups)
 
 
 def assert_same(first, second):
@@ -67,7 +69,7 @@ def test_sample_order_does_not_matter(random_models, objective, aggregation, rew
     groups = make_groups(config, rewards, seed)
     shuffled = [rng.sample(group, len(group)) for group in rng.sample(groups, len(groups))]
     if objective not in ("raft", "sft"):  # raft's draw among tied samples goes by their place, as it should
-        shuffled = weigh(shuffled, config)
+        shuffled = with_advantages(shuffled, config)
     assert_same(*(gradient_with(folder, config, each, micro_batch_tokens=60) for each in (groups, shuffled)))
 
 
@@ -93,9 +95,10 @@ def test_the_fast_path_has_the_gradient_of_the_plain_one(random_models, objectiv
 @pytest.mark.parametrize("fast", [True, False])
 def test_beside_bf16_weights_the_adapter_and_the_loss_are_fp32_and_the_gradient_is_close(random_models, fast):
     config = replace(configured("grpo", "sequence_mean"), fast_paths=fast)
-    updater, groups = make_updater(random_models["llama"], config, dtype=torch.bfloat16), make_groups(config)
-    ours = gradient(updater, groups)[1]
-    assert {ours.dtype, updater.policy.score(groups[0], 1.0).logprobs.dtype} == {torch.float32}
+    trainer, groups = make_trainer(random_models["llama"], config, dtype=torch.bfloat16), make_groups(config)
+    ours = gradient(trainer, groups)[1]
+    scores = (fused if fast else padded).score(trainer.model, [groups[0][0].prompt], [groups[0][0].completion], 1.0)
+    assert {ours.dtype, scores.logprobs.dtype} == {torch.float32}
     assert 1e-4 < relative_difference(ours, gradient_with(random_models["llama"], config, groups)[1]) < 0.15
 
 
@@ -103,9 +106,9 @@ def test_beside_bf16_weights_the_adapter_and_the_loss_are_fp32_and_the_gradient_
 def test_the_fast_path_runs_a_prompt_once_for_its_group_and_no_padding(random_models, budget):
     config, seen = configured("sft", "token_mean"), []
     config = replace(config, train=replace(config.train, micro_batch_tokens=budget))
-    updater, groups = make_updater(random_models["llama"], config), make_groups(config)
-    updater.policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
-    gradient(updater, groups)
+    trainer, groups = make_trainer(random_models["llama"], config), make_groups(config)
+    trainer.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
+    gradient(trainer, groups)
     prompts = {sample.prompt for (sample,) in groups}
     assert sum(seen) == sum(map(len, prompts)) + sum(len(sample.completion) - 1 for (sample,) in groups)
     assert max(seen) <= budget
@@ -116,13 +119,13 @@ def test_equal_samples_run_once_and_each_keeps_its_own_advantage(random_models, 
     config, seen = configured("grpo", "sequence_mean"), []
     groups = [[replace(s, completion=g[i % 2].completion) for i, s in enumerate(g)] for g in make_groups(config)]
     fast, plain = (
-        make_updater(
+        make_trainer(
             random_models["llama"],
             replace(config, fast_paths=fast, train=replace(config.train, micro_batch_tokens=budget)),
         )
         for fast in (True, False)
     )
-    fast.policy.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
+    fast.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: seen.append(len(*inputs)))
     assert_same(gradient(fast, groups), gradient(plain, groups))
     once = sum(len(a.prompt) + len(a.completion) + len(b.completion) - 2 for a, b, *_ in groups)
     assert sum(seen) == 2 * once  # π_ref and π
@@ -151,8 +154,8 @@ def test_a_variant_is_computed_alike_or_left_to_the_plain_path(tmp_path, change,
     folder = save_random_model(
         change.get("model_type", "llama"), tmp_path, **{k: v for k, v in change.items() if k != "model_type"}
     )
-    fast, plain = (make_updater(folder, replace(config, fast_paths=fast)) for fast in (True, False))
-    assert (fast.policy.is_packed, plain.policy.is_packed) == (known, False)
+    fast, plain = (make_trainer(folder, replace(config, fast_paths=fast)) for fast in (True, False))
+    assert (fast.is_fused, plain.is_fused) == (known, False)
     assert_same(gradient(fast, make_groups(config)), gradient(plain, make_groups(config)))
 
 
@@ -163,7 +166,7 @@ def test_gradient_checkpointing_recomputes_layers_and_changes_no_bit(random_mode
         monkeypatch.setattr(module, "silu", lambda x, silu=module.silu, **_: calls.append(x) or silu(x))
 
     def run(checkpointing, memory):
-        monkeypatch.setattr(policy, "total_memory", lambda _: memory)
+        monkeypatch.setattr(micro_batches, "total_memory", lambda _: memory)
         calls.clear()
         train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 35}
         _, result = gradient_with(random_models["qwen2"], config, make_groups(config), **train)

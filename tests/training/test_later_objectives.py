@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_updater, take_gradient
+from tests.training.batches import make_groups, make_trainer, take_gradient, take_step
 from tests.training.test_formulas import TEMPERATURE, naive_logprobs
 
 LIMIT = 12
@@ -101,12 +101,12 @@ def raft_pp(groups):
 
 
 class Naive:
-    def __init__(self, sample, policy):
+    def __init__(self, sample, trainer):
         self.sample, self.r = sample, sample.reward.total
         with torch.no_grad():
-            self.old = naive_logprobs(policy.model, sample)
-            with policy.peft.disable_adapter():
-                self.ref = naive_logprobs(policy.model, sample)
+            self.old = naive_logprobs(trainer.model, sample)
+            with trainer.trainable.peft.disable_adapter():
+                self.ref = naive_logprobs(trainer.model, sample)
 
 
 @pytest.mark.parametrize(
@@ -119,22 +119,22 @@ def test_it_has_the_loss_and_the_gradient_of_its_formula_off_policy(random_model
         *(f"objective={formula.__name__}", "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40"),
         *(f"train.max_new_tokens={LIMIT}", f"train.temperature={TEMPERATURE}", "train.updates_per_rollout=2"),
     )
-    updater = make_updater(random_models["qwen2"], config)
-    policy, groups = updater.policy, make_groups(config, REWARDS, updater=updater)
-    naive = [[Naive(sample, policy) for sample in group] for group in groups]
-    (minibatch,) = updater.prepare(groups)
-    updater.backward(minibatch, step=1)
+    trainer = make_trainer(random_models["qwen2"], config)
+    groups = make_groups(config, REWARDS, trainer=trainer)
+    naive = [[Naive(sample, trainer) for sample in group] for group in groups]
+    minibatch = trainer.minibatches(groups)[0]
+    trainer.forward_backward(minibatch, step=1)
     if formula is gspo:  # any update along the gradient would leave every completion clipped
-        for parameter in policy.parameters[::2]:
+        for parameter in trainer.parameters[::2]:
             parameter.grad *= -1
-    updater.apply_gradient(learning_rate=0.01)
+    trainer.optim_step(learning_rate=0.01)
 
-    metrics, ours = updater.backward(minibatch, step=1), take_gradient(policy.parameters)
+    metrics, ours = trainer.forward_backward(minibatch, step=1), take_gradient(trainer.parameters)
     for each in chain(*naive):
-        each.new = naive_logprobs(policy.model, each.sample)
+        each.new = naive_logprobs(trainer.model, each.sample)
     loss = -formula(naive)
     loss.backward()
-    assert relative_difference(ours, take_gradient(policy.parameters)) < 2e-5
+    assert relative_difference(ours, take_gradient(trainer.parameters)) < 2e-5
     assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4, abs=1e-5)
     assert "clipped_share" not in metrics if formula is rloo else 0 < metrics["clipped_share"] < 1
 
@@ -142,19 +142,21 @@ def test_it_has_the_loss_and_the_gradient_of_its_formula_off_policy(random_model
 def test_minibatches_are_filled_with_the_groups_that_are_selected(random_models):
     config = compose("objective=reinforce_rej", "model.lora.rank=4", "train.minibatches=2")
     groups = make_groups(config, [REWARDS[0], REWARDS[1], REWARDS[3], REWARDS[2]])
-    minibatches = make_updater(random_models["qwen2"], config).prepare(groups)
+    minibatches = make_trainer(random_models["qwen2"], config).minibatches(groups)
     assert [{sample.group for sample in each.samples} for each in minibatches] == [{0}, {2}]
 
 
 def test_an_empty_minibatch_does_not_thin_out_the_metrics(random_models):
     def loss(minibatches):
         config = compose("objective=reinforce_rej", "model.lora.rank=4", f"train.minibatches={minibatches}")
-        return make_updater(random_models["qwen2"], config).update(make_groups(config, REWARDS[1:]), 1, 0.01)["loss"]
+        return take_step(make_trainer(random_models["qwen2"], config), make_groups(config, REWARDS[1:]), 1, 0.01)[
+            "loss"
+        ]
 
     assert loss(2) == pytest.approx(loss(1)) == pytest.approx(0.5)
 
 
 def test_a_step_without_a_selected_group_is_an_update_with_no_gradient(random_models):
     config = compose("objective=dapo", "model.lora.rank=4", "objective.baseline=batch_mean")
-    metrics = make_updater(random_models["qwen2"], config).update(make_groups(config, REWARDS[1:3]), 1, 0.01)
+    metrics = take_step(make_trainer(random_models["qwen2"], config), make_groups(config, REWARDS[1:3]), 1, 0.01)
     assert (metrics["loss"], metrics["grad_norm"]) == (0, 0)

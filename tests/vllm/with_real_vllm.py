@@ -8,11 +8,10 @@ import psutil
 import pytest
 import torch
 
-from ablate.cell.equipment import equipped
 from ablate.cell.plan import make_plan
+from ablate.cell.runtime import open_runtime
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.vllm.engine import VllmEngine
-from ablate.models.adapter import fingerprint
 from ablate.models.logprobs import score
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import read_jsonl
@@ -88,52 +87,53 @@ def test_two_processes_with_a_vllm_each_resume_exactly(ablate, tripwire):
     assert ablate(*cell, "output_dir=broken").code == 143
     assert record(cell_of(ablate, "broken", *cell)) == record(unbroken)
     assert max(gaps(unbroken)) < GAP
-    assert not [each for each in psutil.Process().children(True) if "companion" in " ".join(each.cmdline())]
+    assert not [
+        each for each in psutil.Process().children(True) if "ablate.system.subprocess" in " ".join(each.cmdline())
+    ]
 
 
 @pytest.fixture(scope="module")
-def equipment():
+def runtime():
     """At rank 3, which vLLM has no slot of."""
     fast = "train.learning_rate=1e-2", "train.warmup_steps=0", "train.temperature=0.8", "model.lora.rank=3"
     with ExitStack() as stack:
-        yield stack.enter_context(equipped(make_plan(compose("model=tiny", "engine=vllm", "eval=none", *fast))))
+        yield stack.enter_context(open_runtime(make_plan(compose("model=tiny", "engine=vllm", "eval=none", *fast))))
 
 
-def test_a_sample_follows_its_seed_and_keeps_its_end_token(equipment):
-    prompt = equipment.worker.tokenizer.pretrained.encode("1+2+3+4+5\n")
+def test_a_sample_follows_its_seed_and_keeps_its_end_token(runtime):
+    prompt = runtime.tokenizer.pretrained.encode("1+2+3+4+5\n")
     requests, sampling = [Request(tuple(prompt), (*range(12), 0, 2**63 - 1))], Sampling(1.5, 20)
-    (group,) = equipment.engine.generate(requests, sampling)
+    (group,) = runtime.engine.generate(requests, sampling)
     assert group[0].tokens == group[12].tokens
     assert len({each.tokens for each in group}) > 6
     assert {each.truncated for each in group} == {True, False}
     for each in group:
         assert (len(each.tokens) == 20) if each.truncated else (each.tokens[-1] == 0)
-        own = score(equipment.worker.model, [tuple(prompt)], [each.tokens], 1.5).logprobs[0]
+        own = score(runtime.model, [tuple(prompt)], [each.tokens], 1.5).logprobs[0]
         assert fmean(abs(a - b) for a, b in zip(each.logprobs, own.tolist(), strict=True)) < GAP
 
 
-def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(equipment, monkeypatch):
-    plan, model = equipment.plan, equipment.worker.model
-    steps = train(Schedule(plan.problems, plan.config.train, 12, 0), equipment.source(), equipment.updater())
+def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(runtime, monkeypatch):
+    plan = runtime.plan
+    steps = train(runtime.trainer, runtime.source(), Schedule(plan.problems, plan.config.train, 12, 0))
     assert [next(steps).metrics["logprob_gap"] < GAP for _ in range(2)] == [True, True]
 
-    def without_the_new_adapter(self, *arguments, generate=VllmEngine.generate):
-        self._sent = fingerprint(model)
-        return generate(self, *arguments)
+    def without_the_new_adapter(self, weights):
+        self.policy_version = weights.version
 
-    monkeypatch.setattr(VllmEngine, "generate", without_the_new_adapter)
+    monkeypatch.setattr(VllmEngine, "update_weights", without_the_new_adapter)
     with pytest.raises(AblateError, match="stale" if ON_GPU else r"At step 3, .* stale") as caught:
         list(steps)
     print(caught.value)
-    encode = equipment.worker.tokenizer.encode_prompt
+    encode = runtime.tokenizer.encode_prompt
     asked = [Request(encode(prompt_for(problem, plan.config.prompt)), (0,)) for problem in plan.problems[:8]]
     with pytest.raises(AblateError, match=r"In an evaluation, .* stale"):
-        equipment.evaluation_engine().generate(asked, Sampling(1.0, 40))
+        runtime.generate_answers(asked, Sampling(1.0, 40), lambda *_: None)
 
 
-def test_the_death_of_vllm_is_reported(equipment):
+def test_the_death_of_vllm_is_reported(runtime):
     for each in psutil.Process().children():
         if "ablate.engines.vllm.server" in each.cmdline():
             each.kill()
     with pytest.raises(LostProcessError, match="vLLM's process was killed"):
-        equipment.engine.generate([Request((5,), (0,))], Sampling(1.0, 2))
+        runtime.engine.generate([Request((5,), (0,))], Sampling(1.0, 2))

@@ -22,7 +22,7 @@ _KEPT = (
 
 
 def widening(config: Any) -> int:
-    """The factor. It is 1 for a model that goes to vLLM as it is."""
+    """Return the factor by which the heads are widened. It is 1 for a model that goes to vLLM as it is."""
     if config.model_type != "qwen2" or config.use_sliding_window or config.rope_parameters["rope_type"] != "default":
         return 1
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
@@ -30,7 +30,7 @@ def widening(config: Any) -> int:
 
 
 def widened(tensors: Mapping[str, Tensor], factor: int) -> dict[str, Tensor]:
-    """The weights of a model or of its adapter."""
+    """Return the weights of a model, or of its adapter, for heads that are `factor` times as wide."""
     found = dict(tensors)
     for name, tensor in tensors.items() if factor > 1 else ():
         if re.search(r"[qkv]_proj\.(lora_B\.)?(weight|bias)$", name):
@@ -45,7 +45,7 @@ def widened(tensors: Mapping[str, Tensor], factor: int) -> dict[str, Tensor]:
 
 
 def save_widened(model: PreTrainedModel, folder: Path) -> None:
-    """As a Llama, since vLLM's Qwen2 has no head width of its own. `model` must have no adapter yet."""
+    """Save the widened model as a Llama, since vLLM's Qwen2 has no head width. It must have no adapter yet."""
     config = model.config
     kept = {key: getattr(config, key) for key in _KEPT}
     own: dict[str, Any] = {"architectures": ["LlamaForCausalLM"], "head_dim": NARROWEST, "attention_bias": True}

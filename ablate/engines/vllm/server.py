@@ -10,37 +10,39 @@ from vllm.lora.request import LoRARequest
 
 from ablate.engines.choice import VLLM_RANKS
 from ablate.engines.interface import Completion, Sampling
-from ablate.engines.vllm.engine import Job, Start
+from ablate.engines.vllm.engine import GenerateCall, ServerConfig
 from ablate.system.errors import AblateError, first_line
 
 MAX_SEQUENCES = 256
 
 
-class Host:
-    def __init__(self, start: Start) -> None:
-        self._start, self._sleeps = start, start.on_gpu and start.sleeps
+class Server:
+    """vLLM's `LLM`, with the one adapter that it holds."""
+
+    def __init__(self, config: ServerConfig) -> None:
+        self._config, self._sleeps = config, config.on_gpu and config.sleeps
         self.adapter: LoRARequest | None = None
-        self.llm = LLM(**settings(start))
+        self.llm = LLM(**settings(config))
         self._sleep()
 
-    def generate(self, job: Job) -> list[list[Completion]]:
+    def generate(self, call: GenerateCall) -> list[list[Completion]]:
         if self._sleeps:
             self.llm.wake_up()  # first: the adapter's slot is among the weights
-        if job.new_adapter:
-            self._replace_adapter(job.new_adapter)
-        asked = [(request.prompt, seed) for request in job.requests for seed in request.seeds]
+        if call.new_adapter:
+            self._replace_adapter(call.new_adapter)
+        asked = [(request.prompt, seed) for request in call.requests for seed in request.seeds]
         outputs = self.llm.generate(
             [{"prompt_token_ids": list(prompt)} for prompt, _ in asked],
-            [self._parameters(job.sampling, seed) for _, seed in asked],
+            [self._parameters(call.sampling, seed) for _, seed in asked],
             lora_request=self.adapter,
             use_tqdm=False,
         )
         self._sleep()
-        completions = (self._completion(output.outputs[0], job.sampling) for output in outputs)
-        return [[next(completions) for _ in request.seeds] for request in job.requests]
+        completions = (self._completion(output.outputs[0], call.sampling) for output in outputs)
+        return [[next(completions) for _ in request.seeds] for request in call.requests]
 
     def _replace_adapter(self, folder: str) -> None:
-        """vLLM caches weights by id and prefixes by name. With an old one of either it samples from the old policy."""
+        """Load an adapter under a new id and name. vLLM caches weights by the one and prefixes by the other."""
         engine, number = self.llm.llm_engine, self.adapter.lora_int_id + 1 if self.adapter else 1
         if self.adapter:
             engine.remove_lora(self.adapter.lora_int_id)
@@ -59,14 +61,14 @@ class Host:
             min_p=0.0,
             repetition_penalty=1.0,
             ignore_eos=True,  # its own idea of the end tokens; ours follow
-            stop_token_ids=list(self._start.end_tokens),
+            stop_token_ids=list(self._config.end_tokens),
             logprobs=0,  # of the sampled token alone
             detokenize=False,
         )
 
     def _completion(self, output: Any, sampling: Sampling) -> Completion:
         tokens = tuple(output.token_ids)
-        truncated = tokens[-1] not in self._start.end_tokens
+        truncated = tokens[-1] not in self._config.end_tokens
         if truncated and len(tokens) < sampling.max_new_tokens:
             raise RuntimeError(f"it stopped a completion after {len(tokens)} tokens ({output.finish_reason})")
         logprobs = tuple(step[token].logprob for token, step in zip(tokens, output.logprobs, strict=True))
@@ -77,24 +79,25 @@ class Host:
             self.llm.sleep(level=1)  # the weights go to the CPU's memory, and the KV cache is dropped
 
 
-def settings(start: Start) -> dict[str, Any]:
+def settings(config: ServerConfig) -> dict[str, Any]:
+    """Return the arguments of `LLM`."""
     chosen: dict[str, Any] = {
-        "model": start.folder,
-        "dtype": start.dtype,
+        "model": config.folder,
+        "dtype": config.dtype,
         "seed": 0,
         "skip_tokenizer_init": True,
         "generation_config": "vllm",  # not the checkpoint's, with its top-k and its repetition penalty
         "logprobs_mode": "processed_logprobs",  # at the sampling temperature
         "enable_prefix_caching": True,
-        "max_model_len": start.longest,
+        "max_model_len": config.longest,
         "max_num_seqs": MAX_SEQUENCES,
-        "max_num_batched_tokens": min(4096, MAX_SEQUENCES * start.longest),  # more fails its warm-up before 0.35
-        "gpu_memory_utilization": start.memory_share,
-        "enable_sleep_mode": start.on_gpu and start.sleeps,
-        "enforce_eager": not start.on_gpu,
+        "max_num_batched_tokens": min(4096, MAX_SEQUENCES * config.longest),  # more fails its warm-up before 0.35
+        "gpu_memory_utilization": config.memory_share,
+        "enable_sleep_mode": config.on_gpu and config.sleeps,
+        "enforce_eager": not config.on_gpu,
     }
-    if start.rank:
-        slot = min(rank for rank in VLLM_RANKS if rank >= start.rank)
+    if config.lora_rank:
+        slot = min(rank for rank in VLLM_RANKS if rank >= config.lora_rank)
         chosen |= {"enable_lora": True, "max_loras": 1, "max_lora_rank": slot}
     if "enable_extensible_kv_cache" in signature(LLM.__init__).parameters:
         chosen["enable_extensible_kv_cache"] = False  # it sizes itself by the free memory, which the trainer needs
@@ -104,11 +107,11 @@ def settings(start: Start) -> dict[str, Any]:
 def serve(connection: Connection) -> None:
     doing = "start"
     try:
-        host = Host(connection.recv())
+        server = Server(connection.recv())
         connection.send(None)
         doing = "generate"
         while True:
-            connection.send(host.generate(connection.recv()))
+            connection.send(server.generate(connection.recv()))
     except Exception as error:
         traceback.print_exc()
         fix = "If memory is the cause, change engine.memory_share. engine=native does without vLLM."

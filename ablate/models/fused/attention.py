@@ -8,9 +8,9 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
 
-def causal(queries: Tensor, seen: Tensor) -> Tensor:
-    """Queries [rows, tokens, heads, width] → [rows × tokens, heads, width]. They are the last of the tokens `seen`."""
-    q, k, v = (part.transpose(1, 2) for part in (queries, *seen.unbind(2)))
+def causal_attention(queries: Tensor, kv: Tensor) -> Tensor:
+    """Attend from queries [rows, tokens, heads, width], the last tokens of `kv`, to [rows × tokens, heads, width]."""
+    q, k, v = (part.transpose(1, 2) for part in (queries, *kv.unbind(2)))
     if q.is_cuda and q.dtype == torch.float32:  # the fused kernel for fp32 takes no shared key heads
         k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], dim=1) for part in (k, v))
     shape = q.shape[2], k.shape[2]
@@ -21,5 +21,5 @@ def causal(queries: Tensor, seen: Tensor) -> Tensor:
 @lru_cache(maxsize=1)
 @torch.inference_mode(False)  # the trainer may be given the engine's
 def _mask(queries: int, keys: int, dtype: torch.dtype) -> Tensor:
-    """A CPU's kernel needs it written out. All layers share one, since each keeps it for the backward pass."""
+    """Return the causal mask written out, as a CPU needs it. All layers share one, since each keeps it."""
     return torch.full((queries, keys), -torch.inf, dtype=dtype).triu_(keys - queries + 1)

@@ -1,34 +1,41 @@
-"""Which library multiplies fp32 matrices on a CPU. torch's default is MKL, whose best kernels run on Intel's alone.
+"""Tuning for CPUs: which library multiplies matrices, how outputs lie in memory, and what malloc keeps.
 
-torch hands a product to oneDNN only when it is allowed to round the factors to bf16. oneDNN uses that permission only
-on a CPU with AMX, and no AMD has it. As neither library promises this, we check that nothing is rounded.
+torch multiplies fp32 with MKL, whose best kernels run on Intel's CPUs alone. It hands a product to oneDNN only when it
+may round the factors to bf16. oneDNN uses that permission only on a CPU with AMX, which no AMD has. As neither library
+promises this, we check that nothing is rounded.
 """
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 NARROW = 256  # a model with a smaller hidden size gains nothing from oneDNN, nor from a second thread
+FEW_ROWS = 48
 KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024 grow to 0.6 GB
 
 _CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
 _CPU_INFO = Path("/proc/cpuinfo")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 
 
-def fastest_products(states: Tensor) -> AbstractContextManager[None]:
-    """For a layer's products with these states [N, width]. Attention is slower within it."""
+def fastest_matmul(states: Tensor) -> AbstractContextManager[None]:
+    """Return the context in which a layer multiplies these states [N, width] fastest. Attention is slower in it."""
     matters = states.is_cpu and states.dtype == torch.float32 and states.shape[1] >= NARROW
     return by_onednn() if matters and prefers_onednn() else nullcontext()
 
 
 @cache
 def prefers_onednn() -> bool:
-    """It depends on the machine and on no timing, so that a resumed cell rounds as before."""
+    """Return whether this CPU multiplies through oneDNN. No timing decides it, so a resumed cell rounds as before."""
     words = set(_CPU_INFO.read_text().split()) if _CPU_INFO.exists() else set()
     if not {"AuthenticAMD", "avx512f"} <= words or "amx_bf16" in words:
         return False
@@ -40,6 +47,7 @@ def prefers_onednn() -> bool:
 
 @contextmanager
 def by_onednn() -> Iterator[None]:
+    """Send fp32 matrix products to oneDNN within the block."""
     products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before, products.fp32_precision = products.fp32_precision, "bf16"
     try:
@@ -51,7 +59,30 @@ def by_onednn() -> Iterator[None]:
 
 
 def keeps_every_bit() -> bool:
-    """Whether multiplying by the identity, from either side, gives back numbers that need all of fp32."""
+    """Return whether multiplying by the identity, from either side, gives back numbers that need all of fp32."""
     identity = torch.eye(NARROW)
     factors = [torch.full((rows, NARROW), 1 + torch.finfo(torch.float32).eps) for rows in (1, 32, 512)]
     return all((each @ identity).equal(each) and (identity @ each.T).equal(each.T) for each in factors)
+
+
+def empty_rows(like: Tensor, width: int) -> Tensor:
+    """Return an empty tensor [N, width] with as many rows as `like`, in the layout that multiplies fastest."""
+    # A CPU multiplies a few rows over twice as fast if they lie column by column. Only the engine runs in inference
+    # mode: the trainer's passes must round alike, with a gradient or without.
+    by_column = (rows := like.shape[0]) <= FEW_ROWS and like.is_cpu and torch.is_inference_mode_enabled()
+    return like.new_empty_strided((rows, width), (1, rows) if by_column else (width, 1))
+
+
+def keep_freed_memory() -> None:
+    """Make malloc reuse large blocks. By default each goes back to the kernel, and the next faults on every page."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        _GLIBC.mallopt(_M_MXFAST, 0)  # small freed chunks then merge with their neighbours at once
+
+
+def return_freed_memory(model: Any) -> None:
+    """Give freed memory back between passes. One's holes seldom fit the next one's tensors, and add up to 1 GB."""
+    is_large = model.config.get_text_config().hidden_size >= NARROW  # a small model would only pay for the faults
+    if _GLIBC and is_large and model.device.type == "cpu":
+        _GLIBC.malloc_trim(0)

@@ -1,6 +1,6 @@
 """The forward pass of Llama and Qwen2 on a flat run of N tokens, with the model's own weights.
 
-The fast paths stand on it. It knows no batch and no padding: the caller's `attend` says which tokens see which.
+Scoring and decoding both use it. It knows no batch or padding: the caller's `attend` says which tokens see which.
 """
 
 from collections.abc import Callable
@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
+from ablate.models.fused.cpu import empty_rows
 from ablate.models.fused.elementwise import GATE, Norm, rotated
-from ablate.models.fused.projection import Projection, empty
+from ablate.models.fused.projection import Projection
 
-# From a layer's number, queries [N, heads, width], and keys and values [N, 2, key heads, width] to [N, heads, width].
+# From a layer's index, queries [N, heads, width], and keys and values [N, 2, key heads, width] to [N, heads, width].
 Attend = Callable[[int, Tensor, Tensor], Tensor]
 
 
-def is_known(model: Any) -> bool:
+def is_supported(model: Any) -> bool:
+    """Return whether the fast path can compute this model."""
     config = model.config
     return (
         type(model).__name__ in ("LlamaForCausalLM", "Qwen2ForCausalLM")
@@ -29,8 +32,9 @@ def is_known(model: Any) -> bool:
 
 
 class Decoder:
+    """The layers of a model. `projection` is `adapted` or `merged`, and `recompute` is gradient checkpointing."""
+
     def __init__(self, model: Any, projection: Callable[..., Projection], recompute: bool = False) -> None:
-        """`projection` is one of `adapted`, `frozen` and `merged`. `recompute` is gradient checkpointing."""
         self._body, self._config, self._recompute = model.model, model.config, recompute
         self._layers = [
             (
@@ -44,22 +48,27 @@ class Decoder:
             for layer in self._body.layers
         ]
 
+    def differentiated_parameters(self) -> list[Parameter]:
+        """Return the only weights to which the backward pass gives a gradient."""
+        projections = [part for layer in self._layers for part in layer if isinstance(part, Projection)]
+        return [each for projection in projections for each in projection.differentiated_parameters()]
+
     def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """[N] → the last hidden states [N, hidden]."""
+        """Return the last hidden states [N, hidden] of N tokens."""
         hidden = self._body.embed_tokens(tokens)
-        hidden = empty(hidden, hidden.shape[1]).copy_(hidden).requires_grad_(torch.is_grad_enabled())
+        hidden = empty_rows(hidden, hidden.shape[1]).copy_(hidden).requires_grad_(torch.is_grad_enabled())
         cos, sin = (each[0, :, None] for each in self._body.rotary_emb(hidden, positions[None]))
         width, queries, keys = sin.shape[2], self._config.num_attention_heads, self._config.num_key_value_heads
         signed_sin = torch.cat([-sin[..., : width // 2], sin[..., width // 2 :]], dim=2)
 
-        def layer(number: int, hidden: Tensor) -> Tensor:
-            first_norm, to_heads, from_heads, second_norm, widen, narrow = self._layers[number]
-            heads = rotated(to_heads(hidden, first_norm).unflatten(1, (-1, width)), queries + keys, cos, signed_sin)
+        def layer(index: int, hidden: Tensor) -> Tensor:
+            input_norm, qkv_proj, o_proj, mlp_norm, gate_up_proj, down_proj = self._layers[index]
+            heads = rotated(qkv_proj(hidden, input_norm).unflatten(1, (-1, width)), queries + keys, cos, signed_sin)
             q, kv = heads.split_with_sizes([queries, 2 * keys], dim=1)
-            hidden = from_heads(attend(number, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
-            return narrow(widen(hidden, second_norm), GATE).add_(hidden)
+            hidden = o_proj(attend(index, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
+            return down_proj(gate_up_proj(hidden, mlp_norm), GATE).add_(hidden)
 
-        for number in range(len(self._layers)):
+        for index in range(len(self._layers)):
             # The reentrant kind builds no graph on the way forward. A graph's small nodes would fragment the heap.
-            hidden = checkpoint(layer, number, hidden, use_reentrant=True) if self._recompute else layer(number, hidden)
+            hidden = checkpoint(layer, index, hidden, use_reentrant=True) if self._recompute else layer(index, hidden)
         return rms_norm(hidden, hidden.shape[1:], self._body.norm.weight, self._config.rms_norm_eps)

@@ -10,19 +10,19 @@ from torch.nn.functional import rms_norm, silu
 Backward = Callable[[Tensor], Tensor]  # from the gradient of y to that of x. It may overwrite the former, and x
 
 
-class Cheap:
-    """y = x, and the form of the others."""
+class Elementwise:
+    """An operation that is cheaper to recompute than to keep. This base class is the identity."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x
 
-    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
-        """For the backward pass."""
-        return x, lambda of_y: of_y
+    def recompute(self, x: Tensor) -> tuple[Tensor, Backward]:
+        """Return y again, with the function that takes its gradient back to x."""
+        return x, lambda grad_y: grad_y
 
 
-class Norm(Cheap):
-    """y = weight · x / rms x."""
+class Norm(Elementwise):
+    """RMSNorm: y = weight · x / rms x."""
 
     def __init__(self, layer: Any) -> None:
         self._weight, self._epsilon = layer.weight, layer.variance_epsilon
@@ -32,13 +32,13 @@ class Norm(Cheap):
             return (x * self._inverse_rms(x)).mul_(self._weight).to(x.dtype)
         return rms_norm(x, self._weight.shape, self._weight, self._epsilon)
 
-    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
+    def recompute(self, x: Tensor) -> tuple[Tensor, Backward]:
         inverse = self._inverse_rms(x)
 
-        def backward(of_y: Tensor) -> Tensor:
-            of_unit = of_y.float().mul_(self._weight)
-            along = (of_unit * x).mean(dim=1, keepdim=True).mul_(inverse.square())
-            return of_unit.addcmul_(x, along, value=-1).mul_(inverse).to(x.dtype)
+        def backward(grad_y: Tensor) -> Tensor:
+            grad_unit = grad_y.float().mul_(self._weight)
+            along = (grad_unit * x).mean(dim=1, keepdim=True).mul_(inverse.square())
+            return grad_unit.addcmul_(x, along, value=-1).mul_(inverse).to(x.dtype)
 
         return (x * inverse).mul_(self._weight).to(x.dtype), backward
 
@@ -47,30 +47,30 @@ class Norm(Cheap):
         return length.square_().div_(x.shape[1]).add_(self._epsilon).rsqrt_()
 
 
-class Gate(Cheap):
-    """y = silu(gate) · value, where x is the two side by side."""
+class Gate(Elementwise):
+    """SwiGLU's gate: y = silu(gate) · value, where x is the two side by side."""
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = x.chunk(2, dim=1)
         return silu(gate).mul_(value)
 
-    def again(self, x: Tensor) -> tuple[Tensor, Backward]:
+    def recompute(self, x: Tensor) -> tuple[Tensor, Backward]:
         gate, value = x.chunk(2, dim=1)
         active = silu(gate)
 
-        def backward(of_y: Tensor) -> Tensor:
-            torch.ops.aten.silu_backward.grad_input(value.mul_(of_y), gate, grad_input=gate)
-            torch.mul(active, of_y, out=value)
+        def backward(grad_y: Tensor) -> Tensor:
+            torch.ops.aten.silu_backward.grad_input(value.mul_(grad_y), gate, grad_input=gate)
+            torch.mul(active, grad_y, out=value)
             return x
 
         return active * value, backward
 
 
-UNCHANGED, GATE = Cheap(), Gate()
+IDENTITY, GATE = Elementwise(), Gate()
 
 
 def rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    """The rotary embedding of the first `count` of `heads` [N, heads, width]."""
+    """Apply the rotary embedding to the first `count` of `heads` [N, heads, width]."""
     turn: Callable[..., Tensor] = _Rotated.apply if heads.requires_grad else _turned
     return turn(heads, count, cos, signed_sin)
 
@@ -84,7 +84,7 @@ def _turned(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tenso
 
 
 class _Rotated(torch.autograd.Function):
-    """The gradient turns by the opposite angle."""
+    """The rotary embedding, whose gradient turns by the opposite angle."""
 
     @staticmethod
     def forward(ctx: Any, heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import torch
 
 from ablate.cell.plan import Plan
-from ablate.engines.budget import cache_tokens
 from ablate.engines.choice import choose_engine
+from ablate.engines.native import cache_tokens
 from ablate.models.device import choose_device, choose_dtype, total_memory
 from ablate.models.loading import load_tokenizer, skeleton
 from ablate.models.sizes import Sizes, adaptable_layers
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS
-from ablate.training.policy import most_kept_tokens
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
 SOLUTION_TOKENS = 300
@@ -23,18 +22,18 @@ ANSWER_TOKENS, BYTES_PER_TOKEN, BYTES_PER_ROW = 400, 4, 700  # of a stored answe
 
 @dataclass(frozen=True)
 class Estimate:
-    """In bytes."""
+    """What one cell will take. Sizes are in bytes."""
 
     trainable: int  # parameters
     on_gpu: bool
     memory: float  # of one process at its peak, with its vLLM
     disk: float  # of the finished cell
-    disk_on_the_way: float  # more, while it trains
+    disk_in_training: float  # in addition, while it trains
     download: float  # of the model's weights
 
 
 def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
-    """Without `this_machine`, for a GPU that has bf16 and room for all activations, unless `device` is cpu."""
+    """Estimate a cell's costs. Without `this_machine`, assume a bf16 GPU with room for all activations."""
     config, model = plan.config, skeleton(plan.model)
     if is_here := this_machine or config.device == "cpu":
         device = choose_device(config.device)
@@ -52,7 +51,7 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     if plan.trains:
         tokens = _micro_batch(plan, tokenizer, device)
         wish = config.train.gradient_checkpointing
-        recomputed = tokens > most_kept_tokens(sizes, dtype, room) if wish is None else wish
+        recomputed = tokens > sizes.checkpointing_threshold(dtype.itemsize, room) if wish is None else wish
         activations = tokens * sizes.activations_per_token(recomputed)
     resident = RUNTIME + 16 * trainable + dtype.itemsize * parameters  # the adapter, its gradient and two moments
     generating, updating = float(dtype.itemsize * cache), float(dtype.itemsize * activations)
@@ -74,7 +73,7 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
 
 
 def _generated_at_once(plan: Plan, tokenizer: ChatTokenizer) -> int:
-    """Tokens, if the engine's budget did not bind."""
+    """Return the tokens that the KV cache would hold if the engine had no budget."""
     config, train = plan.config, plan.config.train
     wanted = [
         min(each.answers, config.eval.block_size) * (_longest(each.prompts, tokenizer) + each.max_new_tokens)

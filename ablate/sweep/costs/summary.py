@@ -12,16 +12,16 @@ from ablate.sweep.costs.trial import Trials
 from ablate.system.progress import duration, say, warn
 
 
-def of_a_cell(cost: Estimate) -> str:
+def describe_cost(cost: Estimate) -> str:
     trainable = f"{cost.trainable / 1e6:.1f}M" if cost.trainable >= 1e5 else f"{cost.trainable:,}"
     memory = f"{_size(cost.memory)} of {'GPU memory' if cost.on_gpu else 'memory'}"
     return f"{f'{trainable} trainable, ' if cost.trainable else ''}about {memory} and {_size(cost.disk)} of disk"
 
 
 def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: bool) -> None:
-    """For the cells that are still to do."""
+    """Print the disk space and the downloads of the pending cells, and warn of what this machine lacks."""
     disk = sum({plan.folder: cost.disk for plan, cost in zip(plans, costs, strict=True)}.values())
-    more = max(cost.disk_on_the_way for cost in costs)
+    more = max(cost.disk_in_training for cost in costs)
     say(f"\nDisk: about {_size(disk)} in the end, and up to {_size(more)} more for each cell while it trains.")
     lacking = {p.config.model.name: c.download for p, c in zip(plans, costs, strict=True) if not has_weights(p.model)}
     if lacking:
@@ -32,6 +32,7 @@ def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: b
 
 
 def say_hours(plans: Sequence[Plan]) -> None:
+    """Time each kind of cell, and print how long all of them will take."""
     trials = Trials()
     seconds = [trials.seconds_left(plan) for plan in plans]
     cells = len({plan.folder for plan in plans})

@@ -4,14 +4,14 @@ import gc
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import monotonic
 
-from ablate.cell.equipment import Equipment, equipped
 from ablate.cell.plan import Plan
-from ablate.cell.resume import choose_threads
-from ablate.evaluation.answers import answer, blocks
+from ablate.cell.ranks import run_on_all_ranks
+from ablate.cell.runtime import Runtime
+from ablate.evaluation.answers import blocks, grade_block, requests_for
 from ablate.evaluation.spec import Evaluation
-from ablate.models.device import explained_memory_errors, using_threads
 from ablate.models.loading import local_folder
 from ablate.system.progress import say
 from ablate.system.seeds import permutation
@@ -25,7 +25,7 @@ QUICK_SECONDS = 30
 
 @dataclass
 class Trials:
-    """Seconds, by the settings that decide them."""
+    """The measured seconds of a start, a step and an answer, by the settings that decide them."""
 
     starts: dict[Hashable, float] = field(default_factory=dict)
     steps: dict[Hashable, float] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Trials:
     counted: set[Hashable] = field(default_factory=set)  # work that several plans may ask for
 
     def seconds_left(self, plan: Plan) -> float:
-        """It measures whatever no earlier cell has shown."""
+        """Return the time that a cell still needs, measuring whatever no earlier cell has shown."""
         trains = plan.needs_training() and self._is_new(plan.folder)
         steps = plan.steps - max(plan.folder.checkpoint_steps(), default=0) if trains else 0
         asked = [*plan.missing_step_evaluations().items(), (plan.steps, plan.missing_evaluations())]
@@ -56,38 +56,50 @@ class Trials:
 
     def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
         local_folder(plan.model, weights=True)  # a download is no part of a cell's time
-        config, started = plan.config, monotonic()
-        with using_threads(choose_threads(plan)), explained_memory_errors(), equipped(plan) as equipment:
-            self.starts[_machine(plan)] = monotonic() - started
-            facts = equipment.description()
-            say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
-            if with_steps:
-                schedule = Schedule(plan.problems, config.train, STEPS, config.seed)
-                *_, last = train(schedule, equipment.source(), equipment.updater())
-                self.steps[_training(plan)] = last.metrics["seconds"]
-                say(f"  {last.metrics['seconds']:.3g} s for a step")
-            for evaluation in evaluations:
-                self.answers[_machine(plan), evaluation.key] = seconds = _time_of_an_answer(equipment, evaluation)
-                say(f"  {seconds:.3g} s for an answer of {evaluation.benchmark}")
+        start, step, answers = run_on_all_ranks(partial(_trial, monotonic(), with_steps, evaluations), plan)
+        self.starts[_machine(plan)] = start
+        if with_steps:
+            self.steps[_training(plan)] = step
+            say(f"  {step:.3g} s for a step")
+        for evaluation, seconds in zip(evaluations, answers, strict=True):
+            self.answers[_machine(plan), evaluation.key] = seconds
+            say(f"  {seconds:.3g} s for an answer of {evaluation.benchmark}")
 
 
-def _time_of_an_answer(equipment: Equipment, evaluation: Evaluation) -> float:
-    """Few answers make a poor batch, so a whole block follows where they are quick."""
-    block = equipment.plan.config.eval.block_size
-    few = min(ANSWERS[equipment.worker.model.device.type], block)
-    seconds = _answered(equipment, evaluation, few)
-    return _answered(equipment, evaluation, block) if few < block and seconds * block < QUICK_SECONDS else seconds
+def _trial(
+    started: float, with_steps: bool, evaluations: Sequence[Evaluation], runtime: Runtime
+) -> tuple[float, float, list[float]]:
+    """Return the seconds that it takes to start, to take a step, and to answer a problem of each evaluation."""
+    start, step, config, facts = monotonic() - started, 0.0, runtime.plan.config, runtime.description()
+    if runtime.world.is_main:
+        say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
+    if with_steps and runtime.trainer:
+        *_, last = train(
+            runtime.trainer, runtime.source(), Schedule(runtime.plan.problems, config.train, STEPS, config.seed)
+        )
+        step = last.metrics["seconds"]
+    return start, step, [_seconds_per_answer(runtime, evaluation) for evaluation in evaluations]
 
 
-def _answered(equipment: Equipment, evaluation: Evaluation, count: int) -> float:
-    config, worker = equipment.plan.config, equipment.worker
+def _seconds_per_answer(runtime: Runtime, evaluation: Evaluation) -> float:
+    """Time a few answers. They make a poor batch, so a whole block follows if they were quick."""
+    block = runtime.plan.config.eval.block_size
+    few = min(ANSWERS[runtime.model.device.type], block)
+    seconds = _time_block(runtime, evaluation, few)
+    return _time_block(runtime, evaluation, block) if few < block and seconds * block < QUICK_SECONDS else seconds
+
+
+def _time_block(runtime: Runtime, evaluation: Evaluation, count: int) -> float:
+    """Return rank 0's seconds for each of `count` answers, grading included."""
     drawn = permutation(len(evaluation.problems), "trial")[: math.ceil(count / evaluation.samples)]
-    problems = tuple(evaluation.problems[place] for place in drawn)
-    prompts = tuple(evaluation.prompts[place] for place in drawn)
-    block = blocks(replace(evaluation, problems=problems, prompts=prompts), worker.tokenizer, count)[0]
+    problems = tuple(evaluation.problems[index] for index in drawn)
+    prompts = tuple(evaluation.prompts[index] for index in drawn)
+    block = blocks(replace(evaluation, problems=problems, prompts=prompts), runtime.tokenizer, count)[0]
     started = monotonic()
-    answer(block, evaluation, equipment.evaluation_engine(), worker.tokenizer, config.seed, lambda *_: None)
-    return (monotonic() - started) / len(block)
+    groups = runtime.generate_answers(*requests_for(block, evaluation, runtime.plan.config.seed), lambda *_: None)
+    if runtime.world.is_main:
+        grade_block(block, groups, evaluation, runtime.tokenizer)
+    return runtime.world.from_main(lambda: (monotonic() - started) / len(block))
 
 
 def _machine(plan: Plan) -> str:
@@ -96,9 +108,9 @@ def _machine(plan: Plan) -> str:
 
 
 def _training(plan: Plan) -> str:
-    """With a KL term every selected sample runs through the model, so such objectives cost alike."""
+    """Return the settings that decide a step's time. With a KL term all samples run, so such objectives cost alike."""
     config, objective = plan.config, plan.config.objective
     passes: object = (objective.source, objective.selection, objective.max_rounds, objective.kl_in)
-    passes = passes if objective.kl_coef and not plan.own_parts else objective
+    passes = passes if objective.kl_coef and not plan.objective_functions else objective
     train = replace(config.train, steps=None, learning_rate=0.0)
     return repr((_machine(plan), config.model.lora, config.data, config.prompt, config.reward, train, passes))

@@ -12,7 +12,7 @@ from importlib import import_module
 from tempfile import TemporaryDirectory
 
 from ablate.store.provenance import circumstances
-from ablate.system.signals import SIGNALS
+from ablate.system import signals
 from ablate.tracking.client import temporary_files_in
 
 _PR_SET_PDEATHSIG = 1
@@ -26,8 +26,7 @@ def _leave(*_: object) -> None:
 
 
 # Signals to the whole group are for the sweep and its cells. The server ends with the sweep, even while it imports.
-for _number in SIGNALS:
-    signal.signal(_number, signal.SIG_IGN)
+signals.ignore()
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

@@ -1,116 +1,116 @@
-"""Run a sweep on this machine: several cells at once where its cores or GPUs allow."""
+"""Run a sweep on this machine: each cell in a process of its own, as many at once as its cores or GPUs allow."""
 
 import signal
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import wait
 from time import monotonic
 
+from omegaconf import DictConfig
+
 from ablate.cell.plan import Plan
-from ablate.sweep.launchers.child import Child
+from ablate.sweep.launchers.forked import ForkedProcess
 from ablate.sweep.launchers.slots import Demand, Machine, Slots
-from ablate.sweep.queue import Sweep
+from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
-from ablate.system.errors import AblateError, report
+from ablate.system.errors import AblateError, portable
 from ablate.system.progress import say
 
 GRACE_SECONDS = 25  # Slurm allows 30
 POLL_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Hooks:
-    """What Hydra does around a job."""
+class LocalLauncher:
+    """Runs `workers` cells at once, or as many as fit. `on_start` and `on_end` are Hydra's callbacks for a job."""
 
-    environment: Mapping[str, str] = field(default_factory=dict)
-    on_start: Callable[[], None] = lambda: None
-    on_end: Callable[[str], None] = lambda outcome: None
+    _machine: Machine
+
+    def __init__(
+        self, workers: int | None, on_start: Callable[[DictConfig], None], on_end: Callable[[DictConfig, str], None]
+    ) -> None:
+        self._workers, self._on_start, self._on_end = workers, on_start, on_end
+
+    def check(self, sweep: Sweep) -> None:
+        """Run the checks in a forked process too, since they need torch and this process does without it."""
+        with _stopped_afterwards() as running:
+            environment = sweep.jobs[sweep.pending[0]].environment
+            process = running[0] = ForkedProcess(partial(_preflight, sweep.pending_plans), "", environment)
+            while not process.ended:
+                _listen([process])
+        if isinstance(process.result, Exception):
+            raise process.result
+        if not isinstance(process.result, Machine):
+            raise AblateError("The checks were cut short. Run them again.")
+        self._machine = process.result
+
+    def launch(self, sweep: Sweep) -> None:
+        slots = Slots(self._machine, self._workers, sweep.jobs[sweep.pending[0]].environment)
+        demands = dict(zip(sweep.pending, self._machine.demands, strict=True))
+        waiting, announced = list(sweep.pending), set()
+        with _stopped_afterwards() as running:
+            while waiting or running:
+                for index in list(waiting):
+                    folder = sweep.plans[index].folder
+                    if any(sweep.plans[other].folder == folder for other in running):
+                        continue
+                    if (environment := slots.take(index, demands[index])) is None:
+                        break
+                    if not folder.is_locked():
+                        waiting.remove(index)
+                        self._start(sweep, index, environment, running)
+                        continue
+                    slots.free(index)  # come back to it: its owner may yet be killed
+                    if index not in announced:
+                        announced.add(index)
+                        say(f"{sweep.heading(index)}: another process works on it")
+                _listen(list(running.values()))
+                for index in [index for index, process in running.items() if process.ended]:
+                    slots.free(index)
+                    if (process := running.pop(index)).result == "busy":
+                        waiting.append(index)
+                    else:
+                        self._end(sweep, index, process)
+
+    def _start(self, sweep: Sweep, index: int, gpus: dict[str, str], running: dict[int, ForkedProcess]) -> None:
+        say(sweep.heading(index))
+        self._on_start((job := sweep.jobs[index]).composed)
+        task = partial(_run_cell, sweep.plans[index])
+        with signals.deferred():  # a process that is not in `running` would never be told to stop
+            running[index] = ForkedProcess(task, sweep.number(index), job.environment | gpus)
+
+    def _end(self, sweep: Sweep, index: int, process: ForkedProcess) -> None:
+        if process.result is None:
+            fix = " If so, lower hydra.launcher.workers." if "memory" in process.exit_reason else ""
+            sweep.record_death(index, f"The cell's process {process.exit_reason}.{fix}")
+        sweep.outcomes[index] = process.result or "failed"
+        self._on_end(sweep.jobs[index].composed, sweep.outcomes[index])
 
 
-def run_locally(sweep: Sweep, workers: int | None, hooks: Sequence[Hooks]) -> None:
-    running: dict[int, Child] = {}
+@contextmanager
+def _stopped_afterwards() -> Iterator[dict[int, ForkedProcess]]:
+    """Yield a dict for running processes, and stop all that are left in it when the block ends."""
+    running: dict[int, ForkedProcess] = {}
     try:
-        waiting = list(sweep.pending)
-        machine = _checked([sweep.plans[index] for index in waiting], hooks[waiting[0]], running) if waiting else None
-        sweep.queue()
-        if machine:
-            demands = dict(zip(waiting, machine.demands, strict=True))
-            _schedule(sweep, demands, Slots(machine, workers, hooks[waiting[0]].environment), hooks, running)
+        yield running
     finally:
         with signals.winding_down():
-            _stop(list(running.values()))
-    sweep.finish()
+            deadline = monotonic() + GRACE_SECONDS
+            while alive := [process for process in running.values() if not process.ended]:
+                for process in alive:  # again and again, since a process that has only just started ignores it
+                    process.send_signal(signal.SIGTERM if monotonic() < deadline else signal.SIGKILL)
+                _listen(alive)
 
 
-def _checked(plans: Sequence[Plan], hooks: Hooks, running: dict[int, Child]) -> Machine:
-    """The checks need torch too, which this process does without."""
-    child = running[-1] = Child(partial(_preflight, plans), environment=hooks.environment)
-    while not child.ended:
-        _listen([child])
-    del running[-1]
-    if not isinstance(child.result, Machine):
-        raise SystemExit(1) if child.result == "failed" else AblateError("The checks were cut short. Run them again.")
-    return child.result
+def _listen(processes: Sequence[ForkedProcess]) -> None:
+    """Wait briefly for messages from the processes, and take those that come."""
+    ready = wait([process.connection for process in processes], POLL_SECONDS)
+    for process in processes:
+        if process.connection in ready:
+            process.listen()
 
 
-def _schedule(
-    sweep: Sweep, demands: Mapping[int, Demand], slots: Slots, hooks: Sequence[Hooks], running: dict[int, Child]
-) -> None:
-    waiting, said = list(demands), set()
-    while waiting or running:
-        for index in list(waiting):
-            plan = sweep.plans[index]
-            if any(sweep.plans[other].folder == plan.folder for other in running):
-                continue
-            if (environment := slots.take(index, demands[index])) is None:
-                break
-            if plan.folder.is_locked():  # come back to it: its owner may yet be killed
-                slots.free(index)
-                if index not in said:
-                    said.add(index)
-                    say(f"{sweep.heading(index)}: another process works on it")
-                continue
-            waiting.remove(index)
-            say(sweep.heading(index))
-            hooks[index].on_start()
-            signals.hold()  # a child that is not on the list would never be told to stop
-            running[index] = Child(
-                partial(_cell, plan), sweep.number(index), {**hooks[index].environment, **environment}
-            )
-            signals.release()
-        _listen(list(running.values()))
-        for index, child in list(running.items()):
-            if child.ended:
-                del running[index]
-                slots.free(index)
-                if child.result == "busy":
-                    waiting.append(index)
-                    continue
-                if child.result is None:
-                    sweep.record_death(index, child.cause_of_death())
-                sweep.outcomes[index] = child.result or "failed"
-                hooks[index].on_end(sweep.outcomes[index])
-
-
-def _listen(children: Sequence[Child]) -> None:
-    alive = [child for child in children if not child.ended]
-    ready = wait([child.connection for child in alive], POLL_SECONDS)
-    for child in alive:
-        if child.connection in ready:
-            child.listen()
-
-
-def _stop(children: Sequence[Child]) -> None:
-    """The signal is repeated, since a child that has only just started ignores it."""
-    deadline = monotonic() + GRACE_SECONDS
-    while not all(child.ended for child in children):
-        for child in children:
-            child.send(signal.SIGTERM if monotonic() < deadline else signal.SIGKILL)
-        _listen(children)
-
-
-def _preflight(plans: Sequence[Plan]) -> Machine | str:
+def _preflight(plans: Sequence[Plan]) -> Machine | Exception:
     from ablate.cell.resume import choose_threads
     from ablate.models.device import capacity, choose_device
     from ablate.sweep import preflight
@@ -123,11 +123,10 @@ def _preflight(plans: Sequence[Plan]) -> Machine | str:
             demands.append(Demand(count * choose_threads(plan), count if on_gpus else 0))
         return Machine(*capacity(), demands)
     except Exception as error:
-        report(error)
-        return "failed"
+        return portable(error)
 
 
-def _cell(plan: Plan) -> str:
+def _run_cell(plan: Plan) -> str:
     from ablate.cell.run import run_cell
 
     return run_cell(plan, wait=False)

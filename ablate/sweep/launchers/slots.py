@@ -7,22 +7,26 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Demand:
-    threads: int  # of all its processes
+    """What one cell needs of the machine."""
+
+    threads: int  # of all its ranks together
     gpus: int
 
 
 @dataclass(frozen=True)
 class Machine:
+    """What this machine has, and what the pending cells need of it."""
+
     cores: int
     gpus: int
-    demands: list[Demand]  # of each cell that is to run on it
+    demands: list[Demand]
 
 
 class Slots:
     """The machine's room for cells. `workers` overrides what the cores allow, but never puts two cells on one GPU."""
 
     def __init__(self, machine: Machine, workers: int | None, environment: Mapping[str, str] | None = None) -> None:
-        """`environment` is the job's own, under which the GPUs were counted."""
+        # The GPUs were counted under the job's own environment.
         visible = (os.environ | dict(environment or {})).get("CUDA_VISIBLE_DEVICES")
         names = visible.split(",") if visible else range(machine.gpus)
         self._gpus = [str(name).strip() for name in names][: machine.gpus]
@@ -30,7 +34,7 @@ class Slots:
         self._taken: dict[int, tuple[Demand, list[str]]] = {}
 
     def take(self, index: int, demand: Demand) -> dict[str, str] | None:
-        """The environment for the cell, or None if there is no room now."""
+        """Reserve room for a cell and return its environment, or None if there is no room now."""
         free = [gpu for gpu in self._gpus if all(gpu not in taken for _, taken in self._taken.values())]
         threads = demand.threads + sum(each.threads for each, gpus in self._taken.values() if not gpus)
         has_cores = bool(self._workers) or not self._taken or threads <= self._cores

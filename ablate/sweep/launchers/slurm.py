@@ -6,11 +6,11 @@ import secrets
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from ablate.config.schema import Config
-from ablate.sweep.queue import Sweep
+from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
 from ablate.system.errors import AblateError, first_line
 from ablate.system.files import atomic_write
@@ -20,61 +20,55 @@ from ablate.system.progress import say
 Submit = Callable[[list[str]], Sequence[list[str]]]
 
 
-def check_gpus(configs: Sequence[Config], gpus: int | None) -> None:
-    """All jobs of an array ask for the same."""
-    if gpus and (most := max(config.processes for config in configs)) > gpus:
-        raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.gpus_per_node={most}.")
+@dataclass(frozen=True)
+class SlurmLauncher:
+    """Submits the pending cells as one job array, and waits for it. The jobs' plans and logs go under `scratch`."""
 
+    scratch: str
+    submit: Submit
 
-def run_on_slurm(
-    configs: Sequence[Config], environments: Sequence[Mapping[str, str]], scratch: str, submit: Submit
-) -> None:
-    sweep = Sweep(configs)
-    plans = [sweep.plans[index] for index in sweep.pending]
-    if plans:
+    def check(self, sweep: Sweep) -> None:
         if not shutil.which("sbatch"):
             raise AblateError("There is no sbatch here. Run this on a Slurm login node, or drop hydra/launcher=slurm.")
         from ablate.sweep import preflight
 
-        preflight.check(plans, this_machine=False)
-    sweep.queue()
-    if plans:
+        preflight.check(sweep.pending_plans, this_machine=False)
+
+    def launch(self, sweep: Sweep) -> None:
         # A sweep may ask several things of one cell. A second job would hold its GPU while it waited for the lock.
-        jobs: dict[Path, list[int]] = defaultdict(list)
+        by_cell: dict[Path, list[int]] = defaultdict(list)
         for index in sweep.pending:
-            jobs[sweep.plans[index].folder.path].append(index)
+            by_cell[sweep.plans[index].folder.path].append(index)
         # A job gets its plans as they are now, whatever happens to the configs and the data while it waits.
-        folder = Path(scratch).absolute() / "plans" / secrets.token_hex(8)
-        files = [folder / f"{number}.pickle" for number in range(len(jobs))]
-        for indices, file in zip(jobs.values(), files, strict=True):
-            own = pickle.dumps([sweep.plans[index] for index in indices])
+        folder = Path(self.scratch).absolute() / "plans" / secrets.token_hex(8)
+        files = [folder / f"{number}.pickle" for number in range(len(by_cell))]
+        for indices, file in zip(by_cell.values(), files, strict=True):
+            plans = pickle.dumps([sweep.plans[index] for index in indices])
             with atomic_write(file) as draft:
-                draft.write_bytes(pickle.dumps((environments[indices[0]], own)))
-        for indices, outcomes in zip(jobs.values(), _waited_for(files, scratch, submit), strict=True):
+                draft.write_bytes(pickle.dumps((sweep.jobs[indices[0]].environment, plans)))
+        for indices, outcomes in zip(by_cell.values(), self._submit_and_wait(files), strict=True):
             sweep.outcomes |= dict(zip(indices, outcomes, strict=True))
         shutil.rmtree(folder)
-    sweep.finish()
 
+    def _submit_and_wait(self, files: Sequence[Path]) -> Sequence[list[str]]:
+        from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
-def _waited_for(files: Sequence[Path], scratch: str, submit: Submit) -> Sequence[list[str]]:
-    from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
-
-    logs = f"Their logs are under {scratch}/.submitit, and `python -m ablate status` shows how far they are."
-    say(f"Submitting {len(files)} cells to Slurm, and waiting for them. {logs}")
-    try:
-        return submit([str(file) for file in files])
-    except KeyboardInterrupt:
-        say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
-        raise
-    except (FailedJobError, FailedSubmissionError, UncompletedJobError) as error:
-        raise AblateError(
-            f"Slurm refused or lost a job: {first_line(error)}. Check the keys under hydra.launcher. "
-            f"Other jobs may still run. {logs}"
-        ) from error
+        logs = f"Their logs are under {self.scratch}/.submitit, and `python -m ablate status` shows how far they are."
+        say(f"Submitting {len(files)} cells to Slurm, and waiting for them. {logs}")
+        try:
+            return self.submit([str(file) for file in files])
+        except KeyboardInterrupt:
+            say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
+            raise
+        except (FailedJobError, FailedSubmissionError, UncompletedJobError) as error:
+            raise AblateError(
+                f"Slurm refused or lost a job: {first_line(error)}. Check the keys under hydra.launcher. "
+                f"Other jobs may still run. {logs}"
+            ) from error
 
 
 def run_job(file: str) -> list[str]:
-    """On SIGUSR2, submitit requeues the job once the cell is saved. After a SIGTERM that is up to Slurm."""
+    """Run a job's plans. On SIGUSR2 submitit requeues it once the cell is saved. On SIGTERM that is up to Slurm."""
     try:
         with signals.handled():
             environment, pickled = pickle.loads(Path(file).read_bytes())

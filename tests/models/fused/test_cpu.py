@@ -2,14 +2,14 @@ import pytest
 import torch
 from torch.nn import Linear
 
-from ablate.models.fused import cpu as products
-from ablate.models.fused.cpu import NARROW, by_onednn, fastest_products, keeps_every_bit, prefers_onednn
-from ablate.models.fused.projection import frozen
+from ablate.models.fused import cpu
+from ablate.models.fused.cpu import NARROW, by_onednn, fastest_matmul, keeps_every_bit, prefers_onednn
+from ablate.models.fused.projection import adapted
 
 
 @pytest.fixture
 def cpu_info(tmp_path, monkeypatch):
-    monkeypatch.setattr(products, "_CPU_INFO", tmp_path / "cpuinfo")
+    monkeypatch.setattr(cpu, "_CPU_INFO", tmp_path / "cpuinfo")
     prefers_onednn.cache_clear()
     yield tmp_path / "cpuinfo"
     prefers_onednn.cache_clear()
@@ -20,12 +20,12 @@ def cpu_info(tmp_path, monkeypatch):
 def test_a_wide_layer_multiplies_in_full_precision_on_this_cpu(rows, width, outputs):
     torch.manual_seed(0)
     layer = Linear(width, outputs).requires_grad_(False)
-    x, of_y = torch.randn(rows, width, requires_grad=True), torch.randn(rows, outputs)
-    (y := frozen(layer)(x)).backward(of_y)
+    x, grad_y = torch.randn(rows, width, requires_grad=True), torch.randn(rows, outputs)
+    (y := adapted(layer)(x)).backward(grad_y)
     with torch.inference_mode():
-        generated = frozen(layer)(x.detach())
+        generated = adapted(layer)(x.detach())
     exact = x.detach().double() @ layer.weight.double().T + layer.bias
-    for ours, expected in [(y, exact), (generated, exact), (x.grad, of_y.double() @ layer.weight.double())]:
+    for ours, expected in [(y, exact), (generated, exact), (x.grad, grad_y.double() @ layer.weight.double())]:
         assert (ours - expected).norm() < 2e-6 * expected.norm()  # bf16 factors would give 2e-3
 
 
@@ -49,11 +49,11 @@ def test_onednn_is_refused_if_it_rounds(cpu_info):
 
 
 def test_the_permission_to_round_ends_with_the_layer(monkeypatch):
-    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(cpu, "prefers_onednn", lambda: True)
     setting, seen = torch.backends.mkldnn.matmul, []
     before = setting.fp32_precision
     for width in (NARROW - 1, NARROW):
-        with pytest.raises(ZeroDivisionError), fastest_products(torch.zeros(1, width)):
+        with pytest.raises(ZeroDivisionError), fastest_matmul(torch.zeros(1, width)):
             seen.append(setting.fp32_precision) or 1 / 0
     assert (*seen, setting.fp32_precision) == (before, "bf16", before)
 

@@ -1,30 +1,65 @@
-"""A set of cells: what is still to do, and how it ended. One cell alone is a sweep too."""
+"""The stages that every sweep goes through, whatever its launcher. One cell alone is a sweep too."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Protocol
+
+from hydra.core.utils import JobReturn, JobStatus
 
 from ablate.cell.plan import Plan, make_plans
 from ablate.cell.regrade import is_outdated, regrade
-from ablate.config.schema import Config
 from ablate.store.folder import CellFolder
 from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state, update_state
+from ablate.sweep.compose import Job
 from ablate.sweep.summary import show_summary
-from ablate.sweep.warnings import cautions
+from ablate.sweep.warnings import sweep_warnings
+from ablate.system import signals
 from ablate.system.errors import AblateError, report
 from ablate.system.progress import say, warn
 
 
+class Launcher(Protocol):
+    """Where a sweep's cells run. A launcher is only called if some cell is still to do."""
+
+    def check(self, sweep: "Sweep") -> None:
+        """Raise if a pending cell could not run there. Nothing has been written yet."""
+        ...
+
+    def launch(self, sweep: "Sweep") -> None:
+        """Run the pending cells, wait for them, and fill in `sweep.outcomes`."""
+        ...
+
+
+def run_sweep(jobs: Sequence[Job], launcher: Launcher) -> list[Plan]:
+    """Take composed jobs through check → queue → launch → summary. Return their plans, or raise if a cell failed."""
+    with signals.handled():
+        sweep = Sweep(jobs)
+        if sweep.pending:
+            launcher.check(sweep)
+        sweep.queue()
+        if sweep.pending:
+            launcher.launch(sweep)
+        sweep.summarise()
+    return sweep.plans
+
+
+def job_returns(jobs: Sequence[Job], plans: Sequence[Plan]) -> list[JobReturn]:
+    """Return what a Hydra launcher owes its sweeper for a sweep that has succeeded."""
+    pairs = zip(jobs, plans, strict=True)
+    return [JobReturn(cfg=job.composed, status=JobStatus.COMPLETED, _return_value=plan) for job, plan in pairs]
+
+
 class Sweep:
-    def __init__(self, configs: Sequence[Config]) -> None:
-        """Raises on bad settings or data in any of the cells. Writes nothing."""
-        if not configs:
-            raise AblateError("The sweep has no cells. Give each swept key at least one value.")
-        self.plans = make_plans(configs)
+    """The plan of each job, and which of them are still to do. Making one checks the data, and writes nothing."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.jobs, self.plans = jobs, make_plans([job.config for job in jobs])
         for plan in self.plans:
             plan.folder.check_format()
         self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
+        self.pending_plans = [self.plans[index] for index in self.pending]
         self.outcomes: dict[int, str] = {}
 
     def number(self, index: int) -> str:
@@ -34,9 +69,9 @@ class Sweep:
         return f"{self.number(index)}{self.plans[index].folder.path}"
 
     def queue(self) -> None:
-        """Once all checks have passed: note in each folder what is asked of it."""
-        for caution in cautions(self.plans):
-            warn(caution)
+        """Print the warnings, and note in each cell's folder what is asked of it. Older verdicts are graded again."""
+        for warning in sweep_warnings(self.plans):
+            warn(warning)
         by_folder: dict[CellFolder, list[Plan]] = defaultdict(list)
         for index, plan in enumerate(self.plans):
             by_folder[plan.folder].append(plan)
@@ -49,23 +84,17 @@ class Sweep:
                 say(f"{folder.path} was graded again, by the newer grader: {changed} verdicts changed")
             if folder in unfinished or read_state(folder).state == "queued":
                 with suppress(BusyError), folder.locked(wait=False):
-                    _note(folder, plans)
-
-    def run_here(self, index: int) -> None:
-        """In this process, after any other that works on the cell."""
-        from ablate.cell.run import run_cell  # brings torch, which a finished sweep does without
-
-        say(self.heading(index))
-        self.outcomes[index] = run_cell(self.plans[index], wait=True)
+                    _write_queued_state(folder, plans)
 
     def record_death(self, index: int, cause: str) -> None:
-        """For a cell whose process could not speak for itself."""
+        """Report and record the failure of a cell whose process died before it could do so."""
         folder = self.plans[index].folder
         report(AblateError(f"{folder.path.name}: {cause}"))
         with suppress(BusyError, OSError), folder.locked(wait=False):
             update_state(folder, state="failed", error=cause)
 
-    def finish(self) -> None:
+    def summarise(self) -> None:
+        """Show the sweep's tables, and then raise if any cell is unfinished."""
         unfinished = [index for index in self.pending if self.outcomes.get(index) != "done"]
         try:
             show_summary(self.plans)
@@ -83,7 +112,7 @@ class Sweep:
             raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
 
 
-def _note(folder: CellFolder, plans: Sequence[Plan]) -> None:
+def _write_queued_state(folder: CellFolder, plans: Sequence[Plan]) -> None:
     config, state = plans[0].config, read_state(folder).state
     if state not in OPEN:
         state = "done" if all(plan.has_results() for plan in plans) else "queued"

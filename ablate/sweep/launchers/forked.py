@@ -1,4 +1,4 @@
-"""A function in a process of its own, which is forked from the server and never outlives the sweep."""
+"""A task in a process of its own, which never outlives the sweep. Forked from the fork server, it starts at once."""
 
 import io
 import multiprocessing
@@ -11,22 +11,31 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 from ablate.system import signals
+from ablate.system.subprocess import describe_exit
 
 
-class Child:
-    """Its lines of output come through the parent, so that those of several children never run into each other."""
+class ForkedProcess:
+    """A running task. Its output comes through the parent line by line, so that several never run into each other."""
 
     def __init__(self, task: Callable[[], Any], prefix: str = "", environment: Mapping[str, str] | None = None) -> None:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(["ablate.sweep.launchers.fork_server"])
         self.connection, theirs = context.Pipe()
-        # The task is unpickled only once the child has its environment: a user's module may read that.
+        # The task is unpickled only once the process has its environment: a user's module may read that.
         arguments = theirs, os.environ | dict(environment or {}), pickle.dumps(task)
         self._process = context.Process(target=_main, args=arguments)
-        self._process.start()
+        # multiprocessing would run the user's script again in the new process, and settle their start method for them.
+        main, method = sys.modules["__main__"], multiprocessing.get_start_method(allow_none=True)
+        try:
+            sys.modules["__main__"] = ModuleType("__main__")
+            self._process.start()
+        finally:
+            sys.modules["__main__"] = main
+            multiprocessing.set_start_method(method, force=True)
         theirs.close()
         self._prefix = prefix
         self.result: Any = None  # stays None if the process dies
@@ -35,7 +44,7 @@ class Child:
     def listen(self) -> None:
         """Take one message, once the connection has one."""
         try:
-            with signals.uncut():  # the rest of half a message would pass for the child's end
+            with signals.deferred():  # the rest of half a message would pass for the process's end
                 kind, content = self.connection.recv()
                 if kind == "result":
                     self.result = content
@@ -48,19 +57,19 @@ class Child:
             with suppress(OSError):  # a closed terminal or a full disk under the log must not stop the cells
                 print(f"{self._prefix}{content}", file=getattr(sys, kind), flush=True)
 
-    def send(self, number: int) -> None:
+    def send_signal(self, number: int) -> None:
         if not self.ended and self._process.pid:
             with suppress(ProcessLookupError):
                 os.kill(self._process.pid, number)
 
-    def cause_of_death(self) -> str:
-        code = self._process.exitcode or 0
-        if code == -signal.SIGKILL:
-            return "The cell's process was killed, perhaps for lack of memory. If so, lower hydra.launcher.workers."
-        return f"The cell's process ended with {signal.Signals(-code).name if code < 0 else f'exit status {code}'}."
+    @property
+    def exit_reason(self) -> str:
+        return describe_exit(self._process.exitcode or 0)
 
 
 class _Lines(io.TextIOBase):
+    """A stand-in for stdout or stderr that sends whole lines to the parent."""
+
     encoding = "utf-8"
 
     def __init__(self, send: Callable[[str, Any], None], name: str, descriptor: int) -> None:
@@ -101,7 +110,7 @@ def _main(connection: Connection, environment: Mapping[str, str], task: bytes) -
 
 
 def _detach(connection: Connection) -> None:
-    """In a fork, which would otherwise keep the parent waiting after this process is killed."""
+    """Drop the connection in a further fork, which would keep the parent waiting after this process is killed."""
     connection.close()
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
 

@@ -1,0 +1,121 @@
+"""What one rank has loaded for a cell: its model, its engine and its trainer."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import torch
+from transformers import PreTrainedModel
+
+from ablate.cell.plan import Plan
+from ablate.engines.choice import choose_engine, vllm_version
+from ablate.engines.interface import Completion, Engine, Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.engines.vllm.engine import ServerConfig, running_vllm
+from ablate.models.device import choose_device, choose_dtype, describe
+from ablate.models.fused.cpu import keep_freed_memory
+from ablate.models.fused.decoder import is_supported
+from ablate.models.loading import load_model, load_tokenizer, local_folder
+from ablate.models.lora import Lora
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.plugins.objective import build_objective
+from ablate.rollouts.rewards import Rewarder
+from ablate.rollouts.sources import AdvantageEstimator, Rollouts, Solutions
+from ablate.system.distributed import World
+from ablate.system.progress import Advance, say
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.prompts import prompt_for
+from ablate.training.data_parallel import DataParallelEngine
+from ablate.training.logprob_mismatch import LogprobMismatchLimit, spot_check
+from ablate.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """The loaded parts of a cell, on one rank."""
+
+    plan: Plan
+    world: World
+    tokenizer: ChatTokenizer
+    model: PreTrainedModel
+    engine: Engine
+    trainer: Trainer | None  # None if the cell only evaluates the untrained model
+
+    def source(self) -> Rollouts | Solutions:
+        """Return what the cell's objective trains on."""
+        plan, config, trainer = self.plan, self.plan.config, self.trainer
+        assert trainer
+        if config.objective.source == "solutions":
+            return Solutions(self.tokenizer, config.prompt)
+        rewarder = Rewarder(config.reward, FORMATS[config.prompt.format], plan.reward_functions)
+        estimator = AdvantageEstimator(trainer.objective, config, trainer.with_logprobs, self.world)
+        return Rollouts(config, self.tokenizer, self.engine, rewarder, estimator, plan.problems, self.world)
+
+    def generate_answers(self, requests: list[Request], sampling: Sampling, advance: Advance) -> list[list[Completion]]:
+        """Generate for an evaluation, from the current policy. Copies of the weights are checked against rank 0's."""
+        if self.trainer:
+            self.engine.update_weights(self.trainer.weights())
+        groups = self.engine.generate(requests, sampling, lambda count: advance(count, ""))
+        if self.world.is_main and (self.engine.name != "native" or self.world.size > 1):
+            limit = LogprobMismatchLimit(self.model.dtype, self.plan.config.engine.max_logprob_gap)
+            trainable = self.trainer.trainable if self.trainer else None
+            for rank in range(min(self.world.size, len(requests))):
+                share = slice(rank, None, self.world.size)
+                spot_check(self.model, trainable, requests[share], groups[share], sampling, limit)
+        return groups
+
+    def description(self) -> dict[str, object]:
+        """Return the facts that decide how this run rounds."""
+        facts = {
+            **describe(self.model.device, self.model.dtype),
+            "engine": self.engine.name,
+            "fast_paths": self.plan.config.fast_paths and is_supported(self.model),
+            "processes": self.world.size,
+        }
+        return facts | ({"vllm": vllm_version()} if self.engine.name == "vllm" else {})
+
+
+@contextmanager
+def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
+    """Load the untrained model on this rank's device, start its engine, and give it a new adapter if it trains."""
+    config, world = plan.config, world or World()
+    device = choose_device(config.device, world.local_rank)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # Triton and NCCL go by the current one
+        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every pass
+    else:
+        keep_freed_memory()
+    dtype = choose_dtype(config.model.dtype, device)
+    tokenizer, model = load_tokenizer(plan.model), load_model(plan.model, dtype).to(device)
+    with ExitStack() as stack:
+        engine: Engine = NativeEngine(model, tokenizer.end_tokens, config.engine.batch_tokens, config.fast_paths)
+        if choose_engine(config, device, dtype) == "vllm" and (longest := _longest_sequence(plan, tokenizer)):
+            if world.is_main:
+                say("  starting vLLM")
+            server = ServerConfig(
+                folder=str(local_folder(plan.model, weights=True)),
+                dtype=str(dtype).removeprefix("torch."),
+                on_gpu=device.type == "cuda",
+                end_tokens=tokenizer.end_tokens,
+                longest=longest,
+                lora_rank=config.model.lora.rank if plan.trains else None,
+                memory_share=config.engine.memory_share,
+                sleeps=config.engine.sleep,
+            )
+            engine = stack.enter_context(running_vllm(model, server))
+        engine = DataParallelEngine(engine, world) if world.size > 1 else engine
+        trainer = new_trainer(plan, Lora(model, config.model.lora, config.seed), world) if plan.trains else None
+        yield Runtime(plan, world, tokenizer, model, engine, trainer)
+
+
+def new_trainer(plan: Plan, trainable: Lora, world: World) -> Trainer:
+    return Trainer(trainable, build_objective(plan.config.objective, plan.objective_functions), plan.config, world)
+
+
+def _longest_sequence(plan: Plan, tokenizer: ChatTokenizer) -> int:
+    """Return the most tokens of a prompt with its completion. Finished work counts, so vLLM resumes as it began."""
+    config = plan.config
+    asked = [(each.prompts, each.max_new_tokens) for each in (*plan.evaluations, *plan.step_evaluations)]
+    if config.objective.source == "rollouts":
+        asked.append((tuple(prompt_for(each, config.prompt) for each in plan.problems), config.train.max_new_tokens))
+    return max((len(tokenizer.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts), default=0)

@@ -1,0 +1,27 @@
+"""The names of the built-in metrics, which a user's reward or loss may not take."""
+
+REWARD_PARTS = ("format", "correct")
+# Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
+METRICS = (
+    "step",
+    "reward",
+    *(f"reward_{part}" for part in REWARD_PARTS),
+    "length",
+    "truncated_share",
+    "equal_reward_share",
+    "selected_share",
+    "grader_timeouts",
+    "grader_errors",
+    "entropy",
+    "kl",
+    "clipped_share",
+    "capped_share",
+    "logprob_gap",
+    "loss",
+    "grad_norm",
+    "learning_rate",
+    "memory_retries",
+    "tokens",
+    "seconds",
+    "tokens_per_second",
+)

@@ -1,0 +1,75 @@
+"""From samples to the tensors that an objective reads."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ablate.config.schema import Config
+from ablate.models.logprobs import Scores
+from ablate.objectives.advantages import select
+from ablate.objectives.batch import Batch, Denominators, Rollout
+from ablate.objectives.objective import Objective
+from ablate.rollouts.samples import Group, Logprobs, Sample
+from ablate.system.seeds import uniform
+
+
+def collate_rollout(
+    groups: Sequence[Group], objective: Objective, config: Config, step: int, max_groups: int | None
+) -> Rollout:
+    """Return a whole step's rewarded groups, with the objective's selection, as an advantage reads them."""
+
+    def table(read: Callable[[Any], Any], dtype: torch.dtype = torch.float64) -> Tensor:
+        return torch.tensor([[read(sample) for sample in group] for group in groups], dtype=dtype)
+
+    def part(name: str) -> Tensor:
+        return table(lambda each: each.reward.parts[name])
+
+    rewards, correct = table(lambda each: each.reward.total), table(lambda each: each.reward.correct, torch.bool)
+    lengths = table(lambda each: len(each.completion), torch.long)
+    draws = [[uniform(config.seed, "ties", step, s.group, i) for i, s in enumerate(group)] for group in groups]
+    width, first, log_ratios = int(lengths.max()), groups[0][0].reward, None
+    if objective.advantage_needs_reference:
+        log_ratios = table(lambda s: _pad(s.old_logprobs, width)) - table(lambda s: _pad(s.ref_logprobs, width))
+    return Rollout(
+        rewards=rewards,
+        reward_parts={name: part(name) for name in (first.parts if first else ())},
+        correct=correct,
+        lengths=lengths,
+        truncated=table(lambda each: each.truncated, torch.bool),
+        selected=select(objective.config, rewards, correct, torch.tensor(draws), max_groups),
+        log_ratios=log_ratios,
+        token_limit=config.train.max_new_tokens,
+        step=step,
+    )
+
+
+def collate_batch(samples: Sequence[Sample], scores: Scores, denominators: Denominators, step: int) -> Batch:
+    """Return a micro-batch, with the policy's scores of it, as a loss reads it."""
+    tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
+
+    def padded(rows: list[Logprobs | None]) -> Tensor | None:
+        known = [_pad(row, width) for row in rows if row is not None]
+        return tensor(known) if known else None
+
+    old = padded([sample.old_logprobs for sample in samples])
+    by_token = padded([sample.token_advantages for sample in samples])
+    rewards = [sample.reward.parts for sample in samples if sample.reward]
+    return Batch(
+        logprobs=scores.logprobs,
+        old_logprobs=scores.logprobs.detach() if old is None else old,
+        ref_logprobs=padded([sample.ref_logprobs for sample in samples]),
+        sampler_logprobs=padded([sample.sampler_logprobs for sample in samples]),
+        entropy=scores.entropy,
+        mask=scores.mask,
+        advantages=tensor([[sample.advantage] for sample in samples]) if by_token is None else by_token,
+        groups=tensor([sample.group for sample in samples], dtype=torch.long),
+        rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
+        step=step,
+        denominators=denominators,
+    )
+
+
+def _pad(row: Logprobs, width: int) -> Logprobs:
+    return row + (0.0,) * (width - len(row))

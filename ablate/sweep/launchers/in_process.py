@@ -1,0 +1,39 @@
+"""One cell in this very process, as a command without -m runs it. Hydra's other launchers call this too."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from omegaconf import DictConfig
+
+from ablate.cell.plan import Plan
+from ablate.config.loading import load
+from ablate.sweep.compose import Job
+from ablate.sweep.pipeline import Sweep, run_sweep
+from ablate.system.progress import say
+
+if TYPE_CHECKING:
+    from ablate.system.distributed import World
+
+
+@dataclass(frozen=True)
+class InProcessLauncher:
+    """Runs the cells one after another, and waits for any that another process has locked."""
+
+    world: "World | None"  # if torchrun started this process
+
+    def check(self, sweep: Sweep) -> None:
+        from ablate.sweep import preflight  # this and run_cell import torch, which a finished sweep does without
+
+        preflight.check(sweep.pending_plans)
+
+    def launch(self, sweep: Sweep) -> None:
+        from ablate.cell.run import run_cell
+
+        for index in sweep.pending:
+            say(sweep.heading(index))
+            sweep.outcomes[index] = run_cell(sweep.plans[index], wait=True, world=self.world)
+
+
+def run_in_process(composed: DictConfig, world: "World | None" = None) -> Plan:
+    """Run the cell of a composed config. This is the task function that Hydra is given."""
+    return run_sweep([Job(composed, load(composed))], InProcessLauncher(world))[0]

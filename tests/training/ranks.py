@@ -1,0 +1,57 @@
+"""What every rank runs in test_distributed.py. The other ranks have to import it."""
+
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.models import tiny
+from tests.support import compose, relative_difference
+from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_step
+
+# Three groups of four, one group of three, and a single sample, which leaves some ranks with nothing.
+BATCHES = [("grpo", REWARDS), ("rgra", [[1.0, 0.0, 0.1]]), ("raft", REWARDS[:1]), ("sft", REWARDS)]
+
+
+def compare_with_one_rank(folder, runtime):
+    """It ends with a loss that is infinite on the last rank alone."""
+    world = runtime.world
+    for objective, rewards in BATCHES:
+        small = "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40"
+        config = compose(f"objective={objective}", "train.updates_per_rollout=2", *small)
+        alone, shared = make_trainer(folder, config), make_trainer(folder, config, world=world)
+        groups = make_groups(config, rewards)
+        for step in (1, 2):
+            (metrics, ours), expected = gradient(shared, groups), gradient(alone, groups)
+            print(f"{objective}: relative difference {relative_difference(ours, expected[1]):.1e}")
+            assert relative_difference(ours, expected[1]) < 1e-5
+            assert metrics == pytest.approx(expected[0], rel=1e-4, abs=1e-6)
+            take_step(shared, groups, step, learning_rate=0.01)
+            first, *others = world.all_gather(torch.cat([each.detach().flatten() for each in shared.parameters]))
+            assert [each.equal(first) for each in others] == [True] * (world.size - 1)
+            alone.load_state_dict({name: tensor.clone() for name, tensor in shared.state_dict().items()})
+
+    asked = [Request((5, 6, index), (index, 10 + index)) for index in range(4)], Sampling(1.0, 8)
+    engines = runtime.engine, NativeEngine(runtime.model, runtime.tokenizer.end_tokens, None)
+    ours, expected = ([[each.tokens for each in group] for group in engine.generate(*asked)] for engine in engines)
+    assert ours == expected
+
+    groups[-1][-1] = replace(groups[-1][-1], advantage=float("inf"))
+    gradient(shared, groups)
+
+
+def die_within_the_all_reduce(runtime):
+    if not runtime.world.is_main:
+        dist.all_reduce = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    runtime.world.all_reduce(torch.ones(1000))
+
+
+def save_the_tiny_model_on_rank_1(cache, runtime):
+    if not runtime.world.is_main:
+        os.environ["ABLATE_CACHE"], tiny.STEPS = str(cache), 1
+        tiny.folder(weights=True)
