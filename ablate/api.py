@@ -45,12 +45,16 @@ def run(*overrides: str) -> pd.DataFrame:
 
 
 def _rows_of(plans: list[Plan]) -> pd.DataFrame:
-    """Return the rows of these cells and of the evaluations asked of them, whatever else their folders hold."""
+    """Return these cells' rows for the evaluations asked of them. A cell that was asked for none keeps all its rows."""
     frames = []
     for output_dir in dict.fromkeys(plan.folder.path.parent for plan in plans):
-        own = [plan for plan in plans if plan.folder.path.parent == output_dir]
-        asked = {(p.folder.path.name, p.folder.evaluations()[each.key]["file"]) for p in own for each in p.evaluations}
+        asked: dict[str, set[str]] = {}
+        for plan in plans:
+            if plan.folder.path.parent == output_dir:
+                files = {plan.folder.evaluations()[each.key]["file"] for each in plan.evaluations}
+                asked.setdefault(plan.folder.path.name, set()).update(files)
         rows = load_results(output_dir)
-        is_asked = [pair in asked for pair in zip(rows.cell, rows.file, strict=True)]
-        frames.append(rows[is_asked | (rows.cell.isin([p.folder.path.name for p in own]) & rows.file.isna())])
+        rows = rows[rows.cell.isin(asked)]
+        pairs = zip(rows.cell, rows.file, strict=True)
+        frames.append(rows[[file in asked[cell] or not asked[cell] for cell, file in pairs]])
     return pd.concat(frames, ignore_index=True)

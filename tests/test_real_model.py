@@ -7,8 +7,7 @@ from peft import AutoPeftModelForCausalLM
 from ablate.cell.plan import make_plan
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.models.fused.decoder import Decoder
-from ablate.models.fused.projection import frozen
+from ablate.models.fused import scoring as fused
 from ablate.models.loading import load_model, load_tokenizer
 from ablate.models.logprobs import check_head, score
 from ablate.models.source import download
@@ -56,5 +55,6 @@ def test_bf16_passes_the_checks_and_stays_near_fp32(plan):
     )
     with torch.no_grad():
         expected = score(model, *asked).logprobs
-        check_head(model := load_model(plan.model, torch.bfloat16), Decoder(model, frozen))
-        assert (score(model, *asked, decoder=Decoder(model, frozen)).logprobs - expected).abs().mean() < 0.14
+        check_head(model := load_model(plan.model, torch.bfloat16))
+        fused.check_model(model.requires_grad_(False))
+        assert (fused.score(model, *asked).logprobs - expected).abs().mean() < 0.14

@@ -126,7 +126,7 @@ def _module(place: str, files: snapshot.Files) -> ModuleType:
     if not place.endswith(".py"):
         snapshot.serve(files)
         return importlib.import_module(place)
-    name = f"ablate_user_{hashlib.sha256((place + _sha256(files)).encode()).hexdigest()[:16]}"
+    name = snapshot.FILE_MODULE + hashlib.sha256((place + _sha256(files)).encode()).hexdigest()[:16]
     (_, (root, source)), *others = files.items()
     snapshot.serve(dict(others))
     snapshot.add_to_path(root)

@@ -10,6 +10,7 @@ from importlib.util import resolve_name, spec_from_loader
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
+FILE_MODULE = "ablate_user_"  # starts the name of each module that is run from a user's file
 Files = Mapping[str, tuple[Path, bytes]]  # by the path under which a file is imported: where that starts, and the file
 
 
@@ -73,7 +74,7 @@ def imports_restored() -> Iterator[None]:
     try:
         yield
     finally:
-        for name in _IMPORTER.sources:
+        for name in [*_IMPORTER.sources, *(each for each in sys.modules if each.startswith(FILE_MODULE))]:
             sys.modules.pop(name, None)
         sys.modules.update({name: before[name] for name in _IMPORTER.sources if name in before})
         sys.path[:] = [each for each in sys.path if each not in _IMPORTER.added]

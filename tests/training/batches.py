@@ -2,10 +2,10 @@
 
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import torch
 
-from ablate.config.metric_names import METRICS
 from ablate.models.lora import Lora
 from ablate.objectives.objective import Objective
 from ablate.rollouts.rewards import Reward
@@ -14,6 +14,7 @@ from ablate.rollouts.sources import AdvantageEstimator, Solutions
 from ablate.system.distributed import World
 from ablate.tasks.problems import Problem
 from ablate.training.loop import train
+from ablate.training.metrics import update_metrics
 from ablate.training.schedule import Schedule
 from ablate.training.trainer import Trainer
 from tests.support import open_model
@@ -68,10 +69,9 @@ def take_step(trainer, groups, step, learning_rate):
     schedule = Schedule(
         [None], replace(trainer.config, learning_rate=learning_rate, warmup_steps=0, schedule="constant"), step, 0
     )
-    (report,) = train(trainer, Given(None, None), schedule, first=step)
-    of_updates = {"kl", "clipped_share", "capped_share", "logprob_gap", "loss", "grad_norm"}
-    names = of_updates | {name for name in report.metrics if name not in METRICS and not name.startswith("reward_")}
-    return {name: report.metrics[name] for name in names if report.metrics[name] is not None}
+    with patch("ablate.training.loop.step_report", lambda *given: update_metrics(*given[3:5])):
+        (metrics,) = train(trainer, Given(None, None), schedule, first=step)
+    return metrics
 
 
 def take_gradient(parameters):

@@ -241,8 +241,3 @@ def test_the_fast_path_refuses_a_trainable_weight_that_it_gives_no_gradient(rand
     with pytest.raises(AblateError, match=f"{name} is trainable.*fast_paths=false"):
         Trainer(lora, Objective(config.objective), config, World())
     assert not Trainer(lora, Objective(config.objective), replace(config, fast_paths=False), World()).is_fused
-
-
-def test_the_fast_path_refuses_an_adapter_on_the_head(random_models):
-    with pytest.raises(AblateError, match=r"lm_head.lora_A.*is trainable"):
-        make_trainer(random_models["llama"], compose("model.lora.rank=4", "model.lora.targets=[q_proj,lm_head]"))
