@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import hydra
 import pytest
@@ -36,7 +37,7 @@ def process_state():
         "start method": multiprocessing.get_start_method(allow_none=True),
         "argv": list(sys.argv),
         "path": list(sys.path),
-        "folder": os.getcwd(),
+        "folder": Path.cwd(),
         "environment": dict(os.environ),
     }
 
@@ -109,7 +110,7 @@ def test_a_failed_cell_raises_and_an_edit_counts_at_the_next_call(tmp_path):
     for value in (1.0, 2.0):
         (tmp_path / "helper.py").write_text(f"VALUE = {value}")
         (cell,) = run(*arguments).cell
-        assert list(package.load_curves().query("cell == @cell").reward_own) == [value]
+        assert package.load_curves().set_index("cell").reward_own[cell] == value
     assert "helper" not in sys.modules
 
 
