@@ -54,7 +54,7 @@ class UserCode:
         except Exception as error:
             if isinstance(error, RuntimeError) and "memory" in str(error):  # the update can go on from that
                 raise
-            fix = "If it reads the entropy or π_ref, list that in objective.needs. " * ("NoneType" in str(error))
+            fix = "If it reads the entropy or π_ref, list that in objective.needs. " if "NoneType" in str(error) else ""
             raise AblateError(f"Your function {self.name} raised {described(error)}. {fix}{CORRECT_IT}") from error
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def show_summary(plans: Sequence[Plan]) -> None:
-    """Of these cells and the evaluations asked of them, whatever else their folders hold."""
+    """Show the tables of these cells and the evaluations asked of them, whatever else their folders hold."""
     asked: dict[CellFolder, set[str]] = defaultdict(set)
     for plan in plans:
         asked[plan.folder] |= {evaluation.key for evaluation in plan.evaluations}
