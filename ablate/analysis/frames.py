@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ablate.analysis.inference.comparisons import compare
+from ablate.analysis.inference.comparisons import compare, scope
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.study import Study
 from ablate.store.folder import Row
@@ -60,7 +60,7 @@ def load_comparisons(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
     study = Study.of(Path(folder).expanduser())
     rows = [
         (
-            *(each.first.model, each.first.label, each.second.label, each.scope.removeprefix("the ")),
+            *(each.first.model, each.first.label, each.second.label, scope(each.columns).removeprefix("the ")),
             *(each.overall, *each.seeds, each.gap.value, each.gap.low, each.gap.high),
             *((None, None) if each.same_gradient else (each.p, each.q)),
             *(each.verdict, ", ".join(each.confounders)),

@@ -8,16 +8,8 @@ from ablate.analysis.figures.curves import Line, lines_by_model
 from ablate.analysis.inference.findings import Findings, find
 from ablate.analysis.selection import select
 from ablate.analysis.study import Study
+from ablate.analysis.tables import evidence
 from ablate.analysis.tables.accuracies import accuracy_sheets
-from ablate.analysis.tables.evidence import (
-    collapse_sheet,
-    differences_sheet,
-    effects_sheet,
-    gains_sheet,
-    selection_sheet,
-    tokens_sheet,
-    wins_sheet,
-)
 from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.words import counted, listed
 from ablate.system.errors import AblateError
@@ -39,8 +31,8 @@ class Report:
 def make_report(path: Path, select_on: str | None = None, by_tokens: bool = False) -> Report:
     study, cautions, picks = Study.of(path), [], []
     if select_on:
-        selection = select(study, select_on)
-        study, cautions, picks = selection.study, selection.cautions, [selection_sheet(selection.choices)]
+        study, choices, cautions = select(study, select_on)
+        picks.append(evidence.selection_sheet(choices))
         if not any(map(study.deciding_columns, study.variants)):
             cautions.append("The picks have no test scores yet. Run them again with a test benchmark as eval.")
     curves = lines_by_model(study, by_tokens)
@@ -53,22 +45,16 @@ def make_report(path: Path, select_on: str | None = None, by_tokens: bool = Fals
             "`python -m ablate status` shows where they stand."
         )
     accuracies, findings, puzzle = accuracy_sheets(study), find(study), countdown(study)
-    evidence = [
-        effects_sheet(findings.crossings),
-        differences_sheet(findings.comparisons),
-        wins_sheet(findings.comparisons),
-        gains_sheet(findings.gains),
-        collapse_sheet(findings.collapses),
-    ]
-    spent = [tokens_sheet(study)] if refills or by_tokens else []
+    if (refills or by_tokens) and (tokens := evidence.tokens_sheet(study)).rows:
+        accuracies.append(tokens)
     return Report(
         title=_title(study),
         extent=_extent(study, path),
         study=study,
         cautions=[*cautions, *findings.cautions, *study.cautions()],
         findings=findings,
-        accuracies=[*picks, *accuracies, *(each for each in spent if each.rows)],
-        evidence=[sheet for sheet in evidence if sheet.rows],
+        accuracies=[*picks, *accuracies],
+        evidence=evidence.findings_sheets(findings),
         curves=curves,
         countdown=puzzle,
     )

@@ -1,8 +1,8 @@
 """Pick each objective's settings on a validation split. The others' test scores never reach the report."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import groupby
 
 from ablate.analysis.inference.intervals import Sample
 from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
@@ -25,14 +25,7 @@ class Choice:
         return sum(sample is not None for sample in self.candidates.values()) or 1
 
 
-@dataclass(frozen=True)
-class Selection:
-    study: Study  # of the picks
-    choices: list[Choice]
-    cautions: list[str]
-
-
-def select(study: Study, benchmark: str) -> Selection:
+def select(study: Study, benchmark: str) -> tuple[Study, list[Choice], list[str]]:
     """`validation` also stands for the toy task's own split, where the sweep has that alone."""
     present = list(dict.fromkeys(column.benchmark for column in study.columns))
     names = [name for name in (VALIDATION if benchmark == "validation" else [benchmark]) if name in present]
@@ -43,10 +36,8 @@ def select(study: Study, benchmark: str) -> Selection:
         )
     name = names[0]
     columns = [column for column in study.columns if column.benchmark == name]
-    groups: dict[tuple[str, str], list[Variant]] = defaultdict(list)
-    for variant in study.variants:
-        groups[variant.model, variant.objective].append(variant)
-    choices = [_choose(study, candidates, columns) for candidates in groups.values()]
+    groups = groupby(study.variants, lambda variant: (variant.model, variant.objective))
+    choices = [_choose(study, list(candidates), columns) for _, candidates in groups]
 
     cautions = [f"Each objective is shown with its best settings on {name}, of {sum(c.tried for c in choices)} in all."]
     if rough := [each.pick.objective for each in choices if _is_provisional(each, columns)]:
@@ -56,14 +47,14 @@ def select(study: Study, benchmark: str) -> Selection:
         )
     spent = [name]
     for other, share in _overlaps(study, columns).items():
-        spent += [other] * (share > SHARED_AT_MOST)
-        effect = (
-            "it is no test of the picks, and is left out" if other in spent else "its scores are a little optimistic"
-        )
+        effect = "its scores are a little optimistic"
+        if share > SHARED_AT_MOST:
+            spent.append(other)
+            effect = "it is no test of the picks, and is left out"
         cautions.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
     picked = [cell for choice in choices for cell in choice.pick.cells]
     cautions += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
-    return Selection(Study(picked, study.faults, spent), choices, cautions)
+    return Study(picked, study.faults, spent), choices, cautions
 
 
 def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Column]) -> Choice:
@@ -85,10 +76,7 @@ def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Colum
         )
     column = max(shared, key=lambda each: each.problems)
     seeds = set.intersection(*({cell.seed for cell in cells_with(each, [column])} for each in scored))
-    samples = {
-        each: study.sample(replace(each, cells=tuple(c for c in each.cells if not seeds or c.seed in seeds)), [column])
-        for each in candidates
-    }
+    samples = {each: study.sample(each, [column], seeds) for each in candidates}
     means = {each: sample.mean for each, sample in samples.items() if sample}
     return Choice(column, samples, max(means, key=means.__getitem__))
 

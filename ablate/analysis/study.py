@@ -1,6 +1,6 @@
 """A set of cells as a grid of variants and columns, from which every figure of a report is drawn."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ class Study:
         """`chosen_on` names the benchmarks whose problems picked these cells from more, and so are no test of them."""
         self.variants, copies = variants(cells)
         self.cells = [cell for variant in self.variants for cell in variant.cells]
+        self.models = list(dict.fromkeys(variant.model for variant in self.variants))
         self.columns = columns(self.cells)
         self.faults = [*faults, *copies]  # grows as answers are read
         self.chosen_on = chosen_on
@@ -34,10 +35,6 @@ class Study:
         if not cells:
             raise AblateError(f"No cell of {path} can be read. {faults[0]}")
         return cls(cells, faults)
-
-    @property
-    def models(self) -> list[str]:
-        return list(dict.fromkeys(variant.model for variant in self.variants))
 
     def of_model(self, model: str) -> list[Variant]:
         return [variant for variant in self.variants if variant.model == model]
@@ -75,18 +72,12 @@ class Study:
             f"{a} has the same gradient as {b} under these settings: any gap between them is noise." for a, b in pairs
         ]
 
-    def sample(self, variant: Variant, chosen: Sequence[Column]) -> Sample | None:
+    def sample(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Sample | None:
         """Of the seeds that have all of these columns."""
-        cells = cells_with(variant, chosen)
+        cells = [cell for cell in cells_with(variant, chosen) if not seeds or cell.seed in seeds]
         if not cells or not chosen:
             return None
         return Sample(tuple(cell.seed for cell in cells), tuple(self._part(cells, column) for column in chosen))
-
-    def derived(self, variant: Variant, column: Column, parts: Callable[[list[Verdicts]], list[Part]]) -> Sample | None:
-        """Another figure from the same answers."""
-        cells = cells_with(variant, [column])
-        found = self.verdicts(cells, column)
-        return Sample(tuple(cell.seed for cell in cells), tuple(parts(found))) if found else None
 
     def verdicts(self, cells: Sequence[Cell], column: Column) -> list[Verdicts]:
         """Empty unless all of them have their answers, to the same problems."""

@@ -31,8 +31,8 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural_ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else plural_ending}"
 
 
 def shortened(text: str, limit: int) -> str:

@@ -27,15 +27,12 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
     """Of just these cells, grouped by objective and by any swept setting, so that only seeds are averaged."""
     variants = study.of_model(model)
     cells = [cell for variant in variants for cell in variant.cells]
-    labelled = ["label"] * any(_config(variant).get("label") is not None for variant in variants)
-    keys = [
-        "objective.name",
-        *labelled,
-        *sorted(
-            {key for variant in variants for key in variant.own if key in KEYS or key.startswith("objective.options.")}
-        ),
-    ]
-    groups = [repr([config.get(key) for key in keys]) for config in map(_config, variants)]
+    configs, keys = list(map(_config, variants)), ["objective.name"]
+    if any(config.get("label") is not None for config in configs):
+        keys.append("label")
+    swept = {key for variant in variants for key in variant.own}
+    keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
+    groups = [repr([config.get(key) for key in keys]) for config in configs]
     if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:
         warn(f"W&B has no config key that tells {listed(alike)} apart, so it averages them. The report does not.")
     logged = {name for cell in cells for row in cell.metrics for name, value in row.items() if value is not None}
@@ -60,7 +57,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
         runset_settings=workspaces.RunsetSettings(
             filters=expr.And(expr.Metric("Name").isin(names)),
             groupby=[expr.Config(key) for key in keys],
-            group_colors=dict(colours(variant.objective for variant in study.variants).items()),
+            group_colors=colours(variant.objective for variant in study.variants),
         ),
     )
 

@@ -39,10 +39,10 @@ def simulated(random, planted, seeds=5, problems=300):
 def test_planted_effects_are_recovered():
     random = np.random.default_rng(0)
     found = [each for _ in range(40) for each in simulated(random, planted=1)]
-    assert np.mean([each.size.low <= PLANTED.get(each.name, 0) <= each.size.high for each in found]) >= 0.94
+    assert np.mean([each.gap.low <= PLANTED.get(each.name, 0) <= each.gap.high for each in found]) >= 0.94
     for name, size in PLANTED.items():
         own = [each for each in found if each.name == name]
-        assert np.mean([each.size.value for each in own]) == pytest.approx(size, abs=0.003)
+        assert np.mean([each.gap.value for each in own]) == pytest.approx(size, abs=0.003)
         assert np.mean([each.is_real for each in own]) >= (0.4 if "×" in name else 0.8)
     assert np.mean([each.name not in PLANTED for each in found if each.is_real]) <= 0.05
 
@@ -62,7 +62,7 @@ def crossed(root, right, objectives=("grpo",), seeds=(0, 1, 2), without=(), **ax
 
 def sizes(root):
     found, notes = crossings(Study.of(root))
-    return {each.name: round(100 * each.size.value, 6) for crossing in found for each in crossing.effects}, notes
+    return {each.name: round(100 * each.gap.value, 6) for crossing in found for each in crossing.effects}, notes
 
 
 def test_a_report_has_the_effects_as_sentences_a_table_and_a_forest_plot(root, command):
@@ -146,7 +146,7 @@ def test_only_the_seeds_that_all_variants_have_count_and_one_decides_nothing(roo
     crossed(root, lambda _, size, __: 20 * size, seeds=(0,), **axes)
     crossed(root, lambda *_: 0, seeds=(1,), without=[("grpo", 4, 0.5)], **axes)
     (crossing,), (note,) = crossings(Study.of(root))
-    assert (crossing.effects[0].size.value, crossing.effects[0].verdict) == (pytest.approx(-0.4), "these runs only")
+    assert (crossing.effects[0].gap.value, crossing.effects[0].verdict) == (pytest.approx(-0.4), "these runs only")
     assert "the 1 seed that all" in note
 
 

@@ -56,7 +56,7 @@ def test_each_objective_answers_the_same_puzzle(root, report):
         evaluate(cell(root, name), "countdown", rows)
     puzzle = report().countdown
     assert puzzle.question == "Question 0"
-    assert [(each.response, each.working.value) for each in puzzle.answers] == [
-        ("1+2=3, 3*4=12", 0.75),
+    assert [(each.response, each.working.values[""]) for each in puzzle.answers] == [
+        ("1+2=3, 3*4=12", 75),
         ("\\boxed{1}", 0),
     ]

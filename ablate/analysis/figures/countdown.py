@@ -12,12 +12,12 @@ from rich.text import Text
 
 from ablate.analysis.figures.canvas import drawing, fonts, rendered
 from ablate.analysis.figures.styles import styles
-from ablate.analysis.inference.intervals import Estimate, Part, Sample, accuracy
+from ablate.analysis.inference.intervals import Part, Sample
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure
-from ablate.analysis.words import percent, shortened, span
+from ablate.analysis.words import shortened
 from ablate.system.progress import printable
 from ablate.tasks.boxes import boxes
 
@@ -38,9 +38,8 @@ class Shown:
     variant: Variant
     colour: str
     response: str
-    correct: bool
-    working: Estimate
-    seeds: int
+    verdict: str  # right or wrong
+    working: Entry
 
 
 @dataclass(frozen=True)
@@ -68,10 +67,10 @@ def countdown(study: Study) -> Countdown | None:
         if study.verdicts(cells, column):
             seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
             shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
-            working = accuracy(Sample(tuple(cell.seed for cell in cells), (Part.of(shown.mean(2)),)))
+            working = accuracy_entry(Sample(tuple(cell.seed for cell in cells), (Part.of(shown.mean(2)),)), variant)
             first, colour = seeds[0][0][0], by_label[variant.label].colour
             question = first.get("question", first["id"])
-            answers.append(Shown(variant, colour, first["response"], first["correct"], working, len(cells)))
+            answers.append(Shown(variant, colour, first["response"], "right" if first["correct"] else "wrong", working))
     there = [each.variant for each in answers]
     absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]
     note = f"{RULE} Without answers to this evaluation: {', '.join(absent)}." if absent else RULE
@@ -80,15 +79,10 @@ def countdown(study: Study) -> Countdown | None:
 
 def countdown_sheet(found: Countdown) -> Sheet:
     headings = [Heading("model"), Heading("objective"), figure("shows_working", "shows working"), Heading("verdict")]
-    rows = [
-        [
-            *(Entry(each.variant.model), Entry(each.variant.label)),
-            accuracy_entry(each.working, each.seeds, len(each.variant.cells)),
-            Entry("right" if each.correct else "wrong"),
-            Entry(shortened(each.response, 1200), values={"": each.response}),
-        ]
-        for each in found.answers
-    ]
+    rows = []
+    for each in found.answers:
+        response = Entry(shortened(each.response, 1200), values={"": each.response})
+        rows.append([Entry(each.variant.model), Entry(each.variant.label), each.working, Entry(each.verdict), response])
     title = f"Figure 2: Answers to one puzzle of {found.column}"
     return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, found.note])
 
@@ -111,8 +105,7 @@ def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]
                 left, name = 0.15 + 3 * place, f"{each.variant.model}: {each.variant.label}"
                 axes.plot([left, left + 2.75], [top, top], color=each.colour, linewidth=3)
                 axes.text(left, top + 0.08, "\n".join(_lines(name, 36)[:2]), va="top", size=8.5, weight="bold")
-                about = f"{percent(each.working.value)}% show working {span(each.working)}"
-                about += f"\nThis answer is {'right' if each.correct else 'wrong'}"
+                about = f"{each.working.text}% show working {each.working.detail}\nThis answer is {each.verdict}"
                 axes.text(left, top + 0.4, about, va="top", size=8, color="#555555")
                 text = "\n".join(_lines(each.response))
                 axes.text(left, top + 0.8, text, va="top", size=8, family=fonts("DejaVu Sans Mono"))

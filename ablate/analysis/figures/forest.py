@@ -36,13 +36,13 @@ def _plot(axes: Axes, crossing: Crossing) -> None:
     effects = crossing.effects
     heights = [-place - 0.6 * each.is_interaction for place, each in enumerate(effects)]
     for height, each in zip(heights, effects, strict=True):
-        colour, size = REAL if each.is_real else OTHER, each.size
+        colour, size = REAL if each.is_real else OTHER, each.gap
         axes.plot([100 * size.low, 100 * size.high], [height] * 2, color=colour, linewidth=1.6)
         axes.plot(100 * size.value, height, "o", color=colour, markerfacecolor=colour if each.is_real else "white")
     axes.axvline(0, color="#444444", linewidth=0.8, zorder=0)
     axes.set_yticks(heights, [_label(each.name) for each in effects])
     figures = axes.secondary_yaxis("right")
-    figures.set_yticks(heights, [f"{signed(each.size.value)} {signed_span(each.size)}" for each in effects])
+    figures.set_yticks(heights, [f"{signed(each.gap.value)} {signed_span(each.gap)}" for each in effects])
     for side, spine in ((axes, "left"), (figures, "right")):
         side.spines[spine].set_visible(False)
         side.tick_params(axis="y", length=0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.stats import fisher_exact
 
 from ablate.analysis.inference.collapse import FIRST_STEP, Collapse, curve
-from ablate.analysis.inference.comparisons import Comparison, p_text, tallies
+from ablate.analysis.inference.comparisons import Comparison, p_text, scope, tallies
 from ablate.analysis.inference.intervals import ALPHA
 from ablate.analysis.reading.variants import UPDATES, Variant, changed_parts, short
 from ablate.analysis.study import Study
@@ -136,7 +136,7 @@ def _collapsed(variant: Variant, collapses: Sequence[Collapse]) -> tuple[int, in
 
 def _evidence(test: Comparison, collapses: Sequence[Collapse]) -> str:
     names = f"{_named(test.first)} minus {_named(test.second)}"
-    text = f"{test.first.model}: {names} is {points(test.gap)} on {test.scope}"
+    text = f"{test.first.model}: {names} is {points(test.gap)} on {scope(test.columns)}"
     text += f", from {test.missing}" if test.missing else ""
     text += "; they have the same gradient" if test.same_gradient else f", corrected {p_text(test.q, 'p ')}"
     (fallen, runs), (others, other_runs) = (_collapsed(each, collapses) for each in (test.first, test.second))

@@ -1,9 +1,10 @@
 """Differences between variants of one model, corrected for their number, and tallies of wins across models."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, groupby, product
+from typing import TypeVar
 
 from scipy.stats import binomtest, false_discovery_control
 
@@ -12,33 +13,18 @@ from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.variants import Variant, changed_parts
 from ablate.analysis.study import Study
+from ablate.analysis.words import counted
+
+T = TypeVar("T", bound="DifferenceTest")
 
 
 @dataclass(frozen=True)
-class Comparison:
-    first: Variant
-    second: Variant
-    columns: tuple[Column, ...]  # several for a mean
-    overall: bool  # over all the benchmarks that decide between these two
-    gap: Estimate  # first minus second
+class DifferenceTest:
+    gap: Estimate
     p: float
-    seeds: tuple[int, int]
-    q: float = 1.0  # p, corrected
-
-    @property
-    def scope(self) -> str:
-        return scope(self.columns)
-
-    @property
-    def same_gradient(self) -> bool:
-        return self.first.gradient is not None and self.first.gradient == self.second.gradient
-
-    @property
-    def one_seed(self) -> bool:
-        """An untrained model has no training variance to be unknown."""
-        return any(
-            each.trains and count == 1 for each, count in zip((self.first, self.second), self.seeds, strict=True)
-        )
+    same_gradient: bool
+    one_seed: bool
+    q: float = field(default=1.0, kw_only=True)
 
     @property
     def beyond_noise(self) -> bool:
@@ -54,6 +40,15 @@ class Comparison:
         if self.same_gradient:
             return "same gradient"
         return "real" if self.is_real else "these runs only" if self.beyond_noise else "not shown"
+
+
+@dataclass(frozen=True)
+class Comparison(DifferenceTest):
+    first: Variant
+    second: Variant
+    columns: tuple[Column, ...]  # several for a mean
+    overall: bool  # over all the benchmarks that decide between these two
+    seeds: tuple[int, int]
 
     @property
     def confounders(self) -> list[str]:
@@ -90,11 +85,8 @@ class Tally:
         return float(binomtest(self.wins, self.wins + self.losses).pvalue) if self.wins + self.losses else 1.0
 
     def __str__(self) -> str:
-        counts = zip(
-            (self.wins, self.losses, self.ties), ("win", "loss", "tie"), ("wins", "losses", "ties"), strict=True
-        )
-        words = [f"{count} {one if count == 1 else many}" for count, one, many in counts]
-        return f"{words[0]}, {words[1]} and {words[2]} (sign test {p_text(self.p, 'p ')})"
+        wins, losses, ties = counted(self.wins, "win"), counted(self.losses, "loss", "es"), counted(self.ties, "tie")
+        return f"{wins}, {losses} and {ties} (sign test {p_text(self.p, 'p ')})"
 
 
 def compare(study: Study) -> list[Comparison]:
@@ -104,11 +96,15 @@ def compare(study: Study) -> list[Comparison]:
     would drown them.
     """
     found = [each for second, first in pairs(study) for each in _of_pair(study, first, second)]
-    for overall in (True, False):
-        if family := [place for place, each in enumerate(found) if each.overall == overall and not each.same_gradient]:
-            corrected = false_discovery_control([found[place].p for place in family]).reshape(-1)
-            for place, q in zip(family, corrected, strict=True):
-                found[place] = replace(found[place], q=float(q))
+    return corrected(found, lambda each: each.overall)
+
+
+def corrected(tests: Sequence[T], family_of: Callable[[T], bool]) -> list[T]:
+    found = list(tests)
+    for family in (True, False):
+        if tested := [i for i, each in enumerate(tests) if family_of(each) == family and not each.same_gradient]:
+            for i, q in zip(tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True):
+                found[i] = replace(tests[i], q=float(q))
     return found
 
 
@@ -160,12 +156,13 @@ def p_text(p: float, name: str = "") -> str:
 
 def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparison]:
     deciding = tuple(study.deciding_columns(first, second))
+    same = first.gradient is not None and first.gradient == second.gradient
     for columns in dict.fromkeys([deciding, *((column,) for column in study.shared_columns(first, second))]):
         a, b = study.sample(first, columns), study.sample(second, columns)
         if a and b:
-            yield Comparison(
-                first, second, columns, columns == deciding, *difference(a, b), (len(a.seeds), len(b.seeds))
-            )
+            (gap, p), seeds = difference(a, b), (len(a.seeds), len(b.seeds))
+            one_seed = (first.trains and seeds[0] == 1) or (second.trains and seeds[1] == 1)
+            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == deciding, seeds)
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from ablate.analysis.inference.claims import Judgement, judge
 from ablate.analysis.inference.collapse import Collapse, collapses
@@ -55,11 +56,11 @@ def _effects(crossing: Crossing) -> Iterator[str]:
         return
     for is_interaction, noun in ((False, "main effect"), (True, "interaction")):
         family = [each for each in crossing.effects if each.is_interaction == is_interaction and not each.same_gradient]
-        real = sorted((each for each in family if each.is_real), key=lambda each: -abs(each.size.value))
+        real = sorted((each for each in family if each.is_real), key=lambda each: -abs(each.gap.value))
         if family:
             share = f"{len(real) or 'none'} of {counted(len(family), noun)} {'is' if len(real) < 2 else 'are'}"
             yield f"On {scope(crossing.columns)}, {share} shown to be real."
-        yield from (f"{each.name} gives {points(each.size)}." for each in real)
+        yield from (f"{each.name} gives {points(each.gap)}." for each in real)
 
 
 def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
@@ -68,9 +69,9 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
         return
     tested = [each for each in comparisons if not each.same_gradient]
     clear = [each.seen_from(each.first if each.gap.value > 0 else each.second) for each in tested if each.beyond_noise]
-    scopes = {each.scope for each in tested}
+    scopes = {scope(each.columns) for each in tested}
     if tested:
-        where = f"On {tested[0].scope}" if len(scopes) == 1 else "On the benchmarks that each pair shares"
+        where = f"On {scope(tested[0].columns)}" if len(scopes) == 1 else "On the benchmarks that each pair shares"
         real, single = sum(each.is_real for each in tested), any(each.one_seed for each in tested)
         unit = " Gaps are in points of accuracy." if clear else ""
         if len(tested) == 1:
@@ -107,10 +108,8 @@ def _readability(found: Sequence[Gain]) -> Iterator[str]:
 
 
 def _collapses(found: Sequence[Collapse]) -> Iterator[str]:
-    groups: dict[tuple[Variant, str], list[Collapse]] = defaultdict(list)
-    for each in found:
-        groups[each.variant, each.metric].append(each)
-    for (variant, metric), runs in groups.items():
+    for (variant, metric), group in groupby(found, lambda each: (each.variant, each.metric)):
+        runs = list(group)
         steps = listed([f"{each.step}{' (it recovers)' if each.recovered else ''}" for each in runs])
         yield (
             f"The {metric} of {variant.label} collapses in {len(runs)} of {counted(len(variant.cells), 'run')}, "

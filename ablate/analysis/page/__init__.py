@@ -20,6 +20,7 @@ from ablate.analysis.inference.intervals import Estimate, accuracy
 from ablate.analysis.page.answers import as_script, browser_data
 from ablate.analysis.report import Report
 from ablate.analysis.study import Study
+from ablate.analysis.tables.sheet import accuracy_entry
 from ablate.analysis.words import percent, signed, signed_span, span
 
 _HERE = Path(__file__).parent
@@ -68,22 +69,15 @@ def _ranking(study: Study, model: str) -> _Ranking | None:
     """Of the variants that have the benchmarks of the one with the most."""
     variants = study.of_model(model)
     columns = max(map(study.deciding_columns, variants), key=len)
-    rows = [
-        (
-            each.label,
-            accuracy(sample),
-            f"{n} of {len(each.cells)} seeds" if (n := len(sample.seeds)) < len(each.cells) else "",
-        )
-        for each in variants
-        if (sample := study.sample(each, columns))
-    ]
+    samples = {variant: sample for variant in variants if (sample := study.sample(variant, columns))}
+    rows = [(each.label, accuracy(sample), accuracy_entry(sample, each).mark) for each, sample in samples.items()]
     if not rows:
         return None
     return _Ranking(scope(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))
 
 
 def _forest(crossing: Crossing) -> _Ranking:
-    rows = [(each.name, each.size, "real" * each.is_real) for each in crossing.effects]
+    rows = [(each.name, each.gap, "real" if each.is_real else "") for each in crossing.effects]
     return _Ranking(forest.extent(crossing), rows, _ticks([Estimate(0, -0.01, 0.01), *(row[1] for row in rows)]))
 
 

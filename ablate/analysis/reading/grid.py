@@ -27,8 +27,9 @@ class Factor:
         """Another setting may leave it idle, as no clip leaves the clip's width."""
         return self.keys[0] == OBJECTIVE or self.keys[0] in variant.settings
 
-    def level(self, place: int) -> str:
-        return " & ".join(map(short, self.levels[place]))
+    def change(self, level: int) -> str:
+        first, other = (" & ".join(map(short, self.levels[each])) for each in (0, level))
+        return f"{self.name}: {first} → {other}"
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,19 @@
 """The paper's three tables, and one for any other benchmarks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ablate.analysis import paper
-from ablate.analysis.inference.intervals import Part, Sample, accuracy
+from ablate.analysis.inference.intervals import Part, Sample
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import Verdicts
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.published import beside_the_paper
-from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure, nothing, number, variant_columns
+from ablate.analysis.tables.sheet import Heading, Sheet, accuracy_entry, figure, nothing, number, variant_columns
 from ablate.analysis.words import listed
-
-Figure = Callable[[Variant], Sample | None]
 
 
 def accuracy_sheets(study: Study) -> list[Sheet]:
@@ -50,43 +47,36 @@ def _groups(study: Study) -> Iterator[tuple[str, str, list[Column]]]:
 def _sheet(
     study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column], more: Sequence[str]
 ) -> Sheet:
-    figures = [each for column in columns for each in _figures(study, column)]
-    if len(main := main_columns(columns)) > 1:
-        suffix = " (partial)" if any(column.partial for column in main) else ""
-        figures.append((figure(f"mean{suffix}", f"Mean{suffix}"), partial(study.sample, chosen=main)))
-    headings, rows = variant_columns(variants)
+    (headings, rows), main = variant_columns(variants), main_columns(columns)
     for variant, row in zip(variants, rows, strict=True):
-        row += [number(len(variant.cells)), *(_entry(variant, sample(variant)) for _, sample in figures)]
+        figures = [each for column in columns for each in _figures(study, variant, column)]
+        if len(main) > 1:
+            suffix = " (partial)" if any(column.partial for column in main) else ""
+            figures.append((figure(f"mean{suffix}", f"Mean{suffix}"), study.sample(variant, main)))
+        absent = nothing(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
+        row += [number(len(variant.cells)), *(accuracy_entry(each, variant) if each else absent for _, each in figures)]
     headings += [figure("seeds"), *(heading for heading, _ in figures)]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
 
 
-def _entry(variant: Variant, sample: Sample | None) -> Entry:
-    if sample:
-        return accuracy_entry(accuracy(sample), len(sample.seeds), len(variant.cells))
-    return nothing(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
-
-
-def _figures(study: Study, column: Column) -> Iterator[tuple[Heading, Figure]]:
+def _figures(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, Sample | None]]:
     def heading(kind: str) -> Heading:
-        return figure(
-            *(name.removesuffix(column.suffix) + kind + column.suffix for name in (column.name, column.title))
-        )
+        name, title = (each.removesuffix(column.suffix) + kind + column.suffix for each in (column.name, column.title))
+        return figure(name, title)
 
-    yield heading(""), partial(study.sample, chosen=[column])
+    yield heading(""), study.sample(variant, [column])
+    cells = cells_with(variant, [column])
+    seeds, verdicts = tuple(cell.seed for cell in cells), study.verdicts(cells, column)
     if (samples := column.settings["samples"] or 1) > 1:
-        yield heading(f" pass@{samples}"), partial(study.derived, column=column, parts=_any_right)
+        any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)
+        yield heading(f" pass@{samples}"), Sample(seeds, (Part.of(any_right),)) if verdicts else None
     if _has_files(column):
-        yield heading(" by file"), partial(study.derived, column=column, parts=_by_file)
+        yield heading(" by file"), Sample(seeds, _by_file(verdicts)) if verdicts else None
 
 
-def _any_right(seeds: Sequence[Verdicts]) -> list[Part]:
-    return [Part.of(np.array([each.correct.any(1) for each in seeds], dtype=float))]
-
-
-def _by_file(seeds: Sequence[Verdicts]) -> list[Part]:
+def _by_file(seeds: Sequence[Verdicts]) -> tuple[Part, ...]:
     scores, subsets = np.array([each.correct.mean(1) for each in seeds]), np.array(seeds[0].subsets)
-    return [Part.of(scores[:, subsets == name]) for name in np.unique(subsets)]
+    return tuple(Part.of(scores[:, subsets == name]) for name in np.unique(subsets))
 
 
 def _has_files(column: Column) -> bool:

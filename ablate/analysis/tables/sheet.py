@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.inference.comparisons import DifferenceTest
+from ablate.analysis.inference.intervals import Estimate, Sample, accuracy
 from ablate.analysis.reading.variants import Variant, short
 from ablate.analysis.words import percent, signed, signed_span, span
 
@@ -59,25 +60,18 @@ def number(value: float, text: str | None = None) -> Entry:
     return Entry(str(value) if text is None else text, values={"": value})
 
 
-def nothing(text: str = "–", mark: str = "") -> Entry:
-    return Entry(text, mark=mark, values={"": None})
+def nothing(mark: str = "") -> Entry:
+    return Entry("–", mark=mark, values={"": None})
 
 
-def share(value: float) -> Entry:
-    return number(in_percent(value), percent(value))
-
-
-def change(value: float) -> Entry:
-    return number(in_percent(value), signed(value))
-
-
-def accuracy_entry(estimate: Estimate, seeds: int, of: int) -> Entry:
-    mark = f"{seeds} of {of} seeds" if seeds < of else ""
+def accuracy_entry(sample: Sample, variant: Variant) -> Entry:
+    estimate, seeds = accuracy(sample), len(sample.seeds)
+    mark = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
     return Entry(percent(estimate.value), span(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
 
 
-def gap_entry(gap: Estimate, strong: bool = False) -> Entry:
-    return Entry(signed(gap.value), signed_span(gap), strong=strong, values=_bounds(gap))
+def gap_entry(test: DifferenceTest) -> Entry:
+    return Entry(signed(test.gap.value), signed_span(test.gap), strong=test.is_real, values=_bounds(test.gap))
 
 
 def in_percent(value: float) -> float:
@@ -87,18 +81,14 @@ def in_percent(value: float) -> float:
 def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[list[Entry]]]:
     """The start of each one's row. A setting that differs is a column."""
     keys = sorted({key for variant in variants for key in variant.shown})
-    rows = [
-        [
-            Entry(each.model),
-            Entry(each.objective),
-            *(_setting(each.shown[k]) if k in each.shown else nothing() for k in keys),
-        ]
-        for each in variants
-    ]
+    rows = [[Entry(each.model), Entry(each.objective), *(_setting(each, key) for key in keys)] for each in variants]
     return [Heading(name) for name in ("model", "objective", *keys)], rows
 
 
-def _setting(value: object) -> Entry:
+def _setting(variant: Variant, key: str) -> Entry:
+    if key not in variant.shown:
+        return nothing()
+    value = variant.shown[key]
     return Entry(short(value), values={"": value if isinstance(value, str | int | float) else short(value)})
 
 
