@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ablate.analysis.inference.comparisons import compare, scope
+from ablate.analysis.inference.comparisons import compare, describe
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.study import Study
 from ablate.store.folder import Row
@@ -60,21 +60,21 @@ def load_comparisons(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
     study = Study.of(Path(folder).expanduser())
     rows = [
         (
-            *(each.first.model, each.first.label, each.second.label, scope(each.columns).removeprefix("the ")),
+            *(each.first.model, each.first.label, each.second.label, describe(each.columns).removeprefix("the ")),
             *(each.overall, *each.seeds, each.gap.value, each.gap.low, each.gap.high),
-            *((None, None) if each.same_gradient else (each.p, each.q)),
+            *((None, None) if each.same_gradient else (each.p, each.p_corrected)),
             *(each.verdict, ", ".join(each.confounders)),
         )
         for each in compare(study)
     ]
-    for fault in study.faults:
+    for fault in study.read_errors:
         warn(fault)
     return pd.DataFrame(rows, columns=list(_COMPARISONS)).astype(_COMPARISONS)
 
 
 def _frame(study: Study, rows_of: Callable[[Cell], Iterable[Row]], names: Sequence[str]) -> pd.DataFrame:
     """The settings follow, under their config keys."""
-    for fault in study.faults:
+    for fault in study.read_errors:
         warn(fault)
     rows: list[dict[str, Any]] = []
     for variant in study.variants:

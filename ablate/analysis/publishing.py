@@ -10,7 +10,7 @@ from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
 from ablate.analysis.figures.curves import caption, draw_curves
 from ablate.analysis.figures.forest import CAPTION, draw_forest
 from ablate.analysis.inference import claims, collapse
-from ablate.analysis.inference.comparisons import tallies
+from ablate.analysis.inference.comparisons import sign_tests
 from ablate.analysis.page import page
 from ablate.analysis.report import Report
 from ablate.analysis.tables.latex import as_latex, document
@@ -19,13 +19,13 @@ from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
 
 MANIFEST = ".report.json"  # names the files that are ours to replace
-FEWEST_SIGNS = 6  # with fewer a sign test cannot reach 0.05, and is left to the files
+MIN_SIGN_TEST_SIZE = 6  # with fewer a sign test cannot reach 0.05, and is left to the files
 
 
 def terminal_text(report: Report) -> str:
     """The findings come last, where the eye is."""
-    has_signs = any(each.wins + each.losses >= FEWEST_SIGNS for each in tallies(report.findings.comparisons))
-    shown = ["effects"] if report.findings.crossings else ["wins"] * has_signs
+    has_signs = any(each.wins + each.losses >= MIN_SIGN_TEST_SIZE for each in sign_tests(report.findings.comparisons))
+    shown = ["effects"] if report.findings.factorials else ["wins"] * has_signs
     sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name in shown)]
     lines = [*map(for_terminal, sheets)]
     for model, sentences in report.findings.sentences.items():
@@ -34,15 +34,15 @@ def terminal_text(report: Report) -> str:
     for each in report.findings.claims:
         lines.append(wrapped(f"{each.claim}: {each.verdict.upper()}. {each.reason}", "  - "))
         lines += [wrapped(line, "      ") for line in each.evidence]
-    return "\n".join([*lines, "", *(wrapped(caution, "Note: ") for caution in report.cautions)]).rstrip() + "\n"
+    return "\n".join([*lines, "", *(wrapped(warning, "Note: ") for warning in report.warnings)]).rstrip() + "\n"
 
 
 def report_files(report: Report) -> dict[str, bytes]:
     sheets, pictures = [*report.accuracies, *report.evidence], {}
     if report.curves:
         pictures["figure1"] = draw_curves(report.curves, FORMATS)
-    if report.findings.crossings:
-        pictures["forest"] = draw_forest(report.findings.crossings, FORMATS)
+    if report.findings.factorials:
+        pictures["forest"] = draw_forest(report.findings.factorials, FORMATS)
     if report.countdown:
         pictures["figure2"] = draw_countdown(report.countdown, FORMATS)
         sheets.append(countdown_sheet(report.countdown))
@@ -86,11 +86,11 @@ def _earlier_files(folder: Path) -> set[str]:
 
 
 def _findings_in_markdown(report: Report) -> str:
-    lines = [f"# {markdown(report.title)}", "", markdown(report.extent), ""]
-    lines += [f"> {markdown(caution)}\n" for caution in report.cautions]
+    lines = [f"# {markdown(report.title)}", "", markdown(report.subtitle), ""]
+    lines += [f"> {markdown(warning)}\n" for warning in report.warnings]
     for model, sentences in report.findings.sentences.items():
         lines += [f"## Findings for {markdown(model)}", "", *(f"- {markdown(each)}" for each in sentences), ""]
-    if report.findings.crossings:
+    if report.findings.factorials:
         lines += ["## Effects", "", f"![{CAPTION}](forest.png)", ""]
     lines += [f"## The claims of {paper.CREDIT}", ""]
     for each in report.findings.claims:

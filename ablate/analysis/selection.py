@@ -4,28 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from ablate.analysis.inference.intervals import Sample
+from ablate.analysis.inference.intervals import Scores
 from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with, unfinished
 from ablate.analysis.words import listed
 from ablate.system.errors import AblateError
 
-SHARED_AT_MOST = 0.05  # of a test's problems may also be in the validation split, with a caution
+MAX_OVERLAP = 0.05  # of a test's problems may also be in the validation split, with a caution
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     column: Column | None  # None where there was only one candidate, and it has no score
-    candidates: dict[Variant, Sample | None]
+    candidates: dict[Variant, Scores | None]
     pick: Variant
 
     @property
     def tried(self) -> int:
-        return sum(sample is not None for sample in self.candidates.values()) or 1
+        return sum(scores is not None for scores in self.candidates.values()) or 1
 
 
-def select(study: Study, benchmark: str) -> tuple[Study, list[Choice], list[str]]:
+def select(study: Study, benchmark: str) -> tuple[Study, list[Selection], list[str]]:
     """`validation` also stands for the toy task's own split, where the sweep has that alone."""
     present = list(dict.fromkeys(column.benchmark for column in study.columns))
     names = [name for name in (VALIDATION if benchmark == "validation" else [benchmark]) if name in present]
@@ -37,33 +37,35 @@ def select(study: Study, benchmark: str) -> tuple[Study, list[Choice], list[str]
     name = names[0]
     columns = [column for column in study.columns if column.benchmark == name]
     groups = groupby(study.variants, lambda variant: (variant.model, variant.objective))
-    choices = [_choose(study, list(candidates), columns) for _, candidates in groups]
+    selections = [_choose(study, list(candidates), columns) for _, candidates in groups]
 
-    cautions = [f"Each objective is shown with its best settings on {name}, of {sum(c.tried for c in choices)} in all."]
-    if rough := [each.pick.objective for each in choices if _is_provisional(each, columns)]:
-        cautions.append(
-            f"The pick for {listed(list(dict.fromkeys(rough)))} is provisional: not every candidate has all its seeds "
+    warnings = [
+        f"Each objective is shown with its best settings on {name}, of {sum(c.tried for c in selections)} in all."
+    ]
+    if provisional := [each.pick.objective for each in selections if _is_provisional(each, columns)]:
+        warnings.append(
+            f"The pick for {listed(list(dict.fromkeys(provisional)))} is provisional: not every candidate has all its seeds "
             f"on the fullest evaluation of {name}."
         )
-    spent = [name]
+    used_to_select = [name]
     for other, share in _overlaps(study, columns).items():
         effect = "its scores are a little optimistic"
-        if share > SHARED_AT_MOST:
-            spent.append(other)
+        if share > MAX_OVERLAP:
+            used_to_select.append(other)
             effect = "it is no test of the picks, and is left out"
-        cautions.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
-    picked = [cell for choice in choices for cell in choice.pick.cells]
-    cautions += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
-    return Study(picked, study.faults, spent), choices, cautions
+        warnings.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
+    picked = [cell for selection in selections for cell in selection.pick.cells]
+    warnings += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
+    return Study(picked, study.read_errors, used_to_select), selections, warnings
 
 
-def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Column]) -> Choice:
+def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Column]) -> Selection:
     """On the seeds that all candidates have, so that none wins by the absence of its worst."""
     first, name = candidates[0], columns[0].benchmark
     scored = [each for each in candidates if any(cells_with(each, [column]) for column in columns)]
     if not scored:
         if len(candidates) == 1:
-            return Choice(None, {first: None}, first)
+            return Selection(None, {first: None}, first)
         raise AblateError(
             f"None of the {len(candidates)} settings of {first.objective} on {first.model} has a score on {name}. "
             f"Run their sweep again with eval={name}, which evaluates without training again."
@@ -76,18 +78,18 @@ def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Colum
         )
     column = max(shared, key=lambda each: each.problems)
     seeds = set.intersection(*({cell.seed for cell in cells_with(each, [column])} for each in scored))
-    samples = {each: study.sample(each, [column], seeds) for each in candidates}
-    means = {each: sample.mean for each, sample in samples.items() if sample}
-    return Choice(column, samples, max(means, key=means.__getitem__))
+    samples = {each: study.scores(each, [column], seeds) for each in candidates}
+    means = {each: scores.mean for each, scores in samples.items() if scores}
+    return Selection(column, samples, max(means, key=means.__getitem__))
 
 
-def _is_provisional(choice: Choice, columns: Sequence[Column]) -> bool:
-    if not choice.column or len(choice.candidates) == 1:
+def _is_provisional(selection: Selection, columns: Sequence[Column]) -> bool:
+    if not selection.column or len(selection.candidates) == 1:
         return False
-    fuller = [column for column in columns if column.problems > choice.column.problems]
+    fuller = [column for column in columns if column.problems > selection.column.problems]
     return any(
-        not sample or len(sample.seeds) < len(each.cells) or any(cells_with(each, [column]) for column in fuller)
-        for each, sample in choice.candidates.items()
+        not scores or len(scores.seeds) < len(each.cells) or any(cells_with(each, [column]) for column in fuller)
+        for each, scores in selection.candidates.items()
     )
 
 

@@ -15,16 +15,16 @@ def signed(share: float) -> str:
     return text if text == "0.0" else f"{'+' if share > 0 else '−'}{text}"
 
 
-def span(accuracy: Estimate) -> str:
+def interval(accuracy: Estimate) -> str:
     return f"({percent(accuracy.low)}–{percent(accuracy.high)})"
 
 
-def signed_span(gap: Estimate) -> str:
+def signed_interval(gap: Estimate) -> str:
     return f"({signed(gap.low)} to {signed(gap.high)})"
 
 
 def points(gap: Estimate) -> str:
-    return f"{signed(gap.value)} points {signed_span(gap)}"
+    return f"{signed(gap.value)} points {signed_interval(gap)}"
 
 
 def listed(names: Sequence[str]) -> str:
@@ -35,7 +35,7 @@ def counted(count: int, noun: str, plural_ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else plural_ending}"
 
 
-def shortened(text: str, limit: int) -> str:
+def truncated(text: str, limit: int) -> str:
     """The start and the end, which holds the answer."""
     if len(text) <= limit:
         return text

@@ -30,7 +30,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
     configs, keys = list(map(_config, variants)), ["objective.name"]
     if any(config.get("label") is not None for config in configs):
         keys.append("label")
-    swept = {key for variant in variants for key in variant.own}
+    swept = {key for variant in variants for key in variant.distinguishing}
     keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
     groups = [repr([config.get(key) for key in keys]) for config in configs]
     if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:

@@ -16,14 +16,14 @@ HOSTILE = (
 
 
 def answers(verdicts, **fields):
-    """1 is right, 0 is wrong and -1 is unreadable. A problem's samples are a list. A field may depend on the place."""
+    """1 is right, 0 is wrong and -1 is unreadable. A problem's samples are a list. A field may depend on the index."""
     return [
         {
-            "id": str(place),
+            "id": str(index),
             "sample": sample,
-            "question": f"Question {place}",
+            "question": f"Question {index}",
             "gold": "1",
-            "response": f"Response {place}",
+            "response": f"Response {index}",
             "correct": verdict == 1,
             "extracted": None if verdict < 0 else str(verdict),
             "rule": None if verdict < 0 else "box",
@@ -31,9 +31,9 @@ def answers(verdicts, **fields):
             "grader_version": 2,
             "tokens": 5,
             "finish_reason": "stop",
-            **{name: value(place) if callable(value) else value for name, value in fields.items()},
+            **{name: value(index) if callable(value) else value for name, value in fields.items()},
         }
-        for place, samples in enumerate(np.array(verdicts, dtype=int).reshape(len(verdicts), -1).tolist())
+        for index, samples in enumerate(np.array(verdicts, dtype=int).reshape(len(verdicts), -1).tolist())
         for sample, verdict in enumerate(samples)
     ]
 
@@ -67,7 +67,7 @@ def cell(root, objective="grpo", seed=0, model="m", settings=None, curves=None, 
     for step, values in enumerate(zip(*(curves or {}).values(), strict=True), 1):
         folder.record_step({"step": step, "seconds": 1.0, **dict(zip(curves, map(float, values), strict=True))}, [])
     for benchmark, verdicts in benchmarks.items():
-        evaluate(folder, benchmark, answers(verdicts, question=lambda place, name=benchmark: f"{name} {place}"))
+        evaluate(folder, benchmark, answers(verdicts, question=lambda index, name=benchmark: f"{name} {index}"))
     return folder
 
 
@@ -91,7 +91,7 @@ def grid(root, models, seed_count, problems=None, characters=200):
     """The paper's objectives and benchmarks, with about its accuracies, as whole as `problems` allows."""
     random = np.random.default_rng(0)
     words = np.array(["so", "then", "x", "=", "+", "$\\frac{1}{2}$", "12", "我们", "得到", "<", "check:", "\n"])
-    text = " ".join(random.choice(words, 100_000, p=[0.09] * 11 + [0.01]))
+    text = " ".join(random.selection(words, 100_000, p=[0.09] * 11 + [0.01]))
     sizes = {name: min(size, problems or size) for name, (_, size) in paper.BENCHMARKS.items()}
     hardness = {name: random.random(size) for name, size in sizes.items()}
     with paper.RESULTS.open() as stream:
@@ -111,9 +111,9 @@ def grid(root, models, seed_count, problems=None, characters=200):
                 starts = random.integers(0, len(text) - characters, size).tolist()
                 rows = answers(
                     verdicts,
-                    question=lambda place, name=name: f"{name} {place}: {text[place * 7 : place * 7 + 200]}",
-                    response=lambda place, starts=starts: text[starts[place] : starts[place] + characters],
-                    **({"subset": lambda place: "I" if place % 3 else "II"} if name == "gaokao2024" else {}),
+                    question=lambda index, name=name: f"{name} {index}: {text[index * 7 : index * 7 + 200]}",
+                    response=lambda index, starts=starts: text[starts[index] : starts[index] + characters],
+                    **({"subset": lambda index: "I" if index % 3 else "II"} if name == "gaokao2024" else {}),
                 )
                 evaluate(folder, name, rows)
 

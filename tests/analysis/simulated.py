@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ablate.analysis.inference.intervals import ALPHA, Part, Sample, accuracy, difference
+from ablate.analysis.inference.intervals import ALPHA, BenchmarkScores, Scores, accuracy, difference
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class World:
         for each in hardness:
             fixed = np.sqrt(self.problem) * each + np.sqrt(self.problem_and_method) * random.standard_normal(len(each))
             noise = own * random.standard_normal((len(names), len(each)), dtype=np.float32)
-            parts.append(Part.of((fixed + noise < thresholds).astype(float)))
-        return Sample(names, tuple(parts))
+            parts.append(BenchmarkScores.of((fixed + noise < thresholds).astype(float)))
+        return Scores(names, tuple(parts))
 
 
 WORLDS = {

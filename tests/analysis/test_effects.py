@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ablate.analysis.inference.effects import crossings, effects
-from ablate.analysis.inference.intervals import Part, Sample
+from ablate.analysis.inference.effects import effects, factorials
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.grid import Factor, Grid
 from ablate.analysis.study import Study
 from tests.analysis.made_up import cell, first
@@ -22,17 +22,17 @@ class Distinct(SimpleNamespace):
 
 def simulated(random, planted, seeds=5, problems=300):
     """Six factors. Runs differ by 2 points, problems have a hardness that all share, and a seed has its luck."""
-    places = list(product((0, 1), repeat=6))
+    indices = list(product((0, 1), repeat=6))
     grid = Grid(
         tuple(Factor((name,), ((0,), (1,))) for name in "abcdef"),
-        {p: Distinct(gradient=p, settings="abcdef") for p in places},
+        {p: Distinct(gradient_hash=p, settings="abcdef") for p in indices},
     )
     hardness, luck, samples = random.uniform(-0.3, 0.3, problems), random.normal(0, 0.02, (seeds, 1)), {}
-    for place in places:
-        a, b, c, d, *_ = place
+    for index in indices:
+        a, b, c, d, *_ = index
         level = 0.5 + planted * (0.04 * a + 0.06 * b * c - 0.03 * d) + luck + random.normal(0, 0.02, (seeds, 1))
         right = random.random((seeds, problems)) < level + hardness
-        samples[place] = Sample(tuple(range(seeds)), (Part.of(right.astype(float), np.arange(problems)),))
+        samples[index] = Scores(tuple(range(seeds)), (BenchmarkScores.of(right.astype(float), np.arange(problems)),))
     return effects(grid, samples)
 
 
@@ -61,8 +61,8 @@ def crossed(root, right, objectives=("grpo",), seeds=(0, 1, 2), without=(), **ax
 
 
 def sizes(root):
-    found, notes = crossings(Study.of(root))
-    return {each.name: round(100 * each.gap.value, 6) for crossing in found for each in crossing.effects}, notes
+    found, notes = factorials(Study.of(root))
+    return {each.name: round(100 * each.gap.value, 6) for factorial in found for each in factorial.effects}, notes
 
 
 def test_a_report_has_the_effects_as_sentences_a_table_and_a_forest_plot(root, command):
@@ -85,8 +85,8 @@ def test_the_objective_is_a_factor_and_levels_are_set_against_the_usual_one(root
     found, _ = sizes(root)
     assert found["objective: grpo → rgra"] == pytest.approx(-28 / 3)
     assert (found["group_size: 8 → 4"], found["objective: grpo → rgra × group_size: 8 → 16"]) == (2, -8)
-    (crossing,), _ = crossings(Study.of(root))
-    assert crossing.effects[0].verdict == "same gradient"
+    (factorial,), _ = factorials(Study.of(root))
+    assert factorial.effects[0].verdict == "same gradient"
 
 
 def test_a_grid_with_a_hole_gives_a_note_and_no_figure(root):
@@ -145,8 +145,8 @@ def test_only_the_seeds_that_all_variants_have_count_and_one_decides_nothing(roo
     axes = {"train__group_size": (4, 8), "train__temperature": (0.5, 1.0)}
     crossed(root, lambda _, size, __: 20 * size, seeds=(0,), **axes)
     crossed(root, lambda *_: 0, seeds=(1,), without=[("grpo", 4, 0.5)], **axes)
-    (crossing,), (note,) = crossings(Study.of(root))
-    assert (crossing.effects[0].gap.value, crossing.effects[0].verdict) == (pytest.approx(-0.4), "these runs only")
+    (factorial,), (note,) = factorials(Study.of(root))
+    assert (factorial.effects[0].gap.value, factorial.effects[0].verdict) == (pytest.approx(-0.4), "these runs only")
     assert "the 1 seed that all" in note
 
 

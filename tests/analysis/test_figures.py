@@ -52,7 +52,7 @@ def test_what_counts_as_working(response, expected):
 
 def test_each_objective_answers_the_same_puzzle(root, report):
     for name, working in [("grpo", 3), ("raft", 0)]:
-        rows = answers([1, 0, 0, 0], response=lambda place, n=working: "1+2=3, 3*4=12" if place < n else "\\boxed{1}")
+        rows = answers([1, 0, 0, 0], response=lambda index, n=working: "1+2=3, 3*4=12" if index < n else "\\boxed{1}")
         evaluate(cell(root, name), "countdown", rows)
     puzzle = report().countdown
     assert puzzle.question == "Question 0"

@@ -36,8 +36,8 @@ def test_with_one_seed_nothing_is_called_real(root, report, table):
 
 def test_a_gap_that_is_real_alone_is_not_among_many(root, table):
     for seed in range(3):
-        cell(root, "grpo", seed, a=first(108), **{f"b{place}": first(100) for place in range(9)})
-        cell(root, "raft", seed, a=first(100), **{f"b{place}": first(100) for place in range(9)})
+        cell(root, "grpo", seed, a=first(108), **{f"b{index}": first(100) for index in range(9)})
+        cell(root, "raft", seed, a=first(100), **{f"b{index}": first(100) for index in range(9)})
     overall, *rows = table("differences")
     assert overall["p_corrected"] == overall["p"]
     assert [row["p_corrected"] for row in rows] == pytest.approx(false_discovery_control([row["p"] for row in rows]))
@@ -203,7 +203,7 @@ def test_nor_is_one_with_the_same_problems(root, report):
             evaluate(cell(root, settings={RATE: rate}), name, answers(first(rate)))
     made = report(select_on="toy")
     assert [sheet.name for sheet in made.accuracies] == ["selection"]
-    assert made.cautions[1].startswith("100.0% of the problems of toy_greedy are in toy too")
+    assert made.warnings[1].startswith("100.0% of the problems of toy_greedy are in toy too")
 
 
 def test_a_pick_is_made_on_shared_seeds_and_said_to_be_provisional(root, report, table):
@@ -217,7 +217,7 @@ def test_a_pick_is_made_on_shared_seeds_and_said_to_be_provisional(root, report,
         (2, 45, "no"),
         (2, None, "no"),
     }
-    assert [each[:24] for each in report(select_on="validation").cautions[1:]] == [
+    assert [each[:24] for each in report(select_on="validation").warnings[1:]] == [
         "The pick for grpo is pro",
         "Unfinished, 1 of 2 cells",
     ]

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from ablate.analysis.inference.intervals import Part, Sample, accuracy, difference
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores, accuracy, difference
 from tests.analysis.simulated import WORLDS, World, rates
 
 
-def sample(*benchmarks, keys=None, first_seed=0):
-    parts = tuple(Part.of(np.array(scores, dtype=float), keys) for scores in benchmarks)
-    return Sample(tuple(range(first_seed, first_seed + len(benchmarks[0]))), parts)
+def scored(*benchmarks, keys=None, first_seed=0):
+    parts = tuple(BenchmarkScores.of(np.array(scores, dtype=float), keys) for scores in benchmarks)
+    return Scores(tuple(range(first_seed, first_seed + len(benchmarks[0]))), parts)
 
 
 def width(estimate):
@@ -39,33 +39,33 @@ def test_five_points_are_found_with_five_seeds(world):
 @pytest.mark.parametrize(("right", "n"), [(0, 40), (3, 40), (14, 200), (40, 40), (1, 1)])
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_one_run_gets_the_exact_binomial_interval_however_often_it_is_repeated(right, n, seeds):
-    found = accuracy(sample([[1] * right + [0] * (n - right)] * seeds))
+    found = accuracy(scored([[1] * right + [0] * (n - right)] * seeds))
     assert (found.low, found.high) == pytest.approx(stats.binomtest(right, n).proportion_ci())
 
 
 def test_where_only_seeds_differ_it_is_the_paired_t_test():
     ours, theirs = np.array([0.5, 0.7, 0.66, 0.8]), np.array([0.45, 0.5, 0.6, 0.55])
-    gap, p = difference(*(sample(np.tile(each[:, None], 100_000)) for each in (ours, theirs)))
+    gap, p = difference(*(scored(np.tile(each[:, None], 100_000)) for each in (ours, theirs)))
     expected = stats.ttest_rel(ours, theirs)
     assert (gap.low, gap.high, p) == pytest.approx((*expected.confidence_interval(), expected.pvalue), rel=1e-4)
 
 
 def test_pairing_finds_a_gap_that_the_counts_alone_hide():
-    ours, theirs = sample([[1] * 520 + [0] * 480]), sample([[1] * 500 + [0] * 500])
-    counts = [Sample(each.seeds, (replace(each.parts[0], scores=None),)) for each in (ours, theirs)]
+    ours, theirs = scored([[1] * 520 + [0] * 480]), scored([[1] * 500 + [0] * 500])
+    counts = [Scores(each.seeds, (replace(each.benchmarks[0], by_problem=None),)) for each in (ours, theirs)]
     assert difference(ours, theirs)[1] < 0.001
     assert difference(*counts)[1] == pytest.approx(2 * stats.norm.sf(0.02 / np.sqrt(0.4996 / 1000)), abs=0.01)
 
 
 def test_four_problems_one_way_are_not_enough():
-    assert difference(sample([[1] * 4 + [0] * 36]), sample([[0] * 40]))[1] > 0.05  # exactly, 0.125
+    assert difference(scored([[1] * 4 + [0] * 36]), scored([[0] * 40]))[1] > 0.05  # exactly, 0.125
 
 
 def test_the_same_problems_in_two_benchmarks_count_once():
     ours, theirs = np.random.default_rng(0).random((2, 1, 1000)) < 0.5
     keys = np.arange(1000)
-    assert width(accuracy(sample(ours, ours, keys=keys))) == pytest.approx(width(accuracy(sample(ours))), rel=0.01)
-    twice, once = (difference(sample(*[ours] * n, keys=keys), sample(*[theirs] * n, keys=keys))[0] for n in (2, 1))
+    assert width(accuracy(scored(ours, ours, keys=keys))) == pytest.approx(width(accuracy(scored(ours))), rel=0.01)
+    twice, once = (difference(scored(*[ours] * n, keys=keys), scored(*[theirs] * n, keys=keys))[0] for n in (2, 1))
     assert width(twice) == pytest.approx(width(once), rel=0.01)
 
 
@@ -73,7 +73,7 @@ def test_the_same_problems_in_two_benchmarks_count_once():
 @given(st.data(), st.integers(1, 4), st.integers(1, 6), st.integers(1, 2), st.integers(0, 1))
 def test_any_results_give_finite_intervals_that_agree_with_p(data, seeds, problems, benchmarks, first_seed):
     ours, theirs = data.draw(arrays(bool, (2, benchmarks, seeds, problems)))
-    ours, theirs = sample(*ours), sample(*theirs, first_seed=first_seed)
+    ours, theirs = scored(*ours), scored(*theirs, first_seed=first_seed)
     level, (gap, p) = accuracy(ours), difference(ours, theirs)
     assert 0 <= level.low <= level.value <= level.high <= 1
     assert (p <= 0.05) == (not gap.low < 0 < gap.high)

@@ -76,7 +76,7 @@ def test_a_choice_that_the_paper_leaves_open_is_named_beside_its_figure(root, re
 def test_the_three_tables_have_the_papers_columns_and_a_mean_of_those_alone(root, report):
     grid(root, ["qwen05"], seed_count=1, problems=12, characters=5)
     sheets = {sheet.name: sheet for sheet in report().accuracies}
-    assert list(sheets) == [f"table{place}{ending}" for place in "123" for ending in ("", "_paper")]
+    assert list(sheets) == [f"table{index}{ending}" for index in "123" for ending in ("", "_paper")]
     names, rows = sheets["table3"].records()
     row = dict(zip(names, rows[1], strict=True))
     assert [each.text for each in sheets["table3"].headings[3:]] == [

@@ -23,7 +23,7 @@ def test_seeds_are_pooled_and_a_missing_one_is_marked_and_not_a_zero(root, repor
         [("grpo", ""), ("3", ""), ("40.0", "2 of 3 seeds")],
         [("raft", ""), ("1", ""), ("–", "unfinished")],
     ]
-    assert made.cautions[0].startswith("Unfinished, 2 of 4 cells")
+    assert made.warnings[0].startswith("Unfinished, 2 of 4 cells")
 
 
 def test_a_cell_that_has_not_started_is_no_seed_of_other_settings(root, table):
@@ -125,7 +125,7 @@ def test_several_samples_give_their_mean_and_pass_at_k(root, table):
 def test_a_copy_of_a_cell_is_no_second_seed(root, table, report):
     shutil.copytree(cell(root, test=first(20)).path, root / "z copy")
     assert pick(table("benchmarks"), "seeds") == [(1,)]
-    assert "z copy is left out" in report().cautions[0]
+    assert "z copy is left out" in report().warnings[0]
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:500], lambda text: text.replace("true", "false"), None])
@@ -133,7 +133,7 @@ def test_without_sound_answers_the_stored_accuracy_is_used_and_that_is_said(root
     (file,) = cell(root, test=first(20)).path.glob("eval/*")
     file.write_text(damage(file.read_text())) if damage else file.unlink()
     assert pick(table("benchmarks"), "test") == [(10.0,)]
-    assert (file.name in report().cautions[0], str(root) in report().cautions[0]) == (True, False)
+    assert (file.name in report().warnings[0], str(root) in report().warnings[0]) == (True, False)
 
 
 @pytest.mark.parametrize("content", ["{", "[1]", '{"model": "m"}'])
@@ -141,7 +141,7 @@ def test_a_damaged_cell_is_named_and_hides_no_other(root, table, report, content
     damaged, _ = seeds(root, "grpo", [20, 40])
     (damaged.path / "result.json").write_text(content)
     assert pick(table("benchmarks"), "seeds", "test") == [(1, 20.0)]
-    assert report().cautions[0].startswith(f"{damaged.path.name} is left out")
+    assert report().warnings[0].startswith(f"{damaged.path.name} is left out")
 
 
 def test_failures_of_the_grader_are_told_apart(root, report):

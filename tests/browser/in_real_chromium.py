@@ -75,10 +75,10 @@ def test_the_browser_shows_where_two_objectives_disagree(opened, sweeps):
     pairs = [f"{x['correct']:d}{y['correct']:d}" for x, y in zip(a, b, strict=True)]
     for choice, fitting in {"disagree": ("10", "01"), "all": pairs, "11": ("11",), "10": ("10",)}.items():
         page.select_option("#show", choice)
-        places = [place for place, pair in enumerate(pairs) if pair in fitting]
-        expect(page.locator("#count")).to_have_text(f"{len(places)} of 120 problems.")
+        indices = [index for index, pair in enumerate(pairs) if pair in fitting]
+        expect(page.locator("#count")).to_have_text(f"{len(indices)} of 120 problems.")
         shown = page.locator(".problem").first.locator("pre").all_text_contents()
-        assert shown == [a[places[0]]["response"], b[places[0]]["response"]]
+        assert shown == [a[indices[0]]["response"], b[indices[0]]["response"]]
     assert page.locator(".problem").first.locator(".badge").all_text_contents() == ["right", "wrong"]
 
     page.select_option("#show", "all")

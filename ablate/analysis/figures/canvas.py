@@ -34,7 +34,7 @@ _NO_DATES: dict[str, dict[str, None]] = {
 
 
 @contextmanager
-def drawing(**settings: Any) -> Iterator[None]:
+def figure_style(**settings: Any) -> Iterator[None]:
     """Figures are made and rendered within it, so that a user's matplotlibrc has no say."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
@@ -48,7 +48,7 @@ def fonts(first: str) -> list[str]:
     return [first, *[name for name in _CHINESE_FONTS if name in installed][:1]]
 
 
-def rendered(figure: Figure, format: str, transparent: bool = False) -> bytes:
+def render(figure: Figure, format: str, transparent: bool = False) -> bytes:
     stream = io.BytesIO()
     # Noto's Chinese fonts are no TrueType, and make a faulty PDF if they are embedded as one.
     is_chinese = any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))

@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.text import Text
 
-from ablate.analysis.figures.canvas import drawing, fonts, rendered
+from ablate.analysis.figures.canvas import figure_style, fonts, render
 from ablate.analysis.figures.styles import styles
-from ablate.analysis.inference.intervals import Part, Sample
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
-from ablate.analysis.tables.sheet import Entry, Heading, Sheet, accuracy_entry, figure
-from ablate.analysis.words import shortened
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet
+from ablate.analysis.words import truncated
 from ablate.system.progress import printable
 from ablate.tasks.boxes import boxes
 
@@ -30,11 +30,11 @@ _CALCULATION = re.compile(
     r"(?:[\d)}] ?(?:[-+*/×÷−x·]|\\times|\\div|\\cdot) ?(?:\\left)?[(\d]|\\[dt]?frac\{)"
     r"[^=\n]{0,80}(?:=|≈|\\approx) ?\$?-?[\d\\]"
 )
-_ACROSS, _WIDTH, _LINES = 4, 40, 24  # answers in a row of the picture, and the characters and lines of each
+_PER_ROW, _WIDTH, _LINES = 4, 40, 24  # answers in a row of the picture, and the characters and lines of each
 
 
 @dataclass(frozen=True)
-class Shown:
+class CountdownAnswer:
     variant: Variant
     colour: str
     response: str
@@ -46,7 +46,7 @@ class Shown:
 class Countdown:
     column: str
     question: str
-    answers: list[Shown]
+    answers: list[CountdownAnswer]
     note: str
 
 
@@ -67,10 +67,14 @@ def countdown(study: Study) -> Countdown | None:
         if study.verdicts(cells, column):
             seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
             shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
-            working = accuracy_entry(Sample(tuple(cell.seed for cell in cells), (Part.of(shown.mean(2)),)), variant)
+            working = Entry.accuracy(
+                Scores(tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),)), variant
+            )
             first, colour = seeds[0][0][0], by_label[variant.label].colour
             question = first.get("question", first["id"])
-            answers.append(Shown(variant, colour, first["response"], "right" if first["correct"] else "wrong", working))
+            answers.append(
+                CountdownAnswer(variant, colour, first["response"], "right" if first["correct"] else "wrong", working)
+            )
     there = [each.variant for each in answers]
     absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]
     note = f"{RULE} Without answers to this evaluation: {', '.join(absent)}." if absent else RULE
@@ -78,10 +82,15 @@ def countdown(study: Study) -> Countdown | None:
 
 
 def countdown_sheet(found: Countdown) -> Sheet:
-    headings = [Heading("model"), Heading("objective"), figure("shows_working", "shows working"), Heading("verdict")]
+    headings = [
+        Heading("model"),
+        Heading("objective"),
+        Heading.number("shows_working", "shows working"),
+        Heading("verdict"),
+    ]
     rows = []
     for each in found.answers:
-        response = Entry(shortened(each.response, 1200), values={"": each.response})
+        response = Entry(truncated(each.response, 1200), values={"": each.response})
         rows.append([Entry(each.variant.model), Entry(each.variant.label), each.working, Entry(each.verdict), response])
     title = f"Figure 2: Answers to one puzzle of {found.column}"
     return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, found.note])
@@ -90,19 +99,19 @@ def countdown_sheet(found: Countdown) -> Sheet:
 def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]:
     """Laid out in inches from the top, since the text decides the height."""
     by_model = [list(answers) for _, answers in groupby(found.answers, lambda each: each.variant.model)]
-    rows = [answers[start : start + _ACROSS] for answers in by_model for start in range(0, len(answers), _ACROSS)]
+    rows = [answers[start : start + _PER_ROW] for answers in by_model for start in range(0, len(answers), _PER_ROW)]
     heights = [1.1 + 0.145 * max(len(_lines(each.response)) for each in row) for row in rows]
-    across = max(2, *map(len, rows))
-    question = _lines(found.question, 32 * across)
+    per_row = max(2, *map(len, rows))
+    question = _lines(found.question, 32 * per_row)
     top = 0.3 + 0.2 * len(question)
-    with drawing():
-        picture = Figure(figsize=(3 * across + 0.1, top + sum(heights)))
-        axes = picture.add_axes((0, 0, 1, 1), xlim=(0, 3 * across + 0.1), ylim=(top + sum(heights), 0))
+    with figure_style():
+        picture = Figure(figsize=(3 * per_row + 0.1, top + sum(heights)))
+        axes = picture.add_axes((0, 0, 1, 1), xlim=(0, 3 * per_row + 0.1), ylim=(top + sum(heights), 0))
         axes.set_axis_off()
         axes.text(0.15, 0.12, "\n".join(question), va="top", size=10)
         for row, height in zip(rows, heights, strict=True):
-            for place, each in enumerate(row):
-                left, name = 0.15 + 3 * place, f"{each.variant.model}: {each.variant.label}"
+            for index, each in enumerate(row):
+                left, name = 0.15 + 3 * index, f"{each.variant.model}: {each.variant.label}"
                 axes.plot([left, left + 2.75], [top, top], color=each.colour, linewidth=3)
                 axes.text(left, top + 0.08, "\n".join(_lines(name, 36)[:2]), va="top", size=8.5, weight="bold")
                 about = f"{each.working.text}% show working {each.working.detail}\nThis answer is {each.verdict}"
@@ -110,10 +119,10 @@ def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]
                 text = "\n".join(_lines(each.response))
                 axes.text(left, top + 0.8, text, va="top", size=8, family=fonts("DejaVu Sans Mono"))
             top += height
-        return {format: rendered(picture, format) for format in formats}
+        return {format: render(picture, format) for format in formats}
 
 
 def _lines(text: str, width: int = _WIDTH) -> list[str]:
     """The start and the end, which holds the answer."""
-    lines = [line.plain for line in Text(printable(shortened(text, 4000))).wrap(Console(), width)]
+    lines = [line.plain for line in Text(printable(truncated(text, 4000))).wrap(Console(), width)]
     return lines if len(lines) <= _LINES else [*lines[: _LINES - 7], "[...]", *lines[-6:]]

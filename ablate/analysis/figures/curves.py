@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ablate.analysis.figures.canvas import drawing, rendered
+from ablate.analysis.figures.canvas import figure_style, render
 from ablate.analysis.figures.styles import Style, styles
-from ablate.analysis.inference.collapse import WINDOW, curve, tokens_so_far
+from ablate.analysis.inference.collapse import WINDOW, cumulative_tokens, running_mean
 from ablate.analysis.inference.intervals import Floats
 from ablate.analysis.study import Study
 
@@ -35,8 +35,8 @@ def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line
     found: dict[str, list[Line]] = {}
     by_label = styles(study)
     for variant in study.variants:
-        started = [cell for cell in variant.cells if all(curve(cell, metric).size for metric in PANELS)]
-        started = [cell for cell in started if not by_tokens or tokens_so_far(cell).size]
+        started = [cell for cell in variant.cells if all(running_mean(cell, metric).size for metric in PANELS)]
+        started = [cell for cell in started if not by_tokens or cumulative_tokens(cell).size]
         if not started:
             continue
         longest = max(len(cell.metrics) for cell in started)
@@ -46,8 +46,8 @@ def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line
             label += " (unfinished)"
         elif len(cells) < len(variant.cells):
             label += f" ({len(cells)} of {len(variant.cells)} seeds)"
-        values = {metric: np.array([curve(cell, metric) for cell in cells]) for metric in PANELS}
-        tokens = np.mean([tokens_so_far(cell) for cell in cells], axis=0) if by_tokens else None
+        values = {metric: np.array([running_mean(cell, metric) for cell in cells]) for metric in PANELS}
+        tokens = np.mean([cumulative_tokens(cell) for cell in cells], axis=0) if by_tokens else None
         found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values, tokens))
     return found
 
@@ -59,10 +59,10 @@ def caption(by_model: dict[str, list[Line]]) -> str:
 
 
 def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict[str, bytes]:
-    everything = {_brief(line.label): line.style for lines in by_model.values() for line in lines}
-    across = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
-    with drawing():
-        height = 0.5 + 0.25 * -(-len(everything) // across) + 2.9 * len(by_model)
+    everything = {_legend_label(line.label): line.style for lines in by_model.values() for line in lines}
+    per_row = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
+    with figure_style():
+        height = 0.5 + 0.25 * -(-len(everything) // per_row) + 2.9 * len(by_model)
         figure = Figure(figsize=(10, height), layout="constrained")
         for row, (model, lines) in zip(figure.subplots(len(by_model), 2, squeeze=False), by_model.items(), strict=True):
             for axes, metric in zip(row, PANELS, strict=True):
@@ -73,7 +73,7 @@ def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict
             handles,
             ["-"] * len(handles),
             loc="outside lower center",
-            ncols=across,
+            ncols=per_row,
             frameon=False,
             handlelength=3,
             title=caption(by_model),
@@ -81,20 +81,20 @@ def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict
         )
         for text, label in zip(legend.get_texts(), everything, strict=True):
             text.set_text(label)  # only now, since a legend may pass over a label that starts with _
-        return {format: rendered(figure, format) for format in formats}
+        return {format: render(figure, format) for format in formats}
 
 
 def panel_for_page(lines: Sequence[Line], metric: str) -> str:
     """An SVG element that takes its ink from the page. It holds no text but numbers and ours."""
     inks = dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK)
-    with drawing(**inks):
+    with figure_style(**inks):
         figure = Figure(figsize=(4.8, 3.1), layout="constrained")
         _plot(figure.subplots(), lines, metric)
-        svg = rendered(figure, "svg", transparent=True).decode()
+        svg = render(figure, "svg", transparent=True).decode()
     return svg[svg.index("<svg") :].replace(_INK, "currentColor")
 
 
-def _brief(label: str) -> str:
+def _legend_label(label: str) -> str:
     """A long one does without its keys' sections."""
     return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label) if len(label) > 60 else label
 

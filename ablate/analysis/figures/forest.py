@@ -6,35 +6,35 @@ from textwrap import shorten
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ablate.analysis.figures.canvas import drawing, rendered
-from ablate.analysis.inference.comparisons import scope
-from ablate.analysis.inference.effects import Crossing
-from ablate.analysis.words import counted, signed, signed_span
+from ablate.analysis.figures.canvas import figure_style, render
+from ablate.analysis.inference.comparisons import describe
+from ablate.analysis.inference.effects import Factorial
+from ablate.analysis.words import counted, signed, signed_interval
 
 CAPTION = "Points of accuracy, with 95% intervals. Filled marks are real after correction."
 REAL, OTHER = "#0072B2", "#8A8A8A"
 
 
-def draw_forest(crossings: Sequence[Crossing], formats: Sequence[str]) -> dict[str, bytes]:
-    rows = [len(each.effects) + 4 for each in crossings]
-    longest = max(len(_label(effect.name)) for each in crossings for effect in each.effects)
-    with drawing(**{"font.size": 9}):
+def draw_forest(factorials: Sequence[Factorial], formats: Sequence[str]) -> dict[str, bytes]:
+    rows = [len(each.effects) + 4 for each in factorials]
+    longest = max(len(_label(effect.name)) for each in factorials for effect in each.effects)
+    with figure_style(**{"font.size": 9}):
         figure = Figure(figsize=(6 + 0.068 * longest, 0.4 + 0.23 * sum(rows)), layout="constrained")
-        panels = figure.subplots(len(crossings), squeeze=False, height_ratios=rows)[:, 0]
-        for axes, crossing in zip(panels, crossings, strict=True):
-            _plot(axes, crossing)
+        panels = figure.subplots(len(factorials), squeeze=False, height_ratios=rows)[:, 0]
+        for axes, factorial in zip(panels, factorials, strict=True):
+            _plot(axes, factorial)
         figure.supxlabel(CAPTION, fontsize="small")
-        return {format: rendered(figure, format) for format in formats}
+        return {format: render(figure, format) for format in formats}
 
 
-def extent(crossing: Crossing) -> str:
-    variants, seeds = counted(len(crossing.variants), "variant"), counted(crossing.seeds, "seed")
-    return f"{variants} × {seeds}, on {scope(crossing.columns)}"
+def subtitle(factorial: Factorial) -> str:
+    variants, seeds = counted(len(factorial.variants), "variant"), counted(factorial.seeds, "seed")
+    return f"{variants} × {seeds}, on {describe(factorial.columns)}"
 
 
-def _plot(axes: Axes, crossing: Crossing) -> None:
-    effects = crossing.effects
-    heights = [-place - 0.6 * each.is_interaction for place, each in enumerate(effects)]
+def _plot(axes: Axes, factorial: Factorial) -> None:
+    effects = factorial.effects
+    heights = [-index - 0.6 * each.is_interaction for index, each in enumerate(effects)]
     for height, each in zip(heights, effects, strict=True):
         colour, size = REAL if each.is_real else OTHER, each.gap
         axes.plot([100 * size.low, 100 * size.high], [height] * 2, color=colour, linewidth=1.6)
@@ -42,12 +42,12 @@ def _plot(axes: Axes, crossing: Crossing) -> None:
     axes.axvline(0, color="#444444", linewidth=0.8, zorder=0)
     axes.set_yticks(heights, [_label(each.name) for each in effects])
     figures = axes.secondary_yaxis("right")
-    figures.set_yticks(heights, [f"{signed(each.gap.value)} {signed_span(each.gap)}" for each in effects])
+    figures.set_yticks(heights, [f"{signed(each.gap.value)} {signed_interval(each.gap)}" for each in effects])
     for side, spine in ((axes, "left"), (figures, "right")):
         side.spines[spine].set_visible(False)
         side.tick_params(axis="y", length=0)
     axes.set_ylim(heights[-1] - 0.7, 0.7)
-    axes.set_title(f"{crossing.model}: {extent(crossing)}", fontsize="medium", loc="right")
+    axes.set_title(f"{factorial.model}: {subtitle(factorial)}", fontsize="medium", loc="right")
     axes.grid(axis="x", color="#888888", alpha=0.2)
 
 

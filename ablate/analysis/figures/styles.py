@@ -8,7 +8,7 @@ from itertools import cycle
 from ablate.analysis.study import Study
 
 # Okabe and Ito's palette, and for other objectives those of Paul Tol's muted one that show on dark too.
-_OF_THE_PAPER = {
+_PAPER_COLOURS = {
     "base": "#8A8A8A",
     "grpo": "#0072B2",
     "grpo_pos": "#009E73",
@@ -29,8 +29,8 @@ class Style:
 
 def colours(objectives: Iterable[str]) -> dict[str, str]:
     names = list(dict.fromkeys(objectives))
-    others = dict(zip(sorted(set(names) - set(_OF_THE_PAPER)), cycle(_OTHERS), strict=False))
-    return {name: (_OF_THE_PAPER | others)[name] for name in names}
+    others = dict(zip(sorted(set(names) - set(_PAPER_COLOURS)), cycle(_OTHERS), strict=False))
+    return {name: (_PAPER_COLOURS | others)[name] for name in names}
 
 
 def styles(study: Study) -> dict[str, Style]:
@@ -40,14 +40,14 @@ def styles(study: Study) -> dict[str, Style]:
     for variant in study.variants:
         if variant.label not in found:
             colour = palette[variant.objective]
-            place = used[colour] or int(study.twin(variant) is not None)
-            found[variant.label], used[colour] = _style(colour, place), place + 1
+            index = used[colour] or int(study.same_gradient_as(variant) is not None)
+            found[variant.label], used[colour] = _style(colour, index), index + 1
     return found
 
 
-def _style(colour: str, place: int) -> Style:
+def _style(colour: str, index: int) -> Style:
     """Once the dashes run out, they come again in two paler shades. Any paler would not show, so other hues follow."""
-    rounds, kind = divmod(place, len(_DASHES))
+    rounds, kind = divmod(index, len(_DASHES))
     if hue := rounds // 3:
         colour, rounds = _OTHERS[(hue - 1) % len(_OTHERS)], rounds % 3
     channels = (round(255 - (255 - each) * 0.55**rounds) for each in bytes.fromhex(colour[1:]))

@@ -11,10 +11,10 @@ from ablate.analysis.reading.variants import Variant
 
 WINDOW = 10
 FIRST_STEP = 5  # before it the running mean is of too few steps
-SMALLEST_FALL = {"reward": 0.1, "length": 0.0}  # a reward near 0 halves by chance
+MIN_DROP = {"reward": 0.1, "length": 0.0}  # a reward near 0 halves by chance
 RULE = (
     f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward has lost over "
-    f"half of its highest value since step {FIRST_STEP}. The reward must also have fallen by {SMALLEST_FALL['reward']}."
+    f"half of its highest value since step {FIRST_STEP}. The reward must also have fallen by {MIN_DROP['reward']}."
 )
 
 
@@ -32,7 +32,7 @@ class Collapse:
         return self.peak - self.last <= abs(self.peak) / 2
 
 
-def curve(cell: Cell, metric: str) -> Floats:
+def running_mean(cell: Cell, metric: str) -> Floats:
     """The mean of each step and the nine before it, as far as there are any. Empty for a cell without rollouts."""
     values = [row.get(metric) for row in cell.metrics]
     if not values or None in values:
@@ -41,7 +41,7 @@ def curve(cell: Cell, metric: str) -> Floats:
     return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), WINDOW))
 
 
-def tokens_so_far(cell: Cell) -> Floats:
+def cumulative_tokens(cell: Cell) -> Floats:
     """Generated up to each step. Empty for a cell without rollouts."""
     counts = [row.get("tokens") for row in cell.metrics if row.get("reward") is not None]
     return np.empty(0) if None in counts else np.cumsum(np.array(counts, dtype=float))
@@ -50,12 +50,12 @@ def tokens_so_far(cell: Cell) -> Floats:
 def collapses(variants: Sequence[Variant]) -> list[Collapse]:
     found = []
     for variant in variants:
-        for metric, smallest in SMALLEST_FALL.items():
+        for metric, smallest in MIN_DROP.items():
             for cell in variant.cells:
-                means = curve(cell, metric)[FIRST_STEP - 1 :]
+                means = running_mean(cell, metric)[FIRST_STEP - 1 :]
                 peaks = np.maximum.accumulate(means)
-                fallen = np.flatnonzero((peaks - means > abs(peaks) / 2) & (peaks - means >= smallest))
-                if fallen.size:
-                    step, peak = int(fallen[0]) + FIRST_STEP, float(peaks[fallen[0]])
+                collapsed = np.flatnonzero((peaks - means > abs(peaks) / 2) & (peaks - means >= smallest))
+                if collapsed.size:
+                    step, peak = int(collapsed[0]) + FIRST_STEP, float(peaks[collapsed[0]])
                     found.append(Collapse(variant, cell, metric, step, peak, float(means[-1])))
     return found

@@ -11,7 +11,7 @@ from scipy.stats import binomtest, false_discovery_control
 from ablate.analysis import paper
 from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
 from ablate.analysis.reading.columns import Column
-from ablate.analysis.reading.variants import Variant, changed_parts
+from ablate.analysis.reading.variants import Variant, overridden_parts
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted
 
@@ -24,22 +24,22 @@ class DifferenceTest:
     p: float
     same_gradient: bool
     one_seed: bool
-    q: float = field(default=1.0, kw_only=True)
+    p_corrected: float = field(default=1.0, kw_only=True)
 
     @property
-    def beyond_noise(self) -> bool:
+    def is_significant(self) -> bool:
         """Beyond the noise that can be measured here."""
-        return self.q <= ALPHA
+        return self.p_corrected <= ALPHA
 
     @property
     def is_real(self) -> bool:
-        return self.beyond_noise and not self.one_seed
+        return self.is_significant and not self.one_seed
 
     @property
     def verdict(self) -> str:
         if self.same_gradient:
             return "same gradient"
-        return "real" if self.is_real else "these runs only" if self.beyond_noise else "not shown"
+        return "real" if self.is_real else "these runs only" if self.is_significant else "not shown"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Comparison(DifferenceTest):
 
 
 @dataclass(frozen=True)
-class Tally:
+class SignTest:
     first: str
     second: str
     wins: int
@@ -96,15 +96,17 @@ def compare(study: Study) -> list[Comparison]:
     would drown them.
     """
     found = [each for second, first in pairs(study) for each in _of_pair(study, first, second)]
-    return corrected(found, lambda each: each.overall)
+    return correct_p_values(found, lambda each: each.overall)
 
 
-def corrected(tests: Sequence[T], family_of: Callable[[T], bool]) -> list[T]:
+def correct_p_values(tests: Sequence[T], family_of: Callable[[T], bool]) -> list[T]:
     found = list(tests)
     for family in (True, False):
         if tested := [i for i, each in enumerate(tests) if family_of(each) == family and not each.same_gradient]:
-            for i, q in zip(tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True):
-                found[i] = replace(tests[i], q=float(q))
+            for i, p_corrected in zip(
+                tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True
+            ):
+                found[i] = replace(tests[i], p_corrected=float(p_corrected))
     return found
 
 
@@ -112,38 +114,44 @@ def pairs(study: Study) -> Iterator[tuple[Variant, Variant]]:
     """As little changes as can be: the objective under the same swept settings, or one axis of one objective."""
     for model in study.models:
         groups = [list(each) for _, each in groupby(study.of_model(model), lambda variant: variant.objective)]
-        for place, group in enumerate(groups):
-            yield from _neighbours(group)
-            for later in groups[place + 1 :]:
+        for index, group in enumerate(groups):
+            yield from _adjacent_pairs(group)
+            for later in groups[index + 1 :]:
                 matched = [(a, b) for a, b in product(group, later) if not _conflict(a, b)]
                 yield from matched or product(group, later)  # on grids of their own; the comparison says so
 
 
-def _neighbours(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Variant]]:
+def _adjacent_pairs(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Variant]]:
     """Pairs with no variant between them. An axis may be several keys, as a batch size changes the number of steps."""
-    apart = {(a, b): {k for k in a.own | b.own if a.own.get(k) != b.own.get(k)} for a, b in product(variants, repeat=2)}
+    apart = {
+        (a, b): {k for k in a.distinguishing | b.distinguishing if a.distinguishing.get(k) != b.distinguishing.get(k)}
+        for a, b in product(variants, repeat=2)
+    }
     for a, b in combinations(variants, 2):
         if not any(apart[a, c] < apart[a, b] and apart[c, b] < apart[a, b] for c in variants):
             yield a, b
 
 
 def _conflict(a: Variant, b: Variant) -> bool:
-    return any(key in b.own and a.own[key] != b.own[key] and _is_shared(key, a, b) for key in a.own)
+    return any(
+        key in b.distinguishing and a.distinguishing[key] != b.distinguishing[key] and _is_shared(key, a, b)
+        for key in a.distinguishing
+    )
 
 
-def tallies(comparisons: Sequence[Comparison]) -> list[Tally]:
+def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
     """Each model and benchmark counts once, by the mean over seeds."""
     gaps: dict[tuple[str, str], list[float]] = defaultdict(list)
     for each in comparisons:
         if len(each.columns) == 1:
             gaps[each.first.label, each.second.label].append(each.gap.value)
     return [
-        Tally(*labels, sum(gap > 0 for gap in each), sum(gap < 0 for gap in each), each.count(0))
+        SignTest(*labels, sum(gap > 0 for gap in each), sum(gap < 0 for gap in each), each.count(0))
         for labels, each in gaps.items()
     ]
 
 
-def scope(columns: Sequence[Column]) -> str:
+def describe(columns: Sequence[Column]) -> str:
     if len(columns) == 1:
         return columns[0].name
     names = " and ".join(column.benchmark for column in columns) if len(columns) == 2 else f"{len(columns)} benchmarks"
@@ -155,14 +163,14 @@ def p_text(p: float, name: str = "") -> str:
 
 
 def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparison]:
-    deciding = tuple(study.deciding_columns(first, second))
-    same = first.gradient is not None and first.gradient == second.gradient
-    for columns in dict.fromkeys([deciding, *((column,) for column in study.shared_columns(first, second))]):
-        a, b = study.sample(first, columns), study.sample(second, columns)
+    overall = tuple(study.overall_columns(first, second))
+    same = first.gradient_hash is not None and first.gradient_hash == second.gradient_hash
+    for columns in dict.fromkeys([overall, *((column,) for column in study.shared_columns(first, second))]):
+        a, b = study.scores(first, columns), study.scores(second, columns)
         if a and b:
             (gap, p), seeds = difference(a, b), (len(a.seeds), len(b.seeds))
             one_seed = (first.trains and seeds[0] == 1) or (second.trains and seeds[1] == 1)
-            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == deciding, seeds)
+            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == overall, seeds)
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:
@@ -172,5 +180,8 @@ def _is_shared(key: str, a: Variant, b: Variant) -> bool:
 
 def _defines(key: str, a: Variant, b: Variant) -> bool:
     """Whether the two objectives differ in this part by their very names. A user's own is as they wrote it."""
-    changed = [changed_parts(x.objective, x.settings) if x.objective in paper.OBJECTIVES else x.own for x in (a, b)]
+    changed = [
+        overridden_parts(x.objective, x.settings) if x.objective in paper.OBJECTIVES else x.distinguishing
+        for x in (a, b)
+    ]
     return key.startswith("objective.") and not any(key in keys for keys in changed)

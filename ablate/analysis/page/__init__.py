@@ -14,25 +14,25 @@ from ablate.analysis import paper
 from ablate.analysis.figures import curves, forest
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference import claims, collapse
-from ablate.analysis.inference.comparisons import scope
-from ablate.analysis.inference.effects import Crossing
+from ablate.analysis.inference.comparisons import describe
+from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.inference.intervals import Estimate, accuracy
 from ablate.analysis.page.answers import as_script, browser_data
 from ablate.analysis.report import Report
 from ablate.analysis.study import Study
-from ablate.analysis.tables.sheet import accuracy_entry
-from ablate.analysis.words import percent, signed, signed_span, span
+from ablate.analysis.tables.sheet import Entry
+from ablate.analysis.words import interval, percent, signed, signed_interval
 
 _HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
 class _Ranking:
-    scope: str
+    subject: str
     rows: Sequence[tuple[str, Estimate, str]]  # a label, its accuracy, and a mark
     ticks: Sequence[int]  # in percent
 
-    def place(self, share: float) -> float:
+    def position(self, share: float) -> float:
         return round(100 * (100 * share - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
@@ -41,14 +41,19 @@ def page(report: Report) -> str:
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"percent": percent, "span": span, "signed": signed, "signed_span": signed_span}
+    environment.filters |= {
+        "percent": percent,
+        "interval": interval,
+        "signed": signed,
+        "signed_interval": signed_interval,
+    }
     answers = browser_data(study)
     return environment.get_template("index.html").render(
         report=report,
         study=study,
         styles=styles(study),
         rankings={model: _ranking(study, model) for model in study.models},
-        forests={each.model: _forest(each) for each in report.findings.crossings},
+        forests={each.model: _forest(each) for each in report.findings.factorials},
         forest_caption=forest.CAPTION,
         panels={
             model: {title: Markup(curves.panel_for_page(lines, metric)) for metric, title in curves.PANELS.items()}
@@ -68,17 +73,17 @@ def page(report: Report) -> str:
 def _ranking(study: Study, model: str) -> _Ranking | None:
     """Of the variants that have the benchmarks of the one with the most."""
     variants = study.of_model(model)
-    columns = max(map(study.deciding_columns, variants), key=len)
-    samples = {variant: sample for variant in variants if (sample := study.sample(variant, columns))}
-    rows = [(each.label, accuracy(sample), accuracy_entry(sample, each).mark) for each, sample in samples.items()]
+    columns = max(map(study.overall_columns, variants), key=len)
+    samples = {variant: scores for variant in variants if (scores := study.scores(variant, columns))}
+    rows = [(each.label, accuracy(scores), Entry.accuracy(scores, each).mark) for each, scores in samples.items()]
     if not rows:
         return None
-    return _Ranking(scope(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))
+    return _Ranking(describe(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))
 
 
-def _forest(crossing: Crossing) -> _Ranking:
-    rows = [(each.name, each.gap, "real" if each.is_real else "") for each in crossing.effects]
-    return _Ranking(forest.extent(crossing), rows, _ticks([Estimate(0, -0.01, 0.01), *(row[1] for row in rows)]))
+def _forest(factorial: Factorial) -> _Ranking:
+    rows = [(each.name, each.gap, "real" if each.is_real else "") for each in factorial.effects]
+    return _Ranking(forest.subtitle(factorial), rows, _ticks([Estimate(0, -0.01, 0.01), *(row[1] for row in rows)]))
 
 
 def _ticks(estimates: Sequence[Estimate]) -> range:

@@ -12,13 +12,13 @@ from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
-from ablate.analysis.words import shortened
+from ablate.analysis.words import truncated
 from ablate.store.folder import Row
 from ablate.system.seeds import permutation
 
 BUDGET = 12_000_000  # bytes of questions and answers, which keeps the page small enough to send by mail
-LONGEST = 4000  # characters of one text
-MOST_PROBLEMS = 1000  # of one model and column
+MAX_CHARACTERS = 4000  # characters of one text
+MAX_PROBLEMS = 1000  # of one model and column
 
 
 def browser_data(study: Study) -> list[dict[str, Any]]:
@@ -31,11 +31,11 @@ def browser_data(study: Study) -> list[dict[str, Any]]:
             if study.verdicts(list(cells.values()), column):
                 sets.append((model, column, cells))
     found, left = {}, BUDGET
-    by_size = sorted(range(len(sets)), key=lambda place: sets[place][1].problems * len(sets[place][2]))
-    for done, place in enumerate(by_size):  # what a small benchmark leaves of its share goes to the larger ones
-        found[place] = _set(study, *sets[place], left // (len(sets) - done))
-        left -= _size(found[place])
-    return [found[place] for place in range(len(sets))]
+    by_size = sorted(range(len(sets)), key=lambda index: sets[index][1].problems * len(sets[index][2]))
+    for done, index in enumerate(by_size):  # what a small benchmark leaves of its share goes to the larger ones
+        found[index] = _answer_set(study, *sets[index], left // (len(sets) - done))
+        left -= _size(found[index])
+    return [found[index] for index in range(len(sets))]
 
 
 def as_script(data: object) -> str:
@@ -43,48 +43,48 @@ def as_script(data: object) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _set(study: Study, model: str, column: Column, cells: dict[str, Cell], budget: int) -> dict[str, Any]:
+def _answer_set(study: Study, model: str, column: Column, cells: dict[str, Cell], budget: int) -> dict[str, Any]:
     correct = [each.correct[:, 0] for each in study.verdicts(list(cells.values()), column)]
     objectives = [
         {"label": label, "seed": cell.seed, "verdicts": "".join("01"[int(each)] for each in verdicts)}
         for (label, cell), verdicts in zip(cells.items(), correct, strict=True)
     ]
     found: dict[str, Any] = {"model": model, "benchmark": column.name, "objectives": objectives, "problems": []}
-    wanted = _most_telling(correct)[:MOST_PROBLEMS]
+    wanted = _by_priority(correct)[:MAX_PROBLEMS]
     everything = (read_answers(cell, column.entries[cell]) for cell in cells.values())
-    kept = [[problems[place][0] for place in wanted] for problems in everything]
+    kept = [[problems[index][0] for index in wanted] for problems in everything]
     budget -= _size(found)
-    for place, rows in zip(wanted, zip(*kept, strict=True), strict=True):
-        problem = _problem(place, rows)
+    for index, rows in zip(wanted, zip(*kept, strict=True), strict=True):
+        problem = _problem(index, rows)
         if (size := _size(problem)) <= budget:
             found["problems"].append(problem)
             budget -= size
-    found["problems"].sort(key=lambda problem: problem["place"])
+    found["problems"].sort(key=lambda problem: problem["index"])
     return found
 
 
-def _most_telling(correct: Sequence[NDArray[np.bool_]]) -> list[int]:
+def _by_priority(correct: Sequence[NDArray[np.bool_]]) -> list[int]:
     """In turn: any problem, and one of each way in which a pair disagrees. So a rare way is not crowded out."""
     order = np.array(permutation(len(correct[0]), "page"))
     ways = [mask for a, b in combinations(correct, 2) for mask in (a & ~b, b & ~a)]
-    queues = [order[mask[order]][:MOST_PROBLEMS].tolist() for mask in ways]
-    for place in range(0, len(queues) + 1, 6):  # ordinary problems keep a fair share among many pairs
-        queues.insert(place, order[place // 6 :: len(ways) // 6 + 1][:MOST_PROBLEMS].tolist())
-    return [place for place in dict.fromkeys(chain.from_iterable(zip_longest(*queues))) if place is not None]
+    queues = [order[mask[order]][:MAX_PROBLEMS].tolist() for mask in ways]
+    for index in range(0, len(queues) + 1, 6):  # ordinary problems keep a fair share among many pairs
+        queues.insert(index, order[index // 6 :: len(ways) // 6 + 1][:MAX_PROBLEMS].tolist())
+    return [index for index in dict.fromkeys(chain.from_iterable(zip_longest(*queues))) if index is not None]
 
 
-def _problem(place: int, rows: Sequence[Row]) -> dict[str, Any]:
-    texts = {key: shortened(str(rows[0].get(key, "")), LONGEST) for key in ("id", "question", "gold")}
+def _problem(index: int, rows: Sequence[Row]) -> dict[str, Any]:
+    texts = {key: truncated(str(rows[0].get(key, "")), MAX_CHARACTERS) for key in ("id", "question", "gold")}
     answers = [
         {
-            "text": shortened(str(row["response"]), LONGEST),
-            "found": row.get("extracted") and shortened(row["extracted"], 200),
+            "text": truncated(str(row["response"]), MAX_CHARACTERS),
+            "found": row.get("extracted") and truncated(row["extracted"], 200),
             "tokens": row.get("tokens"),
             **({"cut": True} if row.get("finish_reason") == "length" else {}),
         }
         for row in rows
     ]
-    return {"place": place, **texts, "answers": answers}
+    return {"index": index, **texts, "answers": answers}
 
 
 def _size(data: object) -> int:

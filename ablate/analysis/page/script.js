@@ -19,16 +19,16 @@ function addTableFilters(bar) {
   const table = document.getElementById(bar.dataset.table);
   const rows = [...table.tBodies[0].rows];
   if (rows.length <= 10) return;
-  const textOf = (row, place) => row.cells[place].firstChild.textContent.trim();
+  const textOf = (row, index) => row.cells[index].firstChild.textContent.trim();
   const filters = [];
   const apply = () => {
     for (const row of rows) {
-      row.hidden = !filters.every(({ select, place }) => !select.value || select.value === textOf(row, place));
+      row.hidden = !filters.every(({ select, index }) => !select.value || select.value === textOf(row, index));
     }
   };
   for (const heading of table.querySelectorAll("th.text")) {
-    const place = heading.cellIndex;
-    const values = [...new Set(rows.map((row) => textOf(row, place)))];
+    const index = heading.cellIndex;
+    const values = [...new Set(rows.map((row) => textOf(row, index)))];
     if (values.length < 2) continue;
     const select = element("select", "", new Option("all", ""), ...values.map((value) => new Option(value, value)));
     select.name = heading.textContent;
@@ -36,7 +36,7 @@ function addTableFilters(bar) {
     const means = values.filter((value) => value.startsWith("mean of "));
     if (select.name === "benchmark" && means.length === 1) select.value = means[0];
     select.addEventListener("change", apply);
-    filters.push({ select, place });
+    filters.push({ select, index });
     bar.append(element("label", "", heading.textContent, select));
   }
   apply();
@@ -52,7 +52,7 @@ function startBrowser(sets) {
   function answerCard(set, problem, side) {
     const objective = set.objectives[side];
     const answer = problem.answers[side];
-    const verdict = objective.verdicts[problem.place] === "1" ? "right" : "wrong";
+    const verdict = objective.verdicts[problem.index] === "1" ? "right" : "wrong";
     const facts = [
       answer.found ? `read as ${answer.found}` : "no answer read",
       answer.tokens && `${answer.tokens} tokens${answer.cut ? ", cut off" : ""}`,
@@ -88,10 +88,10 @@ function startBrowser(sets) {
     const set = chosenSet();
     const sides = [first.selectedIndex, second.selectedIndex];
     const [a, b] = sides.map((side) => set.objectives[side].verdicts);
-    const fits = (place) =>
-      show.value === "all" || (show.value === "disagree" ? a[place] !== b[place] : a[place] + b[place] === show.value);
-    const total = [...a].filter((_, place) => fits(place)).length;
-    const here = set.problems.filter((problem) => fits(problem.place));
+    const fits = (index) =>
+      show.value === "all" || (show.value === "disagree" ? a[index] !== b[index] : a[index] + b[index] === show.value);
+    const total = [...a].filter((_, index) => fits(index)).length;
+    const here = set.problems.filter((problem) => fits(problem.index));
     const word = search.value.trim().toLowerCase();
     const found = here.filter((problem) =>
       [problem.id, problem.question, problem.gold, ...sides.map((side) => problem.answers[side].text)]

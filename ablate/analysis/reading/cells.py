@@ -30,18 +30,18 @@ class Cell:
 
 def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
     """And a sentence on each folder that is left out."""
-    cells, faults = [], []
+    cells, read_errors = [], []
     for folder in folders:
         try:
             cells.append(_read(folder))
         except NewerFormatError:
             raise
         except (AblateError, OSError) as error:
-            faults.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
+            read_errors.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            faults.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
+            read_errors.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
     known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
-    return [cell if cell.identity else _with_settings(cell, known) for cell in cells], faults
+    return [cell if cell.identity else _with_inferred_settings(cell, known) for cell in cells], read_errors
 
 
 def without_path(error: Exception, folder: CellFolder) -> str:
@@ -65,7 +65,7 @@ def _read(folder: CellFolder) -> Cell:
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
-    unset = _unset(identity) if "reward.version" in identity else {}
+    unset = _omitted_defaults(identity) if "reward.version" in identity else {}
     unset |= {"prompt.example": None} if identity else {}
     return Cell(
         *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
@@ -78,7 +78,7 @@ def _read(folder: CellFolder) -> Cell:
     )
 
 
-def _unset(identity: Row) -> dict[str, Any]:
+def _omitted_defaults(identity: Row) -> dict[str, Any]:
     """What an identity with rollouts leaves out while it has its usual value."""
     unset: dict[str, Any] = dict.fromkeys(["reward.functions", "objective.importance_cap"])
     unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
@@ -93,7 +93,7 @@ def checked_entry(entry: Row) -> Row:
     return {"problems": entry["n"], "total": entry["n"], "partial": False, **entry}
 
 
-def _with_settings(cell: Cell, known: Sequence[Cell]) -> Cell:
+def _with_inferred_settings(cell: Cell, known: Sequence[Cell]) -> Cell:
     """A cell that has not started has only its hash. That shows whether it is another seed of one that has."""
     for other in known:
         if cell.name.endswith(json_sha256({**other.identity, "seed": cell.seed})[:8]):

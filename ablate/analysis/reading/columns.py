@@ -7,7 +7,7 @@ from typing import Any
 
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
-from ablate.analysis.reading.variants import short
+from ablate.analysis.reading.variants import setting_text
 from ablate.store.folder import Row
 
 VALIDATION = ("validation", "toy_validation")
@@ -93,7 +93,9 @@ def _suffix(own: Mapping[str, Any], everything: Sequence[Mapping[str, Any]]) -> 
     notes = [f"{own['problems']} of {own['total']}"] if own["partial"] else []
     if not own["partial"] and any(other["total"] != own["total"] for other in everything):
         notes.append(f"{own['problems']} problems")
-    notes += [f"{key}={short(own[key])}" for key in _DECODING if any(other[key] != own[key] for other in everything)]
+    notes += [
+        f"{key}={setting_text(own[key])}" for key in _DECODING if any(other[key] != own[key] for other in everything)
+    ]
     if any(other["data"] != own["data"] and other["problems"] == own["problems"] for other in everything):
         notes.append(f"data {(own['data'] or 'unknown')[:8]}")
     if own["prompts"]:

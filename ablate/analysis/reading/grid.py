@@ -7,11 +7,11 @@ from itertools import product
 from typing import Any
 
 from ablate.analysis import paper
-from ablate.analysis.reading.variants import Variant, changed_parts, short
+from ablate.analysis.reading.variants import Variant, overridden_parts, setting_text
 from ablate.analysis.words import listed
 
 OBJECTIVE = "objective"
-Place = tuple[int, ...]  # a level of each factor
+GridIndex = tuple[int, ...]  # a level of each factor
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,17 @@ class Factor:
         return self.keys[0] == OBJECTIVE or self.keys[0] in variant.settings
 
     def change(self, level: int) -> str:
-        first, other = (" & ".join(map(short, self.levels[each])) for each in (0, level))
+        first, other = (" & ".join(map(setting_text, self.levels[each])) for each in (0, level))
         return f"{self.name}: {first} → {other}"
 
 
 @dataclass(frozen=True)
 class Grid:
     factors: tuple[Factor, ...]
-    variants: dict[Place, Variant]  # one stands at several places if a factor has no effect on it
+    variants: dict[GridIndex, Variant]  # one stands at several places if a factor has no effect on it
 
 
-def grid_of(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
+def largest_grid(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
     """The largest of one model that crosses two factors or more, and a sentence on the sweeps that it leaves out."""
     by_objective: dict[str, list[Variant]] = defaultdict(list)
     for variant in variants:
@@ -60,25 +60,25 @@ def grid_of(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
 
 def _grid(factors: tuple[Factor, ...], first: str, by_objective: Mapping[str, Sequence[Variant]]) -> Grid | None:
     """Of the objective `first`, and of the others that fit beside it."""
-    if not (pattern := _filled(factors, by_objective[first])):
+    if not (pattern := _variants_by_index(factors, by_objective[first])):
         return None
-    filled = {name: _filled(factors, own) for name, own in by_objective.items() if _is_swept(factors, own)}
+    filled = {name: _variants_by_index(factors, own) for name, own in by_objective.items() if _is_swept(factors, own)}
     whole = {
         name: own
         for name, own in filled.items()
-        if own and all(_is_alike(own[place], pattern[place], factors) for place in pattern)
+        if own and all(_is_alike(own[index], pattern[index], factors) for index in pattern)
     }
     if len(whole) == 1:
         return Grid(factors, pattern) if len(factors) > 1 else None
     objectives = Factor((OBJECTIVE,), tuple((name,) for name in whole))
-    places = {(index, *place): each for index, own in enumerate(whole.values()) for place, each in own.items()}
-    return Grid((objectives, *factors), places)
+    stacked = {(level, *index): each for level, own in enumerate(whole.values()) for index, each in own.items()}
+    return Grid((objectives, *factors), stacked)
 
 
 def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
     """A key that some of them lack, because another leaves it idle, is never merged with one that all have."""
     by_pattern: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for key in dict.fromkeys(key for variant in variants for key in variant.own):
+    for key in dict.fromkeys(key for variant in variants for key in variant.distinguishing):
         values = [repr(each.settings[key]) if key in each.settings else None for each in variants]
         if len(set(values) - {None}) > 1:
             by_pattern[tuple(values.index(value) if value else -1 for value in values)].append(key)
@@ -103,20 +103,20 @@ def _is_alike(a: Variant, b: Variant, factors: Sequence[Factor]) -> bool:
     """In all but the factors and what defines their objectives. SFT has a rate and a batch size of its own."""
     own = ("objective.",) if a.source == b.source else ("objective.", "train.")
     keys = {key for key in a.shown.keys() & b.shown.keys() if not key.startswith(own)}
-    keys |= {key for each in (a, b) for key in changed_parts(each.objective, each.settings)}
+    keys |= {key for each in (a, b) for key in overridden_parts(each.objective, each.settings)}
     keys -= {key for factor in factors for key in factor.keys}
     return all(a.settings[key] == b.settings[key] for key in keys if key in a.settings and key in b.settings)
 
 
-def _filled(factors: Sequence[Factor], variants: Sequence[Variant]) -> dict[Place, Variant]:
+def _variants_by_index(factors: Sequence[Factor], variants: Sequence[Variant]) -> dict[GridIndex, Variant]:
     """Empty unless every place has just one."""
-    places = {}
-    for place in product(*(range(len(factor.levels)) for factor in factors)):
+    indices = {}
+    for index in product(*(range(len(factor.levels)) for factor in factors)):
         wanted = [
-            pair for f, level in zip(factors, place, strict=True) for pair in zip(f.keys, f.levels[level], strict=True)
+            pair for f, level in zip(factors, index, strict=True) for pair in zip(f.keys, f.levels[level], strict=True)
         ]
         fitting = [each for each in variants if all(each.settings.get(key, value) == value for key, value in wanted)]
         if len(fitting) != 1:
             return {}
-        places[place] = fitting[0]
-    return places
+        indices[index] = fitting[0]
+    return indices

@@ -44,15 +44,15 @@ def read_score_table(file: Path) -> list[Cell]:
     return list(cells.values())
 
 
-def _cell(row: Mapping[str, str], place: str) -> Cell:
+def _cell(row: Mapping[str, str], index: str) -> Cell:
     model, objective, seed = row["model"], row["objective"], row.get("seed", "0")
     if not (model and objective and seed.isdecimal()):
-        raise AblateError(f"{place} needs a model, an objective and, if there is that column, a whole number as seed.")
+        raise AblateError(f"{index} needs a model, an objective and, if there is that column, a whole number as seed.")
     entries = []
     for benchmark, (_, size) in paper.BENCHMARKS.items():
         if text := row.get(benchmark):  # an empty cell was not measured
             number = re.fullmatch(r"(\d+(?:\.\d+(?:[eE][+-]?\d+)?|,\d\d?)?)\s*%?", text)
             if not number or (percent := float(number[1].replace(",", "."))) > 100:
-                raise AblateError(f"{place}: {benchmark} is {text[:40]}. Give a percentage such as 41.5, or nothing.")
+                raise AblateError(f"{index}: {benchmark} is {text[:40]}. Give a percentage such as 41.5, or nothing.")
             entries.append(checked_entry({"benchmark": benchmark, "n": size, "accuracy": percent / 100}))
     return Cell(f"{model}-{objective}-s{int(seed)}", model, objective, int(seed), evaluations=tuple(entries))

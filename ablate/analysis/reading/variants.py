@@ -9,8 +9,8 @@ from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
 from ablate.system.files import json_sha256
 
-UPDATES = ("train.updates_per_rollout", "train.minibatches")
-_OF_THE_RATIO = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")
+UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
+_RATIO_KEYS = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")
 # A hash, and the keys that explain it. It is shown only where none of those differs.
 _EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
 
@@ -20,12 +20,14 @@ class Variant:
     model: str
     objective: str
     cells: tuple[Cell, ...]  # one for each seed, in order
-    own: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
+    distinguishing: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
     shown: Mapping[str, Any]  # those, and any that set it apart from other objectives in more than their definition
 
     @property
     def label(self) -> str:
-        return " ".join([self.objective, *(f"{key}={short(value)}" for key, value in self.own.items())])
+        return " ".join(
+            [self.objective, *(f"{key}={setting_text(value)}" for key, value in self.distinguishing.items())]
+        )
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -43,50 +45,50 @@ class Variant:
     @property
     def on_policy(self) -> bool:
         """Known to make one update for each rollout."""
-        return bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATES)
+        return bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATE_KEYS)
 
     @property
-    def gradient(self) -> str | None:
+    def gradient_hash(self) -> str | None:
         """Equal for two that take the same steps. With one update for each rollout the ratio is 1, unclipped."""
         identity = self.cells[0].identity
-        idle = _OF_THE_RATIO if self.on_policy else ()
-        return json_sha256({key: identity[key] for key in identity if key not in idle}) if identity else None
+        inactive = _RATIO_KEYS if self.on_policy else ()
+        return json_sha256({key: identity[key] for key in identity if key not in inactive}) if identity else None
 
 
 def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
     """In the paper's order, and a sentence on each cell that is left out."""
-    groups, notes = _seeds_of_each(cells)
+    groups, notes = _group_seeds(cells)
     firsts = [group[0] for group in groups]
     own = _differing(firsts, lambda cell, key: (cell.model, cell.objective))
     own = {cell: keys | _only_set_here(cell, firsts) for cell, keys in own.items()}
-    shown = {key for keys in (own, _differing(firsts, _peers)) for each in keys.values() for key in each}
-    shown |= {key for cell in firsts for key in changed_parts(cell.objective, cell.settings)}
+    shown = {key for keys in (own, _differing(firsts, _peer_group)) for each in keys.values() for key in each}
+    shown |= {key for cell in firsts for key in overridden_parts(cell.objective, cell.settings)}
     found = []
     for group in groups:
         first = group[0]
         apart = {key: first.settings[key] for key in sorted(own[first])} if first.identity else _by_name(group, groups)
         others = {key: first.settings[key] for key in sorted(shown) if key in first.settings}
         found.append(Variant(first.model, first.objective, tuple(group), apart, others | apart))
-    return sorted(found, key=_place), notes
+    return sorted(found, key=_sort_key), notes
 
 
-def changed_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
+def overridden_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
     """Where an objective is not what its name usually means."""
-    return departures(settings, paper.usual_parts(objective))
+    return differing_keys(settings, paper.usual_parts(objective))
 
 
-def departures(settings: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
+def differing_keys(settings: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
     """A key that is not on record departs from nothing."""
     return [key for key, value in expected.items() if settings.get(key, value) != value]
 
 
-def short(value: object) -> str:
+def setting_text(value: object) -> str:
     text = "null" if value is None else str(value)
     text = text if text.isprintable() and text == " ".join(text.split()) else repr(text)
     return text if len(text) <= 28 else f"{text[:17]}...{json_sha256(value)[:8]}"
 
 
-def _seeds_of_each(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
+def _group_seeds(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: (cell.seed, -len(cell.evaluations))):
         groups[cell.model, cell.objective, json_sha256(cell.identity)].append(cell)
@@ -107,11 +109,11 @@ def _seeds_of_each(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
 
 def _by_name(group: Sequence[Cell], groups: Sequence[Sequence[Cell]]) -> dict[str, str]:
     first = group[0]
-    namesakes = sum((other[0].model, other[0].objective) == (first.model, first.objective) for other in groups)
-    return {"cell": first.name.removeprefix(f"{first.model}-{first.objective}-")} if namesakes > 1 else {}
+    same_name = sum((other[0].model, other[0].objective) == (first.model, first.objective) for other in groups)
+    return {"cell": first.name.removeprefix(f"{first.model}-{first.objective}-")} if same_name > 1 else {}
 
 
-def _peers(cell: Cell, key: str) -> Hashable:
+def _peer_group(cell: Cell, key: str) -> Hashable:
     """Cells with the same peers are expected to agree on the key. SFT has a rate and a batch size of its own."""
     if key.startswith("prompt."):
         return None
@@ -154,12 +156,12 @@ def _is_explained(hashed: str, cell: Cell, cells: Sequence[Cell], differing: set
     return len({each.settings[hashed] for each in alike}) == 1
 
 
-def _place(variant: Variant) -> tuple[object, ...]:
+def _sort_key(variant: Variant) -> tuple[object, ...]:
     def rank(name: str, order: Sequence[str]) -> tuple[int, str]:
         return order.index(name) if name in order else len(order), name
 
     own = [
         (key, (0, value, "") if isinstance(value, int | float) else (1, 0, str(value)))
-        for key, value in variant.own.items()
+        for key, value in variant.distinguishing.items()
     ]
     return rank(variant.model, list(paper.MODELS)), rank(variant.objective, list(paper.OBJECTIVES)), own

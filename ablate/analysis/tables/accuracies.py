@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ablate.analysis import paper
-from ablate.analysis.inference.intervals import Part, Sample
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import Verdicts
 from ablate.analysis.study import Study, cells_with
-from ablate.analysis.tables.published import beside_the_paper
-from ablate.analysis.tables.sheet import Heading, Sheet, accuracy_entry, figure, nothing, number, variant_columns
+from ablate.analysis.tables.published import paper_comparison
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet, variant_columns
 from ablate.analysis.words import listed
 
 
@@ -24,7 +24,7 @@ def accuracy_sheets(study: Study) -> list[Sheet]:
         tested = {cell.model for column in columns for cell in column.entries}
         elsewhere = {cell.model for cell in study.cells if cell.evaluations} - tested
         variants = [variant for variant in study.variants if variant.model not in elsewhere]
-        published, notes = beside_the_paper(study, name, title, variants, columns)
+        published, notes = paper_comparison(study, name, title, variants, columns)
         sheets += [_sheet(study, name, title, variants, columns, notes), *published]
     return sheets
 
@@ -33,14 +33,14 @@ def _groups(study: Study) -> Iterator[tuple[str, str, list[Column]]]:
     """One of the paper's tables needs all its benchmarks, or its mean would be of something else."""
     rest = [column for column in study.columns if not study.is_validation(column)]
     title = "Accuracy"
-    for place, (subject, benchmarks) in enumerate(paper.TABLES.items(), 1):
+    for index, (subject, benchmarks) in enumerate(paper.TABLES.items(), 1):
         columns = [column for column in rest if column.benchmark in benchmarks]
         if len(main_columns(columns)) == len(benchmarks):
-            yield f"table{place}", f"Table {place}: {subject}", columns
+            yield f"table{index}", f"Table {index}: {subject}", columns
             rest, title = [column for column in rest if column not in columns], "Other benchmarks"
     if rest:
         yield "benchmarks", title, rest
-    if not study.chosen_on and (validation := list(filter(study.is_validation, study.columns))):
+    if not study.selected_on and (validation := list(filter(study.is_validation, study.columns))):
         yield "validation", "Validation", validation
 
 
@@ -49,34 +49,37 @@ def _sheet(
 ) -> Sheet:
     (headings, rows), main = variant_columns(variants), main_columns(columns)
     for variant, row in zip(variants, rows, strict=True):
-        figures = [each for column in columns for each in _figures(study, variant, column)]
+        figures = [each for column in columns for each in _column_scores(study, variant, column)]
         if len(main) > 1:
             suffix = " (partial)" if any(column.partial for column in main) else ""
-            figures.append((figure(f"mean{suffix}", f"Mean{suffix}"), study.sample(variant, main)))
-        absent = nothing(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
-        row += [number(len(variant.cells)), *(accuracy_entry(each, variant) if each else absent for _, each in figures)]
-    headings += [figure("seeds"), *(heading for heading, _ in figures)]
+            figures.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main)))
+        absent = Entry.empty(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
+        row += [
+            Entry.number(len(variant.cells)),
+            *(Entry.accuracy(each, variant) if each else absent for _, each in figures),
+        ]
+    headings += [Heading.number("seeds"), *(heading for heading, _ in figures)]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
 
 
-def _figures(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, Sample | None]]:
+def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, Scores | None]]:
     def heading(kind: str) -> Heading:
         name, title = (each.removesuffix(column.suffix) + kind + column.suffix for each in (column.name, column.title))
-        return figure(name, title)
+        return Heading.number(name, title)
 
-    yield heading(""), study.sample(variant, [column])
+    yield heading(""), study.scores(variant, [column])
     cells = cells_with(variant, [column])
     seeds, verdicts = tuple(cell.seed for cell in cells), study.verdicts(cells, column)
     if (samples := column.settings["samples"] or 1) > 1:
         any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)
-        yield heading(f" pass@{samples}"), Sample(seeds, (Part.of(any_right),)) if verdicts else None
+        yield heading(f" pass@{samples}"), Scores(seeds, (BenchmarkScores.of(any_right),)) if verdicts else None
     if _has_files(column):
-        yield heading(" by file"), Sample(seeds, _by_file(verdicts)) if verdicts else None
+        yield heading(" by file"), Scores(seeds, _by_file(verdicts)) if verdicts else None
 
 
-def _by_file(seeds: Sequence[Verdicts]) -> tuple[Part, ...]:
+def _by_file(seeds: Sequence[Verdicts]) -> tuple[BenchmarkScores, ...]:
     scores, subsets = np.array([each.correct.mean(1) for each in seeds]), np.array(seeds[0].subsets)
-    return tuple(Part.of(scores[:, subsets == name]) for name in np.unique(subsets))
+    return tuple(BenchmarkScores.of(scores[:, subsets == name]) for name in np.unique(subsets))
 
 
 def _has_files(column: Column) -> bool:

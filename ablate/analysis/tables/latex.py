@@ -7,7 +7,7 @@ from itertools import groupby
 from ablate.analysis.tables.sheet import Entry, Sheet
 from ablate.system.progress import printable
 
-FLOAT_ROWS = 40  # a longer table breaks across pages
+MAX_FLOAT_ROWS = 40  # a longer table breaks across pages
 
 _ESCAPES = str.maketrans(
     {
@@ -35,7 +35,7 @@ def latex(text: str) -> str:
 
 
 def as_latex(sheet: Sheet) -> str:
-    is_long = len(sheet.rows) > FLOAT_ROWS or any(heading.kind == "prose" for heading in sheet.headings)
+    is_long = len(sheet.rows) > MAX_FLOAT_ROWS or any(heading.kind == "prose" for heading in sheet.headings)
     columns = "".join(_COLUMNS[heading.kind] for heading in sheet.headings)
     head = ["\\toprule", _row([latex(heading.text) for heading in sheet.headings]), "\\midrule"]
     groups = [list(rows) for _, rows in groupby(sheet.rows, lambda row: row[0].text)]

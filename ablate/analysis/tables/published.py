@@ -7,31 +7,31 @@ from statistics import fmean
 from ablate.analysis import paper
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.score_table import read_score_table
-from ablate.analysis.reading.variants import Variant, departures
+from ablate.analysis.reading.variants import Variant, differing_keys
 from ablate.analysis.study import Study
-from ablate.analysis.tables.sheet import Entry, Sheet, figure, in_percent, nothing, variant_columns
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent, variant_columns
 from ablate.analysis.words import listed, percent, signed
 
 
-def beside_the_paper(
+def paper_comparison(
     study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column]
 ) -> tuple[list[Sheet], list[str]]:
     """A sheet if anything matches, and a note on what has the paper's names but other settings."""
-    namesakes = [variant for variant in variants if (variant.model, variant.objective) in _published()]
+    same_name = [variant for variant in variants if (variant.model, variant.objective) in _published()]
     theirs = [column for column in columns if column.benchmark in paper.BENCHMARKS]
-    if not namesakes or not theirs:
+    if not same_name or not theirs:
         return [], []
-    matching = [variant for variant in namesakes if not _departures(variant)]
-    whole = [column for column in theirs if not _departures_of_column(column)]
-    reasons = {key for each in namesakes for key in _departures(each)}
-    reasons |= {key for each in theirs for key in _departures_of_column(each)}
+    matching = [variant for variant in same_name if not _differing_settings(variant)]
+    whole = [column for column in theirs if not _differing_eval_settings(column)]
+    reasons = {key for each in same_name for key in _differing_settings(each)}
+    reasons |= {key for each in theirs for key in _differing_eval_settings(each)}
     notes = [f"Results with another {listed(sorted(reasons))} are not set beside the paper's."] if reasons else []
     if not matching or not whole:
         return [], notes
 
-    figures = {figure(column.name, column.title): [column] for column in whole}
+    figures = {Heading.number(column.name, column.title): [column] for column in whole}
     if len(main := main_columns(columns)) > 1 and set(main) <= set(whole):
-        figures[figure("mean", "Mean")] = main
+        figures[Heading.number("mean", "Mean")] = main
     headings, rows = variant_columns(matching)
     for variant, row in zip(matching, rows, strict=True):
         row += [_entry(study, variant, chosen) for chosen in figures.values()]
@@ -46,28 +46,28 @@ def beside_the_paper(
 
 
 def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
-    if not (sample := study.sample(variant, columns)):
-        return nothing()
+    if not (scores := study.scores(variant, columns)):
+        return Entry.empty()
     theirs = fmean(_published()[variant.model, variant.objective][column.benchmark] for column in columns)
-    gap = sample.mean - theirs
+    gap = scores.mean - theirs
     return Entry(percent(theirs), f"({signed(gap)})", values={"": in_percent(theirs), "_difference": in_percent(gap)})
 
 
-def _departures(variant: Variant) -> list[str]:
+def _differing_settings(variant: Variant) -> list[str]:
     """A cell whose settings are not on record is taken at its names."""
     parts = paper.OBJECTIVES[variant.objective]
     stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
-    return departures(variant.settings, stated)
+    return differing_keys(variant.settings, stated)
 
 
 def _unusual_choices(variants: Sequence[Variant], columns: Sequence[Column]) -> list[str]:
     keys = {"eval.shots" for column in columns if column.has_shots}
     for variant in variants:
-        keys.update(departures(variant.settings, paper.OUR_CHOICES | paper.usual_parts(variant.objective)))
+        keys.update(differing_keys(variant.settings, paper.OUR_CHOICES | paper.usual_parts(variant.objective)))
     return sorted(keys)
 
 
-def _departures_of_column(column: Column) -> list[str]:
+def _differing_eval_settings(column: Column) -> list[str]:
     keys = [key for key, value in paper.EVALUATION.items() if column.settings[key] not in (value, None)]
     return [f"eval.{key}" for key in keys + ["limit"] * column.partial]
 

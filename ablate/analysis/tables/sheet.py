@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ablate.analysis.inference.comparisons import DifferenceTest
-from ablate.analysis.inference.intervals import Estimate, Sample, accuracy
-from ablate.analysis.reading.variants import Variant, short
-from ablate.analysis.words import percent, signed, signed_span, span
+from ablate.analysis.inference.intervals import Estimate, Scores, accuracy
+from ablate.analysis.reading.variants import Variant, setting_text
+from ablate.analysis.words import interval, percent, signed, signed_interval
 
 Value = str | int | float | None
 
@@ -20,12 +20,34 @@ class Entry:
     # For programs, by the ending of the column's name. Without any, they get the text.
     values: Mapping[str, Value] = field(default_factory=dict)
 
+    @classmethod
+    def number(cls, value: float, text: str | None = None) -> "Entry":
+        return cls(str(value) if text is None else text, values={"": value})
+
+    @classmethod
+    def empty(cls, mark: str = "") -> "Entry":
+        return cls("–", mark=mark, values={"": None})
+
+    @classmethod
+    def accuracy(cls, scores: Scores, variant: Variant) -> "Entry":
+        estimate, seeds = accuracy(scores), len(scores.seeds)
+        mark = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
+        return cls(percent(estimate.value), interval(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
+
+    @classmethod
+    def gap(cls, test: DifferenceTest) -> "Entry":
+        return cls(signed(test.gap.value), signed_interval(test.gap), strong=test.is_real, values=_bounds(test.gap))
+
 
 @dataclass(frozen=True)
 class Heading:
     name: str  # for programs
     title: str = ""  # for people, where that differs
     kind: str = "text"  # or number, or prose
+
+    @classmethod
+    def number(cls, name: str, title: str = "") -> "Heading":
+        return cls(name, title, "number")
 
     @property
     def text(self) -> str:
@@ -43,35 +65,13 @@ class Sheet:
     def records(self) -> tuple[list[str], list[list[Value]]]:
         """A column for each value, so that numbers are numbers."""
         rows = [[entry.values or {"": entry.text} for entry in row] for row in self.rows]
-        places = [
-            (place, ending)
-            for place in range(len(self.headings))
-            for ending in dict.fromkeys(ending for row in rows for ending in row[place])
+        indices = [
+            (index, ending)
+            for index in range(len(self.headings))
+            for ending in dict.fromkeys(ending for row in rows for ending in row[index])
         ]
-        names = [self.headings[place].name + ending for place, ending in places]
-        return names, [[row[place].get(ending) for place, ending in places] for row in rows]
-
-
-def figure(name: str, title: str = "") -> Heading:
-    return Heading(name, title, "number")
-
-
-def number(value: float, text: str | None = None) -> Entry:
-    return Entry(str(value) if text is None else text, values={"": value})
-
-
-def nothing(mark: str = "") -> Entry:
-    return Entry("–", mark=mark, values={"": None})
-
-
-def accuracy_entry(sample: Sample, variant: Variant) -> Entry:
-    estimate, seeds = accuracy(sample), len(sample.seeds)
-    mark = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
-    return Entry(percent(estimate.value), span(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
-
-
-def gap_entry(test: DifferenceTest) -> Entry:
-    return Entry(signed(test.gap.value), signed_span(test.gap), strong=test.is_real, values=_bounds(test.gap))
+        names = [self.headings[index].name + ending for index, ending in indices]
+        return names, [[row[index].get(ending) for index, ending in indices] for row in rows]
 
 
 def in_percent(value: float) -> float:
@@ -87,9 +87,11 @@ def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[li
 
 def _setting(variant: Variant, key: str) -> Entry:
     if key not in variant.shown:
-        return nothing()
+        return Entry.empty()
     value = variant.shown[key]
-    return Entry(short(value), values={"": value if isinstance(value, str | int | float) else short(value)})
+    return Entry(
+        setting_text(value), values={"": value if isinstance(value, str | int | float) else setting_text(value)}
+    )
 
 
 def _bounds(estimate: Estimate) -> dict[str, Value]:

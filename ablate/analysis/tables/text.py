@@ -17,9 +17,9 @@ from ablate.system.progress import printable
 def for_terminal(sheet: Sheet) -> str:
     """Intervals go below their figures if the terminal is too narrow for them beside."""
     headings = [heading.text for heading in sheet.headings]
-    lines = _aligned([headings, *([_whole(entry) for entry in row] for row in sheet.rows)], "  ")
+    lines = _aligned([headings, *([_full_text(entry) for entry in row] for row in sheet.rows)], "  ")
     if max(map(cell_len, lines)) > _width():
-        halves = [half for row in sheet.rows for half in ([each.text for each in row], list(map(_rest, row)))]
+        halves = [half for row in sheet.rows for half in ([each.text for each in row], list(map(_annotations, row)))]
         lines = _aligned([headings, *filter(any, halves)], "  ")
     lines = [line.rstrip() for line in lines]
     lines.insert(1, "-" * max(map(cell_len, lines)))
@@ -32,7 +32,9 @@ def wrapped(text: str, start: str = "") -> str:
 
 def as_markdown(sheet: Sheet) -> str:
     rows = [[markdown(heading.text) for heading in sheet.headings], ["---"] * len(sheet.headings)]
-    rows += [[f"**{markdown(_whole(e))}**" if e.strong else markdown(_whole(e)) for e in row] for row in sheet.rows]
+    rows += [
+        [f"**{markdown(_full_text(e))}**" if e.strong else markdown(_full_text(e)) for e in row] for row in sheet.rows
+    ]
     has_prose = any(heading.kind == "prose" for heading in sheet.headings)
     lines = [" | ".join(row) for row in rows] if has_prose else _aligned(rows, " | ")
     table = "\n".join(f"| {line} |" for line in lines)
@@ -49,22 +51,24 @@ def as_csv(sheet: Sheet) -> str:
     """With a byte-order mark where Excel needs one to read the text as UTF-8."""
     names, rows = sheet.records()
     stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows([map(_inert, names), *(map(_inert, row) for row in rows)])
+    csv.writer(stream, lineterminator="\n").writerows(
+        [map(_escape_formula, names), *(map(_escape_formula, row) for row in rows)]
+    )
     return ("" if (text := stream.getvalue()).isascii() else "\ufeff") + text
 
 
-def _inert(value: Value) -> Value:
+def _escape_formula(value: Value) -> Value:
     """A spreadsheet would run text that starts like a formula."""
     if not isinstance(value, str):
         return value
     return f"'{printable(value)}" if re.match(r"\s*[=+\-@＝＋－＠]", value) else printable(value)  # noqa: RUF001
 
 
-def _whole(entry: Entry) -> str:
-    return f"{entry.text} {_rest(entry)}".rstrip()
+def _full_text(entry: Entry) -> str:
+    return f"{entry.text} {_annotations(entry)}".rstrip()
 
 
-def _rest(entry: Entry) -> str:
+def _annotations(entry: Entry) -> str:
     return " ".join(filter(None, [entry.detail, entry.mark and f"[{entry.mark}]"]))
 
 
