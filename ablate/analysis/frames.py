@@ -1,4 +1,4 @@
-"""A sweep as tidy pandas frames."""
+"""A sweep's results, training curves and comparisons as tidy pandas frames."""
 
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
@@ -27,7 +27,7 @@ _COMPARISONS = {
 
 
 def load_results(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
-    """A row for each evaluation of each cell. A cell that has none yet gets one row, whose accuracy is NaN.
+    """Return a row for each evaluation of each cell. A cell without any gets one row, whose accuracy is NaN.
 
     Rows are seeds of one experiment if they agree in `model`, `variant` and `evaluation`. Accuracy runs from 0 to 1.
     """
@@ -45,7 +45,7 @@ def load_results(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
 
 
 def load_curves(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
-    """A row for each step of each cell, with every metric, unsmoothed. One that an objective lacks is NaN."""
+    """Return a row for each step of each cell, with every metric unsmoothed. A metric that was not logged is NaN."""
     study = Study.of(Path(folder).expanduser())
     metrics = {name: None for cell in study.cells for row in cell.metrics for name in row}
     names = list(dict.fromkeys(["step", "reward", "length", *metrics]))
@@ -67,15 +67,15 @@ def load_comparisons(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
         )
         for each in compare(study)
     ]
-    for fault in study.read_errors:
-        warn(fault)
+    for error in study.read_errors:
+        warn(error)
     return pd.DataFrame(rows, columns=list(_COMPARISONS)).astype(_COMPARISONS)
 
 
 def _frame(study: Study, rows_of: Callable[[Cell], Iterable[Row]], names: Sequence[str]) -> pd.DataFrame:
-    """The settings follow, under their config keys."""
-    for fault in study.read_errors:
-        warn(fault)
+    """Build a frame of each cell's names, then the columns in `names`, then its settings under their config keys."""
+    for error in study.read_errors:
+        warn(error)
     rows: list[dict[str, Any]] = []
     for variant in study.variants:
         for cell in variant.cells:

@@ -76,7 +76,7 @@ TRAINING: dict[str, dict[str, Any]] = {
     "solutions": _SHARED
     | {"train.steps": 225, "train.prompts_per_step": 8, "train.learning_rate": 1e-4, "train.schedule": "linear"},
 }
-# Our defaults where the paper is silent. A cell with others may be set beside the paper's, with a note.
+# Our defaults where the paper is silent. A cell with other values is still compared with it, with a note.
 OUR_CHOICES: dict[str, Any] = {
     "objective.ties": "random",
     "objective.std_correction": 1,
@@ -95,11 +95,11 @@ OUR_CHOICES: dict[str, Any] = {
     "train.updates_per_rollout": 1,
     "train.minibatches": 1,
 }
-EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading
+EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading of the paper
 
 
 def usual_parts(objective: str) -> dict[str, Any]:
-    """All that one of the paper's names means here. Empty for any other name."""
+    """Return the parts that one of the paper's objective names means in ablate, or nothing for any other name."""
     if objective not in OBJECTIVES:
         return {}
     ours = {key: value for key, value in OUR_CHOICES.items() if key.startswith("objective.")}

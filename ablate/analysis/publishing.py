@@ -1,11 +1,10 @@
-"""A report on the terminal, and as a folder of files."""
+"""Render a report for the terminal, and as a folder of files."""
 
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from ablate.analysis import paper
-from ablate.analysis.figures.canvas import FORMATS
 from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
 from ablate.analysis.figures.curves import caption, draw_curves
 from ablate.analysis.figures.forest import CAPTION, draw_forest
@@ -18,14 +17,14 @@ from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markd
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
 
-MANIFEST = ".report.json"  # names the files that are ours to replace
-MIN_SIGN_TEST_SIZE = 6  # with fewer a sign test cannot reach 0.05, and is left to the files
+MANIFEST = ".report.json"  # lists the files that the next report may replace
+MIN_SIGN_TEST_SIZE = 6  # a smaller sign test cannot reach p = 0.05, so the terminal omits it
 
 
 def terminal_text(report: Report) -> str:
-    """The findings come last, where the eye is."""
+    """Return the report as plain text. The findings come last, so that they stay on the screen."""
     has_signs = any(each.wins + each.losses >= MIN_SIGN_TEST_SIZE for each in sign_tests(report.findings.comparisons))
-    shown = ["effects"] if report.findings.factorials else ["wins"] * has_signs
+    shown = ["effects"] if report.findings.factorials else ["wins"] if has_signs else []
     sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name in shown)]
     lines = [*map(for_terminal, sheets)]
     for model, sentences in report.findings.sentences.items():
@@ -38,13 +37,14 @@ def terminal_text(report: Report) -> str:
 
 
 def report_files(report: Report) -> dict[str, bytes]:
+    """Return the contents of the report's folder, by file name."""
     sheets, pictures = [*report.accuracies, *report.evidence], {}
     if report.curves:
-        pictures["figure1"] = draw_curves(report.curves, FORMATS)
+        pictures["figure1"] = draw_curves(report.curves)
     if report.findings.factorials:
-        pictures["forest"] = draw_forest(report.findings.factorials, FORMATS)
+        pictures["forest"] = draw_forest(report.findings.factorials)
     if report.countdown:
-        pictures["figure2"] = draw_countdown(report.countdown, FORMATS)
+        pictures["figure2"] = draw_countdown(report.countdown)
         sheets.append(countdown_sheet(report.countdown))
     texts = {
         f"{sheet.name}.{ending}": write(sheet)
@@ -64,7 +64,7 @@ def check_destination(folder: Path) -> None:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """An earlier report's files go, so that none is taken for this one's. No other file is touched."""
+    """Write the files, and delete those left from an earlier report. No other file is touched."""
     earlier = _earlier_files(folder)
     if taken := sorted(name for name in files if name not in earlier and (folder / name).exists()):
         raise AblateError(f"{folder / taken[0]} is not from an earlier report. Move it, or choose another --out.")

@@ -1,4 +1,4 @@
-"""All that a report says, apart from any format."""
+"""Assemble the contents of a report, independent of the output format."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,8 @@ from ablate.system.errors import AblateError
 
 @dataclass(frozen=True)
 class Report:
+    """Everything that a report shows: its findings, its tables and the data of its figures."""
+
     title: str
     subtitle: str
     study: Study
@@ -29,23 +31,23 @@ class Report:
 
 
 def make_report(path: Path, select_on: str | None = None, by_tokens: bool = False) -> Report:
-    study, warnings, picks = Study.of(path), [], []
+    study, warnings, picks = Study.of(path), list[str](), []
     if select_on:
         study, selections, warnings = select(study, select_on)
         picks.append(evidence.selection_sheet(selections))
         if not any(map(study.overall_columns, study.variants)):
-            warnings.append("The picks have no test scores yet. Run them again with a test benchmark as eval.")
+            warnings.append("The picked settings have no test scores yet. Rerun them with a test benchmark as eval.")
     curves = lines_by_model(study, by_tokens)
-    resamples = any(each.settings.get("objective.max_rounds", 1) > 1 for each in study.variants)
-    if resamples and not by_tokens:
-        warnings.append("Refills take more rollouts for a step. `report --by-tokens` draws the curves against tokens.")
+    dynamic_sampling = any(each.settings.get("objective.max_rounds", 1) > 1 for each in study.variants)
+    if dynamic_sampling and not by_tokens:
+        warnings.append("Dynamic sampling adds rollouts to a step. `report --by-tokens` plots against tokens instead.")
     if not study.columns and not curves:
         raise AblateError(
             f"No cell of {path} has a finished evaluation or a step with rollouts, so there is nothing to report. "
-            "`python -m ablate status` shows where they stand."
+            "`python -m ablate status` shows each cell's state."
         )
     accuracies, findings, puzzle = accuracy_sheets(study), make_findings(study), countdown(study)
-    if (resamples or by_tokens) and (tokens := evidence.tokens_sheet(study)).rows:
+    if (dynamic_sampling or by_tokens) and (tokens := evidence.tokens_sheet(study)).rows:
         accuracies.append(tokens)
     return Report(
         title=_title(study),

@@ -1,4 +1,4 @@
-"""A set of cells as a grid of variants and columns, from which every figure of a report is drawn."""
+"""The set of cells from which every number in a report is computed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -16,19 +16,20 @@ from ablate.system.errors import AblateError
 
 
 class Study:
+    """Cells arranged as variants (rows) and evaluations (columns). Their answers are read on demand."""
+
     def __init__(self, cells: Sequence[Cell], read_errors: Sequence[str] = (), selected_on: Sequence[str] = ()) -> None:
-        """`chosen_on` names the benchmarks whose problems picked these cells from more, and so are no test of them."""
         self.variants, copies = variants(cells)
         self.cells = [cell for variant in self.variants for cell in variant.cells]
         self.models = list(dict.fromkeys(variant.model for variant in self.variants))
         self.columns = columns(self.cells)
         self.read_errors = [*read_errors, *copies]  # grows as answers are read
-        self.selected_on = selected_on
+        self.selected_on = selected_on  # benchmarks that were used to pick these cells, and so cannot test them
         self._verdicts: dict[tuple[Cell, Column], Verdicts | None] = {}
 
     @classmethod
     def of(cls, path: Path) -> "Study":
-        """An output folder, one cell's, or a table of accuracies."""
+        """Read an output folder, one cell's folder, or a CSV table of accuracies."""
         if path.is_file():
             return cls(read_score_table(path))
         cells, read_errors = read_cells(cell_folders(path))
@@ -43,53 +44,48 @@ class Study:
         return column.benchmark in (*VALIDATION, *self.selected_on)
 
     def shared_columns(self, *compared: Variant) -> list[Column]:
-        """One of each test benchmark that they all have. Failing any, those for validation."""
+        """Return one column of each test benchmark that all the variants have, or else their validation columns."""
 
-        def worth(column: Column) -> tuple[bool, int]:
+        def priority(column: Column) -> tuple[bool, int]:
             return all(len(cells_with(each, [column])) > 1 for each in compared if each.trains), column.problems
 
         available = [column for column in self.columns if all(cells_with(each, [column]) for each in compared)]
-        best = main_columns(sorted(available, key=worth, reverse=True))
+        best = main_columns(sorted(available, key=priority, reverse=True))
         shared = [column for column in available if column in best]
         tests = [column for column in shared if not self.is_validation(column)]
         return tests if self.selected_on else tests or shared
 
     def overall_columns(self, *compared: Variant) -> list[Column]:
-        """Without a benchmark that only some finished seeds were given, which would cost the mean the other seeds."""
+        """Return the shared columns that all finished seeds have, so that a mean over them drops no seed."""
         shared = self.shared_columns(*compared)
         done = [cell for each in compared for cell in each.cells if cell.state == "done"]
         evaluated = [cell for cell in done if any(cell in column.entries for column in shared)]
         return [column for column in shared if all(cell in column.entries for cell in evaluated)] or shared
 
     def same_gradient_as(self, variant: Variant) -> Variant | None:
-        """An earlier variant with the same gradient."""
+        """Return an earlier variant of the same model that has the same gradient, if there is one."""
         first = next(other for other in self.of_model(variant.model) if other.gradient_hash == variant.gradient_hash)
         return first if variant.gradient_hash and first is not variant else None
 
     def twins(self, among: Sequence[Variant]) -> list[str]:
-        pairs = dict.fromkeys(
-            (variant.label, same_gradient_as.label)
-            for variant in among
-            if (same_gradient_as := self.same_gradient_as(variant))
-        )
-        return [
-            f"{a} has the same gradient as {b} under these settings: any gap between them is noise." for a, b in pairs
-        ]
+        """Return a sentence for each variant that has the same gradient as an earlier one."""
+        pairs = dict.fromkeys((each.label, twin.label) for each in among if (twin := self.same_gradient_as(each)))
+        return [f"{a} has the same gradient as {b} under these settings, so any difference is noise." for a, b in pairs]
 
     def scores(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Scores | None:
-        """Of the seeds that have all of these columns."""
+        """Return the scores of the seeds that have all the chosen columns. `seeds`, if given, narrows them further."""
         cells = [cell for cell in cells_with(variant, chosen) if not seeds or cell.seed in seeds]
         if not cells or not chosen:
             return None
-        return Scores(tuple(cell.seed for cell in cells), tuple(self._part(cells, column) for column in chosen))
+        return Scores(tuple(cell.seed for cell in cells), tuple(self._scores(cells, column) for column in chosen))
 
     def verdicts(self, cells: Sequence[Cell], column: Column) -> list[Verdicts]:
-        """Empty unless all of them have their answers, to the same problems."""
+        """Return each cell's verdicts, or nothing unless all the cells have stored answers to the same problems."""
         found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
         return found if len(found) == len(cells) and same_problems(found) else []
 
     def cautions(self) -> Iterator[str]:
-        """What a reader must know of the cells themselves. Complete once the answers have been read."""
+        """Yield warnings about unfinished, damaged or inconsistent cells. Call it after the answers have been read."""
         yield from unfinished(self.cells)
         yield from self.read_errors
         for model in self.models:
@@ -99,7 +95,7 @@ class Study:
                 if len(values := sorted({str(run[key]) for run in relevant})) > 1:
                     yield f"The cells of {model} differ in {what}: {', '.join(values)}. See their provenance.json."
 
-    def _part(self, cells: Sequence[Cell], column: Column) -> BenchmarkScores:
+    def _scores(self, cells: Sequence[Cell], column: Column) -> BenchmarkScores:
         if found := self.verdicts(cells, column):
             return BenchmarkScores.of(np.array([each.correct.mean(1) for each in found]), found[0].keys)
         return BenchmarkScores(np.array([column.entries[cell]["accuracy"] for cell in cells]), column.problems)
@@ -110,30 +106,30 @@ class Study:
             try:
                 found = verdicts(read_answers(cell, entry)) if "file" in entry else None
             except AblateError as error:
-                fault = without_path(error, cell.folder) if cell.folder else error
-                self.read_errors.append(
-                    f"{fault} Its accuracy is taken from result.json, and its problems are not paired."
-                )
+                message = without_path(error, cell.folder) if cell.folder else error
+                self.read_errors.append(f"{message} Its accuracy comes from result.json, and is compared unpaired.")
             self._verdicts[cell, column] = found
         return self._verdicts[cell, column]
 
 
 _PROVENANCE_KEYS = {
-    "dtype": "their precision",
-    "engine": "the engine that sampled",
+    "dtype": "their dtype",
+    "engine": "their sampling engine",
     "grader_version": "the version of the grader that gave their rewards",
     "tiny_weights": "the build of the tiny model",
 }
 
 
 def unfinished(cells: Sequence[Cell], what: str = "cells") -> Iterator[str]:
+    """Yield a warning that names the unfinished cells, if there are any."""
     if names := [f"{cell.name} ({cell.state})" for cell in cells if cell.state != "done"]:
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
         yield (
             f"Unfinished, {len(names)} of {len(cells)} {what}: {', '.join(names[:5])}{more}. "
-            "What they lack is marked, and never counted as zero."
+            "Their missing results are marked, and never count as zero."
         )
 
 
 def cells_with(variant: Variant, chosen: Sequence[Column]) -> list[Cell]:
+    """Return the variant's cells that have a result in every chosen column."""
     return [cell for cell in variant.cells if all(cell in column.entries for column in chosen)]

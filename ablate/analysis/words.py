@@ -1,4 +1,4 @@
-"""Figures as they are written, the same in every table and sentence."""
+"""Format numbers and lists, the same way in every table and sentence."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,12 @@ from ablate.analysis.inference.intervals import Estimate
 
 
 def percent(share: float) -> str:
-    """A half goes up, as by hand. Means often end in one, and the float's last bit would decide."""
+    """Format a share in percent. Halves round up: means often end in one, and a float's last bit must not decide."""
     return f"{100 * share + 1e-9:.1f}"
 
 
 def signed(share: float) -> str:
+    """Format a difference of shares in percentage points, with its sign."""
     text = percent(abs(share))
     return text if text == "0.0" else f"{'+' if share > 0 else '−'}{text}"
 
@@ -28,6 +29,7 @@ def points(gap: Estimate) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """Join names as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
@@ -36,7 +38,7 @@ def counted(count: int, noun: str, plural_ending: str = "s") -> str:
 
 
 def truncated(text: str, limit: int) -> str:
-    """The start and the end, which holds the answer."""
+    """Cut the middle out of a long text. The end is kept, since it holds the final answer."""
     if len(text) <= limit:
         return text
     return f"{text[: limit - limit // 4]}\n[{len(text) - limit:,} characters left out]\n{text[-(limit // 4) :]}"

@@ -21,16 +21,18 @@ DIAGNOSTICS = (
     *("reward_correct", "reward_format", "truncated_share", "equal_reward_share", "entropy", "kl", "clipped_share"),
     *("loss", "grad_norm", "logprob_gap", "learning_rate", "tokens_per_second"),
 )
+_OVER_SEEDS: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
+_SMOOTHED: dict[str, Any] = {"smoothing_type": "average", "smoothing_factor": WINDOW}
 
 
 def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, project: str) -> workspaces.Workspace:
-    """Of just these cells, grouped by objective and by any swept setting, so that only seeds are averaged."""
+    """Return one model's W&B workspace, grouped by objective and swept settings so that only seeds are averaged."""
     variants = study.of_model(model)
     cells = [cell for variant in variants for cell in variant.cells]
     configs, keys = list(map(_config, variants)), ["objective.name"]
     if any(config.get("label") is not None for config in configs):
         keys.append("label")
-    swept = {key for variant in variants for key in variant.distinguishing}
+    swept = {key for variant in variants for key in variant.swept}
     keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
     groups = [repr([config.get(key) for key in keys]) for config in configs]
     if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:
@@ -43,7 +45,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
         "Diagnostics": [_curve(metric) for metric in DIAGNOSTICS if metric in logged],
         "Results": [
             *(panels.WeavePanelSummaryTable(table_name=f"tables/{name}") for name in tables),
-            # A run's summary holds one figure for a benchmark, so bars would mix several evaluations of it.
+            # A run's summary holds one accuracy for a benchmark, so bars would mix several evaluations of it.
             *(_bars(benchmark) for benchmark in benchmarks if benchmarks.count(benchmark) == 1),
         ],
     }
@@ -57,7 +59,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
         runset_settings=workspaces.RunsetSettings(
             filters=expr.And(expr.Metric("Name").isin(names)),
             groupby=[expr.Config(key) for key in keys],
-            group_colors=colours(variant.objective for variant in study.variants),
+            group_colors=dict(colours(variant.objective for variant in study.variants).items()),
         ),
     )
 
@@ -68,21 +70,9 @@ def _config(variant: Variant) -> dict[str, Any]:
 
 
 def _curve(metric: str) -> panels.LinePlot:
-    return panels.LinePlot(
-        title=metric,
-        x="step",
-        y=[metric],
-        groupby_aggfunc="mean",
-        groupby_rangefunc="minmax",
-        smoothing_type="average" if metric in CURVES else "none",
-        smoothing_factor=WINDOW if metric in CURVES else None,
-    )
+    smoothing = _SMOOTHED if metric in CURVES else {"smoothing_type": "none"}
+    return panels.LinePlot(title=metric, x="step", y=[metric], **_OVER_SEEDS, **smoothing)
 
 
 def _bars(benchmark: str) -> panels.BarPlot:
-    return panels.BarPlot(
-        title=f"accuracy on {benchmark}",
-        metrics=[f"eval/{benchmark}/accuracy"],
-        groupby_aggfunc="mean",
-        groupby_rangefunc="minmax",
-    )
+    return panels.BarPlot(title=f"accuracy on {benchmark}", metrics=[f"eval/{benchmark}/accuracy"], **_OVER_SEEDS)

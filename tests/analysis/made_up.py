@@ -91,7 +91,7 @@ def grid(root, models, seed_count, problems=None, characters=200):
     """The paper's objectives and benchmarks, with about its accuracies, as whole as `problems` allows."""
     random = np.random.default_rng(0)
     words = np.array(["so", "then", "x", "=", "+", "$\\frac{1}{2}$", "12", "我们", "得到", "<", "check:", "\n"])
-    text = " ".join(random.selection(words, 100_000, p=[0.09] * 11 + [0.01]))
+    text = " ".join(random.choice(words, 100_000, p=[0.09] * 11 + [0.01]))
     sizes = {name: min(size, problems or size) for name, (_, size) in paper.BENCHMARKS.items()}
     hardness = {name: random.random(size) for name, size in sizes.items()}
     with paper.RESULTS.open() as stream:

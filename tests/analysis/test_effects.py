@@ -73,7 +73,7 @@ def test_a_report_has_the_effects_as_sentences_a_table_and_a_forest_plot(root, c
     cell(root, "base", test=first(10))
     kl, aggregation = "kl_coef: 0.005 → 0.0", "aggregation: sequence_mean → constant"
     assert sizes(root) == ({aggregation: 15, kl: 35, f"{aggregation} × {kl}": 30}, [])
-    assert f"{kl} gives +35.0 points" in command("report", str(root)).out
+    assert f"The main effect of {kl} is +35.0 points" in command("report", str(root)).out
     assert f"m,main,{kl},test,3,35.0," in (root / "report" / "effects.csv").read_text()
     assert (root / "report" / "forest.png").stat().st_size > 10_000
     assert 'class="ranking forest"' in (root / "report" / "index.html").read_text()

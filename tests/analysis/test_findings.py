@@ -21,7 +21,8 @@ def test_a_real_gap_is_named_and_a_noisy_one_is_not(root, report):
     seeds(root, "grpo", HIGH)
     seeds(root, "raft", [60, 130, 190])
     assert report().findings.sentences["m"] == [
-        "On test, 1 of 3 differences is shown to be real. Gaps are in points of accuracy.",
+        "On test, 1 of 3 differences is shown to be real (significant across seeds and problems). "
+        "Differences are in percentage points of accuracy.",
         "grpo beats base (+26.0).",
     ]
 
@@ -97,7 +98,7 @@ def test_an_objective_is_not_cleared_by_the_runs_that_survived(root, report):
     claim = report().findings.claims[0]
     assert (claim.verdict, claim.reason[:16]) == ("undecided", "Some runs failed")
     assert claim.evidence[0].startswith("m: raft objective.aggregation=constant minus")
-    assert "from 3 of 4 seeds of raft" in claim.evidence[0]
+    assert "using 3 of 4 seeds of raft" in claim.evidence[0]
 
 
 def test_keys_that_vary_together_are_one_axis_and_grids_of_their_own_still_meet(root, table):
@@ -120,7 +121,17 @@ def test_models_that_disagree_leave_a_claim_undecided(root, report):
         seeds(root, "grpo", full, model=model)
         seeds(root, "raft", ablated, model=model)
     claim = report().findings.claims[0]
-    assert (claim.verdict, claim.reason) == ("undecided", "Of 2 comparisons, 1 is for it and 1 is against it.")
+    assert claim.verdict == "undecided"
+    assert claim.reason == "It is supported by 1 of 2 comparisons, contradicted by 1."
+
+
+@pytest.mark.parametrize(("grpo", "raft", "verb"), [(HIGH, LOW, "supports"), (LOW, HIGH, "contradicts")])
+def test_a_single_comparison_gets_a_sentence_of_its_own(root, report, grpo, raft, verb):
+    seeds(root, "grpo", grpo)
+    seeds(root, "raft", raft)
+    findings = report().findings
+    assert findings.claims[0].reason == f"The one comparison {verb} it."
+    assert findings.sentences["m"][0].startswith("On test, the one difference is real")
 
 
 def test_the_same_gradient_is_said_and_decides_nothing_however_large_the_gap(root, report, table):

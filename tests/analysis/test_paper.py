@@ -64,13 +64,13 @@ def test_only_a_cell_with_the_papers_settings_is_set_beside_it(root, table, repo
     assert table("benchmarks_paper") == [
         {"model": "qwen05", "objective": "rgra", "train.steps": 75, "amc23": 10.0, "amc23_difference": 5.0}
     ]
-    assert "another eval.limit and train.steps are not set beside" in report().accuracies[0].notes[-1]
+    assert "in eval.limit and train.steps are not compared" in report().accuracies[0].notes[-1]
 
 
 def test_a_choice_that_the_paper_leaves_open_is_named_beside_its_figure(root, report):
     folder = cell(root, "raft", model="qwen05", settings={"objective.aggregation": "constant"})
     evaluate(folder, "amc23", answers(first(6, 40)), shots={"math": 8})
-    assert report().accuracies[1].notes[1].endswith("in eval.shots and objective.aggregation.")
+    assert report().accuracies[1].notes[1].endswith("for eval.shots and objective.aggregation.")
 
 
 def test_the_three_tables_have_the_papers_columns_and_a_mean_of_those_alone(root, report):
@@ -102,8 +102,8 @@ def test_a_table_from_a_spreadsheet_with_seeds_and_gaps(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("", "no table of accuracies"),
-        ("question,answer\n1,2", "no table of accuracies"),
+        ("", "not a table of accuracies"),
+        ("question,answer\n1,2", "not a table of accuracies"),
         ("model,objective,gsm8k,lr\nm,grpo,40,1", "column lr"),
         ("model,objective,gsm8k\nm,grpo,140", "line 2: gsm8k is 140"),
         ("model,objective,gsm8k\nm,grpo,0.4", "in percent"),

@@ -1,4 +1,4 @@
-"""What all figures share: fonts, text that stays text, and files that are the same each time."""
+"""What all figures share: fonts, no math parsing of labels, and byte-reproducible files."""
 
 import io
 import warnings
@@ -35,7 +35,7 @@ _NO_DATES: dict[str, dict[str, None]] = {
 
 @contextmanager
 def figure_style(**settings: Any) -> Iterator[None]:
-    """Figures are made and rendered within it, so that a user's matplotlibrc has no say."""
+    """Apply our matplotlib settings, ignoring the user's matplotlibrc. Create and render figures inside it."""
     with matplotlib.rc_context():
         matplotlib.rcdefaults()
         ours: Any = _SETTINGS | {"font.family": fonts("DejaVu Sans"), **settings}
@@ -44,6 +44,7 @@ def figure_style(**settings: Any) -> Iterator[None]:
 
 
 def fonts(first: str) -> list[str]:
+    """Return the font family `first`, followed by an installed Chinese font as a fallback, if there is one."""
     installed = {font.name for font in fontManager.ttflist}
     return [first, *[name for name in _CHINESE_FONTS if name in installed][:1]]
 

@@ -1,7 +1,6 @@
-"""Figure 2: one Countdown puzzle as each objective answers it, and how often the answers show working."""
+"""Figure 2: each objective's answer to one Countdown puzzle, and how often its answers show their working."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from rich.console import Console
 from rich.text import Text
 
-from ablate.analysis.figures.canvas import figure_style, fonts, render
+from ablate.analysis.figures.canvas import FORMATS, figure_style, fonts, render
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.variants import Variant
@@ -22,9 +21,9 @@ from ablate.system.progress import printable
 from ablate.tasks.boxes import boxes
 
 RULE = (
-    "An answer shows working if, outside its boxes and answer tags, it holds at least two calculations such as "
-    "7 - 3 = 4. The share is over all puzzles and seeds, with a 95% interval. The puzzle is the benchmark's first, and "
-    "the answer that of the lowest seed."
+    "An answer shows working if it has at least two calculations, such as 7 - 3 = 4, outside its boxes and answer "
+    "tags. The share is taken over all puzzles and seeds, with a 95% interval. The answer shown is the lowest seed's, "
+    "to the benchmark's first puzzle."
 )
 _CALCULATION = re.compile(
     r"(?:[\d)}] ?(?:[-+*/×÷−x·]|\\times|\\div|\\cdot) ?(?:\\left)?[(\d]|\\[dt]?frac\{)"
@@ -35,6 +34,8 @@ _PER_ROW, _WIDTH, _LINES = 4, 40, 24  # answers in a row of the picture, and the
 
 @dataclass(frozen=True)
 class CountdownAnswer:
+    """One variant's answer to the puzzle, and the share of all its answers that show their working."""
+
     variant: Variant
     colour: str
     response: str
@@ -44,6 +45,8 @@ class CountdownAnswer:
 
 @dataclass(frozen=True)
 class Countdown:
+    """The contents of Figure 2: one puzzle, and each variant's answer to it."""
+
     column: str
     question: str
     answers: list[CountdownAnswer]
@@ -67,37 +70,29 @@ def countdown(study: Study) -> Countdown | None:
         if study.verdicts(cells, column):
             seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
             shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
-            working = Entry.accuracy(
-                Scores(tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),)), variant
-            )
+            scores = Scores(tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),))
             first, colour = seeds[0][0][0], by_label[variant.label].colour
-            question = first.get("question", first["id"])
-            answers.append(
-                CountdownAnswer(variant, colour, first["response"], "right" if first["correct"] else "wrong", working)
-            )
+            question, verdict = first.get("question", first["id"]), "right" if first["correct"] else "wrong"
+            working = Entry.accuracy(scores, variant)
+            answers.append(CountdownAnswer(variant, colour, first["response"], verdict, working))
     there = [each.variant for each in answers]
     absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]
-    note = f"{RULE} Without answers to this evaluation: {', '.join(absent)}." if absent else RULE
+    note = f"{RULE} These have no answers to this evaluation: {', '.join(absent)}." if absent else RULE
     return Countdown(column.name, question, answers, note) if answers else None
 
 
 def countdown_sheet(found: Countdown) -> Sheet:
-    headings = [
-        Heading("model"),
-        Heading("objective"),
-        Heading.number("shows_working", "shows working"),
-        Heading("verdict"),
-    ]
-    rows = []
+    working, answer = Heading.number("shows_working", "shows working"), Heading("answer", kind="prose")
+    headings, rows = [Heading("model"), Heading("objective"), working, Heading("verdict"), answer], []
     for each in found.answers:
         response = Entry(truncated(each.response, 1200), values={"": each.response})
         rows.append([Entry(each.variant.model), Entry(each.variant.label), each.working, Entry(each.verdict), response])
     title = f"Figure 2: Answers to one puzzle of {found.column}"
-    return Sheet("figure2", title, [*headings, Heading("answer", kind="prose")], rows, [found.question, found.note])
+    return Sheet("figure2", title, headings, rows, [found.question, found.note])
 
 
-def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]:
-    """Laid out in inches from the top, since the text decides the height."""
+def draw_countdown(found: Countdown) -> dict[str, bytes]:
+    """Render Figure 2 in every format. It is laid out in inches from the top, since the text decides the height."""
     by_model = [list(answers) for _, answers in groupby(found.answers, lambda each: each.variant.model)]
     rows = [answers[start : start + _PER_ROW] for answers in by_model for start in range(0, len(answers), _PER_ROW)]
     heights = [1.1 + 0.145 * max(len(_lines(each.response)) for each in row) for row in rows]
@@ -119,10 +114,10 @@ def draw_countdown(found: Countdown, formats: Sequence[str]) -> dict[str, bytes]
                 text = "\n".join(_lines(each.response))
                 axes.text(left, top + 0.8, text, va="top", size=8, family=fonts("DejaVu Sans Mono"))
             top += height
-        return {format: render(picture, format) for format in formats}
+        return {format: render(picture, format) for format in FORMATS}
 
 
 def _lines(text: str, width: int = _WIDTH) -> list[str]:
-    """The start and the end, which holds the answer."""
+    """Wrap text into at most `_LINES` lines, cutting out the middle, since the end holds the final answer."""
     lines = [line.plain for line in Text(printable(truncated(text, 4000))).wrap(Console(), width)]
     return lines if len(lines) <= _LINES else [*lines[: _LINES - 7], "[...]", *lines[-6:]]

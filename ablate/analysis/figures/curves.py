@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from ablate.analysis.figures.canvas import figure_style, render
+from ablate.analysis.figures.canvas import FORMATS, figure_style, render
 from ablate.analysis.figures.styles import Style, styles
 from ablate.analysis.inference.collapse import WINDOW, cumulative_tokens, running_mean
 from ablate.analysis.inference.intervals import Floats
@@ -24,6 +24,8 @@ _INK = "#010203"  # stands for the page's own text colour
 
 @dataclass(frozen=True)
 class Line:
+    """One variant's smoothed training curves."""
+
     label: str
     style: Style
     values: dict[str, Floats]  # by metric: [seeds, steps]
@@ -31,7 +33,7 @@ class Line:
 
 
 def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line]]:
-    """Seeds that are still training are left out, or their ending would look like a jump. Unless all of them are."""
+    """Return each model's lines. A line uses only its longest runs, since a shorter one's end would cause a jump."""
     found: dict[str, list[Line]] = {}
     by_label = styles(study)
     for variant in study.variants:
@@ -54,11 +56,11 @@ def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line
 
 def caption(by_model: dict[str, list[Line]]) -> str:
     seeds = max(len(line.values["reward"]) for lines in by_model.values() for line in lines)
-    spread = "averaged over seeds. Bands span the lowest and the highest seed" if seeds > 1 else "from one seed"
-    return f"Running means over {WINDOW} steps of all rollouts, {spread}."
+    spread = "averaged over seeds. Bands show the range of the seeds" if seeds > 1 else "from one seed"
+    return f"{WINDOW}-step running means over the training rollouts, {spread}."
 
 
-def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict[str, bytes]:
+def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
     everything = {_legend_label(line.label): line.style for lines in by_model.values() for line in lines}
     per_row = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
     with figure_style():
@@ -85,7 +87,7 @@ def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str]) -> dict
 
 
 def panel_for_page(lines: Sequence[Line], metric: str) -> str:
-    """An SVG element that takes its ink from the page. It holds no text but numbers and ours."""
+    """Return an inline SVG that inherits the page's text colour. It holds none of the user's text."""
     inks = dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK)
     with figure_style(**inks):
         figure = Figure(figsize=(4.8, 3.1), layout="constrained")
@@ -95,7 +97,7 @@ def panel_for_page(lines: Sequence[Line], metric: str) -> str:
 
 
 def _legend_label(label: str) -> str:
-    """A long one does without its keys' sections."""
+    """Shorten a long label by dropping the `objective.` and `train.` of its keys."""
     return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label) if len(label) > 60 else label
 
 

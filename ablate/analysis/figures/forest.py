@@ -6,16 +6,16 @@ from textwrap import shorten
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ablate.analysis.figures.canvas import figure_style, render
+from ablate.analysis.figures.canvas import FORMATS, figure_style, render
 from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.words import counted, signed, signed_interval
 
-CAPTION = "Points of accuracy, with 95% intervals. Filled marks are real after correction."
+CAPTION = "Percentage points of accuracy, with 95% intervals. Filled marks are real (significant after correction)."
 REAL, OTHER = "#0072B2", "#8A8A8A"
 
 
-def draw_forest(factorials: Sequence[Factorial], formats: Sequence[str]) -> dict[str, bytes]:
+def draw_forest(factorials: Sequence[Factorial]) -> dict[str, bytes]:
     rows = [len(each.effects) + 4 for each in factorials]
     longest = max(len(_label(effect.name)) for each in factorials for effect in each.effects)
     with figure_style(**{"font.size": 9}):
@@ -24,7 +24,7 @@ def draw_forest(factorials: Sequence[Factorial], formats: Sequence[str]) -> dict
         for axes, factorial in zip(panels, factorials, strict=True):
             _plot(axes, factorial)
         figure.supxlabel(CAPTION, fontsize="small")
-        return {format: render(figure, format) for format in formats}
+        return {format: render(figure, format) for format in FORMATS}
 
 
 def subtitle(factorial: Factorial) -> str:
@@ -41,9 +41,9 @@ def _plot(axes: Axes, factorial: Factorial) -> None:
         axes.plot(100 * size.value, height, "o", color=colour, markerfacecolor=colour if each.is_real else "white")
     axes.axvline(0, color="#444444", linewidth=0.8, zorder=0)
     axes.set_yticks(heights, [_label(each.name) for each in effects])
-    figures = axes.secondary_yaxis("right")
-    figures.set_yticks(heights, [f"{signed(each.gap.value)} {signed_interval(each.gap)}" for each in effects])
-    for side, spine in ((axes, "left"), (figures, "right")):
+    numbers = axes.secondary_yaxis("right")
+    numbers.set_yticks(heights, [f"{signed(each.gap.value)} {signed_interval(each.gap)}" for each in effects])
+    for side, spine in ((axes, "left"), (numbers, "right")):
         side.spines[spine].set_visible(False)
         side.tick_params(axis="y", length=0)
     axes.set_ylim(heights[-1] - 0.7, 0.7)

@@ -23,6 +23,8 @@ _DASHES = ((), (3, 2), (1, 1.5), (6, 2, 1, 2), (8, 3), (4, 1.5, 1, 1.5, 1, 1.5))
 
 @dataclass(frozen=True)
 class Style:
+    """The colour and dash pattern of one variant's line."""
+
     colour: str
     dashes: tuple[float, ...]  # on and off, in line widths
 
@@ -34,7 +36,7 @@ def colours(objectives: Iterable[str]) -> dict[str, str]:
 
 
 def styles(study: Study) -> dict[str, Style]:
-    """By label. Dashes tell lines of one colour apart, and keep a line from hiding its twin."""
+    """Return a style for each variant's label. Dashes separate lines of one colour, and lines that coincide."""
     palette, used = colours(variant.objective for variant in study.variants), Counter[str]()
     found: dict[str, Style] = {}
     for variant in study.variants:
@@ -46,7 +48,7 @@ def styles(study: Study) -> dict[str, Style]:
 
 
 def _style(colour: str, index: int) -> Style:
-    """Once the dashes run out, they come again in two paler shades. Any paler would not show, so other hues follow."""
+    """Return a colour's nth style. The dash patterns repeat in two paler shades, and after that in other hues."""
     rounds, kind = divmod(index, len(_DASHES))
     if hue := rounds // 3:
         colour, rounds = _OTHERS[(hue - 1) % len(_OTHERS)], rounds % 3

@@ -1,1 +1,1 @@
-"""Which differences are real."""
+"""The statistics: confidence intervals, paired tests, factorial effects and the paper's claims."""

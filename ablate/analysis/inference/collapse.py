@@ -1,4 +1,4 @@
-"""Runs whose reward or length fell away."""
+"""Detect training runs whose reward or completion length collapsed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,30 +10,29 @@ from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.variants import Variant
 
 WINDOW = 10
-FIRST_STEP = 5  # before it the running mean is of too few steps
+FIRST_STEP = 5  # before it, the running mean covers too few steps
 MIN_DROP = {"reward": 0.1, "length": 0.0}  # a reward near 0 halves by chance
 RULE = (
-    f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward has lost over "
-    f"half of its highest value since step {FIRST_STEP}. The reward must also have fallen by {MIN_DROP['reward']}."
+    f"A run collapses at the first step where the {WINDOW}-step running mean of its length or reward is below half of "
+    f"its peak since step {FIRST_STEP}. A drop in reward counts only if it is at least {MIN_DROP['reward']}."
 )
 
 
 @dataclass(frozen=True)
 class Collapse:
+    """The step at which one metric of one run collapsed, as `RULE` defines it."""
+
     variant: Variant
     cell: Cell
     metric: str
     step: int
     peak: float  # of the running mean, before that step
     last: float
-
-    @property
-    def recovered(self) -> bool:
-        return self.peak - self.last <= abs(self.peak) / 2
+    recovered: bool  # whether the last running mean is back at half of the peak
 
 
 def running_mean(cell: Cell, metric: str) -> Floats:
-    """The mean of each step and the nine before it, as far as there are any. Empty for a cell without rollouts."""
+    """Return the metric's trailing mean over up to `WINDOW` steps. It is empty for a cell without rollouts."""
     values = [row.get(metric) for row in cell.metrics]
     if not values or None in values:
         return np.empty(0)
@@ -42,7 +41,7 @@ def running_mean(cell: Cell, metric: str) -> Floats:
 
 
 def cumulative_tokens(cell: Cell) -> Floats:
-    """Generated up to each step. Empty for a cell without rollouts."""
+    """Return the number of tokens generated up to each step. It is empty for a cell without rollouts."""
     counts = [row.get("tokens") for row in cell.metrics if row.get("reward") is not None]
     return np.empty(0) if None in counts else np.cumsum(np.array(counts, dtype=float))
 
@@ -56,6 +55,6 @@ def collapses(variants: Sequence[Variant]) -> list[Collapse]:
                 peaks = np.maximum.accumulate(means)
                 collapsed = np.flatnonzero((peaks - means > abs(peaks) / 2) & (peaks - means >= smallest))
                 if collapsed.size:
-                    step, peak = int(collapsed[0]) + FIRST_STEP, float(peaks[collapsed[0]])
-                    found.append(Collapse(variant, cell, metric, step, peak, float(means[-1])))
+                    step, peak, last = int(collapsed[0]) + FIRST_STEP, float(peaks[collapsed[0]]), float(means[-1])
+                    found.append(Collapse(variant, cell, metric, step, peak, last, peak - last <= abs(peak) / 2))
     return found

@@ -1,4 +1,4 @@
-"""Differences between variants of one model, corrected for their number, and tallies of wins across models."""
+"""Paired differences between the variants of one model, and sign tests across models and benchmarks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from scipy.stats import binomtest, false_discovery_control
 from ablate.analysis import paper
 from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
 from ablate.analysis.reading.columns import Column
-from ablate.analysis.reading.variants import Variant, overridden_parts
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted
 
@@ -20,6 +20,8 @@ T = TypeVar("T", bound="DifferenceTest")
 
 @dataclass(frozen=True)
 class DifferenceTest:
+    """A difference in accuracy with its test. It is real if it is significant and rests on more than one seed."""
+
     gap: Estimate
     p: float
     same_gradient: bool
@@ -28,7 +30,6 @@ class DifferenceTest:
 
     @property
     def is_significant(self) -> bool:
-        """Beyond the noise that can be measured here."""
         return self.p_corrected <= ALPHA
 
     @property
@@ -44,15 +45,17 @@ class DifferenceTest:
 
 @dataclass(frozen=True)
 class Comparison(DifferenceTest):
+    """The accuracy of `first` minus that of `second`, on one benchmark or on the mean of several."""
+
     first: Variant
     second: Variant
     columns: tuple[Column, ...]  # several for a mean
-    overall: bool  # over all the benchmarks that decide between these two
+    overall: bool  # whether it is the pair's comparison on which the findings rest
     seeds: tuple[int, int]
 
     @property
     def confounders(self) -> list[str]:
-        """Settings in which two objectives differ besides their definition."""
+        """The settings in which two different objectives differ besides their definitions."""
         a, b = self.first, self.second
         if a.objective == b.objective:
             return []
@@ -61,11 +64,12 @@ class Comparison(DifferenceTest):
 
     @property
     def missing(self) -> str:
-        """The seeds that it lacks. Those that failed may have been the worst."""
+        """A note on the seeds that lack a result, or an empty string. Failed seeds may have been the worst."""
         sides = zip((self.first, self.second), self.seeds, strict=True)
         return "; ".join(f"{n} of {len(each.cells)} seeds of {each.label}" for each, n in sides if n < len(each.cells))
 
     def seen_from(self, variant: Variant) -> "Comparison":
+        """Return the same comparison with `variant` as `first`."""
         if variant is self.first:
             return self
         return replace(self, first=self.second, second=self.first, gap=-self.gap, seeds=(self.seeds[1], self.seeds[0]))
@@ -73,6 +77,8 @@ class Comparison(DifferenceTest):
 
 @dataclass(frozen=True)
 class SignTest:
+    """How often the variant labelled `first` beats `second`, across models and benchmarks."""
+
     first: str
     second: str
     wins: int
@@ -81,7 +87,7 @@ class SignTest:
 
     @property
     def p(self) -> float:
-        """Of the two-sided sign test, which leaves ties out."""
+        """The two-sided p-value, which ignores ties."""
         return float(binomtest(self.wins, self.wins + self.losses).pvalue) if self.wins + self.losses else 1.0
 
     def __str__(self) -> str:
@@ -90,57 +96,47 @@ class SignTest:
 
 
 def compare(study: Study) -> list[Comparison]:
-    """With Benjamini and Hochberg's correction.
-
-    The overall comparisons decide the findings, so they are a family of their own. Hundreds on single small benchmarks
-    would drown them.
-    """
+    """Return every paired difference. The overall ones decide the findings, so they are corrected on their own."""
     found = [each for second, first in pairs(study) for each in _of_pair(study, first, second)]
     return correct_p_values(found, lambda each: each.overall)
 
 
 def correct_p_values(tests: Sequence[T], family_of: Callable[[T], bool]) -> list[T]:
+    """Apply the Benjamini-Hochberg correction within each of two families. Tests of the same gradient do not count."""
     found = list(tests)
     for family in (True, False):
         if tested := [i for i, each in enumerate(tests) if family_of(each) == family and not each.same_gradient]:
-            for i, p_corrected in zip(
-                tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True
-            ):
-                found[i] = replace(tests[i], p_corrected=float(p_corrected))
+            for i, p in zip(tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True):
+                found[i] = replace(tests[i], p_corrected=float(p))
     return found
 
 
 def pairs(study: Study) -> Iterator[tuple[Variant, Variant]]:
-    """As little changes as can be: the objective under the same swept settings, or one axis of one objective."""
+    """Yield the pairs that differ in one thing: the objective, or one swept axis of the same objective."""
     for model in study.models:
         groups = [list(each) for _, each in groupby(study.of_model(model), lambda variant: variant.objective)]
         for index, group in enumerate(groups):
             yield from _adjacent_pairs(group)
             for later in groups[index + 1 :]:
                 matched = [(a, b) for a, b in product(group, later) if not _conflict(a, b)]
-                yield from matched or product(group, later)  # on grids of their own; the comparison says so
+                yield from matched or product(group, later)  # no swept values in common: all pairs, with confounders
 
 
 def _adjacent_pairs(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Variant]]:
-    """Pairs with no variant between them. An axis may be several keys, as a batch size changes the number of steps."""
-    apart = {
-        (a, b): {k for k in a.distinguishing | b.distinguishing if a.distinguishing.get(k) != b.distinguishing.get(k)}
-        for a, b in product(variants, repeat=2)
-    }
+    """Yield the pairs that differ along one axis. An axis may span keys, as a batch size also changes the steps."""
+    keys = {key for variant in variants for key in variant.swept}
+    apart = {(a, b): {k for k in keys if a.swept.get(k) != b.swept.get(k)} for a, b in product(variants, repeat=2)}
     for a, b in combinations(variants, 2):
         if not any(apart[a, c] < apart[a, b] and apart[c, b] < apart[a, b] for c in variants):
             yield a, b
 
 
 def _conflict(a: Variant, b: Variant) -> bool:
-    return any(
-        key in b.distinguishing and a.distinguishing[key] != b.distinguishing[key] and _is_shared(key, a, b)
-        for key in a.distinguishing
-    )
+    return any(key in b.swept and a.swept[key] != b.swept[key] and _is_shared(key, a, b) for key in a.swept)
 
 
 def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
-    """Each model and benchmark counts once, by the mean over seeds."""
+    """Count each pair's wins, losses and ties, once for each model and benchmark, by the mean over seeds."""
     gaps: dict[tuple[str, str], list[float]] = defaultdict(list)
     for each in comparisons:
         if len(each.columns) == 1:
@@ -152,6 +148,7 @@ def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
 
 
 def describe(columns: Sequence[Column]) -> str:
+    """Return what a score was measured on, such as "gsm8k" or "the mean of toy and toy_greedy"."""
     if len(columns) == 1:
         return columns[0].name
     names = " and ".join(column.benchmark for column in columns) if len(columns) == 2 else f"{len(columns)} benchmarks"
@@ -174,14 +171,11 @@ def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparis
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:
-    """SFT's rate, batch and steps are not comparable with RL's."""
+    """Whether the key means the same for both. SFT's learning rate, batch size and steps do not compare with RL's."""
     return a.source == b.source or not key.startswith("train.")
 
 
 def _defines(key: str, a: Variant, b: Variant) -> bool:
-    """Whether the two objectives differ in this part by their very names. A user's own is as they wrote it."""
-    changed = [
-        overridden_parts(x.objective, x.settings) if x.objective in paper.OBJECTIVES else x.distinguishing
-        for x in (a, b)
-    ]
+    """Whether the key is part of both objectives' definitions, and not an override of either."""
+    changed = [x.overridden if x.objective in paper.OBJECTIVES else x.swept for x in (a, b)]
     return key.startswith("objective.") and not any(key in keys for keys in changed)

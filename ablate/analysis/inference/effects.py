@@ -1,7 +1,6 @@
-"""What each crossed setting does on average, and how far one's effect depends on another.
+"""The main effects and two-way interactions of a factorial sweep. docs/statistics.md has the definitions.
 
-An effect is a difference between two means over variants, taken for each seed and problem. So it gets the interval of
-any other paired difference. docs/statistics.md has the definitions.
+An effect is a difference between two means over variants, so it gets the interval of any other paired difference.
 """
 
 from collections import Counter, defaultdict
@@ -23,12 +22,16 @@ from ablate.analysis.words import counted
 
 @dataclass(frozen=True)
 class Effect(DifferenceTest):
+    """The main effect of one change of setting, or the interaction of two."""
+
     name: str  # such as "kl_coef: 0.005 → 0.0"
     is_interaction: bool
 
 
 @dataclass(frozen=True)
 class Factorial:
+    """The effects in one model's factorial design, and the results that they were estimated from."""
+
     model: str
     columns: tuple[Column, ...]
     variants: tuple[Variant, ...]
@@ -37,7 +40,7 @@ class Factorial:
 
 
 def factorials(study: Study) -> tuple[list[Factorial], list[str]]:
-    """One for each model whose settings are crossed, and sentences on what is left out."""
+    """Return the effects for each model whose settings are crossed, and warnings about what is left out."""
     found, notes = [], []
     for model in study.models:
         grid, left_out = largest_grid(study.of_model(model))
@@ -51,25 +54,25 @@ def factorials(study: Study) -> tuple[list[Factorial], list[str]]:
             notes.append(f"The effects on {model} need a seed and a benchmark that all {len(variants)} variants have.")
             continue
         if any(cell.seed not in seeds for each in variants for cell in each.cells):
-            notes.append(f"The effects on {model} rest on the {counted(len(seeds), 'seed')} that all variants have.")
-        samples = {at: scores for at, each in grid.variants.items() if (scores := study.scores(each, columns, seeds))}
-        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, samples)))
+            notes.append(f"The effects on {model} use only the {counted(len(seeds), 'seed')} that all variants have.")
+        scores = {at: own for at, each in grid.variants.items() if (own := study.scores(each, columns, seeds))}
+        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, scores)))
     return found, notes
 
 
-def effects(grid: Grid, samples: Mapping[GridIndex, Scores]) -> list[Effect]:
-    """The main effects and those of pairs are two families, each with Benjamini and Hochberg's correction."""
+def effects(grid: Grid, scores: Mapping[GridIndex, Scores]) -> list[Effect]:
+    """Return the main effects and the interactions, corrected for multiple comparisons as two families."""
     found = []
     for factors in (*combinations(range(len(grid.factors)), 1), *combinations(range(len(grid.factors)), 2)):
         for others in product(*(range(1, len(grid.factors[factor].levels)) for factor in factors)):
             levels = dict(zip(factors, others, strict=True))
             if signs := _contrast(grid, levels):
-                found.append(_effect(grid, samples, levels, signs))
+                found.append(_effect(grid, scores, levels, signs))
     return correct_p_values(found, lambda each: each.is_interaction)
 
 
 def _contrast(grid: Grid, levels: Mapping[int, int]) -> dict[GridIndex, int]:
-    """+1 and −1 for the two sides. Values of the other factors under which a changed one is idle are left out."""
+    """Return +1 or −1 for each variant in the effect, leaving out combinations in which a factor is inactive."""
     by_others: dict[GridIndex, dict[GridIndex, int]] = defaultdict(dict)
     for index in grid.variants:
         if sign := prod((index[factor] == level) - (index[factor] == 0) for factor, level in levels.items()):
@@ -83,9 +86,9 @@ def _contrast(grid: Grid, levels: Mapping[int, int]) -> dict[GridIndex, int]:
 
 
 def _effect(
-    grid: Grid, samples: Mapping[GridIndex, Scores], levels: Mapping[int, int], signs: Mapping[GridIndex, int]
+    grid: Grid, scores: Mapping[GridIndex, Scores], levels: Mapping[int, int], signs: Mapping[GridIndex, int]
 ) -> Effect:
-    plus, minus = (_mean([samples[index] for index in signs if signs[index] == sign]) for sign in (1, -1))
+    plus, minus = (_mean([scores[index] for index in signs if signs[index] == sign]) for sign in (1, -1))
     gap, p = difference(plus, minus)
     balance: Counter[object] = Counter()
     for index, sign in signs.items():
@@ -97,18 +100,12 @@ def _effect(
     return Effect(size, p, same_gradient, one_seed, name, is_interaction=len(levels) > 1)
 
 
-def _mean(samples: Sequence[Scores]) -> Scores:
-    """Of samples with the same seeds and benchmarks."""
+def _mean(scores: Sequence[Scores]) -> Scores:
+    """Average the scores of variants that have the same seeds and benchmarks."""
     means = []
-    for benchmarks in zip(*(each.benchmarks for each in samples), strict=True):
-        if all(each.by_problem is not None and np.array_equal(each.keys, benchmarks[0].keys) for each in benchmarks):  # type: ignore[arg-type]
-            means.append(
-                BenchmarkScores.of(
-                    np.mean(np.array([each.by_problem for each in benchmarks]), axis=0), benchmarks[0].keys
-                )
-            )
+    for group in zip(*(each.benchmarks for each in scores), strict=True):
+        if all(each.by_problem is not None and np.array_equal(each.keys, group[0].keys) for each in group):  # type: ignore[arg-type]
+            means.append(BenchmarkScores.of(np.array([each.by_problem for each in group]).mean(0), group[0].keys))
         else:
-            means.append(
-                BenchmarkScores(np.mean([each.accuracies for each in benchmarks], axis=0), benchmarks[0].problems)
-            )
-    return Scores(samples[0].seeds, tuple(means))
+            means.append(BenchmarkScores(np.mean([each.accuracies for each in group], axis=0), group[0].problems))
+    return Scores(scores[0].seeds, tuple(means))

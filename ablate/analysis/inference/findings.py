@@ -1,4 +1,4 @@
-"""All that is concluded from a study, and the sentences that say it."""
+"""Draw the conclusions from a study, and put them into sentences."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,18 +7,20 @@ from itertools import groupby
 
 from ablate.analysis.inference.claims import ClaimResult, judge
 from ablate.analysis.inference.collapse import Collapse, collapses
-from ablate.analysis.inference.comparisons import Comparison, compare, describe
+from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, compare, describe
 from ablate.analysis.inference.effects import Factorial, factorials
 from ablate.analysis.inference.gains import Gain, gains
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points, signed
 
-MAX_VARIANTS = 16  # that are told one by one
+MAX_VARIANTS = 16  # the most that the sentences name one by one
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The statistical results of a study, with a summary in sentences for each model."""
+
     comparisons: list[Comparison]
     gains: list[Gain]
     collapses: list[Collapse]
@@ -41,7 +43,7 @@ def make_findings(study: Study) -> Findings:
         runs = {each.cell for each in collapsed if each.variant in many}
         sentences[model] = [
             *(sentence for each in own for sentence in _effects(each)),
-            *([f"{counted(len(runs), 'run')} of that grid collapsed. The tables have its pairs."] if many else []),
+            *([f"In that grid, {counted(len(runs), 'run')} collapsed. The tables list its pairs."] if many else []),
             *(_differences(pairs) if described else ()),
             *_readability([each for each in gained if each.comparison.first in described]),
             *_collapses([each for each in collapsed if each.variant in described]),
@@ -52,17 +54,21 @@ def make_findings(study: Study) -> Findings:
 
 def _effects(factorial: Factorial) -> Iterator[str]:
     if factorial.seeds == 1:
-        yield "With one seed, no effect of a setting is shown to be real."
+        yield "With one seed, no effect of a setting can be shown to be real."
         return
+    tested = [each for each in factorial.effects if not each.same_gradient]
     for is_interaction, noun in ((False, "main effect"), (True, "interaction")):
-        family = [
-            each for each in factorial.effects if each.is_interaction == is_interaction and not each.same_gradient
-        ]
+        if family := [each for each in tested if each.is_interaction == is_interaction]:
+            yield f"On {describe(factorial.columns)}, {_how_many_are_real(family, noun)}."
         real = sorted((each for each in family if each.is_real), key=lambda each: -abs(each.gap.value))
-        if family:
-            share = f"{len(real) or 'none'} of {counted(len(family), noun)} {'is' if len(real) < 2 else 'are'}"
-            yield f"On {describe(factorial.columns)}, {share} shown to be real."
-        yield from (f"{each.name} gives {points(each.gap)}." for each in real)
+        yield from (f"The {noun} of {each.name} is {points(each.gap)}." for each in real)
+
+
+def _how_many_are_real(tests: Sequence[DifferenceTest], noun: str) -> str:
+    real, meaning = sum(each.is_real for each in tests), "real (significant across seeds and problems)"
+    if len(tests) == 1:
+        return f"the one {noun} is {'' if real else 'not shown to be '}{meaning}"
+    return f"{real or 'none'} of {len(tests)} {noun}s {'is' if real < 2 else 'are'} shown to be {meaning}"
 
 
 def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
@@ -70,35 +76,28 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
         yield "There is nothing to compare yet: that takes two objectives or settings with a benchmark in common."
         return
     tested = [each for each in comparisons if not each.same_gradient]
-    clear = [
-        each.seen_from(each.first if each.gap.value > 0 else each.second) for each in tested if each.is_significant
-    ]
-    scopes = {describe(each.columns) for each in tested}
-    if tested:
-        where = f"On {describe(tested[0].columns)}" if len(scopes) == 1 else "On the benchmarks that each pair shares"
-        real, single = sum(each.is_real for each in tested), any(each.one_seed for each in tested)
-        unit = " Gaps are in points of accuracy." if clear else ""
-        if len(tested) == 1:
-            yield f"{where}, the difference is {'real' if real else 'not shown to be real'}.{unit}"
-        else:
-            verb = "is" if real < 2 else "are"
-            yield f"{where}, {real or 'none'} of {len(tested)} differences {verb} shown to be real.{unit}"
-        if single:
-            yield "With one seed, training variance is unknown: a lead may be the luck of one run."
+    significant = [each for each in tested if each.is_significant]
+    leads = [each.seen_from(each.first if each.gap.value > 0 else each.second) for each in significant]
+    if benchmarks := {describe(each.columns) for each in tested}:
+        where = benchmarks.pop() if len(benchmarks) == 1 else "the benchmarks that each pair shares"
+        unit = " Differences are in percentage points of accuracy." if leads else ""
+        yield f"On {where}, {_how_many_are_real(tested, 'difference')}.{unit}"
+    if any(each.one_seed for each in tested):
+        yield "With one seed, training variance is unknown: a lead may be the luck of one run."
     beaten: dict[tuple[Variant, bool], list[Comparison]] = defaultdict(list)
-    for each in sorted(clear, key=lambda each: (not each.is_real, -each.gap.value)):
+    for each in sorted(leads, key=lambda each: (not each.is_real, -each.gap.value)):
         beaten[each.first, each.is_real].append(each)
     for (winner, is_real), wins in list(beaten.items())[:MAX_VARIANTS]:
         named = [f"{each.second.label} ({signed(each.gap.value)}{_caveats(each)})" for each in wins]
         losers = listed(named if len(named) <= MAX_VARIANTS else [*named[:2], f"{len(named) - 2} more"])
         yield f"{winner.label} beats {losers}." if is_real else f"In these runs, {winner.label} leads {losers}."
     if len(beaten) > MAX_VARIANTS:
-        yield f"The table of differences has {len(beaten) - MAX_VARIANTS} more that win by less."
+        yield f"The table of differences has {len(beaten) - MAX_VARIANTS} more winners, with smaller leads."
 
 
 def _caveats(comparison: Comparison) -> str:
-    other = f", with another {listed(comparison.confounders)}" if comparison.confounders else ""
-    return other + (f", from {comparison.missing}" if comparison.missing else "")
+    other = f", but they also differ in {listed(comparison.confounders)}" if comparison.confounders else ""
+    return other + (f", using {comparison.missing}" if comparison.missing else "")
 
 
 def _readability(found: Sequence[Gain]) -> Iterator[str]:
@@ -107,7 +106,7 @@ def _readability(found: Sequence[Gain]) -> Iterator[str]:
         if gain.comparison.overall and gain.comparison.is_significant and gain.readable > gap / 2 > 0:
             yield (
                 f"Most of the gain of {gain.comparison.first.label} ({signed(gain.readable)} of {signed(gap)} points) "
-                "is on problems where the grader found no answer before training."
+                "is on problems where the grader could not extract an answer before training."
             )
 
 

@@ -1,4 +1,4 @@
-"""How much of a gain over the untrained model is only that the grader can now find the answer."""
+"""Split the gain over the untrained model into better answer formatting and better answers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,24 +12,23 @@ from ablate.analysis.study import Study, cells_with
 
 @dataclass(frozen=True)
 class Gain:
+    """A trained variant's gain over the untrained model, split by whether the grader could extract an answer."""
+
     comparison: Comparison  # trained minus untrained
     readable: float  # from problems on which the grader finds an answer on one side only
     right: float  # from those on which it finds one on both. The two add up to the gap
-    readable_before: float  # the share of answers
+    readable_before: float  # the share of answers in which it finds one
     readable_after: float
 
 
 def gains(study: Study, comparisons: Sequence[Comparison]) -> list[Gain]:
-    over_base = [
-        each.seen_from(each.first if each.first.trains else each.second)
-        for each in comparisons
-        if each.first.trains != each.second.trains
-    ]
+    mixed = [each for each in comparisons if each.first.trains != each.second.trains]
+    over_base = [each.seen_from(each.first if each.first.trains else each.second) for each in mixed]
     return [gain for each in over_base if (gain := _gain(study, each))]
 
 
 def _gain(study: Study, comparison: Comparison) -> Gain | None:
-    """Each trained answer to a problem is set against each untrained one. A user's verifier reads no answer out."""
+    """Pair each trained answer to a problem with each untrained one. A user's verifier extracts none to go by."""
     parts = []
     for column in comparison.columns:
         after, before = (

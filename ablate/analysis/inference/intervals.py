@@ -1,8 +1,8 @@
-"""Intervals that allow for both seeds and problems. docs/statistics.md derives them.
+"""Confidence intervals that account for both seeds and problems. docs/statistics.md has the formulas.
 
-Seeds and problems are crossed: each seed answers every problem. The variance of a mean then has a term from the seeds,
-known only roughly from a few of them, and one from the problems, known well. Each term gets the quantile that its
-degrees of freedom call for (Banerjee's interval). A bootstrap takes three seeds for many, and is too narrow.
+Seeds and problems are crossed random effects: each seed answers every problem. The variance of a mean has a term from
+the seeds, estimated from only a few, and one from the problems, estimated well. Each term gets the quantile for its own
+degrees of freedom (Banerjee's interval). A bootstrap over three seeds ignores how few they are, and is too narrow.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ Keys = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class BenchmarkScores:
-    """One benchmark."""
+    """The scores of several seeds on one benchmark."""
 
     accuracies: Floats  # [seeds]
     problems: int
@@ -38,15 +38,14 @@ class BenchmarkScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """What some seeds scored on some benchmarks. Its figure is the plain mean over both."""
+    """The scores of several seeds on several benchmarks. Their mean weighs all seeds and benchmarks equally."""
 
     seeds: tuple[int, ...]
     benchmarks: tuple[BenchmarkScores, ...]
 
     @property
     def by_seed(self) -> Floats:
-        means: Floats = np.mean([benchmark.accuracies for benchmark in self.benchmarks], axis=0)
-        return means
+        return np.asarray(np.mean([benchmark.accuracies for benchmark in self.benchmarks], axis=0))
 
     @property
     def mean(self) -> float:
@@ -55,6 +54,8 @@ class Scores:
 
 @dataclass(frozen=True)
 class Estimate:
+    """An accuracy or a difference of accuracies, with its 95% confidence interval."""
+
     value: float
     low: float
     high: float
@@ -65,30 +66,28 @@ class Estimate:
 
 @dataclass(frozen=True)
 class _Variance:
-    seeds: Sequence[tuple[int, float]]  # independent terms, each after its degrees of freedom
-    problems: float  # all that shows between problems
-    shared: float  # the part of it that shows between seeds too
+    seeds: Sequence[tuple[int, float]]  # independent terms, as (degrees of freedom, variance)
+    problems: float  # V_problems
+    shared: float  # V_both, the residual that the other two both contain
 
     def half_width(self, alpha: float) -> float:
-        """Never less than the problems alone would give, however alike a few seeds happen to be."""
+        """Return the interval's half-width, which is at least that from the problems alone, even if the seeds agree."""
         z = ndtri(alpha / 2)
         seeds = sum(stdtrit(dof, alpha / 2) ** 2 * variance for dof, variance in self.seeds)
         return sqrt(max(seeds + z**2 * max(self.problems - self.shared, 0), z**2 * self.problems))
 
 
 def accuracy(scores: Scores) -> Estimate:
-    """Clopper and Pearson's interval, at the number of independent answers that would be as informative.
+    """Return the mean accuracy, with the Clopper-Pearson interval at the effective sample size.
 
     That is Korn and Graubard's method. It stays within 0 and 1, and is the exact binomial interval for a single run.
     """
     count, mean = len(scores.benchmarks), scores.mean
-    extra = 1 if count > 1 else 0  # within a mean, a small benchmark at 0% must not pass for certain
-    problems = (
-        _between_problems(scores.benchmarks) + sum(extra / benchmark.problems**2 for benchmark in scores.benchmarks)
-    ) / count**2
+    extra = 1 if count > 1 else 0  # within a mean, a small benchmark at 0% must still add variance
+    problems = _between_problems(scores.benchmarks) + sum(extra / each.problems**2 for each in scores.benchmarks)
     shared = sum(_residual(benchmark.by_problem) for benchmark in scores.benchmarks) / count**2
-    half = _Variance(_seed_terms(scores.by_seed), problems, shared).half_width(ALPHA)
-    # Never more than the problems: a few of them can miss the rare ones that carry most of the variance.
+    half = _Variance(_seed_terms(scores.by_seed), problems / count**2, shared).half_width(ALPHA)
+    # n is at most the number of problems: a small sample can miss the rare ones that carry most of the variance.
     n = count**2 / sum(1 / benchmark.problems for benchmark in scores.benchmarks)
     if half > TIE and TIE < mean < 1 - TIE:
         n = min(n, mean * (1 - mean) * (ndtri(ALPHA / 2) / half) ** 2)
@@ -99,7 +98,7 @@ def accuracy(scores: Scores) -> Estimate:
 
 
 def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
-    """`first` minus `second` on the same benchmarks, and the two-sided p that agrees with its interval.
+    """Return `first` minus `second` on the same benchmarks, and the two-sided p-value that agrees with its interval.
 
     Problems are paired where the answers are known. Seeds are paired where both have the same ones, since a seed fixes
     the order of the prompts and the sampler's random numbers.
@@ -107,19 +106,14 @@ def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
     same_seeds, count = first.seeds == second.seeds, len(first.benchmarks)
     paired, unpaired, shared = [], [], 0.0
     for a, b in zip(first.benchmarks, second.benchmarks, strict=True):
-        if a.by_problem is None or b.by_problem is None or not np.array_equal(a.keys, b.keys):  # type: ignore[arg-type]
+        x, y = a.by_problem, b.by_problem
+        if x is None or y is None or not np.array_equal(a.keys, b.keys):  # type: ignore[arg-type]
             unpaired += [replace(a, by_problem=None), replace(b, by_problem=None)]
         else:
-            paired.append(BenchmarkScores.of(a.by_problem.mean(0, keepdims=True) - b.by_problem.mean(0), a.keys))
-            shared += (
-                _residual(a.by_problem - b.by_problem)
-                if same_seeds
-                else _residual(a.by_problem) + _residual(b.by_problem)
-            )
-    # As if one more problem went each way (Bonett and Price), so that full agreement on a few is no certainty.
-    problems = _between_problems([*paired, *unpaired]) + sum(
-        2 / benchmark.problems**2 for benchmark in first.benchmarks
-    )
+            paired.append(BenchmarkScores.of(x.mean(0, keepdims=True) - y.mean(0), a.keys))
+            shared += _residual(x - y) if same_seeds else _residual(x) + _residual(y)
+    # As if one more problem went each way (Bonett and Price), so that full agreement still has an interval.
+    problems = _between_problems([*paired, *unpaired]) + sum(2 / each.problems**2 for each in first.benchmarks)
     by_seed = [first.by_seed - second.by_seed] if same_seeds else [first.by_seed, second.by_seed]
     variance = _Variance(_seed_terms(*by_seed), problems / count**2, shared / count**2)
     gap, half = first.mean - second.mean, variance.half_width(ALPHA)
@@ -141,12 +135,12 @@ def _seed_terms(*independent: Floats) -> list[tuple[int, float]]:
 
 
 def _between_problems(benchmarks: Sequence[BenchmarkScores]) -> float:
-    """The variance that the spread between problems gives to the sum of the parts' means."""
+    """Return the variance that the spread between problems adds to the sum of the benchmarks' means."""
     total, keys, shares = 0.0, [], []
     for benchmark in benchmarks:
         mean = float(benchmark.accuracies.mean())
         if benchmark.by_problem is None:
-            total += mean * (1 - mean) / benchmark.problems  # the most that it can be
+            total += mean * (1 - mean) / benchmark.problems  # an upper bound
         elif benchmark.keys is None or len(benchmarks) == 1:
             total += float(benchmark.by_problem.mean(0).var()) / benchmark.problems
         else:
@@ -159,7 +153,7 @@ def _between_problems(benchmarks: Sequence[BenchmarkScores]) -> float:
 
 
 def _residual(by_problem: Floats | None) -> float:
-    """The variance of the mean that belongs to no seed and no problem, but to the pair."""
+    """Return the variance of the mean that comes from the seed × problem interaction."""
     if by_problem is None or min(by_problem.shape) < 2:
         return 0.0
     seeds, problems = by_problem.shape

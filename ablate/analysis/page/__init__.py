@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs nothing else. Jinja escapes every text, and the script sets only text."""
+"""Render the report as one self-contained HTML page. Jinja escapes all text, and the script never sets markup."""
 
 import hashlib
 from base64 import b64encode
@@ -41,16 +41,10 @@ def page(report: Report) -> str:
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {
-        "percent": percent,
-        "interval": interval,
-        "signed": signed,
-        "signed_interval": signed_interval,
-    }
+    environment.filters |= {each.__name__: each for each in (percent, interval, signed, signed_interval)}
     answers = browser_data(study)
     return environment.get_template("index.html").render(
         report=report,
-        study=study,
         styles=styles(study),
         rankings={model: _ranking(study, model) for model in study.models},
         forests={each.model: _forest(each) for each in report.findings.factorials},
@@ -71,11 +65,11 @@ def page(report: Report) -> str:
 
 
 def _ranking(study: Study, model: str) -> _Ranking | None:
-    """Of the variants that have the benchmarks of the one with the most."""
+    """Rank a model's variants by accuracy, on the benchmarks of the variant that has the most."""
     variants = study.of_model(model)
     columns = max(map(study.overall_columns, variants), key=len)
-    samples = {variant: scores for variant in variants if (scores := study.scores(variant, columns))}
-    rows = [(each.label, accuracy(scores), Entry.accuracy(scores, each).mark) for each, scores in samples.items()]
+    scores = {variant: own for variant in variants if (own := study.scores(variant, columns))}
+    rows = [(variant.label, accuracy(own), Entry.accuracy(own, variant).mark) for variant, own in scores.items()]
     if not rows:
         return None
     return _Ranking(describe(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))

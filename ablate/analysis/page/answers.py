@@ -1,4 +1,4 @@
-"""What the page's browser of answers holds: every verdict of one seed, and as many of the texts as fit."""
+"""The data of the page's answer browser: every verdict of one seed, and as many of the texts as fit."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ MAX_PROBLEMS = 1000  # of one model and column
 
 
 def browser_data(study: Study) -> list[dict[str, Any]]:
-    """A set for each model and column."""
+    """Return a set of answers for each model and column, all within `BUDGET`."""
     sets = []
     for model in study.models:
         for column in study.columns:
@@ -32,14 +32,14 @@ def browser_data(study: Study) -> list[dict[str, Any]]:
                 sets.append((model, column, cells))
     found, left = {}, BUDGET
     by_size = sorted(range(len(sets)), key=lambda index: sets[index][1].problems * len(sets[index][2]))
-    for done, index in enumerate(by_size):  # what a small benchmark leaves of its share goes to the larger ones
+    for done, index in enumerate(by_size):  # a small benchmark's unused budget goes to the larger ones
         found[index] = _answer_set(study, *sets[index], left // (len(sets) - done))
         left -= _size(found[index])
     return [found[index] for index in range(len(sets))]
 
 
 def as_script(data: object) -> str:
-    """JSON in which nothing can end the element that holds it."""
+    """Return JSON that is safe inside a <script> element."""
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
@@ -64,7 +64,7 @@ def _answer_set(study: Study, model: str, column: Column, cells: dict[str, Cell]
 
 
 def _by_priority(correct: Sequence[NDArray[np.bool_]]) -> list[int]:
-    """In turn: any problem, and one of each way in which a pair disagrees. So a rare way is not crowded out."""
+    """Order the problems so that random ones alternate with each kind of disagreement, and no rare kind is cut."""
     order = np.array(permutation(len(correct[0]), "page"))
     ways = [mask for a, b in combinations(correct, 2) for mask in (a & ~b, b & ~a)]
     queues = [order[mask[order]][:MAX_PROBLEMS].tolist() for mask in ways]

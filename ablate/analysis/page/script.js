@@ -54,8 +54,8 @@ function startBrowser(sets) {
     const answer = problem.answers[side];
     const verdict = objective.verdicts[problem.index] === "1" ? "right" : "wrong";
     const facts = [
-      answer.found ? `read as ${answer.found}` : "no answer read",
-      answer.tokens && `${answer.tokens} tokens${answer.cut ? ", cut off" : ""}`,
+      answer.found ? `extracted: ${answer.found}` : "no answer extracted",
+      answer.tokens && `${answer.tokens} tokens${answer.cut ? ", truncated" : ""}`,
       `seed ${objective.seed}`,
     ];
     const text = element("pre", "", answer.text);
@@ -68,7 +68,7 @@ function startBrowser(sets) {
 
   function problemCard(set, problem, sides) {
     return element("article", "card problem",
-      element("p", "note", `Problem ${problem.id} · gold: ${problem.gold}`),
+      element("p", "note", `Problem ${problem.id} · gold answer: ${problem.gold}`),
       element("p", "question", problem.question),
       element("div", "halves", ...[...new Set(sides)].map((side) => answerCard(set, problem, side))));
   }

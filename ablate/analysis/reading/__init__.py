@@ -1,1 +1,1 @@
-"""What a sweep left on the disk, arranged as rows (variants) and columns (evaluations)."""
+"""Read cell folders, and arrange them as a report's rows (variants) and columns (evaluations)."""

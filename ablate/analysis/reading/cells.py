@@ -1,4 +1,4 @@
-"""The small files of each cell. One that is damaged or unfinished never hides the others."""
+"""Read each cell's config, results and metrics. A damaged or unfinished cell never hides the others."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,8 @@ from ablate.system.files import json_sha256
 
 @dataclass(frozen=True, eq=False)
 class Cell:
+    """One model × objective × data × seed, as its folder or a row of a score table records it."""
+
     name: str
     model: str
     objective: str
@@ -23,13 +25,13 @@ class Cell:
     evaluations: tuple[Row, ...] = ()  # the finished ones, oldest first
     identity: Mapping[str, Any] = field(default_factory=dict)  # without the seed. Empty where it is not on record
     settings: Mapping[str, Any] = field(default_factory=dict)  # the identity, and the keys that chose the data
-    runs: tuple[Row, ...] = ()  # the circumstances of the processes that worked on it
+    runs: tuple[Row, ...] = ()  # the provenance of each process that worked on it
     metrics: Sequence[Row] = ()
     folder: CellFolder | None = None
 
 
 def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
-    """And a sentence on each folder that is left out."""
+    """Return the cells that can be read, and a message for each folder that cannot."""
     cells, read_errors = [], []
     for folder in folders:
         try:
@@ -45,7 +47,7 @@ def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
 
 
 def without_path(error: Exception, folder: CellFolder) -> str:
-    """A report is sent to others, who need not know where the cells lie."""
+    """Return the error's message without the cell's parent path, since reports are shared with others."""
     return str(error).replace(str(folder.path), folder.path.absolute().name)
 
 
@@ -79,7 +81,7 @@ def _read(folder: CellFolder) -> Cell:
 
 
 def _omitted_defaults(identity: Row) -> dict[str, Any]:
-    """What an identity with rollouts leaves out while it has its usual value."""
+    """Return the settings that an RL cell's identity omits while they have their default value."""
     unset: dict[str, Any] = dict.fromkeys(["reward.functions", "objective.importance_cap"])
     unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
     unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
@@ -88,13 +90,14 @@ def _omitted_defaults(identity: Row) -> dict[str, Any]:
 
 
 def checked_entry(entry: Row) -> Row:
+    """Validate an evaluation's entry in result.json, and fill in its optional fields."""
     if not (entry["n"] > 0 and 0 <= entry["accuracy"] <= 1):
         raise ValueError(f"{entry['benchmark']} needs an n above 0 and an accuracy from 0 to 1")
     return {"problems": entry["n"], "total": entry["n"], "partial": False, **entry}
 
 
 def _with_inferred_settings(cell: Cell, known: Sequence[Cell]) -> Cell:
-    """A cell that has not started has only its hash. That shows whether it is another seed of one that has."""
+    """Give a cell that has not started the settings of a known one, if its hash shows it to be another seed of that."""
     for other in known:
         if cell.name.endswith(json_sha256({**other.identity, "seed": cell.seed})[:8]):
             return replace(cell, identity=other.identity, settings=other.settings)

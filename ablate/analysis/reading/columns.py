@@ -1,4 +1,4 @@
-"""The columns of a report. Other problems, decoding or another grader make another column."""
+"""The columns of a report. Evaluations that differ in problems, decoding or grader never share one."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,8 +17,12 @@ _DECODING = ("temperature", "max_new_tokens", "samples", "shots", "verifier", "g
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """One way of evaluating on a benchmark, with the result of each cell that was evaluated that way."""
+
     benchmark: str
-    suffix: str  # what tells it from the whole benchmark, and from other evaluations of it
+    suffix: str  # how it differs from the whole benchmark, and from other evaluations of it
+    problems: int
+    partial: bool  # whether it uses only a sample of the benchmark
     settings: Mapping[str, Any]
     entries: Mapping[Cell, Row]
 
@@ -28,25 +32,17 @@ class Column:
 
     @property
     def title(self) -> str:
-        """As in the paper."""
+        """The name, with the benchmark spelled as in the paper."""
         return paper.BENCHMARKS.get(self.benchmark, (self.benchmark,))[0] + self.suffix
 
     @property
-    def problems(self) -> int:
-        return int(self.settings["problems"])
-
-    @property
     def has_shots(self) -> bool:
-        """For any kind of problem."""
+        """Whether any kind of problem got few-shot examples."""
         return bool((self.settings["shots"] or "").strip("0/"))
-
-    @property
-    def partial(self) -> bool:
-        return bool(self.settings["partial"])
 
 
 def columns(cells: Sequence[Cell]) -> list[Column]:
-    """A benchmark's main column comes first: the fullest of those that many cells have."""
+    """Group the evaluations into columns. A benchmark's main column, the largest widely shared one, comes first."""
     groups: dict[str, dict[str, list[tuple[Cell, Row]]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         for entry in cell.evaluations:
@@ -55,15 +51,16 @@ def columns(cells: Sequence[Cell]) -> list[Column]:
     found = []
     for benchmark in filter(groups.__contains__, order):
         split = [each for group in groups[benchmark].values() for each in _split_by_prompts(group)]
-        everything, most = [settings for settings, _ in split], max(len(entries) for _, entries in split)
-        made = [Column(benchmark, _suffix(settings, everything), settings, entries) for settings, entries in split]
+        everything, most, made = [own for own, _ in split], max(len(entries) for _, entries in split), []
+        for own, entries in split:
+            made.append(Column(benchmark, _suffix(own, everything), int(own["problems"]), own["partial"], own, entries))
         made.sort(key=lambda each: (-each.problems, -len(each.entries), -(each.settings["grader_version"] or 0)))
         found += sorted(made, key=lambda each: 2 * len(each.entries) < most)
     return found
 
 
 def main_columns(available: Sequence[Column]) -> list[Column]:
-    """One for each benchmark."""
+    """Return the first column of each benchmark."""
     found: dict[str, Column] = {}
     for column in available:
         found.setdefault(column.benchmark, column)
@@ -76,12 +73,11 @@ def _settings(entry: Row) -> dict[str, Any]:
 
 
 def _split_by_prompts(group: Sequence[tuple[Cell, Row]]) -> list[tuple[dict[str, Any], dict[Cell, Row]]]:
-    """The prompt is a setting of the row. Prompts that differ though the rows' settings agree split the column."""
+    """Split the evaluations by their prompts' hash, if those differ although the cells' prompt settings agree."""
     hashes: dict[Hashable, set[str | None]] = defaultdict(set)
     for cell, entry in group:
-        hashes[tuple(cell.settings.get(f"prompt.{key}") for key in ("system", "template", "format"))].add(
-            entry.get("prompts")
-        )
+        prompt = tuple(cell.settings.get(f"prompt.{key}") for key in ("system", "template", "format"))
+        hashes[prompt].add(entry.get("prompts"))
     is_split = any(len(each) > 1 for each in hashes.values())
     parts: dict[str | None, dict[Cell, Row]] = defaultdict(dict)
     for cell, entry in group:
@@ -93,9 +89,8 @@ def _suffix(own: Mapping[str, Any], everything: Sequence[Mapping[str, Any]]) -> 
     notes = [f"{own['problems']} of {own['total']}"] if own["partial"] else []
     if not own["partial"] and any(other["total"] != own["total"] for other in everything):
         notes.append(f"{own['problems']} problems")
-    notes += [
-        f"{key}={setting_text(own[key])}" for key in _DECODING if any(other[key] != own[key] for other in everything)
-    ]
+    differing = [key for key in _DECODING if any(other[key] != own[key] for other in everything)]
+    notes += [f"{key}={setting_text(own[key])}" for key in differing]
     if any(other["data"] != own["data"] and other["problems"] == own["problems"] for other in everything):
         notes.append(f"data {(own['data'] or 'unknown')[:8]}")
     if own["prompts"]:

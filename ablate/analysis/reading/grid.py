@@ -1,4 +1,4 @@
-"""The settings that a sweep crosses, and the variant at each of their combinations."""
+"""Find the factorial design in a sweep: the settings that it crosses, and the variant at each combination."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from ablate.analysis import paper
-from ablate.analysis.reading.variants import Variant, overridden_parts, setting_text
+from ablate.analysis.reading.variants import Variant, setting_text
 from ablate.analysis.words import listed
 
 OBJECTIVE = "objective"
@@ -16,30 +16,35 @@ GridIndex = tuple[int, ...]  # a level of each factor
 
 @dataclass(frozen=True)
 class Factor:
+    """A setting that a factorial design varies, or the objective itself, with the values that it takes."""
+
     keys: tuple[str, ...]  # several where they only change together, as a batch size changes the number of steps
-    levels: tuple[tuple[Any, ...], ...]  # the values of the keys. The first is the one that others are set against
+    levels: tuple[tuple[Any, ...], ...]  # the values of the keys. The first is the reference level
 
     @property
     def name(self) -> str:
         return " & ".join(key.removeprefix("objective.").removeprefix("train.") for key in self.keys)
 
     def applies_to(self, variant: Variant) -> bool:
-        """Another setting may leave it idle, as no clip leaves the clip's width."""
+        """Whether the factor is active in the variant. The clip range, for example, is inactive without clipping."""
         return self.keys[0] == OBJECTIVE or self.keys[0] in variant.settings
 
     def change(self, level: int) -> str:
+        """Return a label such as "kl_coef: 0.005 → 0.0" for the change from the reference level to `level`."""
         first, other = (" & ".join(map(setting_text, self.levels[each])) for each in (0, level))
         return f"{self.name}: {first} → {other}"
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A full factorial design, with one variant for each combination of the factors' levels."""
+
     factors: tuple[Factor, ...]
-    variants: dict[GridIndex, Variant]  # one stands at several places if a factor has no effect on it
+    variants: dict[GridIndex, Variant]  # a variant has several found if a factor is inactive in it
 
 
 def largest_grid(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
-    """The largest of one model that crosses two factors or more, and a sentence on the sweeps that it leaves out."""
+    """Return one model's largest grid of two or more factors, and a warning about the variants that it leaves out."""
     by_objective: dict[str, list[Variant]] = defaultdict(list)
     for variant in variants:
         if variant.trains and variant.settings:
@@ -53,21 +58,22 @@ def largest_grid(variants: Sequence[Variant]) -> tuple[Grid | None, list[str]]:
         return best, []
     factors = best.factors if best else max(swept.values(), key=len)
     return best, [
-        f"The effects on {variants[0].model} leave out {'cells of ' * bool(best)}{listed(left_out)}: they need every "
-        f"combination of {listed([each.name for each in factors])} just once, with all else the same."
+        f"The effects on {variants[0].model} leave out {'cells of ' if best else ''}{listed(left_out)}: they need "
+        f"every combination of {listed([each.name for each in factors])} exactly once, with all else the same."
     ]
 
 
 def _grid(factors: tuple[Factor, ...], first: str, by_objective: Mapping[str, Sequence[Variant]]) -> Grid | None:
-    """Of the objective `first`, and of the others that fit beside it."""
+    """Return the grid of the objective `first`, joined by the other objectives that were swept in the same way."""
     if not (pattern := _variants_by_index(factors, by_objective[first])):
         return None
-    filled = {name: _variants_by_index(factors, own) for name, own in by_objective.items() if _is_swept(factors, own)}
-    whole = {
-        name: own
-        for name, own in filled.items()
-        if own and all(_is_alike(own[index], pattern[index], factors) for index in pattern)
-    }
+    whole = {}
+    for name, variants in by_objective.items():
+        # An objective in which no factor is active would only dilute the others' effects.
+        is_swept = any(factor.applies_to(each) for factor in factors for each in variants)
+        own = _variants_by_index(factors, variants) if is_swept else {}
+        if own and all(_is_alike(own[index], pattern[index], factors) for index in pattern):
+            whole[name] = own
     if len(whole) == 1:
         return Grid(factors, pattern) if len(factors) > 1 else None
     objectives = Factor((OBJECTIVE,), tuple((name,) for name in whole))
@@ -76,9 +82,9 @@ def _grid(factors: tuple[Factor, ...], first: str, by_objective: Mapping[str, Se
 
 
 def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
-    """A key that some of them lack, because another leaves it idle, is never merged with one that all have."""
+    """Return the factors that vary. Keys form one if they change together and are active in the same variants."""
     by_pattern: dict[tuple[int, ...], list[str]] = defaultdict(list)
-    for key in dict.fromkeys(key for variant in variants for key in variant.distinguishing):
+    for key in dict.fromkeys(key for variant in variants for key in variant.swept):
         values = [repr(each.settings[key]) if key in each.settings else None for each in variants]
         if len(set(values) - {None}) > 1:
             by_pattern[tuple(values.index(value) if value else -1 for value in values)].append(key)
@@ -86,7 +92,7 @@ def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
 
 
 def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[Any, ...]]:
-    """The paper's value comes first, or else GRPO's."""
+    """Yield the values of the keys, starting with the reference level: the paper's value, or else GRPO's."""
     usual = paper.OUR_CHOICES | paper.TRAINING["rollouts"] | paper.usual_parts("grpo")
     usual |= paper.usual_parts(variants[0].objective)
     found = [tuple(each.settings[key] for key in keys) for each in variants if keys[0] in each.settings]
@@ -94,29 +100,23 @@ def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[
     yield from sorted(levels, key=lambda level: level[0] != usual.get(keys[0], ...))
 
 
-def _is_swept(factors: Sequence[Factor], variants: Sequence[Variant]) -> bool:
-    """An objective on which no factor has an effect would only thin out the others' effects."""
-    return any(factor.applies_to(each) for factor in factors for each in variants)
-
-
 def _is_alike(a: Variant, b: Variant, factors: Sequence[Factor]) -> bool:
-    """In all but the factors and what defines their objectives. SFT has a rate and a batch size of its own."""
+    """Whether two variants differ only in the factors and in their objectives' definitions, such as SFT's own rate."""
     own = ("objective.",) if a.source == b.source else ("objective.", "train.")
     keys = {key for key in a.shown.keys() & b.shown.keys() if not key.startswith(own)}
-    keys |= {key for each in (a, b) for key in overridden_parts(each.objective, each.settings)}
+    keys |= {key for each in (a, b) for key in each.overridden}
     keys -= {key for factor in factors for key in factor.keys}
     return all(a.settings[key] == b.settings[key] for key in keys if key in a.settings and key in b.settings)
 
 
 def _variants_by_index(factors: Sequence[Factor], variants: Sequence[Variant]) -> dict[GridIndex, Variant]:
-    """Empty unless every place has just one."""
-    indices = {}
+    """Return the variant at each combination of levels, or nothing unless every combination has exactly one."""
+    found = {}
     for index in product(*(range(len(factor.levels)) for factor in factors)):
-        wanted = [
-            pair for f, level in zip(factors, index, strict=True) for pair in zip(f.keys, f.levels[level], strict=True)
-        ]
+        levels = zip(factors, index, strict=True)
+        wanted = [pair for factor, level in levels for pair in zip(factor.keys, factor.levels[level], strict=True)]
         fitting = [each for each in variants if all(each.settings.get(key, value) == value for key, value in wanted)]
         if len(fitting) != 1:
             return {}
-        indices[index] = fitting[0]
-    return indices
+        found[index] = fitting[0]
+    return found

@@ -1,4 +1,4 @@
-"""A table of accuracies like the paper's own, as cells without answers."""
+"""Read a CSV table of accuracies, such as the paper's own, as cells that have no stored answers."""
 
 import csv
 import io
@@ -28,10 +28,10 @@ def read_score_table(file: Path) -> list[Cell]:
     rows = {line: fields for line, fields in numbered if any(fields)}
     names = [name.lower() for name in rows.pop(min(rows))] if rows else []
     if not rows or not {"model", "objective"} <= set(names) or set(names).isdisjoint(paper.BENCHMARKS):
-        raise AblateError(f"{file} is no table of accuracies. {_LAYOUT}")
+        raise AblateError(f"{file} is not a table of accuracies. {_LAYOUT}")
     for name in filter(None, names):
         if name not in ("model", "objective", "seed", *paper.BENCHMARKS) or names.count(name) > 1:
-            raise AblateError(f"{file}: the column {name[:40]} is unknown or comes twice. {_LAYOUT}")
+            raise AblateError(f"{file}: the column {name[:40]} is unknown or appears twice. {_LAYOUT}")
     cells: dict[str, Cell] = {}
     for line, fields in rows.items():
         if len(fields) < len(names) - (not names[-1]) or any(fields[len(names) :]):
@@ -44,15 +44,15 @@ def read_score_table(file: Path) -> list[Cell]:
     return list(cells.values())
 
 
-def _cell(row: Mapping[str, str], index: str) -> Cell:
+def _cell(row: Mapping[str, str], where: str) -> Cell:
     model, objective, seed = row["model"], row["objective"], row.get("seed", "0")
     if not (model and objective and seed.isdecimal()):
-        raise AblateError(f"{index} needs a model, an objective and, if there is that column, a whole number as seed.")
+        raise AblateError(f"{where} needs a model, an objective and, if there is that column, a whole number as seed.")
     entries = []
     for benchmark, (_, size) in paper.BENCHMARKS.items():
         if text := row.get(benchmark):  # an empty cell was not measured
             number = re.fullmatch(r"(\d+(?:\.\d+(?:[eE][+-]?\d+)?|,\d\d?)?)\s*%?", text)
             if not number or (percent := float(number[1].replace(",", "."))) > 100:
-                raise AblateError(f"{index}: {benchmark} is {text[:40]}. Give a percentage such as 41.5, or nothing.")
+                raise AblateError(f"{where}: {benchmark} is {text[:40]}. Give a percentage such as 41.5, or nothing.")
             entries.append(checked_entry({"benchmark": benchmark, "n": size, "accuracy": percent / 100}))
     return Cell(f"{model}-{objective}-s{int(seed)}", model, objective, int(seed), evaluations=tuple(entries))

@@ -17,26 +17,23 @@ _EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """One experiment: the cells that differ only in their seed."""
+
     model: str
     objective: str
-    cells: tuple[Cell, ...]  # one for each seed, in order
-    distinguishing: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
-    shown: Mapping[str, Any]  # those, and any that set it apart from other objectives in more than their definition
+    cells: Sequence[Cell]  # one for each seed, in order
+    settings: Mapping[str, Any]
+    overridden: list[str]  # the keys of the objective's parts that differ from what its name usually means
+    swept: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
+    shown: Mapping[str, Any]  # `swept`, and the settings that set it apart from other objectives beyond its definition
 
     @property
     def label(self) -> str:
-        return " ".join(
-            [self.objective, *(f"{key}={setting_text(value)}" for key, value in self.distinguishing.items())]
-        )
-
-    @property
-    def settings(self) -> Mapping[str, Any]:
-        return self.cells[0].settings
+        return " ".join([self.objective, *(f"{key}={setting_text(value)}" for key, value in self.swept.items())])
 
     @property
     def source(self) -> str | None:
-        source: str | None = (self.settings or paper.OBJECTIVES.get(self.objective, {})).get("objective.source")
-        return source
+        return (self.settings or paper.OBJECTIVES.get(self.objective, {})).get("objective.source")
 
     @property
     def trains(self) -> bool:
@@ -44,45 +41,42 @@ class Variant:
 
     @property
     def on_policy(self) -> bool:
-        """Known to make one update for each rollout."""
+        """Whether the variant is known to make exactly one update per rollout."""
         return bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATE_KEYS)
 
     @property
     def gradient_hash(self) -> str | None:
-        """Equal for two that take the same steps. With one update for each rollout the ratio is 1, unclipped."""
+        """A hash that is equal for variants with the same updates. On policy, the ratio is 1 and is never clipped."""
         identity = self.cells[0].identity
         inactive = _RATIO_KEYS if self.on_policy else ()
         return json_sha256({key: identity[key] for key in identity if key not in inactive}) if identity else None
 
 
 def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
-    """In the paper's order, and a sentence on each cell that is left out."""
+    """Return the variants in the paper's order, and a message for each duplicate cell that is left out."""
     groups, notes = _group_seeds(cells)
     firsts = [group[0] for group in groups]
     own = _differing(firsts, lambda cell, key: (cell.model, cell.objective))
     own = {cell: keys | _only_set_here(cell, firsts) for cell, keys in own.items()}
     shown = {key for keys in (own, _differing(firsts, _peer_group)) for each in keys.values() for key in each}
-    shown |= {key for cell in firsts for key in overridden_parts(cell.objective, cell.settings)}
+    overridden = {cell: differing_keys(cell.settings, paper.usual_parts(cell.objective)) for cell in firsts}
+    shown = shown.union(*overridden.values())
     found = []
     for group in groups:
         first = group[0]
         apart = {key: first.settings[key] for key in sorted(own[first])} if first.identity else _by_name(group, groups)
-        others = {key: first.settings[key] for key in sorted(shown) if key in first.settings}
-        found.append(Variant(first.model, first.objective, tuple(group), apart, others | apart))
+        listed = {key: first.settings[key] for key in sorted(shown) if key in first.settings} | apart
+        found.append(Variant(first.model, first.objective, group, first.settings, overridden[first], apart, listed))
     return sorted(found, key=_sort_key), notes
 
 
-def overridden_parts(objective: str, settings: Mapping[str, Any]) -> list[str]:
-    """Where an objective is not what its name usually means."""
-    return differing_keys(settings, paper.usual_parts(objective))
-
-
 def differing_keys(settings: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
-    """A key that is not on record departs from nothing."""
+    """Return the keys whose value is not the expected one. A key that was not recorded does not count."""
     return [key for key, value in expected.items() if settings.get(key, value) != value]
 
 
 def setting_text(value: object) -> str:
+    """Return a setting's value as one short line. A long value is cut, and ends in its hash."""
     text = "null" if value is None else str(value)
     text = text if text.isprintable() and text == " ".join(text.split()) else repr(text)
     return text if len(text) <= 28 else f"{text[:17]}...{json_sha256(value)[:8]}"
@@ -95,15 +89,13 @@ def _group_seeds(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
     found, notes = [], []
     for group in groups.values():
         by_seed = {cell.seed: cell for cell in reversed(group)}
-        if len(by_seed) < len(group) and not group[0].identity:  # they differ in something, and nothing says in what
+        if len(by_seed) < len(group) and not group[0].identity:  # they differ in some unrecorded setting
             found += [[cell] for cell in group]
             continue
         found.append([cell for cell in group if by_seed[cell.seed] is cell])
-        notes += [
-            f"{cell.name} is left out: it is the same experiment and seed as {by_seed[cell.seed].name}."
-            for cell in group
-            if by_seed[cell.seed] is not cell
-        ]
+        for cell in group:
+            if (kept := by_seed[cell.seed]) is not cell:
+                notes.append(f"{cell.name} is left out: it is the same experiment and seed as {kept.name}.")
     return found, notes
 
 
@@ -114,7 +106,7 @@ def _by_name(group: Sequence[Cell], groups: Sequence[Sequence[Cell]]) -> dict[st
 
 
 def _peer_group(cell: Cell, key: str) -> Hashable:
-    """Cells with the same peers are expected to agree on the key. SFT has a rate and a batch size of its own."""
+    """Return the group of cells that is expected to agree on the key. SFT has its own learning rate and batch size."""
     if key.startswith("prompt."):
         return None
     if key.startswith("train."):
@@ -123,7 +115,7 @@ def _peer_group(cell: Cell, key: str) -> Hashable:
 
 
 def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) -> dict[Cell, set[str]]:
-    """For each cell, the keys in which it differs from a peer."""
+    """Return, for each cell, the keys in which it differs from another cell of its peer group."""
     values: dict[Hashable, set[str]] = defaultdict(set)
     for cell in cells:
         for key, value in cell.settings.items():
@@ -136,7 +128,7 @@ def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) ->
 
 
 def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:
-    """A key is mostly absent because another one leaves it idle. But it may be all that tells two cells apart."""
+    """Return the cell's keys that another cell lacks, where nothing else tells the two apart."""
     return {
         key
         for other in cells
@@ -149,7 +141,7 @@ def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:
 
 
 def _is_explained(hashed: str, cell: Cell, cells: Sequence[Cell], differing: set[str]) -> bool:
-    """It is not if a file was edited: the keys are the same, and the hash is another."""
+    """Whether config keys explain why a content hash differs. They do not if the file itself was edited."""
     keys = [key for key in differing if key != hashed and key.startswith(_EXPLAINED_BY[hashed])]
     alike = [each for each in cells if each.model == cell.model and hashed in each.settings]
     alike = [each for each in alike if all(each.settings.get(key) == cell.settings[key] for key in keys)]
@@ -162,6 +154,6 @@ def _sort_key(variant: Variant) -> tuple[object, ...]:
 
     own = [
         (key, (0, value, "") if isinstance(value, int | float) else (1, 0, str(value)))
-        for key, value in variant.distinguishing.items()
+        for key, value in variant.swept.items()
     ]
     return rank(variant.model, list(paper.MODELS)), rank(variant.objective, list(paper.OBJECTIVES)), own

@@ -15,14 +15,16 @@ from ablate.system.errors import AblateError
 
 @dataclass(frozen=True)
 class Verdicts:
-    keys: NDArray[np.int64]  # of each problem, from its question
-    subsets: tuple[str, ...]  # of each problem. Empty if the benchmark has none
+    """The grader's verdicts on one cell's answers to one evaluation."""
+
+    keys: NDArray[np.int64]  # [problems]: a hash of the question
+    subsets: tuple[str, ...]  # [problems]: the file that it came from. Empty if the benchmark has only one
     correct: NDArray[np.bool_]  # [problems, samples]
     readable: NDArray[np.bool_]  # [problems, samples]: the grader found an answer
 
 
 def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
-    """The samples of each problem, in the order of the benchmark."""
+    """Return the stored samples of each problem, in the benchmark's order."""
     if not cell.folder or not (file := cell.folder.path / entry["file"]).is_file():
         raise AblateError(f"{cell.name}/{entry['file']} is missing.")
     rows = cell.folder.answers(entry)
@@ -31,7 +33,7 @@ def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
         by_problem.setdefault(str(row["id"]), []).append(row)
     problems = list(by_problem.values())
     if sum(row["correct"] is True for row in rows) != entry["correct"] or len(set(map(len, problems))) != 1:
-        raise AblateError(f"{file} does not agree with result.json. `python -m ablate regrade` counts again.")
+        raise AblateError(f"{file} does not agree with result.json. `python -m ablate regrade` recounts it.")
     return problems
 
 
@@ -47,7 +49,7 @@ def same_problems(seeds: Sequence[Verdicts]) -> bool:
 
 
 def _keys(problems: Sequence[Row]) -> NDArray[np.int64]:
-    """A question that a benchmark repeats has a key for each time."""
+    """Return a hash of each problem's question. Each repetition of a question gets a different one."""
     seen, digests = Counter[str](), []
     for row in problems:
         question = str(row.get("question", row["id"])).strip()

@@ -1,4 +1,4 @@
-"""The paper's three tables, and one for any other benchmarks."""
+"""The tables of accuracies: the paper's three, and one for any other benchmarks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,6 @@ from ablate.analysis import paper
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.variants import Variant
-from ablate.analysis.reading.verdicts import Verdicts
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.published import paper_comparison
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, variant_columns
@@ -17,7 +16,7 @@ from ablate.analysis.words import listed
 
 
 def accuracy_sheets(study: Study) -> list[Sheet]:
-    """Each is followed by the published figures, where any of its cells match the paper's."""
+    """Return the tables of accuracies, each followed by the published numbers if any cell has the paper's settings."""
     sheets = []
     for name, title, columns in _groups(study):
         # A model that was never tested on these has no rows, unless it has no results at all yet.
@@ -30,7 +29,7 @@ def accuracy_sheets(study: Study) -> list[Sheet]:
 
 
 def _groups(study: Study) -> Iterator[tuple[str, str, list[Column]]]:
-    """One of the paper's tables needs all its benchmarks, or its mean would be of something else."""
+    """Yield each table's name, title and columns. The paper's tables need all their benchmarks, for the same mean."""
     rest = [column for column in study.columns if not study.is_validation(column)]
     title = "Accuracy"
     for index, (subject, benchmarks) in enumerate(paper.TABLES.items(), 1):
@@ -49,16 +48,14 @@ def _sheet(
 ) -> Sheet:
     (headings, rows), main = variant_columns(variants), main_columns(columns)
     for variant, row in zip(variants, rows, strict=True):
-        figures = [each for column in columns for each in _column_scores(study, variant, column)]
+        scores = [each for column in columns for each in _column_scores(study, variant, column)]
         if len(main) > 1:
             suffix = " (partial)" if any(column.partial for column in main) else ""
-            figures.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main)))
+            scores.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main)))
         absent = Entry.empty(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
-        row += [
-            Entry.number(len(variant.cells)),
-            *(Entry.accuracy(each, variant) if each else absent for _, each in figures),
-        ]
-    headings += [Heading.number("seeds"), *(heading for heading, _ in figures)]
+        row.append(Entry.number(len(variant.cells)))
+        row += [Entry.accuracy(each, variant) if each else absent for _, each in scores]
+    headings += [Heading.number("seeds"), *(heading for heading, _ in scores)]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
 
 
@@ -74,12 +71,10 @@ def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[t
         any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)
         yield heading(f" pass@{samples}"), Scores(seeds, (BenchmarkScores.of(any_right),)) if verdicts else None
     if _has_files(column):
-        yield heading(" by file"), Scores(seeds, _by_file(verdicts)) if verdicts else None
-
-
-def _by_file(seeds: Sequence[Verdicts]) -> tuple[BenchmarkScores, ...]:
-    scores, subsets = np.array([each.correct.mean(1) for each in seeds]), np.array(seeds[0].subsets)
-    return tuple(BenchmarkScores.of(scores[:, subsets == name]) for name in np.unique(subsets))
+        correct = np.array([each.correct.mean(1) for each in verdicts])
+        subsets = np.array(verdicts[0].subsets if verdicts else ())
+        files = tuple(BenchmarkScores.of(correct[:, subsets == name]) for name in np.unique(subsets))
+        yield heading(" by file"), Scores(seeds, files) if verdicts else None
 
 
 def _has_files(column: Column) -> bool:
@@ -89,21 +84,21 @@ def _has_files(column: Column) -> bool:
 def _notes(variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[str]:
     counts = [len(cells) for v in variants for each in columns if v.trains and (cells := cells_with(v, [each]))]
     if max(counts, default=1) > 1:
-        yield "Accuracy in percent: the mean over seeds, with a 95% interval that allows for both seeds and problems."
+        yield "Accuracy in percent: the mean over seeds, with a 95% confidence interval over seeds and problems."
     else:
-        yield "Accuracy in percent, with a 95% interval."
+        yield "Accuracy in percent, with a 95% confidence interval."
     if 1 in counts:
-        yield "With one seed, training variance is unknown: such an interval allows for the problems alone."
+        yield "With one seed, training variance is unknown: the interval covers only the sampling of problems."
     if any(column.partial for column in columns):
-        yield "A column marked (n of N) is partial: a seeded sample of its benchmark, the same for every cell."
+        yield "A column marked (n of N) is partial: it uses n of the N problems, the same ones for every cell."
     if 1 < len(main := main_columns(columns)) < len(columns):
-        yield f"The mean is of {listed([column.title for column in main])}."
+        yield f"The mean is taken over {listed([column.title for column in main])}."
     if any(map(_has_files, columns)):
-        yield "By file is the mean of the files' accuracies. It is not directly comparable, and is not in the mean."
+        yield "'By file' averages the files' accuracies instead of pooling their problems. It is not part of the mean."
     entries = [entry for column in columns for entry in column.entries.values()]
     timeouts, errors = (sum(entry.get(kind, 0) for entry in entries) for kind in ("timeouts", "errors"))
     if timeouts or errors:
-        yield f"Grading failed on some answers, which count as not correct: {timeouts} time-outs, {errors} errors."
+        yield f"Grading failed on some answers, which count as wrong: {timeouts} time-outs, {errors} errors."
     by_method = defaultdict(list)
     for column in columns:
         if column.settings["temperature"] is not None:
@@ -119,7 +114,7 @@ def _method(column: Column) -> str:
     facts = [
         f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
         *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
-        f"{shots} but for the worked example of prompt.example" if has_example else shots,
+        f"{shots} plus the worked example in prompt.example" if has_example else shots,
         f"up to {settings['max_new_tokens']:,} tokens",
         "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
     ]

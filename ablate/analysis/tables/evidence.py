@@ -1,4 +1,4 @@
-"""The tables behind the findings."""
+"""The tables behind the findings: effects, differences, sign tests, gains, collapses, tokens and selection."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,8 +15,9 @@ from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
 from ablate.analysis.words import counted, listed, percent, signed
 
-_PAIR = tuple(map(Heading, ("model", "objective", "against", "benchmark")))
-_TEST = Heading.number("p"), Heading.number("p_corrected", "corrected"), Heading("verdict")
+_PAIR = "model", "objective", "against", "benchmark"
+_TEST = "p", "p_corrected", "verdict"
+_TEXT_COLUMNS = {*_PAIR, "kind", "change", "metric", "verdict", "picked"}
 
 
 def findings_sheets(findings: Findings) -> list[Sheet]:
@@ -31,7 +32,7 @@ def findings_sheets(findings: Findings) -> list[Sheet]:
 
 
 def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
-    headings, rows = [*_PAIR, Heading.number("seeds"), Heading.number("difference"), *_TEST], []
+    headings, rows = _headings(*_PAIR, "seeds", "difference", *_TEST), []
     for each in comparisons:
         (ours, theirs), others = each.seeds, listed(each.confounders)
         seeds = Entry(f"{ours} / {theirs}", mark=each.missing, values={"": ours, "_against": theirs})
@@ -39,50 +40,37 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
         verdict = Entry(each.verdict, mark=others and f"also differs in {others}", strong=each.is_real, values=values)
         rows.append([*_pair(each), seeds, Entry.gap(each), *_p_values(each), verdict])
     tested = Counter(each.overall for each in comparisons if not each.same_gradient)
-    apart = f", and apart from them for {tested[False]} on single benchmarks" if tested[False] else ""
+    apart = f", and separately over the {tested[False]} on single benchmarks" if tested[False] else ""
     notes = [
-        "Points of accuracy on the same problems, with an uncorrected 95% interval that allows for seeds and problems.",
-        "Real: p is at most 0.05 after Benjamini and Hochberg's correction for "
-        f"{counted(tested[True], 'overall comparison')}{apart}. So at most 5% of all those called real are expected to "
-        "be false. Not shown does not mean equal: see the interval.",
+        "Differences are in percentage points, with an uncorrected 95% confidence interval over seeds and problems.",
+        "'Real' means that p is at most 0.05 after the Benjamini-Hochberg correction over "
+        f"{counted(tested[True], 'overall comparison')}{apart}. That holds the expected share of false discoveries "
+        "to 5%. 'Not shown' does not mean equal: see the interval.",
     ]
     if any(each.one_seed for each in comparisons):
-        notes.append(
-            "These runs only: beyond the noise of the problems, but with one seed training variance is unknown."
-        )
+        notes.append("'These runs only' means significant over problems, but with one seed, so it may not replicate.")
     return Sheet("differences", "Paired differences", headings, rows, notes)
 
 
 def _effects_sheet(factorials: Sequence[Factorial]) -> Sheet:
-    headings = [
-        *map(Heading, ("model", "kind", "change", "benchmark")),
-        Heading.number("seeds"),
-        Heading.number("effect"),
-        *_TEST,
-    ]
-    rows = []
+    headings, rows = _headings("model", "kind", "change", "benchmark", "seeds", "effect", *_TEST), []
     for factorial in factorials:
         for each in factorial.effects:
             kind, verdict = "interaction" if each.is_interaction else "main", Entry(each.verdict, strong=each.is_real)
             names = factorial.model, kind, each.name, describe(factorial.columns).removeprefix("the ")
             rows.append([*map(Entry, names), Entry.number(factorial.seeds), Entry.gap(each), *_p_values(each), verdict])
     notes = [
-        "A main effect is what the change does to accuracy, in points, averaged over the other settings. An "
-        "interaction is how much the first change's effect grows with the second change. Where one is large, read the "
-        "main effects with care.",
-        "Intervals are uncorrected, at 95%. Real: p is at most 0.05 after Benjamini and Hochberg's correction, among a "
-        "model's main effects or among its interactions.",
+        "A main effect is the change in accuracy, in percentage points, averaged over the other settings. An "
+        "interaction is how much the second change adds to the effect of the first. Where an interaction is large, "
+        "its two main effects can mislead.",
+        "Intervals are uncorrected 95% confidence intervals. 'Real' means that p is at most 0.05 after the "
+        "Benjamini-Hochberg correction over a model's main effects, or over its interactions.",
     ]
     return Sheet("effects", "Effects of the crossed settings", headings, rows, notes)
 
 
 def tokens_sheet(study: Study) -> Sheet:
-    headings = [
-        *map(Heading, ("model", "objective", "benchmark")),
-        Heading.number("tokens"),
-        Heading.number("accuracy"),
-    ]
-    rows = []
+    headings, rows = _headings("model", "objective", "benchmark", "tokens", "accuracy"), []
     for variant in study.variants:
         columns = study.overall_columns(variant)
         cells = [cell for cell in cells_with(variant, columns) if cumulative_tokens(cell).size]
@@ -90,66 +78,48 @@ def tokens_sheet(study: Study) -> Sheet:
             tokens = round(fmean(cumulative_tokens(cell)[-1] for cell in cells))
             names = variant.model, variant.label, describe(columns).removeprefix("the ")
             rows.append([*map(Entry, names), Entry.number(tokens, f"{tokens:,}"), Entry.accuracy(scores, variant)])
-    note = "The tokens that a run generated in training, refills included, as a mean over seeds."
-    return Sheet("tokens", "Accuracy for the tokens generated", headings, rows, [note])
+    note = "Tokens generated in training, including the extra rollouts of dynamic sampling, averaged over seeds."
+    return Sheet("tokens", "Accuracy and tokens generated", headings, rows, [note])
 
 
 def _wins_sheet(comparisons: Sequence[Comparison]) -> Sheet:
-    headings, rows = (
-        [Heading("objective"), Heading("against"), *map(Heading.number, ("wins", "losses", "ties", "p"))],
-        [],
-    )
+    headings, rows = _headings("objective", "against", "wins", "losses", "ties", "p"), []
     for each in sign_tests(comparisons):
         counts = map(Entry.number, (each.wins, each.losses, each.ties))
         rows.append([Entry(each.first), Entry(each.second), *counts, Entry.number(each.p, p_text(each.p))])
     note = (
-        "Each model and benchmark counts once, by the mean over seeds. p is of the two-sided sign test, uncorrected. "
-        "It takes a model's benchmarks as independent, though they share its runs, so it overstates the evidence."
+        "Each model and benchmark counts once, by its mean over seeds. p is from an uncorrected two-sided sign test. "
+        "The test treats a model's benchmarks as independent although they share its runs, so it overstates evidence."
     )
     return Sheet("wins", "Wins, losses and ties", headings, rows, [note])
 
 
 def _gains_sheet(gains: Sequence[Gain]) -> Sheet:
-    names = "gain", "became readable", "became right", "readable before", "readable after"
-    headings, rows = [*_PAIR, *(Heading.number(name.replace(" ", "_"), name) for name in names)], []
+    names = "gain", "became_readable", "became_right", "readable_before", "readable_after"
+    headings, rows = _headings(*_PAIR, *names), []
     for gain in gains:
         changes = [Entry.number(in_percent(each), signed(each)) for each in (gain.readable, gain.right)]
         shares = [Entry.number(in_percent(each), percent(each)) for each in (gain.readable_before, gain.readable_after)]
         rows.append([*_pair(gain.comparison), Entry.gap(gain.comparison), *changes, *shares])
     note = (
-        "An answer is readable if the grader finds one in it. Became readable is the net gain on problems where only "
-        "one side is readable, and became right that on problems where both are. The two add up to the gain."
+        "An answer is readable if the grader can extract a final answer from it. The gain is the sum of 'became "
+        "readable' (where only one of the two models' answers is readable) and 'became right' (where both are)."
     )
     return Sheet("gains", "Where the gain over the untrained model comes from", headings, rows, [note])
 
 
 def _collapse_sheet(collapses: Sequence[Collapse]) -> Sheet:
-    headings = [*map(Heading, ("model", "objective", "metric")), *map(Heading.number, ("seed", "step", "peak", "last"))]
-    rows = []
+    headings, rows = _headings("model", "objective", "metric", "seed", "step", "peak", "last"), []
     for each in collapses:
         names = map(Entry, (each.variant.model, each.variant.label, each.metric))
         last = Entry(f"{each.last:.2f}", mark="recovered" if each.recovered else "", values={"": each.last})
-        rows.append(
-            [
-                *names,
-                Entry.number(each.cell.seed),
-                Entry.number(each.step),
-                Entry.number(each.peak, f"{each.peak:.2f}"),
-                last,
-            ]
-        )
+        peak = Entry.number(each.peak, f"{each.peak:.2f}")
+        rows.append([*names, Entry.number(each.cell.seed), Entry.number(each.step), peak, last])
     return Sheet("collapse", "Collapses", headings, rows, [collapse.RULE])
 
 
 def selection_sheet(selections: Sequence[Selection]) -> Sheet:
-    headings = [
-        Heading("model"),
-        Heading("objective"),
-        Heading.number("tried"),
-        Heading("benchmark"),
-        Heading.number("accuracy"),
-    ]
-    rows = []
+    headings, rows = _headings("model", "objective", "tried", "benchmark", "accuracy", "picked"), []
     for selection in selections:
         benchmark = Entry(selection.column.name) if selection.column else Entry.empty()
         for variant, scores in selection.candidates.items():
@@ -158,10 +128,15 @@ def selection_sheet(selections: Sequence[Selection]) -> Sheet:
             label, picked = Entry(variant.label, strong=won), Entry("yes" if won else "no", strong=won)
             rows.append([Entry(variant.model), label, Entry.number(selection.tried), benchmark, score, picked])
     notes = [
-        "The highest mean over the seeds that all have wins. Everything else in this report is of the picks alone.",
-        "A pick's score here is optimistic, the more so the more were tried. Its test scores are not.",
+        "The best mean over the seeds that all candidates share wins. The rest of the report covers only the winners.",
+        "A winner's validation score is optimistic, and more so with more candidates. Its test scores are unbiased.",
     ]
-    return Sheet("selection", "Settings picked on validation", [*headings, Heading("picked")], rows, notes)
+    return Sheet("selection", "Settings picked on validation", headings, rows, notes)
+
+
+def _headings(*names: str) -> list[Heading]:
+    titles = {name: name.removeprefix("p_").replace("_", " ") for name in names}
+    return [Heading(name) if name in _TEXT_COLUMNS else Heading.number(name, titles[name]) for name in names]
 
 
 def _pair(comparison: Comparison) -> list[Entry]:

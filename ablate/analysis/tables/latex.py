@@ -1,4 +1,4 @@
-"""A sheet as LaTeX, and a document that shows all of a report's."""
+"""Render a sheet as LaTeX, and a report's sheets and figures as one document."""
 
 import re
 from collections.abc import Sequence
@@ -31,6 +31,7 @@ _CHINESE = re.compile("[\u3000-\u9fff\uff00-\uffef]")
 
 
 def latex(text: str) -> str:
+    """Escape plain text for LaTeX."""
     return printable(text).translate(_ESCAPES)
 
 
@@ -54,7 +55,7 @@ def as_latex(sheet: Sheet) -> str:
 
 
 def document(sheets: Sequence[Sheet], pictures: Sequence[str]) -> str:
-    """For pdfLaTeX, or for XeLaTeX if any text is beyond ASCII."""
+    """Return a document that includes all figures and tables. It is for pdfLaTeX, or XeLaTeX if not all is ASCII."""
     text = "".join(map(as_latex, sheets))
     lines = [f"% !TeX program = {'pdflatex' if text.isascii() else 'xelatex'}", "\\documentclass{article}"]
     lines += ["\\usepackage[margin=2cm]{geometry}", "\\usepackage{booktabs,graphicx,longtable}"]

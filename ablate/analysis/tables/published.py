@@ -1,4 +1,4 @@
-"""The paper's figures beside those of cells that did what it did."""
+"""Compare the paper's published accuracies with those of cells that have the paper's settings."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,7 +16,7 @@ from ablate.analysis.words import listed, percent, signed
 def paper_comparison(
     study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column]
 ) -> tuple[list[Sheet], list[str]]:
-    """A sheet if anything matches, and a note on what has the paper's names but other settings."""
+    """Return a sheet if any variant matches the paper, and a note on those with its names but other settings."""
     same_name = [variant for variant in variants if (variant.model, variant.objective) in _published()]
     theirs = [column for column in columns if column.benchmark in paper.BENCHMARKS]
     if not same_name or not theirs:
@@ -25,24 +25,26 @@ def paper_comparison(
     whole = [column for column in theirs if not _differing_eval_settings(column)]
     reasons = {key for each in same_name for key in _differing_settings(each)}
     reasons |= {key for each in theirs for key in _differing_eval_settings(each)}
-    notes = [f"Results with another {listed(sorted(reasons))} are not set beside the paper's."] if reasons else []
+    notes = [f"Results that differ from the paper in {listed(sorted(reasons))} are not compared."] if reasons else []
     if not matching or not whole:
         return [], notes
 
-    figures = {Heading.number(column.name, column.title): [column] for column in whole}
+    by_heading = {Heading.number(column.name, column.title): [column] for column in whole}
     if len(main := main_columns(columns)) > 1 and set(main) <= set(whole):
-        figures[Heading.number("mean", "Mean")] = main
+        by_heading[Heading.number("mean", "Mean")] = main
     headings, rows = variant_columns(matching)
     for variant, row in zip(matching, rows, strict=True):
-        row += [_entry(study, variant, chosen) for chosen in figures.values()]
-    about = [f"The accuracy published by {paper.CREDIT}, from one seed, and in brackets this sweep's minus it."]
+        row += [_entry(study, variant, chosen) for chosen in by_heading.values()]
+    about = [f"Accuracy as published by {paper.CREDIT}, from one seed. In brackets: this sweep minus the paper."]
     if unusual := _unusual_choices(matching, whole):
-        about.append(f"Where the paper is silent, this sweep departs from our reading of it in {listed(unusual)}.")
-    if any(len(chosen) > 1 for chosen in figures.values()):
-        about.append("Their means are computed from their cells, which corrects a misprint in their Table 1.")
+        about.append(
+            f"Of the settings that the paper leaves open, this sweep changes our default for {listed(unusual)}."
+        )
+    if any(len(chosen) > 1 for chosen in by_heading.values()):
+        about.append("The paper's means are recomputed from its entries, which corrects a misprint in its Table 1.")
     if any(column.benchmark == "gaokao2024" for column in whole):
-        about.append("Their Gaokao2024 seems to be a mean over files, and ours is pooled: not directly comparable.")
-    return [Sheet(f"{name}_paper", f"{title}, beside the paper", [*headings, *figures], rows, about)], notes
+        about.append("Gaokao2024 is not directly comparable: the paper seems to average its files, and we pool them.")
+    return [Sheet(f"{name}_paper", f"{title}, beside the paper", [*headings, *by_heading], rows, about)], notes
 
 
 def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
@@ -54,7 +56,7 @@ def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
 
 
 def _differing_settings(variant: Variant) -> list[str]:
-    """A cell whose settings are not on record is taken at its names."""
+    """Return the keys that differ from what the paper states. Unrecorded settings are assumed to match."""
     parts = paper.OBJECTIVES[variant.objective]
     stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
     return differing_keys(variant.settings, stated)
@@ -68,8 +70,8 @@ def _unusual_choices(variants: Sequence[Variant], columns: Sequence[Column]) -> 
 
 
 def _differing_eval_settings(column: Column) -> list[str]:
-    keys = [key for key, value in paper.EVALUATION.items() if column.settings[key] not in (value, None)]
-    return [f"eval.{key}" for key in keys + ["limit"] * column.partial]
+    keys = [f"eval.{key}" for key, value in paper.EVALUATION.items() if column.settings[key] not in (value, None)]
+    return [*keys, "eval.limit"] if column.partial else keys
 
 
 @cache

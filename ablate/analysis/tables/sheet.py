@@ -1,4 +1,4 @@
-"""A table apart from its format. All of its strings are plain text, which each format escapes."""
+"""Tables, independent of the output format. All strings are plain text, which each format escapes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,11 +13,13 @@ Value = str | int | float | None
 
 @dataclass(frozen=True)
 class Entry:
+    """One entry of a table: the text for readers, and the raw values for CSV and W&B."""
+
     text: str
     detail: str = ""  # set smaller, such as an interval
     mark: str = ""  # a warning, such as of a missing seed
     strong: bool = False
-    # For programs, by the ending of the column's name. Without any, they get the text.
+    # By the suffix of the column's name, such as "_low". If there are none, the text is the value.
     values: Mapping[str, Value] = field(default_factory=dict)
 
     @classmethod
@@ -41,8 +43,10 @@ class Entry:
 
 @dataclass(frozen=True)
 class Heading:
-    name: str  # for programs
-    title: str = ""  # for people, where that differs
+    """The heading of one column of a table."""
+
+    name: str  # in CSV and W&B
+    title: str = ""  # for readers, where that differs
     kind: str = "text"  # or number, or prose
 
     @classmethod
@@ -56,14 +60,16 @@ class Heading:
 
 @dataclass(frozen=True)
 class Sheet:
-    name: str  # of its files
+    """A table with its title and footnotes."""
+
+    name: str  # the stem of its file names
     title: str
     headings: Sequence[Heading]
     rows: Sequence[Sequence[Entry]]  # those with the same first entry belong together
     notes: Sequence[str] = ()
 
     def records(self) -> tuple[list[str], list[list[Value]]]:
-        """A column for each value, so that numbers are numbers."""
+        """Return the column names and rows for CSV and W&B, with a column for each of the entries' raw values."""
         rows = [[entry.values or {"": entry.text} for entry in row] for row in self.rows]
         indices = [
             (index, ending)
@@ -79,7 +85,7 @@ def in_percent(value: float) -> float:
 
 
 def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[list[Entry]]]:
-    """The start of each one's row. A setting that differs is a column."""
+    """Return the leading headings, and each variant's leading entries: model, objective and differing settings."""
     keys = sorted({key for variant in variants for key in variant.shown})
     rows = [[Entry(each.model), Entry(each.objective), *(_setting(each, key) for key in keys)] for each in variants]
     return [Heading(name) for name in ("model", "objective", *keys)], rows
@@ -89,9 +95,7 @@ def _setting(variant: Variant, key: str) -> Entry:
     if key not in variant.shown:
         return Entry.empty()
     value = variant.shown[key]
-    return Entry(
-        setting_text(value), values={"": value if isinstance(value, str | int | float) else setting_text(value)}
-    )
+    return Entry(setting_text(value), values={"": value} if isinstance(value, str | int | float) else {})
 
 
 def _bounds(estimate: Estimate) -> dict[str, Value]:

@@ -1,4 +1,4 @@
-"""A sheet for the terminal, as Markdown and as CSV."""
+"""Render a sheet for the terminal, as Markdown and as CSV."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ from ablate.system.progress import printable
 
 
 def for_terminal(sheet: Sheet) -> str:
-    """Intervals go below their figures if the terminal is too narrow for them beside."""
+    """Return the sheet as aligned text. In a narrow terminal, each interval goes below its number."""
     headings = [heading.text for heading in sheet.headings]
     lines = _aligned([headings, *([_full_text(entry) for entry in row] for row in sheet.rows)], "  ")
     if max(map(cell_len, lines)) > _width():
@@ -27,14 +27,14 @@ def for_terminal(sheet: Sheet) -> str:
 
 
 def wrapped(text: str, start: str = "") -> str:
+    """Wrap text to the terminal's width, with `start` as a hanging prefix."""
     return fill(text, _width(), initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False)
 
 
 def as_markdown(sheet: Sheet) -> str:
     rows = [[markdown(heading.text) for heading in sheet.headings], ["---"] * len(sheet.headings)]
-    rows += [
-        [f"**{markdown(_full_text(e))}**" if e.strong else markdown(_full_text(e)) for e in row] for row in sheet.rows
-    ]
+    for row in sheet.rows:
+        rows.append([f"**{markdown(_full_text(e))}**" if e.strong else markdown(_full_text(e)) for e in row])
     has_prose = any(heading.kind == "prose" for heading in sheet.headings)
     lines = [" | ".join(row) for row in rows] if has_prose else _aligned(rows, " | ")
     table = "\n".join(f"| {line} |" for line in lines)
@@ -42,13 +42,13 @@ def as_markdown(sheet: Sheet) -> str:
 
 
 def markdown(text: str) -> str:
-    return re.sub(r"[\\|<>*`$\[&~#]|\b_+|_+\b", lambda match: "\\" + "\\".join(match[0]), printable(text)).replace(
-        "\n", "<br>"
-    )
+    """Escape plain text for Markdown."""
+    escaped = re.sub(r"[\\|<>*`$\[&~#]|\b_+|_+\b", lambda match: "\\" + "\\".join(match[0]), printable(text))
+    return escaped.replace("\n", "<br>")
 
 
 def as_csv(sheet: Sheet) -> str:
-    """With a byte-order mark where Excel needs one to read the text as UTF-8."""
+    """Return the sheet as CSV. Non-ASCII text gets a byte-order mark, without which Excel misreads UTF-8."""
     names, rows = sheet.records()
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows(
@@ -58,7 +58,7 @@ def as_csv(sheet: Sheet) -> str:
 
 
 def _escape_formula(value: Value) -> Value:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     if not isinstance(value, str):
         return value
     return f"'{printable(value)}" if re.match(r"\s*[=+\-@＝＋－＠]", value) else printable(value)  # noqa: RUF001
@@ -81,5 +81,5 @@ def _aligned(rows: Sequence[Sequence[str]], between: str) -> list[str]:
 
 
 def _width() -> int:
-    """A file or a pipe gets whole lines, for grep."""
+    """Return the terminal's width. Output to a file or a pipe is never wrapped, so that grep works."""
     return max(shutil.get_terminal_size().columns, 60) if sys.stdout.isatty() else sys.maxsize
