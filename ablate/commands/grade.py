@@ -1,7 +1,6 @@
-"""`python -m ablate grade FILE.jsonl`."""
+"""`python -m ablate grade FILE.jsonl` grades a file of completions against their gold answers."""
 
 import json
-import re
 import sys
 from argparse import ArgumentParser
 from collections import Counter
@@ -15,7 +14,7 @@ from ablate.tasks import countdown
 from ablate.tasks.problems import KINDS, kind_of
 from ablate.tasks.readers.text import decode
 
-BLOCK = 2048  # rows graded, and then written, at a time
+BLOCK = 2048  # this many rows are graded and written at a time
 
 Row = dict[str, Any]
 
@@ -26,7 +25,7 @@ def run(arguments: Sequence[str]) -> None:
         description="Write the rows with `correct` added to standard output, and a summary to standard error.",
     )
     parser.add_argument("file", help="JSON Lines with gold, response, and optionally kind; - is standard input")
-    parser.add_argument("--encoding", help="of the file, if it cannot be told")
+    parser.add_argument("--encoding", help="the file's encoding, such as cp1252 or gbk; detected by default")
     options = parser.parse_args(arguments)
     rows, attempts = _read(options.file, options.encoding)
     verdicts: list[Verdict] = []
@@ -41,11 +40,11 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _read(file: str, encoding: str | None) -> tuple[list[Row], list[Attempt]]:
-    """All rows are checked before the first is graded."""
+    """Return the rows and their attempts. All are checked before the first is graded."""
     name = "standard input" if file == "-" else file
     raw = sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()
     rows, attempts = [], []
-    for number, line in enumerate(re.split(r"\r\n?|\n", decode(raw, encoding, name, "--encoding")), 1):
+    for number, line in enumerate(decode(raw, encoding, name, "--encoding").split("\n"), 1):
         if not line.strip():
             continue
         where = f"{name}, line {number}"

@@ -9,7 +9,7 @@ __all__ = ["GRADER_VERSION", "Attempt", "Verdict", "grade", "grade_all"]
 
 
 def grade_all(attempts: Sequence[Attempt]) -> list[Verdict]:
-    """A verdict for each attempt, whatever its text. The work is done in other processes."""
+    """Return a verdict for each attempt. The grading runs in worker processes, so no text can hang the caller."""
     distinct = list(dict.fromkeys(attempts))
     verdicts = dict(zip(distinct, POOL.map(distinct), strict=True))
     return [verdicts[attempt] for attempt in attempts]

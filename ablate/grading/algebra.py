@@ -1,29 +1,28 @@
 """Compare formulas. latex2sympy reads them with a grammar, so no text is ever run as code.
 
-math-verify decides whether two formulas are equal. Numbers come first, because it takes all tiny values for equal, and
-because most wrong answers are told much sooner by their value at a point than by simplifying.
+math-verify decides whether two formulas are equal. Their values at a few points are compared first, because
+math-verify takes all tiny values for equal, and because that rejects most wrong answers much sooner than simplifying.
 """
 
 import logging
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, NormalizationConfig, latex2sympy
 from math_verify import verify
 
-MAX_DIGITS = 50_000  # of any number on the way. An answer with more is compared as text only
+MAX_DIGITS = 50_000  # an answer with a longer intermediate result is compared as text only
 MAX_FACTORIAL = 10_000
 PRECISION = 60
+_NORMALIZATION = NormalizationConfig(basic_latex=False, malformed_operators=True, nits=True, boxed="none")
+_CONVERSION = ConversionConfig(lowercase_symbols=False)
 
 logging.getLogger("math_verify").setLevel(logging.ERROR)
-
-
-class _TooLargeError(Exception):
-    pass
+_verify = partial(verify, timeout_seconds=None)  # its own time-out cannot stop C code
 
 
 def same_expression(gold: str, answer: str) -> bool:
@@ -36,7 +35,7 @@ def same_expression(gold: str, answer: str) -> bool:
     if not all(agreements):
         return False
     is_constant = not (expected.free_symbols or given.free_symbols)
-    return bool(agreements and is_constant) or _verified(expected, given)
+    return bool(agreements and is_constant) or bool(_verify(expected, given))
 
 
 def same_relation(gold: str, answer: str) -> bool:
@@ -46,44 +45,34 @@ def same_relation(gold: str, answer: str) -> bool:
     expected, given = (each.reversed if each.rel_op in (">", ">=") else each for each in (expected, given))
     if expected.rel_op != given.rel_op or not expected.free_symbols or expected.free_symbols != given.free_symbols:
         return False
-    # One may be a multiple of the other; of an inequality, a positive one.
+    # One relation may be a multiple of the other. For inequalities the factor must be positive.
     ratios = [a / b for a, b in _at_points(expected.lhs - expected.rhs, given.lhs - given.rhs) if a and b]
     if len(ratios) > 1 and all(_close(ratios[0], ratio) for ratio in ratios):
         return expected.rel_op in ("==", "!=") or bool(ratios[0].is_positive)
-    return _verified(expected, given)
+    return bool(_verify(expected, given))
 
 
-def value(text: str) -> Fraction | None:
-    """Of a real constant, to many digits."""
+def numeric_value(text: str) -> Fraction | None:
+    """Return the value of a real constant to `PRECISION` digits, or None for anything else."""
     parsed = _parsed(text)
     number = parsed.evalf(PRECISION) if isinstance(parsed, sympy.Expr) else None
     return Fraction(str(sympy.Rational(number))) if number is not None and number.is_Float else None
 
 
-def _verified(expected: Any, given: Any) -> bool:
-    return bool(verify(expected, given, timeout_seconds=None))  # its own time-out cannot stop C code
-
-
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> Any:
-    """None if it is no formula, or too large a one."""
+    """Return the sympy expression, or None if the text is not a formula or is too large."""
     try:
-        tree = latex2sympy(
-            text,
-            normalization_config=NormalizationConfig(
-                basic_latex=False, malformed_operators=True, nits=True, boxed="none"
-            ),
-            conversion_config=ConversionConfig(lowercase_symbols=False),
-        )
+        tree = latex2sympy(text, normalization_config=_NORMALIZATION, conversion_config=_CONVERSION)
         return _evaluated(tree, {}) if isinstance(tree, sympy.Basic) else None
     except MemoryError:
         raise
-    except Exception:  # the parser raises no class of its own
+    except Exception:  # the parser has no exception class of its own
         return None
 
 
 def _evaluated(tree: Any, point: dict[Any, Any]) -> Any:
-    """Exactly, from the leaves up, refusing a huge number before it is computed."""
+    """Evaluate a tree exactly, from the leaves up. Raise ValueError before computing a huge number."""
     if tree.is_Float:
         return sympy.Rational(str(tree))
     if tree.is_Symbol:
@@ -96,20 +85,20 @@ def _evaluated(tree: Any, point: dict[Any, Any]) -> Any:
         base = parts[0]
         digits = math.log10(max(abs(base.p), base.q)) if tree.is_Pow and base.is_Rational else 1
         if sizes[-1] * digits > MAX_DIGITS:
-            raise _TooLargeError
+            raise ValueError("the power is too large")
     if isinstance(tree, sympy.factorial | sympy.binomial | sympy.gamma) and (sizes[-1] or 0) > MAX_FACTORIAL:
-        raise _TooLargeError
+        raise ValueError("the factorial is too large")
     return tree.func(*parts, evaluate=False) if tree.is_Relational else tree.func(*parts)
 
 
 def _at_points(one: Any, other: Any) -> Iterator[tuple[Any, Any]]:
-    """Both values at a few fixed points, leaving out those where either has none."""
+    """Yield both expressions' values at a few fixed points, skipping those where either is undefined."""
     symbols = sorted(one.free_symbols | other.free_symbols, key=str)
     for start in (11, 17, 29) if symbols else (0,):
-        point = {symbol: sympy.Rational(start + 4 * place, 13 - start % 7) for place, symbol in enumerate(symbols)}
+        point = {symbol: sympy.Rational(start + 4 * index, 13 - start % 7) for index, symbol in enumerate(symbols)}
         try:
             values = _evaluated(one, point), _evaluated(other, point)
-        except (_TooLargeError, ValueError, TypeError):  # a derivative or a sum cannot be taken at a point
+        except (ValueError, TypeError):  # it is too large, or is a derivative or a sum, which has no value at a point
             continue
         if all(getattr(each, "is_number", False) and each.evalf().is_finite for each in values):
             yield values

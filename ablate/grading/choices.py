@@ -1,4 +1,4 @@
-"""Multiple choice: which letters a completion gives."""
+"""Find the letters that a completion gives for a multiple-choice question."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _ANNOUNCEMENT = re.compile(
     ANNOUNCEMENT.flags,
 )
 _WORD_FOR_OPTION = r"(?i:options?|choices?|letters?|both|选项|选)"
-# Neither the article nor the pronoun, nor part of a word or a formula.
+# Option letters, but not the article "A", the pronoun "I", or part of a word or a formula.
 _LETTERS = (
     r"(?!A (?!(?:is|and|or|because|since|as)\b)[a-z]|I(?: [a-z]|'))[A-K]{1,11}"
     r"(?![A-Za-z0-9=_^']|-\w| ?(?:\\c[au]p|\\cdot|\+ ))"
@@ -42,14 +42,14 @@ _CALLED_THE_ANSWER = re.compile(
 
 
 def extract(text: str, truncated: bool) -> Extracted | None:
-    """The last box, else a stated answer, else the letters in the last sentence. A hedge is kept as it was written."""
+    """Return the letters in the last box, else in a stated answer, else in the last sentence."""
     # In "故选A、C，B、D错误" the kind of comma tells where the choice ends.
     text = half_width(re.sub(r"，(?=[A-K](?:、?[A-K]){0,9}(?:选?项)?[均都]?[错不])", "。", text))
     if answer := _chosen(boxed(text) or ""):
         return Extracted(answer, "box")
     if answer := _chosen(tagged(text) or ""):
         return Extracted(answer, "stated")
-    # What stands before "【答案】" is working, even if no letter follows it.
+    # What stands before "【答案】" is reasoning, even if no letter follows it.
     conclusion = text[text.rfind("【答案】") :].partition("【解析】")[0] if "【答案】" in text else text
     for announcement, statement in statements(conclusion, truncated, _ANNOUNCEMENT):
         if answer := _stated(announcement, statement):
@@ -60,12 +60,13 @@ def extract(text: str, truncated: bool) -> Extracted | None:
 
 
 def letters(text: str) -> str | None:
-    """The letters with which `text` opens, in order: `AC` for "(C) and (A)". None for a hedge, or if there are none."""
+    """Return the sorted letters that `text` opens with, as `AC` for "(C) and (A)". A hedge has none."""
     chosen = _chosen(text)
     return chosen if chosen and re.fullmatch("[A-K]+", chosen) else None
 
 
 def _chosen(text: str) -> str | None:
+    """Return the letters that `text` opens with. A hedge is returned as text, so that it equals no gold."""
     text = _plain(text)
     if re.fullmatch(r"\(?[a-hjk]\)?(?:, ?[a-k])*|\(?[a-k]\) .*", text):
         text = text.upper()
@@ -90,7 +91,7 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _listed(lines: Iterable[str]) -> str:
-    """The letters of the list of options with which `lines` open, up to one that it rejects."""
+    """Return the letters of the list of options that `lines` open with, up to the first that is rejected."""
     found = ""
     for line in lines:
         option = _OPTION_LINE.match(line)
@@ -102,17 +103,17 @@ def _listed(lines: Iterable[str]) -> str:
 
 def _stated(announcement: str, statement: str) -> str | None:
     options = _listed(_lines(statement))
-    if options.startswith("ABCD"):  # it goes through them all
+    if options.startswith("ABCD"):  # the completion discusses every option
         return None
     if len(options) > 1 and re.search("(?i)correct|正确", announcement) and not _DENIAL.search(statement):
         return options
     entry = _first_entry(statement)
-    # "The answer is 12 N (option B)" names it later. After a heading "Answer:" that would be working.
+    # "The answer is 12 N (option B)" names it later. After a heading "Answer:" that would be reasoning.
     return _chosen(entry) or (_in_sentence(_plain(entry)) if re.search("(?:is|[是为]) ?:?$", announcement) else None)
 
 
 def _first_entry(statement: str) -> str:
-    """Its first sentence, or all its options if it is a list of them."""
+    """Return the statement's first sentence, or all its options if it is a list of them."""
     lines = (line for line in statement.split("\n") if line.strip() and _plain(line))
     if (count := len(_listed(_lines(statement)))) > 1:
         return " ".join(islice(lines, count))
@@ -120,7 +121,7 @@ def _first_entry(statement: str) -> str:
 
 
 def _unannounced(text: str) -> str | None:
-    """A reply that is just an option, or a conclusion that names one."""
+    """Return the letters of a completion that is just an option, or whose conclusion names one."""
     written = [line for line in text[-WINDOW:].split("\n") if _plain(line)]
     if not (lines := list(map(_plain, written))):
         return None
@@ -131,9 +132,9 @@ def _unannounced(text: str) -> str | None:
     if len(lines) == 1 and re.fullmatch(rf"{_LABELS.pattern}|\(?[a-k]\)?", lines[0]):
         return _chosen(text)
     introduced = [
-        lines[place:]
-        for place, line in enumerate(written, 1)
-        if re.search(r"(?:\bis|[是为]) ?:\s*$", line) and _listed(lines[place:])
+        lines[index:]
+        for index, line in enumerate(written, 1)
+        if re.search(r"(?:\bis|[是为]) ?:\s*$", line) and _listed(lines[index:])
     ]
     if len(introduced) == 1 and len(_listed(introduced[0])) == 1:  # "So the gas is:", and an option on the next line
         return _chosen(introduced[0][0])
@@ -141,7 +142,7 @@ def _unannounced(text: str) -> str | None:
         is_singled_out = len(set(options)) < 2 or options.count(options[-1]) > 1
         if is_singled_out and len(_listed(lines[-2:])) < 2 and not _DENIAL.search(lines[-1]):
             return _chosen(lines[-1])
-        return None  # it goes through the options and stops
+        return None  # the completion discusses the options and chooses none
     if chosen := _in_sentence(re.split(rf"(?<![A-K])[.!?] |[.!?](?=[{CJK}])", lines[-1])[-1]):
         return chosen
     called = {_chosen(label) for label in _CALLED_THE_ANSWER.findall(" ".join(lines))}
@@ -149,9 +150,9 @@ def _unannounced(text: str) -> str | None:
 
 
 def _in_sentence(sentence: str) -> str | None:
-    """The options that it names, if it denies none. "The false statement is B" denies none."""
+    """Return the options that a sentence names, unless it denies one. "The false statement is B" denies none."""
     if re.match(r"(?:选项 ?[A-K]|[A-K] ?选项) ?[,:中]|Option [A-K]:", sentence):
-        return None  # the last of several options that it goes through
+        return None  # this discusses the last of several options
     # A bare capital is too often a point, a set or a vitamin.
     ending = re.search(rf"(?:\b(?:is|be)|[是为即]) ?(?P<rest>{_LABELS.pattern}$|\(?[A-K][.)] .*)", sentence)
     marked = re.search(

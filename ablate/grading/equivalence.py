@@ -1,4 +1,4 @@
-"""Is this answer the gold answer? Shapes are matched here, part by part; `values` compares the parts."""
+"""Decide whether an answer equals the gold. Lists, sets and intervals are matched here, and `values` compares parts."""
 
 import re
 from collections.abc import Sequence
@@ -23,12 +23,12 @@ def equivalent(gold: str, answer: str) -> bool:
     if gold == answer:
         return True
     if re.fullmatch(r"\(?[A-H]\)?(?:, ?[A-H])*", unwrapped(gold)) and (chosen := letters(answer)):
-        return chosen == letters(gold)  # a question with options, in a set of others
+        return chosen == letters(gold)  # a multiple-choice question in a set of open ones
     return any(_same(expected, given) for expected in _readings(gold) for given in _readings(answer))
 
 
 def _readings(text: str) -> list[Shape]:
-    """`24,112` may be one number or two, but `1,000` is one, and `(1,250)` is two."""
+    """Return each way to read the commas: `24,112` is one number or two, `1,000` is one, and `(1,250)` is two."""
     if (whole := TEXT.fullmatch(text)) and re.search(r"[\d,]", whole[1]):
         text = whole[1].strip(" ~.")
     joined = without_thousands_commas(text)
@@ -42,13 +42,11 @@ def _same(gold: Shape, answer: Shape) -> bool:
         return same_value(gold.text, answer.text)
     if gold.name and answer.name and gold.name.lower() != answer.name.lower():
         return False
-    if gold.form == "value":
-        if answer.form == "either":  # "1/2 or 0.5" is no hedge
+    if "value" in (gold.form, answer.form):
+        if answer.form == "either":  # "1/2 or 0.5" is not a hedge
             return all(_same(gold, part) for part in answer.parts)
         if answer.form == "set" and len(answer.parts) == 1:
             return _same(gold, answer.parts[0])
-        return same_relation(gold.text, answer.text)
-    if answer.form == "value":
         if gold.form == "set" and len(gold.parts) == 1:
             return _same(gold.parts[0], answer)
         return same_relation(gold.text, answer.text)
@@ -57,9 +55,9 @@ def _same(gold: Shape, answer: Shape) -> bool:
     if gold.form in _UNORDERED and _has_names(gold) and not _has_names(answer):  # `a = 1, b = 2` is not `2, 1`
         return answer.form in ("list", "blanks", "()") and _in_order(gold, answer)
     if gold.form in _UNORDERED:
-        return answer.form in (*_UNORDERED, "blanks") and _paired(gold.parts, answer.parts)
+        return answer.form in (*_UNORDERED, "blanks") and _in_any_order(gold.parts, answer.parts)
     if gold.form == "union":
-        return answer.form in ("union", "list", "either") and _paired(gold.parts, answer.parts)
+        return answer.form in ("union", "list", "either") and _in_any_order(gold.parts, answer.parts)
     if gold.form == "blanks":
         return answer.form in ("blanks", "list", "()") and _in_order(gold, answer)
     # A tuple may come without its brackets. An interval may not.
@@ -82,10 +80,10 @@ def _in_order(gold: Shape, answer: Shape) -> bool:
     return all(map(_same, gold.parts, answer.parts))
 
 
-def _paired(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
+def _in_any_order(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
     left = list(answer)
     for expected in gold:
-        # Equal text first: it is quick, and leaves looser matches to those that need them.
+        # Parts with equal text are tried first: that is quick, and keeps looser matches free for other parts.
         candidates = sorted(left, key=lambda given: given.text != expected.text)
         if (match := next((given for given in candidates if _same(expected, given)), None)) is None:
             return False

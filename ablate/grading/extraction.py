@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ablate.grading.notation import CJK, NUMBER, half_width, without_thousands_commas
-from ablate.grading.units import qualifies
+from ablate.grading.units import changes_meaning
 from ablate.tasks.boxes import boxes
 
 WINDOW = 1000  # characters read after an announcement, or around the last digit
-MAX_ANNOUNCEMENTS = 20  # that are read, from the last: a model in a loop writes hundreds
+MAX_ANNOUNCEMENTS = 20  # only the last ones are read, since a model in a loop writes hundreds
 
 ANNOUNCEMENT = re.compile(
     r"^####(?= *\S+ *$)(?! *\d+[.)] *\n\s*\S)"
@@ -23,15 +23,15 @@ _OR = r"(?:\bor\b|或者?是?|还是)"
 _OR_ELSE = rf",? ?\(?{_OR}(?: (?:maybe|perhaps|possibly))? ?"
 _OR_ROUNDED = re.compile(r",? \(?or (?:approximately|about|roughly)\b")
 _MARKUP = re.compile(r"(?:[\s$]|\\[()\[\], ]|\\text\{|\\quad|\})+")
-# "17 days or 18 days" is a hedge, and "2 days or 48 hours" is none.
+# "17 days or 18 days" is a hedge, and "2 days or 48 hours" is not.
 _UNIT = rf"(?P<unit>[a-z]+|[{CJK}]{{1,2}}?)??"
 _BETWEEN_BOXES = re.compile(rf"(?:(?P<hedge>{_UNIT} ?{_OR_ELSE}|/)|,? ?and|[,;和]) ?(?:[A-Za-z](?:_\{{?\d ?)? ?= ?)?")
 _END_OF_STATEMENT = re.compile(
     rf"\n|。|<eoa>|【|(?<![ap]\.m)\.(?:\s|$|(?=[{CJK}]))(?!Or\b)|(?<=\d)!(?: [A-Z]|\s*$)"
     rf"|, ?(?:because|since|as|which|so)\b|, ?(?![或和])[{CJK}]| \((?!or )(?=(?:[^()]* )?[a-z]{{2,}}[ )])"
 )
-# A calculation or a sentence, and then another calculation.
-_WORKING = re.compile(r"\s*(?:[^\n=]*\d ?[-+*/x×÷] ?\$?\d[^\n=]*=|(?:[^\s.]+ ){4})[^\n]*?(?:\n|\. |。)[^=]*=")
+# Reasoning looks like a calculation or a sentence, followed by another calculation.
+_REASONING = re.compile(r"\s*(?:[^\n=]*\d ?[-+*/x×÷] ?\$?\d[^\n=]*=|(?:[^\s.]+ ){4})[^\n]*?(?:\n|\. |。)[^=]*=")
 # "18 for the 9 eggs" states 18. "9 times 2" and "17 or 18" do not state their first number.
 _VALUE_THEN_WORDS = re.compile(
     rf"(?:\\?\$?(?P<number>{NUMBER})(?P<percent>\\?%)?\$?|\$(?P<dollars>[^$]+)\$|\\\((?P<brackets>(?:(?!\\\)).)+)\\\)) "
@@ -47,7 +47,7 @@ _PROSE = re.compile(
 _MATHS = re.compile(r"\$\$?([^$]+)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
 _FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|pi|infty)|[√π^]")
 _OPERANDS = re.compile(r"(?:[\d(√π][\w.√π()^]{0,20} [-+×x*/·] ){1,9}$")
-# Written raised, it is no digit.
+# The 2 of cm^2 or CO2 is not a number. It is rewritten as a superscript, which \d does not match.
 _POWER_OF_A_UNIT = re.compile(
     r"(?<![A-Za-z\\])((?:[cdmk]?m|m/s|ft|in|units?|feet|inches|meters)\}?\$?\^|[cdk]m|CO)([23](?!\d)|\{[23]\})"
 )
@@ -65,19 +65,21 @@ _ALTERNATIVE = re.compile(
 
 @dataclass(frozen=True)
 class Extracted:
+    """A completion's final answer, and the name of the rule that found it."""
+
     answer: str
     rule: str
 
 
 def extract(text: str, truncated: bool, words: bool = False) -> Extracted | None:
-    """With `words`, a statement without a number counts too, as in "The answer is Friday"."""
+    """Return the final answer. With `words`, a statement without a number counts too: "The answer is Friday"."""
     text = half_width(text)
     if answer := boxed(text):
         return Extracted(answer, "box")
     if content := tagged(text):
         return Extracted(_stated(content, words) or content, "stated")
     for announcement, statement in statements(text, truncated):
-        is_heading = announcement.lower() in ("answer:", "答案:") and _WORKING.match(statement)
+        is_heading = announcement.lower() in ("answer:", "答案:") and _REASONING.match(statement)
         if not is_heading and (answer := _stated(statement, words)):
             return Extracted(answer, "stated")
     # A completion that was cut off never reached its conclusion: its last number would reward rambling.
@@ -87,7 +89,7 @@ def extract(text: str, truncated: bool, words: bool = False) -> Extracted | None
 
 
 def extract_expression(text: str, truncated: bool) -> Extracted | None:
-    """A box or a statement as it stands, where the working is the answer."""
+    """Return a boxed or stated expression whole, for tasks such as Countdown whose answer is the calculation."""
     text = half_width(text)
     if answer := boxed(text):
         return Extracted(answer, "box")
@@ -97,13 +99,13 @@ def extract_expression(text: str, truncated: bool) -> Extracted | None:
 
 
 def tagged(text: str) -> str | None:
-    """The content of the last pair of answer tags."""
+    """Return the content of the last pair of answer tags."""
     _, opened, content = text.rpartition("</answer>")[0].rpartition("<answer>")
     return content.strip() if opened else None
 
 
 def boxed(text: str) -> str | None:
-    """The last box. Boxes side by side, or joined by "or", "and" or a comma, are one answer."""
+    """Return the last box's content. Boxes side by side, or joined by "or", "and" or a comma, are one answer."""
     text = tagged(text) or text  # where there are answer tags, a box outside them belongs to the reasoning
     if not (found := boxes(text)):
         return None
@@ -118,7 +120,7 @@ def boxed(text: str) -> str | None:
 
 
 def _joint(between: str, after: str) -> str | None:
-    """What makes one answer of two boxes, if the text between them does."""
+    """Return the separator that joins two boxes into one answer, or None if the text between them does not."""
     if not between.strip(" "):
         return ", "
     match = _BETWEEN_BOXES.fullmatch(_MARKUP.sub(" ", between).strip())
@@ -132,7 +134,7 @@ def _repeats_unit(match: re.Match[str], after: str) -> bool:
 
 
 def statements(text: str, truncated: bool, announcement: re.Pattern[str] = ANNOUNCEMENT) -> Iterator[tuple[str, str]]:
-    """Each announcement of an answer and what follows it, from the last to the first."""
+    """Yield each phrase that announces an answer, with what follows it, from the last to the first."""
     if truncated:  # "The answer is 1" may have been cut from "The answer is 18"
         text = text.rpartition("\n")[0]
     for match in reversed(list(announcement.finditer(text))[-MAX_ANNOUNCEMENTS:]):
@@ -140,19 +142,19 @@ def statements(text: str, truncated: bool, announcement: re.Pattern[str] = ANNOU
 
 
 def _displayed(text: str) -> str | None:
-    """The content of the displayed formula or the block of code with which `text` opens."""
+    """Return the content of the displayed formula or the block of code that `text` opens with."""
     display = re.match(r"\s*(?:\\\[(.+?)\\\]|\$\$(.+?)\$\$|```[a-z]*\n(.+?)```)", text, re.DOTALL)
     return display[display.lastindex or 0].strip() if display else None
 
 
 def _first_sentence(text: str) -> str:
-    """Without the quotes or the emphasis around its first words."""
+    """Return the first sentence, without quotes or emphasis around its first words."""
     sentence = _END_OF_STATEMENT.split(text.lstrip(), maxsplit=1)[0].strip()
     return re.sub(r'^([*_`"]{1,2})(.+?)\.?\1(?!\S)', r"\2", sentence)
 
 
 def _stated(text: str, words: bool) -> str | None:
-    """The answer with which `text` opens. None if it opens with prose or working, as after a heading "Answer:"."""
+    """Return the answer that `text` opens with, or None for prose or reasoning, as after a heading "Answer:"."""
     if display := _displayed(text):
         return display
     if re.match(r" *\n\s*\d+[.)] +\S", text):  # a numbered list of steps
@@ -170,7 +172,7 @@ def _stated(text: str, words: bool) -> str | None:
         if leading["percent"]:
             return f"{value}%"
         if not _is_prose(value):
-            return rf"{value} \text{{ {leading['word']}}}" if qualifies(leading["word"]) else value
+            return rf"{value} \text{{ {leading['word']}}}" if changes_meaning(leading["word"]) else value
     if _is_prose(result):
         return None
     return result if _is_prose(statement) else statement
@@ -185,7 +187,7 @@ def _is_prose(text: str) -> bool:
 
 
 def _last_number(text: str) -> str | None:
-    """With what changes its value: the formula that it is part of, a percent sign, a denial or an alternative."""
+    """Return the last number with all that changes its value: its formula, a percent sign, a denial or a hedge."""
     text = _POWER_OF_A_UNIT.sub(lambda unit: unit[1].rstrip("^") + ("²" if "2" in unit[2] else "³"), text)
     if not (digit := re.search(r"\d", text[::-1])):
         return None
@@ -205,7 +207,7 @@ def _last_number(text: str) -> str | None:
 
 
 def _formula_around(text: str, position: int) -> tuple[int, int, str] | None:
-    """Where the formula at `position` starts and ends, and its last side. None if there is only a number."""
+    """Return the start, the end and the right-hand side of the formula at `position`, or None for a bare number."""
     for match in _MATHS.finditer(text):
         if match.start() < position < match.end():
             formula = re.sub(r"(?:\\\\\s*)?\\end\{(?:align|equation)[a-z*]*\}", "", match[match.lastindex or 0])

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-# Processor time rather than time on the clock, so that a busy machine gives the verdicts of an idle one.
+# CPU time rather than wall-clock time, so that a busy machine gives the verdicts of an idle one.
 CPU_SECONDS = 4.0
 MEMORY_BYTES = 2**30
 TIMED_OUT = -signal.SIGPROF  # the exit status of a process that used up its time
@@ -19,7 +19,7 @@ def cap_memory() -> None:
 
 @contextmanager
 def cpu_limit(seconds: float | None) -> Iterator[None]:
-    """Kill this process if the block takes longer. None stops the clock of an enclosing block."""
+    """Kill this process if the block uses more CPU time. None pauses the timer of an enclosing block."""
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     before = signal.setitimer(signal.ITIMER_PROF, seconds or 0)
     try:

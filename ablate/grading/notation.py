@@ -1,4 +1,4 @@
-"""Bring the many ways of typing one answer to one plain LaTeX."""
+"""Normalise the many ways of typing an answer to one plain form of LaTeX."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ _COMMANDS = (
 _SYMBOLS = str.maketrans(
     {pair[0]: f"\\{pair[1:]} " for pair in _COMMANDS.split()}
     | {char: "\\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKC", char).split("\u2044")) for char in "½⅓⅔¼¾⅕⅛"}
-    | {char: f"({place})" for place, char in enumerate("①②③④⑤⑥⑦⑧⑨", 1)}
+    | {char: f"({number})" for number, char in enumerate("①②③④⑤⑥⑦⑧⑨", 1)}
     | {"°": "^\\circ ", "℃": "^\\circ C", "℉": "^\\circ F", "。": "."}
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
@@ -75,7 +75,7 @@ _REWRITES = [
 
 
 def half_width(text: str) -> str:
-    """With ASCII for full-width characters and dashes, and without Markdown's bold marks."""
+    """Replace full-width characters and dashes with ASCII, and remove Markdown's bold marks."""
     return _BOLD.sub("", text.translate(_HALF_WIDTH))
 
 
@@ -92,5 +92,5 @@ def without_thousands_commas(text: str) -> str:
 
 
 def unwrapped(text: str) -> str:
-    """With plain text for each `\\text{…}`."""
+    """Replace each `\\text{…}` with its content."""
     return TEXT.sub(r" \1 ", text).replace("~", " ").strip()

@@ -1,13 +1,14 @@
-"""The shape of an answer: a single value, or a list, set, tuple, interval or union of answers."""
+"""Parse an answer's structure: a single value, or a list, set, tuple, interval or union of answers."""
 
 import re
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from ablate.grading.notation import TEXT
 
 _TOKEN = r"\\[{}]|[(\[{)\]}]"
 _CONJUNCTION = r"(?<![A-Za-z\\])(?:and|or)(?![A-Za-z])|或者?|[和且]"
-# From the loosest to the tightest.
+# In order of precedence, from the lowest.
 _SEPARATORS = {
     "blanks": r";",
     "either": r",?[ ~]*(?:(?<![A-Za-z\\])or(?![A-Za-z])|或者?)",
@@ -22,6 +23,8 @@ _MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.*)\\end\{[pb]?matrix\}")
 
 @dataclass(frozen=True)
 class Shape:
+    """An answer as a tree, whose leaves are single values."""
+
     form: str  # value; a key of _SEPARATORS; set; or the brackets of a tuple or an interval, such as "[)"
     text: str
     parts: tuple["Shape", ...] = ()
@@ -29,7 +32,7 @@ class Shape:
 
 
 def shape(text: str) -> Shape:
-    """`text` is normalised."""
+    """Parse a normalised answer into its parts."""
     text = TEXT.sub(
         lambda match: f" {match[1]} " if re.fullmatch(rf"[ ~,]*(?:{_CONJUNCTION})?[ ~]*", match[1]) else match[0], text
     )
@@ -49,7 +52,7 @@ def shape(text: str) -> Shape:
 
 
 def _several(form: str, text: str, pieces: list[str]) -> Shape:
-    if all(re.match(rf"\({place}\) ?[^ (]", piece) for place, piece in enumerate(pieces, 1)):
+    if all(re.match(rf"\({number}\) ?[^ (]", piece) for number, piece in enumerate(pieces, 1)):
         form, pieces = "blanks", [piece[3:] for piece in pieces]
     parts = [shape(piece) for piece in pieces]
     if form != "blanks":  # "1, 2 or 3" and "1 \pm 2, 5" are three answers each
@@ -88,7 +91,7 @@ def _bracketed(text: str) -> Shape | None:
 
 
 def _interval(text: str) -> Shape | None:
-    """The interval of `1 < x \\le 2`, `x \\ge 1` or `1 \\le x`."""
+    """Return the interval that is meant by `1 < x \\le 2`, `x \\ge 1` or `1 \\le x`."""
     pieces = [piece.strip(" ~") for piece in re.split(_COMPARISON, text)]
     terms, signs = pieces[::2], pieces[1::2]
     if signs and all(sign in (">", r"\ge") for sign in signs):
@@ -107,11 +110,10 @@ def _interval(text: str) -> Shape | None:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    """At each separator outside all brackets. An interval may close with another bracket than it opened with."""
+    """Split at each separator outside all brackets. Brackets need not match, as in the interval [1, 2)."""
     pieces, start, depth = [], 0, 0
-    for match in re.finditer(
-        rf"({_TOKEN})|{separator}", text.replace(r"\langle", "(      ").replace(r"\rangle", ")      ")
-    ):
+    masked = text.replace(r"\langle", "(      ").replace(r"\rangle", ")      ")  # padded, to keep the positions
+    for match in re.finditer(rf"({_TOKEN})|{separator}", masked):
         if match[1]:
             depth += 1 if match[1][-1] in "([{" else -1
         elif depth == 0:
@@ -121,9 +123,5 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def _is_balanced(text: str) -> bool:
-    depth = 0
-    for token in re.findall(_TOKEN, text):
-        depth += 1 if token[-1] in "([{" else -1
-        if depth < 0:
-            return False
-    return depth == 0
+    depths = [0, *accumulate(1 if token[-1] in "([{" else -1 for token in re.findall(_TOKEN, text))]
+    return min(depths) == depths[-1] == 0

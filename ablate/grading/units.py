@@ -1,11 +1,11 @@
-"""Take one value apart from its unit."""
+"""Separate a value from its unit."""
 
 import re
 from dataclasses import dataclass
 
 from ablate.grading.notation import CJK, NUMBER, unwrapped
 
-# Two answers with different units of this table differ. The first spelling stands for its row.
+# Answers are unequal if they have different units from this table. Each group's first spelling is its canonical name.
 _SPELLINGS = """
     mm millimeter millimetre 毫米; cm centimeter centimetre 厘米; dm 分米; m meter metre 米
     km kilometer kilometre 千米 公里; in inch inches; ft foot feet; yd yard; mi mile
@@ -45,13 +45,15 @@ _AMONG_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Quantity:
+    """A value with its unit, and with the factor that a sign such as % or ° stands for."""
+
     value: str
-    unit: str | None = None  # only one that is known, or the base of a numeral
+    unit: str | None = None  # a unit from the table above, or the base of a numeral
     scale: str | None = None
 
 
 def quantity(text: str, among_words: bool = False) -> Quantity:
-    """With `among_words`, "She has 18 eggs" is 18. Elsewhere its words could be products of variables."""
+    """Split off the unit. With `among_words`, "She has 18 eggs" is 18; otherwise words may be variables."""
     if numeral := re.fullmatch(r"(-?\d[\dA-F.]*)_\{?(\d+)\}?", text):
         return Quantity(numeral[1], f"base {numeral[2]}")
     if ordinal := re.fullmatch(r"(\d+)\^?\{?(?:\\text\{ ?)?(?:st|nd|rd|th)\}*", text):
@@ -67,19 +69,19 @@ def quantity(text: str, among_words: bool = False) -> Quantity:
     unit = _UNIT.search(text)
     if unit and unit.start() and not _CHANGES_THE_VALUE.search(re.sub(r"\^\{?-", "", unwrapped(unit[0]))):
         inner = quantity(text[: unit.start()].rstrip(" ~"), among_words)
-        return Quantity(inner.value, _known(unit[0]), inner.scale)
+        return Quantity(inner.value, _canonical(unit[0]), inner.scale)
     match = among_words and _AMONG_WORDS.fullmatch(plain)
     if match and not _CHANGES_THE_VALUE.search(f"{match[1] or ''} {match[3] or ''}"):
-        return Quantity(match[2], _known(match[3] or match[4] or ""))
+        return Quantity(match[2], _canonical(match[3] or match[4] or ""))
     return Quantity(text)
 
 
-def qualifies(word: str) -> bool:
-    """Whether a number may be another answer with this word after it, as with "dozen" or "metres"."""
-    return word != "in" and bool(_known(word) or _CHANGES_THE_VALUE.search(word) or word.startswith("percent"))
+def changes_meaning(word: str) -> bool:
+    """Return whether this word changes the meaning of the number before it, as "dozen" and "metres" do."""
+    return word != "in" and bool(_canonical(word) or _CHANGES_THE_VALUE.search(word) or word.startswith("percent"))
 
 
-def _known(unit: str) -> str | None:
+def _canonical(unit: str) -> str | None:
     name = re.sub(r"[ (){}]", "", unwrapped(unit).lower()).rstrip(".")
     name = re.sub("^(?:cubic|立方)(.+)", r"\1^3", re.sub("^(?:square|平方)(.+)", r"\1^2", name))
     name, caret, power = name.partition("^")

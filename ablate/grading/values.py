@@ -39,14 +39,14 @@ def same_value(gold: str, answer: str) -> bool:
 
 
 def same_relation(gold: str, answer: str) -> bool:
-    """Two equations or inequalities that say the same."""
+    """Return whether two equations or inequalities are equivalent."""
     if len(_RELATION.findall(gold)) != 1 or len(_RELATION.findall(answer)) != 1:
         return False
     return bool(_algebra().same_relation(_latex(gold), _latex(answer)))
 
 
 def _sides(text: str) -> list[str]:
-    """Of an equation, or the value alone. Of `\\frac{1}{3} \\approx 0.33` the exact side counts, never both."""
+    """Return an equation's sides, or a lone value. Of `\\frac{1}{3} \\approx 0.33` only the exact side counts."""
     exact, *approximations = text.split(r"\approx")
     if approximations and (not exact.strip(" ~") or (_NAME.fullmatch(exact) and r"\pi" not in exact)):
         exact = approximations[0]
@@ -89,19 +89,16 @@ def _same_bare(gold: str, answer: str) -> bool:
         return expected == given or _rounds_to(expected, answer) or _rounds_to(given, gold)
     if any(TEXT.fullmatch(text) or _WORDS.search(unwrapped(_MIXED.sub("", text))) for text in (gold, answer)):
         # As a product of variables, a word would equal its anagrams.
-        return (
-            re.sub(r"[\s(),.'\"]", "", unwrapped(gold)).casefold()
-            == re.sub(r"[\s(),.'\"]", "", unwrapped(answer)).casefold()
-        )
+        return len({re.sub(r"[\s(),.'\"]", "", unwrapped(text)).casefold() for text in (gold, answer)}) == 1
     if _RELATION.search(gold) or _RELATION.search(answer):
         return same_relation(gold, answer)
     if re.search(r"\d[ ~]+\d", _MIXED.sub("", re.sub(r"[_^]\d", "", f"{gold}|{answer}"))):
         return False  # numbers side by side
-    algebra = _algebra()
     for rounded, exact in ((gold, answer), (answer, gold)):
-        if _is_precise(rounded) and (value := algebra.value(_latex(exact))) is not None and _rounds_to(value, rounded):
+        value = _algebra().numeric_value(_latex(exact)) if _is_precise(rounded) else None
+        if value is not None and _rounds_to(value, rounded):
             return True
-    return bool(algebra.same_expression(_latex(gold), _latex(answer)))
+    return bool(_algebra().same_expression(_latex(gold), _latex(answer)))
 
 
 def _rational(text: str) -> Fraction | None:
@@ -116,7 +113,7 @@ def _rational(text: str) -> Fraction | None:
 
 
 def _is_precise(text: str) -> bool:
-    """A decimal with six significant digits or more, four or more of them after the point."""
+    """Return whether `text` is a decimal with at least six significant digits, at least four after the point."""
     return bool(re.fullmatch(r"-?\d*\.\d{4,}", text)) and len(re.sub(r"\D", "", text).lstrip("0")) >= 6
 
 
@@ -130,7 +127,7 @@ def _rounds_to(value: Fraction, decimal: str) -> bool:
 
 
 def _latex(text: str) -> str:
-    """In the forms that the parser knows."""
+    """Rewrite mixed numbers, degrees, repeating decimals and the like in forms that the parser knows."""
 
     def mixed(match: re.Match[str]) -> str:
         whole, top, bottom = (part for part in match.groups() if part)
@@ -151,13 +148,13 @@ def _repeating(match: re.Match[str]) -> str:
 
 
 def _squeezed(text: str) -> str:
-    """Without the spaces that mean nothing."""
+    """Remove all spaces except those between digits."""
     return re.sub(r"(?<!\d)[ ~]+|[ ~]+(?![\d ~])", "", text)
 
 
 @cache
 def _algebra() -> ModuleType:
-    """Most answers are plain numbers and never need sympy. Its import is not the answer's fault, and is not timed."""
+    """Import sympy on first use, outside the answer's time limit. Most answers are plain numbers and never need it."""
     with cpu_limit(None):
         from ablate.grading import algebra
 

@@ -8,6 +8,8 @@ GRADER_VERSION = 2
 
 @dataclass(frozen=True)
 class Attempt:
+    """A completion to grade, with its gold answer."""
+
     gold: str
     response: str
     truncated: bool = False  # cut off at the token limit
@@ -16,11 +18,13 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a completion is correct, and which answer was found in it."""
+
     correct: bool
     extracted: str | None = None
     rule: str | None = None  # box, stated, last_number, last_letter or verifier
     failure: str | None = None  # timeout or error: the grader could not decide, and the answer earns nothing
 
     def fields(self) -> dict[str, object]:
-        """As they stand in a row of answers."""
+        """Return the verdict's fields as they are stored in a file of answers."""
         return {**vars(self), "grader_version": GRADER_VERSION}

@@ -1,1 +1,1 @@
-"""Problems, prompts, rewards and grading. Text only: nothing here knows of tokens or tensors."""
+"""Problems, prompts and data sets. Everything here is text: nothing knows of tensors."""

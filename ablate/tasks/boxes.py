@@ -5,13 +5,11 @@ import re
 _BOX_OR_BRACE = re.compile(r"(\\(?:boxed|fbox)\s{0,9}\{)|\\[{}\\]|[{}]")
 _NOT_SPACE = re.compile(r"\S")
 
-Span = tuple[int, int, int]  # where the box starts, where its content starts, and where its content ends
 
-
-def boxes(text: str) -> list[Span]:
-    """The boxes that are closed, not empty and not inside another closed one."""
+def boxes(text: str) -> list[tuple[int, int, int]]:
+    """Return the (start, content start, content end) of each box that is closed, not empty and not inside another."""
     opened: list[re.Match[str]] = []
-    found: list[Span] = []
+    found: list[tuple[int, int, int]] = []
     for match in _BOX_OR_BRACE.finditer(text):
         if match[1] or match[0] == "{":
             opened.append(match)

@@ -13,26 +13,31 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_problems
 from ablate.tasks.readers.generated import generator_at
 
-Source = Callable[[], Sequence[Problem]]
+Loader = Callable[[], Sequence[Problem]]
 
 DEFAULT_VALIDATION = 500
+_permutation = lru_cache(maxsize=16)(permutation)
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    problems: Source
+    """A test set, with its default sampling temperature."""
+
+    problems: Loader
     temperature: float = 0.0
-    examples: Source | None = None  # to draw few-shot examples from; None is ablate's own
+    examples: Loader | None = None  # the pool of few-shot examples; None selects those in examples.py
 
 
 @dataclass(frozen=True)
 class Split:
+    """The problems that a cell trains on, and those held out for validation."""
+
     train: tuple[Problem, ...]
     validation: tuple[Problem, ...]
     total: int  # problems in the source
 
 
-TRAINING_SETS: dict[str, Source] = {
+TRAINING_SETS: dict[str, Loader] = {
     "gsm8k": partial(gsm8k.problems, "train"),
     "countdown": partial(countdown.problems, "train"),
     "stories": partial(stories.problems, "train"),
@@ -51,10 +56,8 @@ BENCHMARKS = {
 
 
 def split(data: DataConfig, needs_gold: bool = True) -> Split:
-    """Training takes the head of one seeded order and validation its tail, so neither moves with the other's size."""
+    """Draw training problems from the start of one seeded order and validation ones from its end, independently."""
     if data.name == "file":
-        if not data.path:
-            raise AblateError("data=file needs a file. Set data.path.")
         source: Sequence[Problem] = file_problems(data, "data", needs_gold)
     elif data.name in TRAINING_SETS:
         source = TRAINING_SETS[data.name]()
@@ -68,13 +71,13 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
         besides = f" besides data.validation={data.validation}" if data.validation else ""
         raise AblateError(f"data.size={size}, but {name} has {room} problems{besides}. Lower it, or give null for all.")
     held_out = min(DEFAULT_VALIDATION, total - size) if data.validation is None else data.validation
-    order = _order(total, data.seed)
+    order = _permutation(total, "data", data.seed)
     train, validation = (tuple(source[i] for i in sorted(part)) for part in (order[:size], order[total - held_out :]))
     return Split(train, validation, total)
 
 
 def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:
-    """Read once for all the cells of a sweep, and again if the file has changed."""
+    """Return a user's problems. They are read once for all the cells of a sweep, and again if the file changes."""
     path = Path(file.path or "").expanduser().resolve()
     version = (path, path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
     code = generator_at(file.path, f"{section}.path")
@@ -84,8 +87,3 @@ def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Pro
 @lru_cache(maxsize=16)
 def _read(settings: tuple[str | None, ...], section: str, needs_gold: bool, version: object) -> tuple[Problem, ...]:
     return read_problems(FileConfig(*settings), section, needs_gold=needs_gold)
-
-
-@lru_cache(maxsize=16)
-def _order(total: int, seed: int) -> list[int]:
-    return permutation(total, "data", seed)

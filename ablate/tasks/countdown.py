@@ -6,7 +6,7 @@ A puzzle's gold is one of its solutions, such as `(7 - 3) * 9 = 36`. That names 
 import ast
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache
 from itertools import count, islice
@@ -35,12 +35,12 @@ _SPELLINGS = {
 
 @cache
 def problems(split: str) -> tuple[Problem, ...]:
-    """The splits are stretches of one seeded stream, in which no set of numbers comes twice."""
+    """Return a split's puzzles. Each split is a slice of one seeded stream that never repeats a set of numbers."""
     return tuple(islice(_puzzles(), *SPLITS[split]))
 
 
 def solves(gold: str, answer: str) -> bool:
-    """`answer` may end in `= target`."""
+    """Return whether `answer` reaches the gold's target with the gold's numbers. It may end in `= target`."""
     puzzle = evaluate(gold.partition("=")[0])
     expression, is_equation, claimed = answer.partition("=")
     if puzzle is None or (is_equation and claimed.strip(" $.\\)]") != str(puzzle[0])):
@@ -49,7 +49,7 @@ def solves(gold: str, answer: str) -> bool:
 
 
 def evaluate(expression: str) -> tuple[Fraction, list[int]] | None:
-    """The exact value and the numbers used, in ascending order. None for anything but arithmetic on whole numbers."""
+    """Return the exact value and the sorted numbers used, or None for anything but arithmetic on whole numbers."""
     if len(expression) > MAX_LENGTH:
         return None
     for pattern, replacement in _SPELLINGS.items():
@@ -75,11 +75,17 @@ def _value(node: ast.expr) -> Fraction:
 
 
 def _puzzles() -> Iterator[Problem]:
+    def roll(sides: int) -> int:
+        """Return the next digit, in base `sides`, of this puzzle's seed."""
+        nonlocal seed
+        seed, digit = divmod(seed, sides)
+        return digit
+
     seen = set()
     for index in count():
-        dice = _Dice(derive_seed("countdown", index))
-        numbers = sorted(1 + dice.roll(LARGEST_NUMBER) for _ in range(3 + dice.roll(2)))
-        if tuple(numbers) not in seen and (solution := _solution(numbers, dice)):
+        seed = derive_seed("countdown", index)
+        numbers = sorted(1 + roll(LARGEST_NUMBER) for _ in range(3 + roll(2)))
+        if tuple(numbers) not in seen and (solution := _solution(numbers, roll)):
             seen.add(tuple(numbers))
             target, expression, steps = solution
             question = (
@@ -90,27 +96,16 @@ def _puzzles() -> Iterator[Problem]:
             yield Problem(name, question, f"{expression} = {target}", "\n".join(steps), kind="countdown")
 
 
-def _solution(numbers: list[int], dice: "_Dice") -> tuple[int, str, list[str]] | None:
-    """Join two terms at random until one is left. None if a step is no positive whole number, or the end no target."""
+def _solution(numbers: list[int], roll: Callable[[int], int]) -> tuple[int, str, list[str]] | None:
+    """Combine random pairs into (target, expression, steps). Return None if a step or the target is not allowed."""
     terms, steps = [(number, str(number)) for number in numbers], []
     while len(terms) > 1:
-        pair = [terms.pop(dice.roll(len(terms))) for _ in range(2)]
+        pair = [terms.pop(roll(len(terms))) for _ in range(2)]
         (a, left), (b, right) = sorted(pair, reverse=True)
-        sign = "+-*/"[dice.roll(4)]
+        sign = "+-*/"[roll(4)]
         if (sign == "/" and a % b) or not (result := int(_OPERATORS[sign](a, b))):
             return None
         steps.append(f"{a} {sign} {b} = {result}")
         terms.append((result, f"({left} {sign} {right})"))
     ((target, expression),) = terms
     return (target, expression[1:-1], steps) if target in TARGETS else None
-
-
-class _Dice:
-    """Small random numbers, as the digits of one large one."""
-
-    def __init__(self, seed: int) -> None:
-        self._rest = seed
-
-    def roll(self, sides: int) -> int:
-        self._rest, side = divmod(self._rest, sides)
-        return side

@@ -16,12 +16,14 @@ ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class PublicFile:
+    """A file on GitHub, with the hash that its content must have."""
+
     path: str  # owner/repository/commit/path
     sha256: str
 
 
 def fetch(file: PublicFile, root: str = PUBLIC_ROOT) -> Path:
-    """The file on this machine: from ABLATE_DATA_MIRROR if that is set, else from the cache or its address."""
+    """Return the file's local path: under ABLATE_DATA_MIRROR if that is set, or else downloaded into the cache."""
     url = f"{root}/{file.path}"
     if mirror := os.environ.get("ABLATE_DATA_MIRROR"):
         path = Path(mirror).expanduser() / file.path

@@ -95,15 +95,12 @@ _CHOICES = {
 }
 
 EXAMPLES = {
-    **{
-        style: [Problem("example", question, gold, reasoning) for question, reasoning, gold in rows]
-        for style, rows in _OPEN.items()
-    },
-    **{
-        style: [
-            Problem("example", with_options(question, options), gold, reasoning, kind="choice")
-            for question, options, reasoning, gold in rows
-        ]
-        for style, rows in _CHOICES.items()
-    },
+    style: [Problem("example", question, gold, reasoning) for question, reasoning, gold in rows]
+    for style, rows in _OPEN.items()
+} | {
+    style: [
+        Problem("example", with_options(question, options), gold, reasoning, kind="choice")
+        for question, options, reasoning, gold in rows
+    ]
+    for style, rows in _CHOICES.items()
 }

@@ -9,6 +9,8 @@ from ablate.tasks.boxes import last_box
 
 @dataclass(frozen=True)
 class AnswerFormat:
+    """A way to write a solution, and the test of whether a completion follows it."""
+
     write: Callable[[str, str], str]  # (reasoning, answer) → solution
     is_followed: Callable[[str], bool]
 

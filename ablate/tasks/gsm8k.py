@@ -22,5 +22,6 @@ def problems(split: str) -> tuple[Problem, ...]:
 
 
 def parse(id: str, question: str, answer: str) -> Problem:
+    """Split GSM8K's answer at `####`, and remove its calculator notes and the gold's thousands commas."""
     reasoning, _, gold = answer.rpartition("####")
     return Problem(id, question, gold.strip().replace(",", ""), _CALCULATOR_NOTE.sub("", reasoning).strip())

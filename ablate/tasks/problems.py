@@ -1,4 +1,4 @@
-"""A problem, and a fair sample of many."""
+"""The problem that every data set is converted to."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,36 +8,40 @@ from typing import Any
 
 from ablate.system.seeds import Key, permutation
 
-# How a problem is asked and graded. `choice` has letters for its gold, and `countdown` its numbers and its target.
+# The kind decides how a problem is graded. The gold of `choice` is letters, and that of `countdown` is one solution.
 KINDS = ("math", "choice", "countdown")
 
 
 @dataclass(frozen=True)
 class Message:
+    """One turn of a chat."""
+
     role: str
     content: str
 
 
 @dataclass(frozen=True)
 class Problem:
+    """A question with its gold answer."""
+
     id: str
     question: str
     gold: str  # empty where the source has none
-    reasoning: str = ""  # the data set's own working
+    reasoning: str = ""  # the data set's worked solution, which SFT trains on
     kind: str = "math"
-    chat: tuple[Message, ...] = ()  # of a file whose prompts are chats: all messages. The last is the question
+    chat: tuple[Message, ...] = ()  # if the prompt is a chat, all its messages; the last is the question
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns, as JSON values
-    subset: str | None = None  # of a benchmark that is pooled from several
+    subset: str | None = None  # the part that it comes from, if its benchmark pools several
 
 
 def with_options(question: str, options: Sequence[str]) -> str:
-    """A multiple-choice question with a lettered line for each option."""
+    """Return the question followed by a lettered line for each option."""
     lines = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
     return "\n".join([question.rstrip(), *lines])
 
 
 def kind_of(gold: str, question: str | None = None) -> str:
-    """`choice` if the gold is letters in order, such as `B` or `A, C`, that label options in the question."""
+    """Return `choice` if the gold is letters such as `B` or `A, C` that label the question's options, else `math`."""
     letters = re.sub(r"[\s,、()]", "", gold)
     if not re.fullmatch(r"A?B?C?D?E?F?G?H?I?J?K?", letters) or not letters:
         return "math"
@@ -46,7 +50,5 @@ def kind_of(gold: str, question: str | None = None) -> str:
 
 
 def draw(problems: Sequence[Problem], size: int | None, *key: Key) -> list[Problem]:
-    """A seeded sample, in the original order. A smaller sample is part of a larger one."""
-    if size is None:
-        return list(problems)
+    """Return a seeded sample in the original order. A smaller sample is a subset of a larger one."""
     return [problems[index] for index in sorted(permutation(len(problems), *key)[:size])]

@@ -14,9 +14,11 @@ _JAPANESE_OR_KOREAN = re.compile(r"[\u3040-\u30ff\uac00-\ud7af]")
 
 @dataclass(frozen=True)
 class Prompt:
+    """The messages that the model is given, before the chat template is applied."""
+
     system: str | None
     user: str
-    earlier: tuple[Message, ...] = ()  # worked examples, or the turns of a chat, between the two
+    earlier: tuple[Message, ...] = ()  # few-shot examples and a chat's earlier turns, which precede `user`
 
     def messages(self) -> list[dict[str, str]]:
         system = [Message("system", self.system)] if self.system else []
@@ -25,6 +27,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Reply:
+    """A completion, with the problem and the prompt that it answers."""
+
     problem: Problem
     prompt: Prompt
     text: str
@@ -33,7 +37,7 @@ class Reply:
 
 
 def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Problem] = ()) -> Prompt:
-    """A chat's own system message wins over the config's."""
+    """Build a problem's prompt, with few-shot `examples`. A chat's own system message overrides the config's."""
     system, turns = config.system, problem.chat[:-1]
     if turns and turns[0].role == "system":
         system, turns = turns[0].content, turns[1:]
@@ -43,12 +47,12 @@ def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Proble
         shown += [Message("user", config.template.replace("{question}", question)), Message("assistant", reply)]
     for example in examples:
         solution = FORMATS[config.format].write(example.reasoning, example.gold)
-        shown += [Message("user", _asked(example, config)), Message("assistant", solution)]
-    return Prompt(system or None, _asked(problem, config), (*shown, *turns))
+        shown += [Message("user", _user_message(example, config)), Message("assistant", solution)]
+    return Prompt(system or None, _user_message(problem, config), (*shown, *turns))
 
 
 def style(problem: Problem) -> str:
-    """math, choice, chinese or chinese_choice. It selects the hint and the worked examples."""
+    """Return math, choice, chinese or chinese_choice, which selects the hint and the few-shot examples."""
     question = problem.question
     chinese = not question.isascii() and _CHINESE.search(question) and not _JAPANESE_OR_KOREAN.search(question)
     if problem.kind == "choice":
@@ -57,11 +61,12 @@ def style(problem: Problem) -> str:
 
 
 def hints_used(problems: Iterable[Problem], config: PromptConfig) -> dict[str, str]:
+    """Return the hints that follow at least one of these problems, by style."""
     hints = vars(config.hints)
     return {name: hints[name] for name in sorted(set(map(style, problems))) if hints.get(name)}
 
 
-def _asked(problem: Problem, config: PromptConfig) -> str:
+def _user_message(problem: Problem, config: PromptConfig) -> str:
     hint = vars(config.hints).get(style(problem))
     question = f"{problem.question}\n\n{hint}" if hint else problem.question
     return config.template.replace("{question}", question)  # not str.format: templates hold LaTeX, and so braces

@@ -1,4 +1,4 @@
-"""The published benchmarks: each is its files, and the way from a row to a question and its gold.
+"""The published benchmarks: the files of each, and how a row becomes a question and its gold.
 
 docs/benchmarks.md credits their authors. Rows whose gold is empty or wrong at the source stay, so that the counts are
 the published ones.
@@ -14,24 +14,24 @@ from ablate.tasks.boxes import last_box
 from ablate.tasks.downloads import PublicFile, fetch
 from ablate.tasks.problems import Problem, kind_of, with_options
 
-Row = Mapping[str, Any]
+
+def _question_and_answer(row: Mapping[str, Any]) -> tuple[str, str]:
+    return row.get("question") or row["problem"], row.get("choice_answer") or row["answer"]
 
 
 @dataclass(frozen=True)
 class Published:
+    """A benchmark that is downloaded as JSONL files."""
+
     files: list[PublicFile]
-    read: Callable[[Row], tuple[str, str]]  # the question and the gold
+    read: Callable[[Mapping[str, Any]], tuple[str, str]] = _question_and_answer  # row → (question, gold)
     has_choices: bool = False  # a gold such as `B` or `ACD` makes its row multiple choice
-    subsets: tuple[str, ...] = ()  # a name for each file, where papers report them apart
+    subsets: tuple[str, ...] = ()  # a name for each file, where papers report them separately
 
 
 def _qwen(name: str, sha256: str) -> PublicFile:
     folder = "QwenLM/Qwen2.5-Math/a45202bd16f1ec06f433442dc1152d0074773465/evaluation/data"
     return PublicFile(f"{folder}/{name}/test.jsonl", sha256)
-
-
-def _letter_or_answer(row: Row) -> tuple[str, str]:
-    return row["question"], row.get("choice_answer") or row["answer"]
 
 
 _MATH = "mathllm/MathCoder/d6c91fbd8c02ad9f9669423f4ff331dc1605d126/data/MATH_{}_test_post.jsonl"
@@ -51,7 +51,6 @@ PUBLISHED = {
     ),
     "gaokao2023en": Published(
         [_qwen("gaokao2023en", "654d8f49bdb86f578c171dbc0dd8f4d9f1bf3d7a7438f60359fda7d643df4951")],
-        _letter_or_answer,
         has_choices=True,
     ),
     "olympiadbench": Published(
@@ -62,13 +61,9 @@ PUBLISHED = {
         [_qwen("amc23", "43707e1ca784602d8479de24ee8ce36609dbebc46dd152b0b12a46611aa898a4")],
         lambda row: (row["problem"], str(row["answer"]).removesuffix(".0")),
     ),
-    "cmath": Published(
-        [_qwen("cmath", "e2ceabf05d10b37f207eaebbe8db24dbfc961e1a4f07337d2fc4db42a7f44fdb")],
-        lambda row: (row["question"], row["answer"]),
-    ),
+    "cmath": Published([_qwen("cmath", "e2ceabf05d10b37f207eaebbe8db24dbfc961e1a4f07337d2fc4db42a7f44fdb")]),
     "cn_middle_school": Published(
         [_qwen("cn_middle_school", "d768b866b72ecd1ddcaa84acb56d7bd70d759fbb2cdb0c2bc63f1e5befdb58d6")],
-        _letter_or_answer,
         has_choices=True,
     ),
     "mmlu_stem": Published(
@@ -82,18 +77,13 @@ PUBLISHED = {
             _qwen("gaokao2024_II", "55cc8057d85c5bdf0a993cda2d37b3aee6f733761c70b101a6d086d213732acc"),
             _qwen("gaokao2024_mix", "d00cf32da2252408cb7abd49e8e13adcb801dc08e74a9bd57d1df92c0416935c"),
         ],
-        _letter_or_answer,
         has_choices=True,
         subsets=("I", "II", "mix"),
     ),
     "math500": Published(
         [PublicFile(f"{_MATH500}/test.jsonl", "35dc41080a3680858b27fa7e0533d2d547825316fc5dafe5d316f4ccc5a06132")],
-        lambda row: (row["problem"], row["answer"]),
     ),
-    "aime24": Published(
-        [_qwen("aime24", "af2b8bd2aa911b6333ad0df32f3ca05c7ae8ed10f1731f4372c8ae26990bf7ac")],
-        lambda row: (row["problem"], row["answer"]),
-    ),
+    "aime24": Published([_qwen("aime24", "af2b8bd2aa911b6333ad0df32f3ca05c7ae8ed10f1731f4372c8ae26990bf7ac")]),
     "minerva_math": Published(
         [_qwen("minerva_math", "0e656b430d3a0a1dab6aa853f453ba3805e28e2cabe4fc72486a897cc09d8ba2")],
         lambda row: (row["problem"], last_box(row["solution"]) or ""),
@@ -103,11 +93,11 @@ PUBLISHED = {
 
 @cache
 def problems(name: str) -> tuple[Problem, ...]:
-    """An id is the row's number from 0, after the subset's name if there is one."""
+    """Return a benchmark's problems. An id is the row's number from 0, after its subset's name if it has one."""
     benchmark = PUBLISHED[name]
     found: list[Problem] = []
-    for place, file in enumerate(benchmark.files):
-        subset = benchmark.subsets[place] if benchmark.subsets else None
+    for part, file in enumerate(benchmark.files):
+        subset = benchmark.subsets[part] if benchmark.subsets else None
         for index, row in enumerate(read_jsonl(fetch(file))):
             question, gold = (text.strip() for text in benchmark.read(row))
             kind = kind_of(gold) if benchmark.has_choices else "math"

@@ -1,7 +1,7 @@
 """Word problems of one addition or subtraction, which a very small pretrained model can sometimes solve."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import count, islice
 
 from ablate.system.seeds import derive_seed
@@ -19,28 +19,19 @@ _CHANGES = {
 
 @cache
 def problems(split: str) -> tuple[Problem, ...]:
-    """The splits are stretches of one seeded stream, in which no calculation comes twice, however it is told."""
+    """Return a split's problems. Each split is a slice of one seeded stream that never repeats a calculation."""
     return tuple(islice(_stories(), *SPLITS[split]))
 
 
 def _stories() -> Iterator[Problem]:
     seen = set()
     for index in count():
-        if (story := _story(index)) and story.id not in seen:
-            seen.add(story.id)
-            yield story
-
-
-def _story(index: int) -> Problem | None:
-    """None if the count would fall below 2."""
-
-    def roll(purpose: str, sides: int) -> int:
-        return derive_seed("stories", index, purpose) % sides
-
-    place, things = _PLACES[roll("place", len(_PLACES))], _THINGS[roll("things", len(_THINGS))]
-    start, sign, change = 5 + roll("start", 65), "+-"[roll("sign", 2)], 2 + roll("change", 18)
-    if (total := start + change if sign == "+" else start - change) < 2:
-        return None
-    event = _CHANGES[sign][roll("words", len(_CHANGES[sign]))].format(change)
-    question = f"A {place} has {start} {things}. {event} How many {things} does it have now?"
-    return Problem(f"{start}{sign}{change}", question, str(total), f"{start} {sign} {change} = {total}")
+        roll = partial(derive_seed, "stories", index)
+        start, sign, change = 5 + roll("start") % 65, "+-"[roll("sign") % 2], 2 + roll("change") % 18
+        id, total = f"{start}{sign}{change}", start + change if sign == "+" else start - change
+        if total >= 2 and id not in seen:
+            seen.add(id)
+            place, things = _PLACES[roll("place") % len(_PLACES)], _THINGS[roll("things") % len(_THINGS)]
+            event = _CHANGES[sign][roll("words") % len(_CHANGES[sign])].format(change)
+            question = f"A {place} has {start} {things}. {event} How many {things} does it have now?"
+            yield Problem(id, question, str(total), f"{start} {sign} {change} = {total}")

@@ -1,4 +1,4 @@
-"""The toy task: add five digits. The 100,000 sums are dealt once into disjoint splits."""
+"""The toy task: add five digits. The 100,000 sums are shuffled once and cut into disjoint splits."""
 
 from functools import cache
 from itertools import accumulate
@@ -13,19 +13,15 @@ SPLITS = {
     "train": slice(2_000, 22_000),
     "warm_start": slice(22_000, None),
 }
+_permutation = cache(permutation)
 
 
 @cache
 def problems(split: str) -> tuple[Problem, ...]:
-    return tuple(_problem(f"{number:05d}") for number in _deck()[SPLITS[split]])
-
-
-@cache
-def _deck() -> list[int]:
-    return permutation(10**5, "toy")
+    return tuple(_problem(f"{number:05d}") for number in _permutation(10**5, "toy")[SPLITS[split]])
 
 
 def _problem(digits: str) -> Problem:
     sums = list(accumulate(map(int, digits)))
-    reasoning = ",".join(f"{sums[place - 1]}+{digits[place]}={sums[place]}" for place in range(1, len(digits)))
+    reasoning = ",".join(f"{sums[index - 1]}+{digits[index]}={sums[index]}" for index in range(1, len(digits)))
     return Problem(digits, "+".join(digits), str(sums[-1]), reasoning)

@@ -1,97 +1,130 @@
-"""Which columns hold the question, the answer and the solution."""
+"""Find a spreadsheet's header, and the columns that hold the question, the answer and the solution."""
 
-import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ablate.system.errors import AblateError
-from ablate.tasks.readers.table import Request, Row, Table, listed
-from ablate.tasks.readers.values import is_blank, unpacked
+from ablate.tasks.readers.table import Column, ReadSettings, Row, Table, folded
+from ablate.tasks.readers.values import is_blank, json_of, listed, quoted
 
+SEARCHED_ROWS = 50  # the header may stand below a title
 QUESTIONS = ("prompt", "question", "problem", "questions", "problems")
-# Beside one of the above these tend to be a second rendering of it, so they count only alone.
-OTHER_QUESTIONS = ("messages", "query")
+# These count only if none of the above exists. Beside one, they tend to be the same question in another form.
+FALLBACK_QUESTIONS = ("messages", "query")
 ANSWERS = (
     *("answer", "answers", "gold", "ground_truth", "reward_model.ground_truth"),
     *("final_answer", "gold_answer", "correct_answer", "expected_answer", "answer_key"),
 )
 SOLUTIONS = ("solution", "solutions", "completion", "response", "reasoning", "rationale")
 # A problem that is asked without these cannot be solved.
-_PARTS_OF_THE_QUESTION = ("context", "passage", "body", "image", "images")
+_CONTEXTS = ("context", "passage", "body", "image", "images")
+
+
+class Record(NamedTuple):
+    """A row of cells by position, before the header is known."""
+
+    place: str
+    cells: Sequence[Any]  # None where a cell is empty
 
 
 @dataclass(frozen=True)
-class Column:
-    path: tuple[str, ...]  # more than one name for a nested field
+class ProblemColumns:
+    """The columns that a problem is made from."""
 
-    def __str__(self) -> str:
-        return ".".join(self.path)
-
-    def of(self, row: Row) -> Any:
-        value = row.get(self.path[0])
-        for name in self.path[1:]:
-            fields = unpacked(value)
-            value = fields.get(name) if isinstance(fields, dict) else None
-        return value
-
-
-@dataclass(frozen=True)
-class Roles:
-    questions: list[Column]  # where there are several, they have to agree in every row
+    questions: list[Column]  # several must agree in every row, and so must several answers
     answers: list[Column]
     solutions: list[Column]  # the first that is filled counts
 
-    @property
-    def gold(self) -> Column:
-        """The column to point at when an answer is at fault."""
-        return (self.answers + self.solutions + self.questions)[0]
 
+def find_columns(table: Table, settings: ReadSettings) -> ProblemColumns:
+    """Return the columns that the settings name, or else those that have the usual names."""
 
-def folded(name: str) -> str:
-    """The same for `Final Answer:`, `final_answer` and `finalAnswer`."""
-    return re.sub(r"[\s_\-:*\u200b\ufeff]", "", name).casefold()
-
-
-def names_in(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row))
-
-
-def find(wanted: Sequence[str], names: Sequence[str], rows: Sequence[Row]) -> list[Column]:
-    """The columns and nested fields that have one of the `wanted` names."""
-    found = []
-    for target in wanted:
-        for name in names:
-            if folded(name) == folded(target):
-                found.append(Column((name,)))
-            elif folded(target).startswith(f"{folded(name)}."):
-                nested = [fields for row in rows if isinstance(fields := unpacked(row.get(name)), dict)]
-                rest = target.split(".", name.count(".") + 1)[-1]
-                found += [Column((name, *column.path)) for column in find([rest], names_in(nested), nested)]
-    return found
-
-
-def roles_of(table: Table, names: Sequence[str], request: Request) -> Roles:
     def columns(setting: str, usual: Sequence[str]) -> list[Column]:
-        if (chosen := getattr(request.file, setting)) is None:
-            return [column for column in find(usual, names, table.rows) if str(column) not in taken]
-        if found := find([chosen], names, table.rows):
+        if (chosen := getattr(settings.file, setting)) is None:
+            return [column for column in table.find(*usual) if str(column) not in taken]
+        if found := table.find(chosen):
             return [column for column in found if str(column) == chosen] or found
-        raise AblateError(f"{table.name} has no column {chosen!r}. Set {request.key(setting)} {among}")
+        raise AblateError(f"{table.name} has no column {chosen!r}. Set {settings.key(setting)} to one of: {names}.")
 
-    file, among = request.file, f"to one of: {listed(names)}."
-    chosen = [name for name in (file.question_column, file.answer_column, file.solution_column) if name]
-    taken = {str(column) for column in find(chosen, names, table.rows)}
-    questions = columns("question_column", QUESTIONS) or columns("question_column", OTHER_QUESTIONS)
+    file, names = settings.file, listed(table.names)
+    taken = set(map(str, table.find(*filter(None, (file.question_column, file.answer_column, file.solution_column)))))
+    questions = columns("question_column", QUESTIONS) or columns("question_column", FALLBACK_QUESTIONS)
     if not questions:
         raise AblateError(
             f"{table.name} has no column named question, problem or prompt. "
-            f"Add a header if it has none, or set {request.key('question_column')} {among}"
+            f"Add a header if it has none, or set {settings.key('question_column')} to one of: {names}."
         )
-    for part in find(_PARTS_OF_THE_QUESTION, names, table.rows) if file.question_column is None else []:
-        if str(part) not in taken and not all(is_blank(part.of(row)) for row in table.rows):
+    for context in table.find(*_CONTEXTS) if file.question_column is None else []:
+        if str(context) not in taken and not all(is_blank(row.get(context)) for row in table.rows):
             raise AblateError(
-                f"{table.name}: the model would not see the column {str(part)!r}. Put its text into the question, or "
-                f"set {request.key('question_column')}={questions[0]} if the question is whole without it."
+                f"{table.name}: the model would not see the column {str(context)!r}. Put its text into the question, "
+                f"or set {settings.key('question_column')}={questions[0]} if the question is whole without it."
             )
-    return Roles(questions, columns("answer_column", ANSWERS), columns("solution_column", SOLUTIONS))
+    return ProblemColumns(questions, columns("answer_column", ANSWERS), columns("solution_column", SOLUTIONS))
+
+
+def table_below_header(records: Sequence[Record], name: str, settings: ReadSettings, delimiter: str = "") -> Table:
+    """Return the rows below the header of a CSV file, which has a `delimiter`, or of a workbook's sheet."""
+    if not records:
+        raise AblateError(f"{name} is empty.")
+    start, known = find_header(records, settings)
+    header = records[start]
+    positions = column_positions(header)
+    body = [record for record in records[start + 1 :] if record.cells != header.cells]  # concatenation repeats it
+    if known:  # otherwise the missing header is the cause to report
+        _refuse_shifted(header, body, delimiter)
+    rows = [Row({key: cells[n] if n < len(cells) else None for key, n in positions}, place) for place, cells in body]
+    return Table(name, rows, is_spreadsheet=True, has_semicolons=delimiter == ";")
+
+
+def _refuse_shifted(header: Record, body: list[Record], delimiter: str) -> None:
+    """Refuse a row with a value to the right of the header, or a CSV row with too many or too few cells."""
+    named = filled_width(header.cells)
+    # Some programs end the header, or every row, with a delimiter. In a single row, an extra one means shifted cells.
+    lengths = {len(cells) for _, cells in body}
+    expected = max(named, min(lengths)) if len(lengths) == 1 else len(header.cells)
+    for place, cells in body:
+        if any(cells[named:]) or (delimiter and len(cells) != expected):
+            fix = "Add the missing cells, and put quotes around cells of several lines"
+            if not delimiter:
+                fix = "The row may be shifted: name its last cell's column, or clear that cell"
+            elif len(cells) > named:
+                fix = f"Put quotes around cells that contain {delimiter!r}, and name every column"
+            raise AblateError(f"{place}: the header has {named} cells and this row {len(cells)}. {fix}.")
+
+
+def find_header(records: Sequence[Record], settings: ReadSettings) -> tuple[int, int]:
+    """Return the header's index, and how many of the question, answer and solution columns it names."""
+    roles = [
+        {folded(part) for name in ([chosen] if chosen else usual) for part in (name, name.partition(".")[0])}
+        for chosen, usual in [
+            (settings.file.question_column, QUESTIONS + FALLBACK_QUESTIONS),
+            (settings.file.answer_column, ANSWERS),
+            (settings.file.solution_column, SOLUTIONS),
+        ]
+    ]
+    scores, widest_above = [], 0
+    for _, cells in records[:SEARCHED_ROWS]:
+        names = {folded(cell) for cell in cells if isinstance(cell, str)}
+        known = sum(not role.isdisjoint(names) for role in roles)
+        width = sum(cell is not None for cell in cells)
+        # One known word below rows that are just as full is a value, as in a column of types, and not a header.
+        scores.append((0 if known == 1 and widest_above >= max(2, width) else known, min(width, 2)))
+        widest_above = max(widest_above, width)
+    return scores.index(max(scores)), max(scores)[0]
+
+
+def column_positions(header: Record) -> list[tuple[str, int]]:
+    """Return each name with its position. Columns without a name, such as pandas' index, are left out."""
+    positions = [(str(json_of(cell)), position) for position, cell in enumerate(header.cells) if cell is not None]
+    for name, count in Counter(name for name, _ in positions).items():
+        if count > 1:
+            raise AblateError(f"{header.place}: {count} columns are named {quoted(name)}. Rename all but one.")
+    return positions
+
+
+def filled_width(cells: Sequence[Any]) -> int:
+    """Return the number of cells up to the last that is not empty."""
+    return max((width for width, cell in enumerate(cells, 1) if cell is not None), default=0)

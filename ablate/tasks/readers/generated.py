@@ -1,4 +1,4 @@
-"""Problems that a user's function returns."""
+"""Read the problems that a user's function returns."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,24 +7,24 @@ from typing import Any
 
 from ablate.plugins.code import CORRECT_IT, UserCode, described, load_code
 from ablate.system.errors import AblateError
-from ablate.tasks.readers.table import MAX_ROWS, Request, Table
+from ablate.tasks.readers.table import MAX_ROWS, ReadSettings, Row, Table
 
 
 def generator_at(path: str | None, key: str) -> UserCode | None:
-    """None unless the path is file.py:name."""
+    """Return the user's function if `path` is file.py:name, and otherwise None."""
     return load_code(path, key) if path and re.search(r"\.py:[^/\\]*$", path) else None
 
 
-def read_generated(code: UserCode, name: str, request: Request) -> Table:
-    keywords = {"split": request.file.split or request.usual_split} if code.accepts("split") else {}
-    request.refuse_unused(name, "subset", "sheet", *(() if keywords else ("split",)))
+def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
+    keywords = {"split": settings.split} if code.accepts("split") else {}
+    settings.refuse_unused(name, "subset", "sheet", *(() if keywords else ("split",)))
     rows = _rows(code, keywords)
     if repr(rows) != repr(_rows(code, keywords)):
         raise AblateError(
             f"{name} returns other problems each time, so no run could be resumed or compared. "
             "Draw them from a generator with a fixed seed, such as random.Random(0)."
         )
-    return Table(name, rows, lambda index, _: f"{name}, problem {index + 1}")
+    return Table(name, [Row(row, f"{name}, problem {number}") for number, row in enumerate(rows, 1)])
 
 
 def _rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:

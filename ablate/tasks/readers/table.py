@@ -1,73 +1,128 @@
-"""What the reader of each format is given, and what it returns."""
+"""The reader of each format is given `ReadSettings`, and returns a `Table` of rows."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 from ablate.config.schema import FileConfig
 from ablate.system.errors import AblateError
+from ablate.tasks.readers.values import CellError, listed, parse_nested, quoted
 
 # Everything is held in memory, where it takes several times its size on disk.
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 2_000_000
 
-Row = Mapping[str, Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadSettings:
+    """The arguments of `read_problems`, which are passed on to the reader of each format."""
+
     file: FileConfig
     section: str
     needs_gold: bool
 
     def key(self, setting: str) -> str:
+        """Return a setting's full name in the config, such as `data.encoding`."""
         return f"{self.section}.{setting}"
 
     @property
-    def usual_split(self) -> str:
-        return "train" if self.section == "data" else "test"
+    def split(self) -> str:
+        return self.file.split or ("train" if self.section == "data" else "test")
 
     def choose_split(self, name: str, splits: Collection[str]) -> str:
-        wanted, other = self.file.split or self.usual_split, "test" if self.section == "data" else "train"
-        if wanted in splits:
-            return wanted
-        # Evaluating on `train`, or training on `test`, has to be asked for.
-        if self.file.split is None and len(splits) == 1 and other not in splits:
+        """Return the split that was asked for, or else the only one, unless that is meant for the opposite use."""
+        if self.split in splits:
+            return self.split
+        if self.file.split is None and len(splits) == 1 and {"train", "test"}.isdisjoint(splits):
             return next(iter(splits))
-        raise AblateError(f"{name} has no split {wanted!r}. Set {self.key('split')} to one of: {listed(splits)}.")
+        raise AblateError(f"{name} has no split {self.split!r}. Set {self.key('split')} to one of: {listed(splits)}.")
 
     def refuse_unused(self, name: str, *settings: str) -> None:
-        """A setting that selects problems is never ignored: the run would use others than the user thinks."""
+        """Refuse settings that cannot apply to this source. Ignoring one would use problems that were not meant."""
         for setting in settings:
             if getattr(self.file, setting) is not None:
                 raise AblateError(f"{name} has no {setting}s. Remove {self.key(setting)}.")
 
 
+class Column(tuple[str, ...]):
+    """A column's name, followed by the keys of a field that is nested in it, if any."""
+
+    def __str__(self) -> str:
+        return ".".join(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row of a source, with its place for messages, such as "train.csv, line 3"."""
+
+    cells: Mapping[str, Any]  # may lack some of the table's columns
+    place: str
+
+    def get(self, column: Column) -> Any:
+        value = self.cells.get(column[0])
+        for name in column[1:]:
+            fields = parse_nested(value)
+            value = fields.get(name) if isinstance(fields, dict) else None
+        return value
+
+    def read(self, column: Column, parse: Callable[..., T], *arguments: Any) -> T:
+        """Return `parse(cell, *arguments)`, and add the cell's place to a `CellError`."""
+        try:
+            return parse(self.get(column), *arguments)
+        except CellError as error:
+            raise AblateError(f"{self.place}, column {str(column)!r}: {error}") from None
+
+    def refuse_disagreement(self, columns: Sequence[Column], texts: Sequence[str], key: str) -> None:
+        """Refuse the row if two of these columns have different texts. An empty text agrees with any."""
+        if len(by_text := {text: str(column) for column, text in zip(columns, texts, strict=True) if text}) > 1:
+            one, other, *_ = by_text
+            raise AblateError(
+                f"{self.place}: the columns {by_text[one]!r} and {by_text[other]!r} disagree "
+                f"({quoted(one)} and {quoted(other)}). Set {key} to the right one."
+            )
+
+
 @dataclass(frozen=True)
 class Table:
+    """The rows of a source that are not empty."""
+
     name: str
-    rows: Sequence[Row]  # none is empty, but they may lack keys
-    place: Callable[[int, str], str]  # (index in `rows`, column) → the file and the row as the user sees them
-    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the class names of each ClassLabel column
-    is_spreadsheet: bool = False  # so its numbers may be written in any locale
-    has_semicolons: bool = False  # as in locales with a decimal comma
+    rows: Sequence[Row]
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each ClassLabel column
+    is_spreadsheet: bool = False  # then its numbers may be written in any locale
+    has_semicolons: bool = False  # the delimiter of locales with a decimal comma
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.cells))
+
+    def find(self, *wanted: str) -> list[Column]:
+        """Return the columns that have one of these names. A dot in a name reaches into a nested field."""
+        found = []
+        for target in wanted:
+            for name in self.names:
+                if folded(name) == folded(target):
+                    found.append(Column((name,)))
+                elif folded(target).startswith(f"{folded(name)}."):
+                    values = (parse_nested(row.cells.get(name)) for row in self.rows)
+                    nested = Table(name, [Row(value, name) for value in values if isinstance(value, dict)])
+                    rest = target.split(".", name.count(".") + 1)[-1]
+                    found += [Column((name, *column)) for column in nested.find(rest)]
+        return found
 
 
-class CellError(Exception):
-    """The cause and the fix. Whoever knows the row adds the place."""
+def folded(name: str) -> str:
+    """Return a name without case and separators, so that `Final Answer:` matches `final_answer`."""
+    return re.sub(r"[\s_\-:*\u200b\ufeff]", "", name).casefold()
 
 
 def check_size(name: str, *, size: int = 0, rows: int = 0) -> None:
+    """Refuse a source that has too many bytes or rows to hold in memory."""
     if size > MAX_BYTES:
         raise AblateError(f"{name} holds more than the limit of {MAX_BYTES / 1e9:g} GB. Save a part of it.")
     if rows > MAX_ROWS:
         raise AblateError(f"{name} has more than the limit of {MAX_ROWS:,} rows. Save a part of it.")
-
-
-def listed(names: Collection[str]) -> str:
-    shown = [name if len(name) <= 40 else f"{name[:40]}…" for name in list(names)[:12]]
-    return ", ".join(shown + ["…"] * (len(names) > 12))
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:40]}…")

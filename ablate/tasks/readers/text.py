@@ -1,112 +1,42 @@
-"""The bytes of a text file as text. An encoding is assumed only where the bytes leave no doubt."""
+"""Turn the bytes of a text file into text."""
 
 import codecs
-import re
+import math
+
+from charset_normalizer import from_bytes
 
 from ablate.system.errors import AblateError
+from ablate.system.progress import warn
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-_LEGACY = ["gbk", "cp932", "cp949", "big5", *(f"cp{page}" for page in range(1250, 1258)), "cp874", "mac_roman"]
-
-# Nearly any bytes decode as Windows-1252, and on short or mostly English files the detection libraries cannot tell it
-# from its neighbours. So it is taken only if the result has none of these, which Western text lacks and mojibake has.
-_ACCENTED = "À-ÖØ-öø-ÿŒœŠšžŽ"
-_LETTER = f"A-Za-z{_ACCENTED}"
-_NOT_WESTERN = re.compile(
-    "|".join(
-        [
-            "[\ufffd\u201aƒ\u02c6\u02dc¤¦¨¯\u00b8ÐÞðþÝýÿŸŽ]",  # undefined, or hardly used
-            f"[{_ACCENTED}]{{3}}",  # Cyrillic, Greek, Hebrew and Arabic words
-            f"(?<![{_LETTER}])(?![àáåèéíóøÀÁÅÈÉÍÓØ](?![{_LETTER}]))[{_ACCENTED}]+(?![{_LETTER}])",  # short ones
-            f"[{_ACCENTED}][¢-©¬±¶¹¼-¿]|[¢-©¬±¶¹¼-¾][{_ACCENTED}]|£[¬º»¿©]",  # the two bytes of a Chinese character
-            f"¡(?![{_LETTER}0-9][^\n]*!)",  # GBK's and Big5's punctuation and operators
-            f"[{_LETTER}](?:¹|[¿£¥][a-z])|[a-z]{{2}}[³¾][a-z]|[³¾][a-z]{{3}}|[ìù][a-z]|œ[clmnpw]",  # Central European
-            f"[a-z][À-ÖØ-ÞŒŠ]|[a-z][†‡‰][{_LETTER}]",  # Mac Roman, DOS
-            "Ã(?![A-Z])|Â(?![A-Za-z])|â€",  # UTF-8
-        ]
-    )
-)
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+# With more encodings to choose from, French passes for Czech.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030", "cp1251"]
+# These are subtracted from each match's `chaos`. The library's own `best()` takes UTF-8 with a few − or € signs for
+# cp1252, and cp1252 with a few curly apostrophes for Chinese.
+_PREFERENCE = {"utf_8": 3.0, "cp1252": 0.2}
 
 
 def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
-    """A byte-order mark outranks `encoding`. Errors call the file `name`, and the setting for its encoding `key`."""
-    marked = next((codec for mark, codec in _MARKS.items() if raw.startswith(mark)), None)
-    known = marked or encoding or _unmarked_utf16(raw)
+    """Return the text of the file `name`. A byte-order mark overrides `encoding`, which the user sets as `key`."""
+    if is_detected := not encoding or raw.startswith(_BYTE_ORDER_MARKS):
+        matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+        chaos = {each: match.chaos for match in matches for each in match.could_be_from_charset}
+        encoding = min(chaos, key=lambda each: chaos[each] - _PREFERENCE.get(each, 0), default=None)
     try:
-        text = raw.decode(known or "utf-8")
+        text = unix_lines(raw.decode(encoding := encoding or "utf_8"))
     except LookupError:
         raise AblateError(f"{key}={encoding} is not an encoding. Use a name such as cp1252, gbk or cp932.") from None
     except UnicodeDecodeError as error:
-        if not known and not _is_mostly_utf8(raw):
-            text = _windows_1252(raw, name, key)
-        else:
-            line = _last_line(error.object[: error.start].decode(known or "utf-8", "replace"))
-            fix = f"Correct {key}" if encoding and not marked else "The file is damaged: retype that line"
-            raise AblateError(f"{name}, line {line}: the text is not valid {known or 'utf-8'}. {fix}.") from None
+        line = len(raw[: error.start + 1].splitlines())
+        raise AblateError(f"{name}, line {line}: the text is not valid {encoding}. Correct {key}.") from None
     if "\0" in text:
-        raise AblateError(
-            f"{name}, line {_last_line(text[: text.index(chr(0))])}: there is a zero byte, so the file is damaged or "
-            f"is not text. Save it again as UTF-8, or set {key}."
-        )
-    # Files that were joined end to end have a mark at the start of each part.
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise AblateError(f"{name}, line {line}: there is a zero byte. Save the file again as UTF-8, or set {key}.")
+    if is_detected and not encoding.startswith("utf"):
+        warn(f"{name} is not valid Unicode, and was read as {encoding}. If that is wrong, set {key}.")
+    # Files that were concatenated have a byte-order mark at the start of each part.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def _last_line(text: str) -> int:
-    return unix_lines(text).count("\n") + 1
-
-
-def _unmarked_utf16(raw: bytes) -> str | None:
-    """Digits, delimiters and line ends each have a zero byte, always on the same side."""
-    head = raw[:65536]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) < max(2, len(head) // 100, 2 * min(even, odd)):
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _is_mostly_utf8(raw: bytes) -> bool:
-    valid = raw.decode("utf-8", "ignore")
-    # Pairs from other encodings that happen to be valid, such as Windows-1252's ×½, land between Greek and U+0800.
-    characters = len(re.findall("[\xa0-\u017f\u0391-\u045f\u0621-\u064a\u0900-\U0001faff]", valid))
-    return characters >= raw.decode("utf-8", "replace").count("\ufffd")
-
-
-def _windows_1252(raw: bytes, name: str, key: str) -> str:
-    lines = [line for line in raw.splitlines() if not line.isascii()]
-    doubtful = next((line for line in lines if not _is_western(line)), None)
-    if doubtful is None:
-        return raw.decode("cp1252")
-    likely = _likely_encoding(b"\n".join([doubtful, *lines[:200]]))
-    shown = doubtful.decode(likely, "replace")
-    start = max(0, next((index for index, character in enumerate(shown) if not character.isascii()), 0) - 20)
-    raise AblateError(
-        f"{name}, line {raw.splitlines().index(doubtful) + 1}: the text is not UTF-8, and its encoding is not certain. "
-        f"If {shown[start : start + 50]!r} is right, set {key}={likely}. If not, name another, or save it as UTF-8."
-    )
-
-
-def _is_western(line: bytes) -> bool:
-    # Only what stands near a byte outside ASCII matters, and the search is slow.
-    near = re.sub(rb"(?<=[ -~]{3})[ \x22-~]{8,}(?=[ -~]{3})", b" ", b"   " + line + b"   ")
-    return not _NOT_WESTERN.search(near.decode("cp1252", "replace"))
-
-
-def _likely_encoding(sample: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    # The ASCII around the other characters would drown them out.
-    words = b" ".join(word for word in re.split(rb"[\x00-\x2f:;]+", sample) if not word.isascii())
-    best = from_bytes(words, cp_isolation=_LEGACY, threshold=1.0).best()
-    return best.encoding if best else "cp1252"

@@ -30,8 +30,14 @@ def test_the_encoding_and_the_delimiter_can_be_set(tmp_path):
     path = write(tmp_path / "a.csv", "题目~答案\n一加一等于几~2\n".encode("gbk"))
     settings = {"encoding": "gbk", "question_column": "题目", "answer_column": "答案"}
     assert pairs(path, delimiter="~", **settings) == [("一加一等于几", "2")]
-    assert "eval.files.mine.encoding=" in refusal(path, "eval.files.mine")
     assert "data.delimiter to one character" in refusal(path, delimiter="~~", **settings)
+
+
+def test_a_file_that_is_not_unicode_gets_one_warning_with_its_own_key(tmp_path, capsys):
+    path = write(tmp_path / "a.csv", "question,answer\n一加一等于几,2\n".encode("gbk"))
+    assert pairs(path, "eval.files.mine") == [("一加一等于几", "2")]
+    (warning,) = capsys.readouterr().err.splitlines()
+    assert warning.endswith("was read as gb18030. If that is wrong, set eval.files.mine.encoding.")
 
 
 def test_a_very_long_cell_is_read(tmp_path):

@@ -48,7 +48,7 @@ def test_a_gold_keeps_its_spelling_and_columns_keep_their_types(tmp_path):
         ('{"question": "b {", "more": {}, "answer": NaN}', "line 3: the answer is empty"),
         ('{"question": "b", "answer": [1, 2]}', "line 3, column 'answer': it holds a list"),
         ('{"question": "b", "answer": "1,5"}', "line 3, column 'answer': the comma"),
-        ('"b"', "item 2: a problem must be an object"),
+        ('"b"', "line 3: a problem must be an object"),
         ("[" * 5000, "line 3: this"),
     ],
     ids=lambda value: value[:30],
@@ -57,8 +57,8 @@ def test_a_faulty_line_is_named(tmp_path, line, message):
     assert message in refusal(write(tmp_path / "a.jsonl", f"{json.dumps(A)}\n\n{line}\n{json.dumps(B)}\n"))
 
 
-def test_an_item_of_an_indented_list_is_named_by_its_line(tmp_path):
-    assert "a.json, line 6: the question is empty" in refusal(write(tmp_path / "a.json", [A, {"answer": "2"}]))
+def test_an_item_of_an_indented_list_is_named_by_its_number(tmp_path):
+    assert "a.json, item 2: the question is empty" in refusal(write(tmp_path / "a.json", [A, {"answer": "2"}]))
 
 
 def test_a_decimal_point_elsewhere_shows_that_a_comma_is_a_list(tmp_path):

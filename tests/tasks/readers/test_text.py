@@ -9,6 +9,12 @@ WESTERN = [
     "Où est l’élève ? À côté, il a créé « un cœur » à 3 €.",
     "¿Cuántos años tiene el niño? ¡Ánimo! É a 1ª solução, NÃO é? Søren har én ø.",
 ]
+SYMBOLS = [
+    "Janet’s ducks lay 16 eggs a day.",
+    "It is 5 °C at noon and 7 °C at night.",
+    "Find the quotient of 16.1 ÷ 0.14.",
+    "A hat costs €55, and a pen €4.",
+]
 FOREIGN = [
     ("gbk", "小明有三个苹果，他又买了五个，现在一共有多少个苹果？"),
     ("cp932", "太郎はりんごを三つ持っています。全部でいくつですか。"),
@@ -46,31 +52,53 @@ def test_a_mark_outranks_the_setting():
     assert read("é".encode("utf-8-sig"), "gbk") == read("é".encode("utf-32"), "gbk") == "é"
 
 
-@pytest.mark.parametrize("text", WESTERN)
+@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, "√2≈?", "What is −40 ÷ (−8)?", "\x1b[32mTom’s\x1b[0m"])
+def test_utf_8_is_read_as_such_however_odd_its_characters(text, capsys):
+    text = f"question,answer\n{text},8\n"
+    assert read(text.encode()) == text
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("text", WESTERN + SYMBOLS)
 def test_windows_1252_needs_no_setting(text):
     assert read(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize(("encoding", "text"), FOREIGN)
-def test_another_encoding_is_refused_with_the_setting_that_reads_it(encoding, text):
-    raw = f"question,answer\n{text},8\n".encode(encoding)
-    with pytest.raises(AblateError, match=rf"a.csv, line 2: .* set data.encoding={encoding}\."):
-        read(raw)
-    assert text in read(raw, encoding)
+@pytest.mark.parametrize(("encoding", "text"), [("cp1252", WESTERN[2]), ("gb18030", FOREIGN[0][1]), FOREIGN[3]])
+def test_a_detected_encoding_is_named_in_one_warning(encoding, text, capsys):
+    text = f"question,answer\n{text},8\n"
+    assert read(text.encode(encoding)) == text
+    warning = f"Warning: a.csv is not valid Unicode, and was read as {encoding}. If that is wrong, set data.encoding.\n"
+    assert capsys.readouterr().err == warning
 
 
-@pytest.mark.parametrize(("encoding", "text"), FAINTLY_FOREIGN)
-def test_a_few_foreign_characters_are_not_read_as_windows_1252(encoding, text):
-    with pytest.raises(AblateError, match=r"a\.csv, line 2"):
-        read(f"question,answer\n{text},8\n".encode(encoding))
+@pytest.mark.parametrize(("encoding", "text"), FOREIGN + FAINTLY_FOREIGN)
+def test_another_encoding_is_never_guessed_in_silence_and_the_setting_reads_it(encoding, text, capsys):
+    text = f"question,answer\n{text},8\n"
+    read(text.encode(encoding))
+    assert "set data.encoding" in capsys.readouterr().err
+    assert read(text.encode(encoding), encoding) == text
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("raw", ["é\nü\n".encode() + b"caf\xe9\n", "a\nJanet’".encode()[:-1]])
+def test_damaged_utf_8_gets_a_warning(raw, capsys):
+    read(b"question\n" + raw)
+    assert "a.csv is not valid Unicode" in capsys.readouterr().err
+
+
+def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
+    assert read("\ufeffa\r\n\ufeffb\rc".encode()) == "a\nb\nc"
 
 
 @pytest.mark.parametrize(
     ("raw", "encoding", "message"),
     [
-        ("é\nü\n".encode() + b"caf\xe9\n", None, "line 3: the text is not valid utf-8"),
-        ("a\nJanet’".encode()[:-1], None, "line 2"),
-        ("a\nb\nc".encode("utf-16")[:-1], None, "line 3: the text is not valid utf-16"),
+        ("é\nü\n".encode() + b"caf\xe9\n", "utf-8", "line 3: the text is not valid utf-8"),
+        ("a\nJanet’".encode()[:-1], "utf-8", "line 2"),
+        ("a\nb\nc".encode("utf-16")[:-1], None, "line 1: there is a zero byte"),
+        (b"question,answer\nWhat is 2 + 2?\0,4\n", None, "line 2: there is a zero byte"),
+        (b"a\n\x81\x98\xff", None, "line 2: the text is not valid utf_8"),
         (b"a,b\r1,2" + bytes(500), None, "line 2: there is a zero byte"),
         (b"a\n\xe9", "utf-8", "line 2: .* Correct data.encoding"),
         (b"a", "ansii", "data.encoding=ansii is not an encoding"),

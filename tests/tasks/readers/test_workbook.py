@@ -42,7 +42,7 @@ def test_a_number_reads_as_it_is_shown(tmp_path, value, number_format, gold):
 )
 def test_a_cell_that_may_not_be_as_typed_is_refused_only_where_it_is_used(tmp_path, value, number_format, cause):
     path = workbook(tmp_path / "a.xlsx", number_format, Sums=[[*HEADER, "other"], ["a", value, 5]])
-    assert f"a.xlsx, sheet 'Sums', cell B2, column 'answer': {cause}" in refusal(path)
+    assert f"a.xlsx, sheet 'Sums', row 2, column 'answer': {cause}" in refusal(path)
     assert pairs(path, answer_column="other") == [("a", "5")]
 
 
@@ -77,4 +77,4 @@ def test_one_of_several_sheets_has_to_be_chosen_unless_the_others_are_hidden(tmp
 
 def test_a_shifted_row_is_refused(tmp_path):
     path = workbook(tmp_path / "a.xlsx", Sheet=[HEADER, [], ["Add 1", 2, 3]])
-    assert "cell C3: its column has no name" in refusal(path)
+    assert "row 3: the header has 2 cells and this row 3. The row may be shifted" in refusal(path)
