@@ -1,7 +1,6 @@
 """Turn the bytes of a text file into text."""
 
 import codecs
-import math
 
 from charset_normalizer import from_bytes
 
@@ -9,21 +8,21 @@ from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# With more encodings to choose from, French passes for Czech.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030", "cp1251"]
-# These are subtracted from each match's `chaos`. The library's own `best()` takes UTF-8 with a few − or € signs for
-# cp1252, and cp1252 with a few curly apostrophes for Chinese.
-_PREFERENCE = {"utf_8": 3.0, "cp1252": 0.2}
+# With cp1250 among these, French passes for Czech. With gb18030, English with a curly apostrophe passes for Chinese.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
     """Return the text of the file `name`. A byte-order mark overrides `encoding`, which the user sets as `key`."""
-    if is_detected := not encoding or raw.startswith(_BYTE_ORDER_MARKS):
-        matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-        chaos = {each: match.chaos for match in matches for each in match.could_be_from_charset}
-        encoding = min(chaos, key=lambda each: chaos[each] - _PREFERENCE.get(each, 0), default=None)
+    if not encoding or raw.startswith(_BYTE_ORDER_MARKS):
+        # The default threshold rejects text that is dense in maths as noise.
+        best = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+        if best is None:
+            raise AblateError(f"{name} is in an unknown encoding. Save it as UTF-8, or set {key}, such as to gbk.")
+        if (encoding := best.encoding) == "cp1252":
+            warn(f"{name} does not look like Unicode, and was read as {encoding}. If that is wrong, set {key}.")
     try:
-        text = unix_lines(raw.decode(encoding := encoding or "utf_8"))
+        text = unix_lines(raw.decode(encoding))
     except LookupError:
         raise AblateError(f"{key}={encoding} is not an encoding. Use a name such as cp1252, gbk or cp932.") from None
     except UnicodeDecodeError as error:
@@ -32,8 +31,6 @@ def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise AblateError(f"{name}, line {line}: there is a zero byte. Save the file again as UTF-8, or set {key}.")
-    if is_detected and not encoding.startswith("utf"):
-        warn(f"{name} is not valid Unicode, and was read as {encoding}. If that is wrong, set {key}.")
     # Files that were concatenated have a byte-order mark at the start of each part.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
