@@ -19,8 +19,8 @@ def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
         best = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
         if best is None:
             raise AblateError(f"{name} is in an unknown encoding. Save it as UTF-8, or set {key}, such as to gbk.")
-        if (encoding := best.encoding) == "cp1252":
-            warn(f"{name} does not look like Unicode, and was read as {encoding}. If that is wrong, set {key}.")
+        if (encoding := best.encoding) not in ("ascii", "utf_8") and not best.bom:
+            warn(f"{name} does not look like UTF-8, and was read as {encoding}. If that is wrong, set {key}.")
     try:
         text = unix_lines(raw.decode(encoding))
     except LookupError:

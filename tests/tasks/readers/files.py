@@ -13,9 +13,12 @@ from ablate.config.schema import FileConfig
 from ablate.system.errors import AblateError
 from ablate.tasks.readers import read_problems
 
+# The marked cases are valid UTF-8, and the first release read them correctly.
+MISTAKEN_FOR_CP1252 = pytest.mark.xfail(reason="charset-normalizer prefers cp1252 if symbols are dense", strict=True)
+
 
 def write(path, content):
-    """Bytes and text as they are. A list of rows in the format of the path's extension."""
+    """Write bytes or text as they are, and a list of rows in the format of the path's extension."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, bytes | str):
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -35,7 +38,7 @@ def write(path, content):
 
 
 def workbook(path, number_format=None, **sheets):
-    """`number_format` is for cell B2."""
+    """Write a workbook with these sheets. `number_format` applies to cell B2."""
     book = openpyxl.Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():

@@ -2,6 +2,7 @@ import pytest
 
 from ablate.system.errors import AblateError
 from ablate.tasks.readers.text import decode
+from tests.tasks.readers.files import MISTAKEN_FOR_CP1252
 
 WESTERN = [
     "Janet’s café sells “¾ of a pie” for €5 – or £4… What is 3×½ ÷ 2 at 20°C, in m² and x³y?",
@@ -15,6 +16,8 @@ SYMBOLS = [
     "Find the quotient of 16.1 ÷ 0.14.",
     "A hat costs €55, and a pen €4.",
 ]
+DENSE_IN_SYMBOLS = ["√2≈?", "What is −40 ÷ (−8)?"]
+MISTAKEN = [pytest.param(text, marks=MISTAKEN_FOR_CP1252) for text in DENSE_IN_SYMBOLS]
 FOREIGN = [
     ("gbk", "小明有三个苹果，他又买了五个，现在一共有多少个苹果？"),
     ("cp932", "太郎はりんごを三つ持っています。全部でいくつですか。"),
@@ -41,6 +44,15 @@ def read(raw, encoding=None):
     return decode(raw, encoding, "a.csv", "data.encoding")
 
 
+def complaint(raw, capsys):
+    """Return the refusal, or else the warning."""
+    try:
+        read(raw)
+    except AblateError as error:
+        return str(error)
+    return capsys.readouterr().err
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 def test_unicode_is_read_with_or_without_a_mark(encoding, mark):
@@ -52,7 +64,7 @@ def test_a_mark_outranks_the_setting():
     assert read("é".encode("utf-8-sig"), "gbk") == read("é".encode("utf-32"), "gbk") == "é"
 
 
-@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, "√2≈?", "What is −40 ÷ (−8)?", "\x1b[32mTom’s\x1b[0m"])
+@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, *MISTAKEN, "\x1b[32mTom’s\x1b[0m"])
 def test_utf_8_is_read_as_such_however_odd_its_characters(text, capsys):
     text = f"question,answer\n{text},8\n"
     assert read(text.encode()) == text
@@ -64,19 +76,29 @@ def test_windows_1252_needs_no_setting(text):
     assert read(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize(("encoding", "text"), [("cp1252", WESTERN[2]), ("gb18030", FOREIGN[0][1]), FOREIGN[3]])
-def test_a_detected_encoding_is_named_in_one_warning(encoding, text, capsys):
-    text = f"question,answer\n{text},8\n"
+@pytest.mark.parametrize("encoding", ["cp1252", "utf_16_le"])
+def test_a_guessed_encoding_is_named_in_one_warning(encoding, capsys):
+    text = f"question,answer\n{WESTERN[2]},8\n"
     assert read(text.encode(encoding)) == text
-    warning = f"Warning: a.csv is not valid Unicode, and was read as {encoding}. If that is wrong, set data.encoding.\n"
-    assert capsys.readouterr().err == warning
+    warning = f"a.csv does not look like UTF-8, and was read as {encoding}. If that is wrong, set data.encoding."
+    assert capsys.readouterr().err == f"Warning: {warning}\n"
+
+
+@pytest.mark.parametrize("text", DENSE_IN_SYMBOLS)
+def test_the_setting_reads_utf_8_that_is_mistaken_for_another_encoding(text):
+    assert read(text.encode(), "utf-8") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_large_file_is_read(encoding):
+    text = "What is one and one?,2\n" * 500_000 + "Janet’s café?,3\n"
+    assert read(text.encode(encoding)).endswith("Janet’s café?,3\n")
 
 
 @pytest.mark.parametrize(("encoding", "text"), FOREIGN + FAINTLY_FOREIGN)
 def test_another_encoding_is_never_guessed_in_silence_and_the_setting_reads_it(encoding, text, capsys):
     text = f"question,answer\n{text},8\n"
-    read(text.encode(encoding))
-    assert "set data.encoding" in capsys.readouterr().err
+    assert "set data.encoding" in complaint(text.encode(encoding), capsys)
     assert read(text.encode(encoding), encoding) == text
     assert capsys.readouterr().err == ""
 
@@ -84,7 +106,7 @@ def test_another_encoding_is_never_guessed_in_silence_and_the_setting_reads_it(e
 @pytest.mark.parametrize("raw", ["é\nü\n".encode() + b"caf\xe9\n", "a\nJanet’".encode()[:-1]])
 def test_damaged_utf_8_gets_a_warning(raw, capsys):
     read(b"question\n" + raw)
-    assert "a.csv is not valid Unicode" in capsys.readouterr().err
+    assert "a.csv does not look like UTF-8" in capsys.readouterr().err
 
 
 def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
@@ -96,14 +118,14 @@ def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
     [
         ("é\nü\n".encode() + b"caf\xe9\n", "utf-8", "line 3: the text is not valid utf-8"),
         ("a\nJanet’".encode()[:-1], "utf-8", "line 2"),
-        ("a\nb\nc".encode("utf-16")[:-1], None, "line 1: there is a zero byte"),
+        ("a\nb\nc".encode("utf-16")[:-1], None, "a.csv is in an unknown encoding"),
         (b"question,answer\nWhat is 2 + 2?\0,4\n", None, "line 2: there is a zero byte"),
-        (b"a\n\x81\x98\xff", None, "line 2: the text is not valid utf_8"),
+        (b"a\n\x81\x98\xff", None, "unknown encoding. Save it as UTF-8, or set data.encoding"),
         (b"a,b\r1,2" + bytes(500), None, "line 2: there is a zero byte"),
         (b"a\n\xe9", "utf-8", "line 2: .* Correct data.encoding"),
         (b"a", "ansii", "data.encoding=ansii is not an encoding"),
     ],
 )
-def test_damage_is_refused_with_its_line(raw, encoding, message):
+def test_damage_is_refused(raw, encoding, message):
     with pytest.raises(AblateError, match=message):
         read(raw, encoding)

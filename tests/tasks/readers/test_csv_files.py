@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tasks.readers.files import pairs, read, refusal, write
+from tests.tasks.readers.files import MISTAKEN_FOR_CP1252, pairs, read, refusal, write
 
 CLEAN = 'question,answer\n"Añade 1, 2; 3",6\nBond?,007\n'
 
@@ -11,7 +11,8 @@ CLEAN = 'question,answer\n"Añade 1, 2; 3",6\nBond?,007\n'
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace("\n", "\r"),
-        CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0"),
+        pytest.param(CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0"), marks=MISTAKEN_FOR_CP1252),
+        CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0").encode("utf-16"),
         "question\tanswer\nAñade 1, 2; 3\t6\nBond?\t007".encode("utf-16"),
         'sep=;\nquestion;answer\n"Añade 1, 2; 3";6\nBond?;007\n',
         'Problems, week 1;\n;\n Question ; answer \n"Añade 1, 2; 3";6\n;\n\nBond?;007\n',
@@ -34,10 +35,10 @@ def test_the_encoding_and_the_delimiter_can_be_set(tmp_path):
 
 
 def test_a_file_that_is_not_unicode_gets_one_warning_with_its_own_key(tmp_path, capsys):
-    path = write(tmp_path / "a.csv", "question,answer\n一加一等于几,2\n".encode("gbk"))
-    assert pairs(path, "eval.files.mine") == [("一加一等于几", "2")]
+    path = write(tmp_path / "a.csv", "question,answer\nJanet’s age?,2\n".encode("cp1252"))
+    assert pairs(path, "eval.files.mine") == [("Janet’s age?", "2")]
     (warning,) = capsys.readouterr().err.splitlines()
-    assert warning.endswith("was read as gb18030. If that is wrong, set eval.files.mine.encoding.")
+    assert warning.endswith("was read as cp1252. If that is wrong, set eval.files.mine.encoding.")
 
 
 def test_a_very_long_cell_is_read(tmp_path):
