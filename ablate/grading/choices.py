@@ -52,7 +52,7 @@ def extract(text: str, truncated: bool) -> Extracted | None:
     # What stands before "【答案】" is reasoning, even if no letter follows it.
     conclusion = text[text.rfind("【答案】") :].partition("【解析】")[0] if "【答案】" in text else text
     for announcement, statement in statements(conclusion, truncated, _ANNOUNCEMENT):
-        if answer := _stated(announcement, statement):
+        if answer := _stated_letters(announcement, statement):
             return Extracted(answer, "stated")
     if not truncated and (answer := _unannounced(conclusion.strip())):
         return Extracted(answer, "last_letter")
@@ -86,7 +86,7 @@ def _plain(text: str) -> str:
     return re.sub(r"(?:\s|\\?[{}]|[*`])+", " ", unwrapped(normalised(text[:WINDOW]))).strip(" :->_")
 
 
-def _lines(text: str) -> Iterator[str]:
+def _plain_lines(text: str) -> Iterator[str]:
     return filter(None, map(_plain, filter(str.strip, text.split("\n"))))
 
 
@@ -101,8 +101,8 @@ def _listed(lines: Iterable[str]) -> str:
     return found
 
 
-def _stated(announcement: str, statement: str) -> str | None:
-    options = _listed(_lines(statement))
+def _stated_letters(announcement: str, statement: str) -> str | None:
+    options = _listed(_plain_lines(statement))
     if options.startswith("ABCD"):  # the completion discusses every option
         return None
     if len(options) > 1 and re.search("(?i)correct|正确", announcement) and not _DENIAL.search(statement):
@@ -115,7 +115,7 @@ def _stated(announcement: str, statement: str) -> str | None:
 def _first_entry(statement: str) -> str:
     """Return the statement's first sentence, or all its options if it is a list of them."""
     lines = (line for line in statement.split("\n") if line.strip() and _plain(line))
-    if (count := len(_listed(_lines(statement)))) > 1:
+    if (count := len(_listed(_plain_lines(statement)))) > 1:
         return " ".join(islice(lines, count))
     return re.split(r"。|<eoa>|【解析】|(?<![A-K])\. ", next(lines, ""))[0]
 

@@ -15,6 +15,7 @@ _UNORDERED = ("list", "either", "set")
 
 
 def equivalent(gold: str, answer: str) -> bool:
+    """Return whether an extracted answer equals the gold, in any notation."""
     if max(len(gold), len(answer)) > MAX_LENGTH or re.search(rf"[(\[{{]{{{MAX_BRACKETS_IN_A_ROW}}}", answer):
         return gold.strip() == answer.strip()
     gold, answer = normalised(gold), normalised(answer)
@@ -24,7 +25,7 @@ def equivalent(gold: str, answer: str) -> bool:
         return True
     if re.fullmatch(r"\(?[A-H]\)?(?:, ?[A-H])*", unwrapped(gold)) and (chosen := letters(answer)):
         return chosen == letters(gold)  # a multiple-choice question in a set of open ones
-    return any(_same(expected, given) for expected in _readings(gold) for given in _readings(answer))
+    return any(_same_shape(expected, given) for expected in _readings(gold) for given in _readings(answer))
 
 
 def _readings(text: str) -> list[Shape]:
@@ -37,18 +38,18 @@ def _readings(text: str) -> list[Shape]:
     return [shape(text)] if re.match(r"[(\[]|\\\{", text) else [shape(joined), shape(text)]
 
 
-def _same(gold: Shape, answer: Shape) -> bool:
+def _same_shape(gold: Shape, answer: Shape) -> bool:
     if gold.form == answer.form == "value":
         return same_value(gold.text, answer.text)
     if gold.name and answer.name and gold.name.lower() != answer.name.lower():
         return False
     if "value" in (gold.form, answer.form):
         if answer.form == "either":  # "1/2 or 0.5" is not a hedge
-            return all(_same(gold, part) for part in answer.parts)
+            return all(_same_shape(gold, part) for part in answer.parts)
         if answer.form == "set" and len(answer.parts) == 1:
-            return _same(gold, answer.parts[0])
+            return _same_shape(gold, answer.parts[0])
         if gold.form == "set" and len(gold.parts) == 1:
-            return _same(gold.parts[0], answer)
+            return _same_shape(gold.parts[0], answer)
         return same_relation(gold.text, answer.text)
     if len(gold.parts) != len(answer.parts):
         return False
@@ -77,7 +78,7 @@ def _has_names(several: Shape) -> bool:
 
 
 def _in_order(gold: Shape, answer: Shape) -> bool:
-    return all(map(_same, gold.parts, answer.parts))
+    return all(map(_same_shape, gold.parts, answer.parts))
 
 
 def _in_any_order(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
@@ -85,7 +86,7 @@ def _in_any_order(gold: Sequence[Shape], answer: Sequence[Shape]) -> bool:
     for expected in gold:
         # Parts with equal text are tried first: that is quick, and keeps looser matches free for other parts.
         candidates = sorted(left, key=lambda given: given.text != expected.text)
-        if (match := next((given for given in candidates if _same(expected, given)), None)) is None:
+        if (match := next((given for given in candidates if _same_shape(expected, given)), None)) is None:
             return False
         left.remove(match)
     return True

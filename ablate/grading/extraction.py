@@ -130,6 +130,7 @@ def _joint(between: str, after: str) -> str | None:
 
 
 def _repeats_unit(match: re.Match[str], after: str) -> bool:
+    """Return whether `after` opens with the unit of the first alternative, if that has one."""
     return _MARKUP.sub("", after).startswith(match["unit"] or "")
 
 
@@ -167,7 +168,7 @@ def _stated(text: str, words: bool) -> str | None:
     result = statement.rpartition("=")[2].strip()
     if _IN_TWO_PARTS.search(result):
         return result
-    if leading := _VALUE_THEN_WORDS.match(_ungrouped(result)):
+    if leading := _VALUE_THEN_WORDS.match(_join_thousands(result)):
         value = leading["number"] or leading["dollars"] or leading["brackets"]
         if leading["percent"]:
             return f"{value}%"
@@ -178,7 +179,7 @@ def _stated(text: str, words: bool) -> str | None:
     return result if _is_prose(statement) else statement
 
 
-def _ungrouped(text: str) -> str:
+def _join_thousands(text: str) -> str:
     return without_thousands_commas(re.sub(r"(?<=\d)(?:\{,\}|,\\!|\\,| (?=000\b))(?=\d{3})", "", text))
 
 
@@ -197,10 +198,10 @@ def _last_number(text: str) -> str | None:
     if formula := _formula_around(text, end):
         start, end, answer = formula
     else:
-        text = re.sub(r"-\\?\$(?=\d)", "-", _ungrouped(text))
+        text = re.sub(r"-\\?\$(?=\d)", "-", _join_thousands(text))
         *_, number = _LAST_NUMBER.finditer(text)
         start, end, answer = number.start(), number.end(), number[0]
-    other = _ALTERNATIVE.search(_MARKUP.sub(" ", _ungrouped(text[:start])[-80:]))
+    other = _ALTERNATIVE.search(_MARKUP.sub(" ", _join_thousands(text[:start])[-80:]))
     if other and _repeats_unit(other, text[end:]):
         return f"{other['value']} or {answer}"
     return answer

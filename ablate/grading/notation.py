@@ -26,51 +26,48 @@ _BOLD = re.compile(r"(?<![\w)])\*\*|\*\*(?![\d(-])|^\*\*|\*\*$", re.ASCII | re.M
 _GROUPED_DIGITS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 
 _REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\\\\(?=[a-z]{3})", r"\\"),  # a backslash that was escaped twice
-        (r"(?<=\d)(?:,\\[!,] ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),  # LaTeX's thousands separators
-        (r"\\?\$|[£€¥₹]|(?<!\\)\\[()\[\]!]|\\(?:display|text)style|\\(?:left|right|[bB]igg?[lr]?)(?![a-z])\.?", ""),
-        (r"\\(?:text)?color\{[a-z]+\}", ""),
-        (r"\\mathbf\s*\{([a-z])\}", r" \1"),  # a vector, not a unit
-        (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname)\s*\{", r"\\text{"),
-        (r"\{\\(?:rm|bf)\b\s*", r"\\text{"),
-        (r"\\(?:boxed|fbox|underline|boldsymbol)\s*(?=\{)", ""),
-        (r"(?<!\\)\\[ ,;:]|\\q?quad|~", "~"),  # a space that was put there on purpose, as before a unit
-        (r"\\text\{[\s~]*\}", "~"),
-        (r"\\text\{([eid])\}", r" \1"),
-        (r"\\[dtc]frac", r"\\frac"),
-        (r"\\[dt]binom", r"\\binom"),
-        (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
-        (r" != ?", r" \\ne "),
-        (r"<=", r"\\le "),
-        (r">=", r"\\ge "),
-        (r"\\lt(?![a-z])", "<"),
-        (r"\\gt(?![a-z])", ">"),
-        (r"\\lbrace", r"\\{"),
-        (r"\\rbrace", r"\\}"),
-        (r"\\varnothing|\\\{\s*\\\}", r"\\emptyset "),
-        (r"\\overrightarrow", r"\\vec"),
-        (r"\\%", "%"),
-        (r"\^\s*\{\s*\\circ\s*\}|\\degree", r"^\\circ "),
-        (r"\*\*", "^"),
-        (r"\^(-\d+)", r"^{\1}"),
-        (r"(?<=\d) ?x ?(?=10\^)", r"\\times "),
-        (r"(\d+)分之(\d+)", r"\\frac{\2}{\1}"),
-        (r"^negative (?=\d)", "-"),
-        (r"^(?:\\text\{)?(?:[Aa]ll real numbers|全体实数)\}?$", r"\\mathbb{R}"),
-        (r"(?<![A-Za-z\\])sqrt|根号", "√"),
-        (r"√\s*(\d+(?:\.\d+)?|[a-z]|\([^()]*\)|\{[^{}]*\})", r"\\sqrt{\1}"),
-        (r"(?:\bnp\.|\bmath\.|(?<![A-Za-z\\]))((?:arc)?(?:sin|cos|tan)|ln|log|exp|pi)(?![A-Za-z])", r"\\\1 "),
-        (r"(?<![A-Za-z\\])(?:infinity|inf)\b", r"\\infty "),
-        (r"(?<![\w})])\+\s*(?=\\infty)", ""),
-        (r"\\frac\s*\\pi\s*", r"\\frac{\\pi}"),
-        (r"\\frac\s*(\w|\{[^{}]*\})\s*(\w)", r"\\frac{\1}{\2}"),
-        (r"\\frac\s*(\w)\s*(?=\{)", r"\\frac{\1}"),
-        (r"\\frac\{\{([^{}]*)\}\}", r"\\frac{\1}"),
-        (r"([_^])\{(\w)\}(?!\w)", r"\1\2"),
-        (r"\s+", " "),
-    ]
+    (r"\\\\(?=[a-z]{3})", r"\\"),  # a backslash that was escaped twice
+    (r"(?<=\d)(?:,\\[!,] ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),  # LaTeX's thousands separators
+    (r"\\?\$|[£€¥₹]|(?<!\\)\\[()\[\]!]|\\(?:display|text)style|\\(?:left|right|[bB]igg?[lr]?)(?![a-z])\.?", ""),
+    (r"\\(?:text)?color\{[a-z]+\}", ""),
+    (r"\\mathbf\s*\{([a-z])\}", r" \1"),  # a vector, not a unit
+    (r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname)\s*\{", r"\\text{"),
+    (r"\{\\(?:rm|bf)\b\s*", r"\\text{"),
+    (r"\\(?:boxed|fbox|underline|boldsymbol)\s*(?=\{)", ""),
+    (r"(?<!\\)\\[ ,;:]|\\q?quad|~", "~"),  # a space that was put there on purpose, as before a unit
+    (r"\\text\{[\s~]*\}", "~"),
+    (r"\\text\{([eid])\}", r" \1"),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"\\[dt]binom", r"\\binom"),
+    (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+    (r" != ?", r" \\ne "),
+    (r"<=", r"\\le "),
+    (r">=", r"\\ge "),
+    (r"\\lt(?![a-z])", "<"),
+    (r"\\gt(?![a-z])", ">"),
+    (r"\\lbrace", r"\\{"),
+    (r"\\rbrace", r"\\}"),
+    (r"\\varnothing|\\\{\s*\\\}", r"\\emptyset "),
+    (r"\\overrightarrow", r"\\vec"),
+    (r"\\%", "%"),
+    (r"\^\s*\{\s*\\circ\s*\}|\\degree", r"^\\circ "),
+    (r"\*\*", "^"),
+    (r"\^(-\d+)", r"^{\1}"),
+    (r"(?<=\d) ?x ?(?=10\^)", r"\\times "),
+    (r"(\d+)分之(\d+)", r"\\frac{\2}{\1}"),
+    (r"^negative (?=\d)", "-"),
+    (r"^(?:\\text\{)?(?:[Aa]ll real numbers|全体实数)\}?$", r"\\mathbb{R}"),
+    (r"(?<![A-Za-z\\])sqrt|根号", "√"),
+    (r"√\s*(\d+(?:\.\d+)?|[a-z]|\([^()]*\)|\{[^{}]*\})", r"\\sqrt{\1}"),
+    (r"(?:\bnp\.|\bmath\.|(?<![A-Za-z\\]))((?:arc)?(?:sin|cos|tan)|ln|log|exp|pi)(?![A-Za-z])", r"\\\1 "),
+    (r"(?<![A-Za-z\\])(?:infinity|inf)\b", r"\\infty "),
+    (r"(?<![\w})])\+\s*(?=\\infty)", ""),
+    (r"\\frac\s*\\pi\s*", r"\\frac{\\pi}"),
+    (r"\\frac\s*(\w|\{[^{}]*\})\s*(\w)", r"\\frac{\1}{\2}"),
+    (r"\\frac\s*(\w)\s*(?=\{)", r"\\frac{\1}"),
+    (r"\\frac\{\{([^{}]*)\}\}", r"\\frac{\1}"),
+    (r"([_^])\{(\w)\}(?!\w)", r"\1\2"),
+    (r"\s+", " "),
 ]
 
 
@@ -83,7 +80,7 @@ def normalised(answer: str) -> str:
     answer = half_width(answer).translate(_SYMBOLS)
     answer = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}", answer)
     for pattern, replacement in _REWRITES:
-        answer = pattern.sub(replacement, answer)
+        answer = re.sub(pattern, replacement, answer)
     return answer.strip(" ~").rstrip(" ~.,;")
 
 

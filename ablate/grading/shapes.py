@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ablate.grading.notation import TEXT
-
 _TOKEN = r"\\[{}]|[(\[{)\]}]"
 _CONJUNCTION = r"(?<![A-Za-z\\])(?:and|or)(?![A-Za-z])|或者?|[和且]"
 # In order of precedence, from the lowest.
@@ -15,6 +13,7 @@ _SEPARATORS = {
     "list": rf",?[ ~]*(?:{_CONJUNCTION})|,",
     "union": r"\\cup(?![a-z])",
 }
+_SEPARATOR_AS_TEXT = re.compile(rf"\\text\{{([ ~,]*(?:{_CONJUNCTION})?[ ~]*)\}}")
 _VARIABLE = r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_(?:\w|\{[^{}]*\}))?"
 _NAME = re.compile(rf"({_VARIABLE}(?: ?\([a-z]\))?|\([a-z](?:, ?[a-z])+\)) ?(?:=|\\in(?![a-z]))(?!.*=) ?")
 _COMPARISON = r"(<|>|\\le(?![a-z])|\\ge(?![a-z]))"
@@ -33,44 +32,38 @@ class Shape:
 
 def shape(text: str) -> Shape:
     """Parse a normalised answer into its parts."""
-    text = TEXT.sub(
-        lambda match: f" {match[1]} " if re.fullmatch(rf"[ ~,]*(?:{_CONJUNCTION})?[ ~]*", match[1]) else match[0], text
-    )
-    text = text.strip(" ~")
+    text = _SEPARATOR_AS_TEXT.sub(r" \1 ", text).strip(" ~")
     if system := re.fullmatch(r"\\begin\{cases\}([^&]*)\\end\{cases\}", text):
         text = ", ".join(row.strip(" ~,.") for row in system[1].split("\\\\") if row.strip())
     for form, separator in _SEPARATORS.items():
         if len(pieces := _split(text, separator)) > 1 and all(pieces):
             if form == "union" and _NAME.match(text):
                 break
-            return _several(form, text, pieces)
+            return _compound(form, text, pieces)
     if named := _NAME.match(text):
         return replace(shape(text[named.end() :]), name=re.sub("[ {}]", "", named[1]), text=text)
     if signs := re.search(r"\\pm|\\mp", text):
-        return _several("list", text, [text.replace(signs[0], sign, 1) for sign in "+-"])
-    return _bracketed(text) or _interval(text) or Shape("value", text)
+        return _compound("list", text, [text.replace(signs[0], sign, 1) for sign in "+-"])
+    return _parse_brackets(text) or _interval(text) or Shape("value", text)
 
 
-def _several(form: str, text: str, pieces: list[str]) -> Shape:
+def _compound(form: str, text: str, pieces: list[str]) -> Shape:
     if all(re.match(rf"\({number}\) ?[^ (]", piece) for number, piece in enumerate(pieces, 1)):
         form, pieces = "blanks", [piece[3:] for piece in pieces]
     parts = [shape(piece) for piece in pieces]
     if form != "blanks":  # "1, 2 or 3" and "1 \pm 2, 5" are three answers each
         parts = [inner for part in parts for inner in (part.parts if part.form == "list" else [part])]
-    if form == "either" and all(
-        part.form[0] in "([" and re.search(f"{_COMPARISON}|infty", part.text) for part in parts
-    ):
-        form = "union"
-    return Shape(form, text, tuple(parts))
+    are_intervals = all(part.form[0] in "([" and re.search(f"{_COMPARISON}|infty", part.text) for part in parts)
+    return Shape("union" if form == "either" and are_intervals else form, text, tuple(parts))
 
 
-def _bracketed(text: str) -> Shape | None:
+def _parse_brackets(text: str) -> Shape | None:
     if matrix := _MATRIX.fullmatch(text):
         rows = [row.split("&") for row in matrix[1].split("\\\\") if row.strip()]
         cells = [Shape("()", "", tuple(map(shape, row))) if len(row) > 1 else shape(row[0]) for row in rows]
         return Shape("()", text, tuple(cells)) if len(cells) != 1 else cells[0]
     if re.fullmatch(r"(?:\(\d\) ?){2,}", text):  # the numbers of the true statements
-        return _several("list", text, re.findall(r"\d", text))
+        return _compound("list", text, re.findall(r"\d", text))
     if text in (r"\mathbb{R}", "ℝ"):
         return shape(r"(-\infty, \infty)")
     # A capital may name a point.

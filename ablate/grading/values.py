@@ -60,16 +60,16 @@ def _same_name(one: str, other: str) -> bool:
 
 def _same_quantity(gold: str, answer: str) -> bool:
     expected = quantity(gold)
-    if _rational(expected.value) is None and re.fullmatch(r"-?[\d.]+ [a-z]{4,}(?: [a-z]+)*", gold):
+    if _parse_rational(expected.value) is None and re.fullmatch(r"-?[\d.]+ [a-z]{4,}(?: [a-z]+)*", gold):
         expected = quantity(gold, among_words=True)
-    given = quantity(answer, among_words=_rational(expected.value) is not None)
+    given = quantity(answer, among_words=_parse_rational(expected.value) is not None)
     if expected.unit and given.unit and expected.unit != given.unit:
         return False
     if expected.scale and given.scale:
-        return _same_bare(_scaled(expected), _scaled(given))
-    if _same_bare(expected.value, given.value):
+        return _same_unitless(_scaled(expected), _scaled(given))
+    if _same_unitless(expected.value, given.value):
         return True
-    return bool(expected.scale or given.scale) and _same_bare(_scaled(expected), _scaled(given))
+    return bool(expected.scale or given.scale) and _same_unitless(_scaled(expected), _scaled(given))
 
 
 def _scaled(amount: Quantity) -> str:
@@ -78,13 +78,13 @@ def _scaled(amount: Quantity) -> str:
     return rf"({amount.value}) \cdot {amount.scale}" if amount.scale else amount.value
 
 
-def _same_bare(gold: str, answer: str) -> bool:
+def _same_unitless(gold: str, answer: str) -> bool:
     if _squeezed(gold) == _squeezed(answer):
         return True
     gold, answer = (re.sub(r"^(\d\d?):00$", r"\1", text) for text in (gold, answer))  # a full hour
     if _CLOCK.fullmatch(gold) and _CLOCK.fullmatch(answer):  # as ratios, 4:30 would equal 2:15
         return gold.lstrip("0") == answer.lstrip("0")
-    expected, given = _rational(gold), _rational(answer)
+    expected, given = _parse_rational(gold), _parse_rational(answer)
     if expected is not None and given is not None:
         return expected == given or _rounds_to(expected, answer) or _rounds_to(given, gold)
     if any(TEXT.fullmatch(text) or _WORDS.search(unwrapped(_MIXED.sub("", text))) for text in (gold, answer)):
@@ -101,7 +101,7 @@ def _same_bare(gold: str, answer: str) -> bool:
     return bool(_algebra().same_expression(_latex(gold), _latex(answer)))
 
 
-def _rational(text: str) -> Fraction | None:
+def _parse_rational(text: str) -> Fraction | None:
     text = unwrapped(text)
     if text.lower() in _SPELT:
         return Fraction(_SPELT.index(text.lower()))
@@ -135,13 +135,13 @@ def _latex(text: str) -> str:
 
     text = re.sub(r"^(-?\d+\.?\d*)[eE]\+?(-?\d+)$", r"\1\\times 10^{\2}", text)
     text = re.sub(r"([\d.]+) ?\^\\circ", r"(\\frac{\1\\pi}{180})", _MIXED.sub(mixed, text))
-    text = re.sub(r"(\d*)\.(\d*)\\(?:overline|bar|dot) ?\{(\d+)\}(?!\\dot)", _repeating, text)
+    text = re.sub(r"(\d*)\.(\d*)\\(?:overline|bar|dot) ?\{(\d+)\}(?!\\dot)", _repeating_as_fraction, text)
     text = re.sub(r"C_\{?(\d+)\}?\^(\d|\{\d+\})", r"\\binom{\1}{\2}", text)
     text = re.sub(r"(?:(?<![\d_^])(\d+)|(\))) ?(?=[(\[])", r"\1\2 \\cdot ", text)  # the parser would read 2(3) as 5
     return unwrapped(re.sub(r"\\(?:vec|overline) ?(?=\{[A-Za-z]+\})", "", text))
 
 
-def _repeating(match: re.Match[str]) -> str:
+def _repeating_as_fraction(match: re.Match[str]) -> str:
     whole, fixed, period = match.groups()
     value = Fraction(f"0{whole}.{fixed}0") + Fraction(int(period), 10 ** len(fixed) * (10 ** len(period) - 1))
     return rf"(\frac{{{value.numerator}}}{{{value.denominator}}})"

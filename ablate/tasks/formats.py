@@ -21,10 +21,6 @@ def _write_boxed(reasoning: str, answer: str) -> str:
     return f"{reasoning}\n\\boxed{{{answer}}}".lstrip()
 
 
-def _write_tags(reasoning: str, answer: str) -> str:
-    return f"<think>\n{reasoning}\n</think>\n<answer>{answer}</answer>"
-
-
 def _follows_tags(text: str) -> bool:
     if re.findall(r"</?(?:think|answer)>", text) != ["<think>", "</think>", "<answer>", "</answer>"]:
         return False
@@ -33,5 +29,5 @@ def _follows_tags(text: str) -> bool:
 
 FORMATS = {
     "boxed": AnswerFormat(_write_boxed, lambda text: last_box(text) is not None),
-    "tags": AnswerFormat(_write_tags, _follows_tags),
+    "tags": AnswerFormat("<think>\n{}\n</think>\n<answer>{}</answer>".format, _follows_tags),
 }

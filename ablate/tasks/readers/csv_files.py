@@ -47,7 +47,7 @@ def _records(text: str, name: str, delimiter: str, *, strict: bool) -> Iterator[
     line = 1
     try:
         for row, fields in enumerate(reader, 1):
-            if any(cells := [_cell(field) for field in fields]):
+            if any(cells := [_parse_cell(field) for field in fields]):
                 yield Record(f"{name}, line {line}" + (f" (spreadsheet row {row})" if row != line else ""), cells)
             line = reader.line_num + 1
             check_size(name, rows=row - SEARCHED_ROWS)
@@ -58,7 +58,7 @@ def _records(text: str, name: str, delimiter: str, *, strict: bool) -> Iterator[
         ) from None
 
 
-def _cell(field: str) -> str | SuspectCell | None:
+def _parse_cell(field: str) -> str | SuspectCell | None:
     if _EXCEL_ERROR.fullmatch(text := text_of(field)):
         return SuspectCell(f"it holds the spreadsheet error {text}. Correct the cell and save the file again.", text)
     protected = _EXCEL_TEXT.fullmatch(text)

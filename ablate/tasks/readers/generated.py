@@ -18,8 +18,8 @@ def generator_at(path: str | None, key: str) -> UserCode | None:
 def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
     keywords = {"split": settings.split} if code.accepts("split") else {}
     settings.refuse_unused(name, "subset", "sheet", *(() if keywords else ("split",)))
-    rows = _rows(code, keywords)
-    if repr(rows) != repr(_rows(code, keywords)):
+    rows = _generate_rows(code, keywords)
+    if repr(rows) != repr(_generate_rows(code, keywords)):
         raise AblateError(
             f"{name} returns other problems each time, so no run could be resumed or compared. "
             "Draw them from a generator with a fixed seed, such as random.Random(0)."
@@ -27,7 +27,7 @@ def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
     return Table(name, [Row(row, f"{name}, problem {number}") for number, row in enumerate(rows, 1)])
 
 
-def _rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:
+def _generate_rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:
     returned = code.run(**keywords)
     try:
         rows = list(islice(returned, MAX_ROWS + 1)) if isinstance(returned, Iterable) else [None]

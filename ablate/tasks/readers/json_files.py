@@ -39,7 +39,7 @@ def read_json(text: str, name: str, settings: ReadSettings) -> Table:
 
 def _values(text: str, name: str) -> list[tuple[str, Any]]:
     """Return each top-level value with the place where it starts. JSON has one such value, and JSONL many."""
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=JsonNumber, parse_constant=_CONSTANTS.get)
+    decoder = json.JSONDecoder(object_pairs_hook=_unique_dict, parse_float=JsonNumber, parse_constant=_CONSTANTS.get)
     values, line, start, end = [], 1, 0, 0
     while match := _NOT_SPACE.search(text, end):
         line, start = line + text.count("\n", start, match.start()), match.start()
@@ -75,7 +75,7 @@ def _unwrapped(values: list[tuple[str, Any]], name: str, settings: ReadSettings)
     return values
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
         raise CellError(f"the key {max(keys, key=keys.count)!r} appears twice in {str(fields)[:80]}. Remove one.")

@@ -49,7 +49,7 @@ def read_questions(table: Table, columns: ProblemColumns, settings: ReadSettings
     may_hold_reply = {column: folded(str(column)) != "prompt" for column in columns.questions}
     questions = []
     for row in table.rows:
-        found = [row.read(column, _question, may) for column, may in may_hold_reply.items()]
+        found = [row.read(column, _parse_question, may) for column, may in may_hold_reply.items()]
         row.refuse_disagreement(columns.questions, [each.text for each in found], settings.key("question_column"))
         questions.append(max(found, key=lambda each: (bool(each.text), len(each.chat))))
         if not questions[-1].text:
@@ -63,15 +63,15 @@ def is_chat(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and "role" in value[0]
 
 
-def messages_of(value: Any) -> tuple[Message, ...]:
+def _parse_chat(value: Any) -> tuple[Message, ...]:
     """Return a cell's chat messages, or none if it is plain text."""
     if isinstance(value, str) and _SERIALISED_CHAT.match(value) and isinstance(value := parse_nested(value), str):
         raise CellError("it begins like chat messages, but is not valid JSON. Write the cell with json.dumps.")
-    return tuple(_message(item) for item in value) if isinstance(value, list) else ()
+    return tuple(_parse_message(item) for item in value) if isinstance(value, list) else ()
 
 
-def _question(value: Any, may_hold_reply: bool) -> Question:
-    if not (chat := messages_of(value)):
+def _parse_question(value: Any, may_hold_reply: bool) -> Question:
+    if not (chat := _parse_chat(value)):
         return Question("" if is_blank(value) else text_of(value))
     reply = ""
     if may_hold_reply and len(chat) > 1 and chat[-1].role == "assistant":
@@ -81,7 +81,7 @@ def _question(value: Any, may_hold_reply: bool) -> Question:
     return Question(chat[-1].content, chat, reply)
 
 
-def _message(item: Any) -> Message:
+def _parse_message(item: Any) -> Message:
     if not isinstance(item, dict) or not {"role", "content"} <= item.keys():
         raise CellError('it is a list, but not of chat messages. Write each as {"role": …, "content": …}.')
     role, content = text_of(item["role"]).lower(), item["content"]
@@ -111,7 +111,9 @@ def read_solutions(
         )
     solutions = []
     for row, reply in zip(table.rows, replies, strict=True):
-        answers = [row.read(each, _answer, table.class_names.get(str(each)), needs_gold) for each in columns.answers]
+        answers = [
+            row.read(each, _parse_answer, table.class_names.get(str(each)), needs_gold) for each in columns.answers
+        ]
         row.refuse_disagreement(columns.answers, [answer.gold for answer in answers], key)
         text = next(filter(None, [row.read(column, _solution_text) for column in columns.solutions]), reply)
         gold, reasoning = _split_solution(text)
@@ -154,7 +156,7 @@ def refuse_ambiguous_numbers(table: Table, column: Column, golds: Mapping[int, s
             )
 
 
-def _answer(value: Any, class_names: Sequence[str] | None, needs_gold: bool) -> Solution:
+def _parse_answer(value: Any, class_names: Sequence[str] | None, needs_gold: bool) -> Solution:
     if class_names and isinstance(value, int):
         return _split_answer(class_names[value] if 0 <= value < len(class_names) else "")
     if isinstance(value, list) and len(value) <= 1:
@@ -168,7 +170,7 @@ def _solution_text(value: Any) -> str:
         value = value[0] if value else None  # the first of several solutions
     if isinstance(value, dict | list) and not is_chat(value):
         return ""
-    return chat[-1].content if (chat := messages_of(value)) else text_of(value)
+    return chat[-1].content if (chat := _parse_chat(value)) else text_of(value)
 
 
 def _split_answer(text: str) -> Solution:

@@ -32,8 +32,8 @@ def read_workbook(raw: bytes, name: str, settings: ReadSettings) -> Table:
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
             sheet = _choose_sheet(book.worksheets, name, settings)
             # openpyxl loads values or formulas, never both, and a second pass is slow.
-            formulas = _formula_cells(raw, sheet.title) if _has(archive, "worksheets/", rb"[<:]f[ >/]") else ()
-            is_stale = _has(archive, "workbook.xml", rb'fullCalcOnLoad="(?:1|true)"')
+            formulas = _formula_cells(raw, sheet.title) if _xml_contains(archive, "worksheets/", rb"[<:]f[ >/]") else ()
+            is_stale = _xml_contains(archive, "workbook.xml", rb'fullCalcOnLoad="(?:1|true)"')
             sheet_name = f"{name}, sheet {sheet.title!r}"
             records = list(_records(sheet, sheet_name, formulas, is_stale))
     except AblateError:
@@ -63,7 +63,7 @@ def _choose_sheet(sheets: list[Any], name: str, settings: ReadSettings) -> Any:
     return fitting[0]
 
 
-def _has(archive: zipfile.ZipFile, part: str, pattern: bytes) -> bool:
+def _xml_contains(archive: zipfile.ZipFile, part: str, pattern: bytes) -> bool:
     return any(re.search(pattern, archive.read(member)) for member in archive.namelist() if part in member)
 
 
@@ -79,12 +79,12 @@ def _records(
     """Yield the rows that are not empty. `is_stale` says that the file asks to be recalculated when it is opened."""
     sheet.reset_dimensions()  # some programs state too small a range, and openpyxl would stop at its end
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_cell(cell, (number, column) in formulas, is_stale) for column, cell in enumerate(row, 1)]
+        cells = [_parse_cell(cell, (number, column) in formulas, is_stale) for column, cell in enumerate(row, 1)]
         if width := filled_width(cells):
             yield Record(f"{name}, row {number}", cells[:width])
 
 
-def _cell(cell: Any, is_formula: bool, is_stale: bool) -> str | SuspectCell | None:
+def _parse_cell(cell: Any, is_formula: bool, is_stale: bool) -> str | SuspectCell | None:
     value = cell.value
     # Libraries that cannot calculate store nothing or 0 as a formula's value.
     if is_formula and ((value is None and cell.data_type != "str") or (is_stale and value == 0)):
@@ -112,17 +112,17 @@ def _format_number(value: float, number_format: str) -> str | SuspectCell:
     if fraction := re.search(r"[?#0]/(\d+|[?#]+)", pattern):
         exact = Fraction(size).limit_denominator(10 ** len(fraction[1]) - 1)
         if abs(exact - Fraction(size)) > 1e-12:
-            return _rounded(plain_decimal(number))
+            return _rounded_cell(plain_decimal(number))
         whole, rest = divmod(exact, 1)
         return sign + (f"{whole} {rest}" if whole and rest and " " in pattern.strip() else str(exact))
     if not (places := _FORMAT_DIGITS.search(pattern)) or "E" in pattern.upper():
         return sign + plain_decimal(size) + percent
     integer, _, decimals = plain_decimal(size).partition(".")
     if len(decimals) > len(allowed := places[2] or ""):
-        return _rounded(sign + plain_decimal(size) + percent)
+        return _rounded_cell(sign + plain_decimal(size) + percent)
     decimals = decimals.ljust(allowed.count("0"), "0")
     return sign + integer.zfill(places[1].count("0")) + (f".{decimals}" if decimals else "") + percent
 
 
-def _rounded(text: str) -> SuspectCell:
+def _rounded_cell(text: str) -> SuspectCell:
     return SuspectCell(f"it holds {text}, but its format shows it rounded. {_RETYPE}", text)
