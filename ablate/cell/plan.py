@@ -125,6 +125,8 @@ def make_plans(configs: Sequence[Config]) -> list[Plan]:
 def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     """Pin down a config's model, data and code, and find the folder that they lead to."""
     known = {} if shared is None else shared
+    if not known:
+        catalog.forget_files()
 
     def once(make: Callable[[], T], *settings: object) -> T:
         if (key := repr(settings)) not in known:

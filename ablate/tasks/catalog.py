@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
-from pathlib import Path
 
 from ablate.config.schema import DataConfig, FileConfig
 from ablate.system.errors import AblateError
@@ -11,7 +10,6 @@ from ablate.system.seeds import permutation
 from ablate.tasks import countdown, gsm8k, published, stories, toy
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_problems
-from ablate.tasks.readers.generated import generator_at
 
 Loader = Callable[[], Sequence[Problem]]
 
@@ -77,13 +75,15 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
 
 
 def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:
-    """Return a user's problems. They are read once for all the cells of a sweep, and again if the file changes."""
-    path = Path(file.path or "").expanduser().resolve()
-    version = (path, path.stat().st_mtime_ns, path.stat().st_size) if path.exists() else None
-    code = generator_at(file.path, f"{section}.path")
-    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold, code or version)
+    """Return a user's problems. They are read once, until `forget_files` is called."""
+    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold)
+
+
+def forget_files() -> None:
+    """Drop the problems that were read, as a file or what a generator reads may change between two sweeps."""
+    _read.cache_clear()
 
 
 @lru_cache(maxsize=16)
-def _read(settings: tuple[str | None, ...], section: str, needs_gold: bool, version: object) -> tuple[Problem, ...]:
+def _read(settings: tuple[str | None, ...], section: str, needs_gold: bool) -> tuple[Problem, ...]:
     return read_problems(FileConfig(*settings), section, needs_gold=needs_gold)

@@ -8,15 +8,16 @@ from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# With cp1250 among these, French passes for Czech. With gb18030, English with a curly apostrophe passes for Chinese.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# With cp1250, cp1251 or gb18030 among these, some files in Windows-1252 pass for Czech, Russian or Chinese.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb2312"]
 
 
 def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
     """Return the text of the file `name`. A byte-order mark overrides `encoding`, which the user sets as `key`."""
     if not encoding or raw.startswith(_BYTE_ORDER_MARKS):
-        # The default threshold rejects text that is dense in maths as noise.
-        best = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+        # The default threshold rejects text that is dense in maths as noise, and the ranking puts it below mojibake.
+        matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+        best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
         if best is None:
             raise AblateError(f"{name} is in an unknown encoding. Save it as UTF-8, or set {key}, such as to gbk.")
         if (encoding := best.encoding) not in ("ascii", "utf_8") and not best.bom:

@@ -13,9 +13,6 @@ from ablate.config.schema import FileConfig
 from ablate.system.errors import AblateError
 from ablate.tasks.readers import read_problems
 
-# The marked cases are valid UTF-8, and the first release read them correctly.
-MISTAKEN_FOR_CP1252 = pytest.mark.xfail(reason="charset-normalizer prefers cp1252 if symbols are dense", strict=True)
-
 
 def write(path, content):
     """Write bytes or text as they are, and a list of rows in the format of the path's extension."""

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tasks.readers.files import MISTAKEN_FOR_CP1252, pairs, read, refusal, write
+from tests.tasks.readers.files import pairs, read, refusal, write
 
 CLEAN = 'question,answer\n"Añade 1, 2; 3",6\nBond?,007\n'
 
@@ -11,7 +11,7 @@ CLEAN = 'question,answer\n"Añade 1, 2; 3",6\nBond?,007\n'
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("cp1252"),
         CLEAN.replace("\n", "\r"),
-        pytest.param(CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0"), marks=MISTAKEN_FOR_CP1252),
+        CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0"),
         CLEAN.replace("ñ", "n\u0303").replace("007", "\u200b007\xa0").encode("utf-16"),
         "question\tanswer\nAñade 1, 2; 3\t6\nBond?\t007".encode("utf-16"),
         'sep=;\nquestion;answer\n"Añade 1, 2; 3";6\nBond?;007\n',

@@ -2,7 +2,6 @@ import pytest
 
 from ablate.system.errors import AblateError
 from ablate.tasks.readers.text import decode
-from tests.tasks.readers.files import MISTAKEN_FOR_CP1252
 
 WESTERN = [
     "Janet’s café sells “¾ of a pie” for €5 – or £4… What is 3×½ ÷ 2 at 20°C, in m² and x³y?",
@@ -17,7 +16,6 @@ SYMBOLS = [
     "A hat costs €55, and a pen €4.",
 ]
 DENSE_IN_SYMBOLS = ["√2≈?", "What is −40 ÷ (−8)?"]
-MISTAKEN = [pytest.param(text, marks=MISTAKEN_FOR_CP1252) for text in DENSE_IN_SYMBOLS]
 FOREIGN = [
     ("gbk", "小明有三个苹果，他又买了五个，现在一共有多少个苹果？"),
     ("cp932", "太郎はりんごを三つ持っています。全部でいくつですか。"),
@@ -64,7 +62,7 @@ def test_a_mark_outranks_the_setting():
     assert read("é".encode("utf-8-sig"), "gbk") == read("é".encode("utf-32"), "gbk") == "é"
 
 
-@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, *MISTAKEN, "\x1b[32mTom’s\x1b[0m"])
+@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, *DENSE_IN_SYMBOLS, "\x1b[32mTom’s\x1b[0m"])
 def test_utf_8_is_read_as_such_however_odd_its_characters(text, capsys):
     text = f"question,answer\n{text},8\n"
     assert read(text.encode()) == text
@@ -84,9 +82,8 @@ def test_a_guessed_encoding_is_named_in_one_warning(encoding, capsys):
     assert capsys.readouterr().err == f"Warning: {warning}\n"
 
 
-@pytest.mark.parametrize("text", DENSE_IN_SYMBOLS)
-def test_the_setting_reads_utf_8_that_is_mistaken_for_another_encoding(text):
-    assert read(text.encode(), "utf-8") == text
+def test_simplified_chinese_needs_no_setting():
+    assert read(FOREIGN[0][1].encode("gbk")) == FOREIGN[0][1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
