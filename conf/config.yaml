@@ -20,8 +20,8 @@ output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
 fast_paths: true  # false sends Llama and Qwen2 through transformers' own forward pass, like other architectures
-processes: 1  # that share one cell, each with a GPU of its own if there are GPUs
-threads: null  # of one process; null follows the model's size, and a resumed cell keeps its number
+processes: 1  # data-parallel processes for one cell, each with its own GPU if there are GPUs
+threads: null  # CPU threads in each process; null follows the model's size, and a resumed cell keeps its number
 
 reward:
   format: 0.1

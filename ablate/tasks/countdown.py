@@ -75,6 +75,8 @@ def _value(node: ast.expr) -> Fraction:
 
 
 def _puzzles() -> Iterator[Problem]:
+    seed = 0
+
     def roll(sides: int) -> int:
         """Return the next digit, in base `sides`, of this puzzle's seed."""
         nonlocal seed

@@ -104,7 +104,7 @@ def _mean(scores: Sequence[Scores]) -> Scores:
     """Average the scores of variants that have the same seeds and benchmarks."""
     means = []
     for group in zip(*(each.benchmarks for each in scores), strict=True):
-        if all(each.by_problem is not None and np.array_equal(each.keys, group[0].keys) for each in group):  # type: ignore[arg-type]
+        if all(each.by_problem is not None and np.array_equal(each.keys, group[0].keys) for each in group):
             means.append(BenchmarkScores.of(np.array([each.by_problem for each in group]).mean(0), group[0].keys))
         else:
             means.append(BenchmarkScores(np.mean([each.accuracies for each in group], axis=0), group[0].problems))
