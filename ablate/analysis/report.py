@@ -53,7 +53,7 @@ def make_report(path: Path, select_on: str | None = None, by_tokens: bool = Fals
         title=_title(study),
         subtitle=_subtitle(study, path),
         study=study,
-        warnings=[*warnings, *findings.warnings, *study.cautions()],
+        warnings=[*warnings, *findings.warnings, *study.warnings()],
         findings=findings,
         accuracies=[*picks, *accuracies],
         evidence=evidence.findings_sheets(findings),

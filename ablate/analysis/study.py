@@ -84,7 +84,7 @@ class Study:
         found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
         return found if len(found) == len(cells) and same_problems(found) else []
 
-    def cautions(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """Yield warnings about unfinished, damaged or inconsistent cells. Call it after the answers have been read."""
         yield from unfinished(self.cells)
         yield from self.read_errors

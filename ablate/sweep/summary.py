@@ -76,7 +76,7 @@ def _summarised(cells: Sequence[Cell], faults: Sequence[str]) -> tuple["Study", 
 
     study = Study(cells, faults)
     sheets = accuracy_sheets(study)
-    notes = [*study.twins(study.variants), *study.cautions()]
+    notes = [*study.twins(study.variants), *study.warnings()]
     return study, sheets, "\n".join(["", *map(for_terminal, sheets), *map(wrapped, notes)])
 
 
@@ -88,7 +88,7 @@ def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> lis
     for file in (table, picture):  # an earlier command's must not stay beside this one's
         file.unlink(missing_ok=True)
     if sheets:
-        notes = [f"{markdown(note)}\n" for note in (*study.twins(study.variants), *study.cautions())]
+        notes = [f"{markdown(note)}\n" for note in (*study.twins(study.variants), *study.warnings())]
         write_text(table, "\n".join([*map(as_markdown, sheets), *notes]))
     if lines := lines_by_model(study):
         with atomic_write(picture) as draft:
