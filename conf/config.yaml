@@ -26,6 +26,7 @@ threads: null  # CPU threads in each process; null follows the model's size, and
 reward:
   format: 0.1
   correct: 1.0
+  verifier: null  # your own function in the grader's place: it decides what is correct in training
   functions: []  # your own, with TRL's signature, as file.py:name or module:name
   weights: null  # one for each function; null is 1 for all
   conversational: null  # whether they get messages rather than strings; null is where the file's prompts are chats

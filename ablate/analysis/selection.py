@@ -100,4 +100,4 @@ def _overlaps(study: Study, validation: Sequence[Column]) -> dict[str, float]:
 
     seen = {key for column in validation for key in keys(column)}
     tests = [each for each in main_columns(study.columns) if each not in validation and not study.is_validation(each)]
-    return {each.benchmark: share for each in tests if (share := len(seen & keys(each)) / each.problems)}
+    return {each.benchmark: share for each in tests if (share := len(seen & keys(each)) / (len(keys(each)) or 1))}

@@ -1,5 +1,6 @@
 """The set of cells from which every number in a report is computed."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.cells import Cell, read_cells, without_path
 from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_columns
+from ablate.analysis.reading.health import cell_faults, health_warnings
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.reading.variants import Variant, variants
 from ablate.analysis.reading.verdicts import Verdicts, read_answers, same_problems, verdicts
@@ -84,8 +86,18 @@ class Study:
         found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
         return found if len(found) == len(cells) and same_problems(found) else []
 
+    def faults(self, variant: Variant, chosen: Sequence[Column]) -> list[str]:
+        """Return a clause on each fault of the cells that have the chosen columns, such as "raft selected nothing"."""
+        cells = cells_with(variant, chosen)
+        counts = Counter(fault for cell in cells for fault in cell_faults(cell, chosen))
+        return [
+            f"{variant.label} {fault.text}" + (f" in {count} of {len(cells)} seeds" if count < len(cells) else "")
+            for fault, count in counts.items()
+        ]
+
     def warnings(self) -> Iterator[str]:
-        """Yield warnings about unfinished, damaged or inconsistent cells. Call it after the answers have been read."""
+        """Yield warnings about unhealthy, unfinished, damaged or inconsistent cells. Read the answers first."""
+        yield from health_warnings(self.cells, self.columns)
         yield from unfinished(self.cells)
         yield from self.read_errors
         for model in self.models:
@@ -97,8 +109,10 @@ class Study:
 
     def _scores(self, cells: Sequence[Cell], column: Column) -> BenchmarkScores:
         if found := self.verdicts(cells, column):
-            return BenchmarkScores.of(np.array([each.correct.mean(1) for each in found]), found[0].keys)
-        return BenchmarkScores(np.array([column.entries[cell]["accuracy"] for cell in cells]), column.problems)
+            by_problem = np.array([each.correct.mean(1) for each in found])
+            return BenchmarkScores.of(by_problem, found[0].keys, found[0].correct.shape[1])
+        accuracies = np.array([column.entries[cell]["accuracy"] for cell in cells])
+        return BenchmarkScores(accuracies, column.distinct_problems)
 
     def _verdicts_of(self, cell: Cell, column: Column) -> Verdicts | None:
         if (cell, column) not in self._verdicts:

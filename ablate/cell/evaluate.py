@@ -4,15 +4,18 @@ All ranks generate. Rank 0 alone reads the folder to see what is missing, grades
 """
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from ablate.cell.adapters import read_adapter
 from ablate.cell.runtime import Runtime
 from ablate.evaluation.answers import blocks, grade_block, requests_for
 from ablate.evaluation.scores import scores
 from ablate.evaluation.spec import Evaluation
 from ablate.grading import GRADER_VERSION
+from ablate.models.source import check_unchanged
 from ablate.store.folder import CellFolder
 from ablate.store.state import read_state, update_state
 from ablate.system import files
@@ -39,7 +42,8 @@ def evaluate_stored_adapters(runtime: Runtime) -> None:
     assert runtime.trainer
     kept = runtime.world.from_main(lambda: list(filter(plan.has_adapter_of, plan.missing_step_evaluations())))
     for step in sorted({*kept, plan.steps}):
-        runtime.trainer.load_pretrained(plan.adapter_of(step), step)
+        read = partial(read_adapter, plan.folder, plan.adapter_of(step), step, runtime.trainer.trainable)
+        runtime.trainer.load_pretrained(read, step)
         evaluate_step(runtime, step)
 
 
@@ -78,7 +82,8 @@ def _answers(runtime: Runtime, evaluation: Evaluation, name: str, label: str) ->
                 _note_progress(folder, evaluation, label, len(rows), pace)
             groups = runtime.generate_answers(*requests_for(block, evaluation, config.seed), advance)
             if world.is_main:
-                files.write_jsonl(path, new := grade_block(block, groups, evaluation, runtime.tokenizer))
+                check_unchanged(runtime.plan.model)  # weights that are mapped from a file follow its changes
+                files.write_jsonl(path, new := grade_block(block, groups, evaluation, runtime.tokenizer, config.seed))
                 rows += new
     if world.is_main:
         update_state(folder, activity=None, seconds_left=None)

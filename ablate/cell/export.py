@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import torch
-from peft import PeftModel
 from transformers import GenerationConfig
 
+from ablate.cell.adapters import read_adapter
 from ablate.cell.model_card import model_card
+from ablate.config.schema import LoraConfig
 from ablate.models import tiny
 from ablate.models.loading import load_model, load_tokenizer
-from ablate.models.lora import damage_explained
-from ablate.models.source import ModelSource, resolve
+from ablate.models.lora import Lora
+from ablate.models.source import ModelSource, resolve, revisions_of
 from ablate.store.folder import CellFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
@@ -19,12 +20,15 @@ from ablate.system.files import atomic_write
 def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int | None) -> None:
     """Merge one of the cell's adapters into its model, and save that in `out` with its tokenizer and a card."""
     source = _same_model(folder)
-    tokenizer = load_tokenizer(source)
+    config, steps = folder.config(), folder.provenance()["identity"]["train.steps"]
+    prompt = config["prompt"]
+    tokenizer = load_tokenizer(source).configured(
+        prompt.get("chat_template", True), prompt.get("chat_template_kwargs", {})
+    )
     # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
-    base = load_model(source, torch.float32)
-    with damage_explained(adapter):
-        adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
-    model = adapted.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
+    lora = Lora(load_model(source, torch.float32), LoraConfig(**config["model"]["lora"]), seed=0)
+    lora.load(read_adapter(folder, adapter, step or steps, lora))
+    model = lora.peft.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
     # The original's top-k and repetition penalty would give other answers than those that were evaluated.
     model.generation_config = GenerationConfig(
         do_sample=False, eos_token_id=list(tokenizer.end_tokens), pad_token_id=tokenizer.end_tokens[0]
@@ -32,7 +36,7 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
     with atomic_write(out) as draft:
         model.save_pretrained(draft)
         tokenizer.save(draft)
-        card = model_card(folder, source, dtype, step, has_template=bool(tokenizer.pretrained.chat_template))
+        card = model_card(folder, source, dtype, step, has_template=tokenizer.has_template)
         (draft / "README.md").write_text(card, encoding="utf-8")
 
 
@@ -42,7 +46,10 @@ def _same_model(folder: CellFolder) -> ModelSource:
     trained_on = ModelSource(**provenance["model"])
     if trained_on.kind == "folder" and not Path(trained_on.path).is_dir():
         raise AblateError(f"The cell's model, {trained_on.path}, is not there. Put it back, or link to it from there.")
-    is_same = resolve(trained_on.path, trained_on.revision) == trained_on
+    if trained_on.kind == "folder":
+        is_same = trained_on.revision in revisions_of(Path(trained_on.path))
+    else:
+        is_same = resolve(trained_on.path, trained_on.revision) == trained_on
     if trained_on.kind == "tiny":
         here = tiny.build_hash()
         is_same &= all(here.startswith(run.get("tiny_weights", "")) for run in provenance["runs"] if run["trains"])

@@ -5,7 +5,8 @@ Making one loads no model, so a finished cell is recognised at once.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,13 +14,15 @@ from typing import Any, TypeVar, cast
 from ablate.config.schema import Config, TrainConfig
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation, evaluation
-from ablate.models.source import ModelSource, resolve
+from ablate.models.source import ModelSource, resolve, revisions_of
 from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
+from ablate.plugins.rewards import UserFunction, load_function
 from ablate.rollouts.rewards import WeightedFunctions, reward_functions
 from ablate.store.folder import CellFolder
 from ablate.store.identity import data_identity, identity
 from ablate.store.state import OPEN, read_state
+from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
@@ -42,6 +45,8 @@ class Plan:
     step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
     identity: dict[str, Any]
     folder: CellFolder
+    verifier: UserFunction | None = None  # decides what is correct in training
+    inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
 
     @property
     def trains(self) -> bool:
@@ -63,16 +68,17 @@ class Plan:
         return labels | ({"label": config.label} if config.label else {})
 
     @property
+    def training_functions(self) -> list[UserFunction]:
+        """The user's rewards and the training's verifier."""
+        return [*(function for function, _ in self.reward_functions), *filter(None, [self.verifier])]
+
+    @property
     def user_code(self) -> list[UserCode]:
         """All the user's functions, whose source is copied into the cell."""
         judged = [
             code for each in (*self.evaluations, *self.step_evaluations) for code in (each.verifier, each.generator)
         ]
-        trained = [
-            *(function for function, _ in self.reward_functions),
-            *self.objective_functions.values(),
-            self.generator,
-        ]
+        trained = [*self.training_functions, *self.objective_functions.values(), self.generator]
         return [code for code in trained + judged if code]
 
     def evaluation_steps(self) -> range:
@@ -133,24 +139,62 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
             known[key] = make()
         return cast(T, known[key])
 
+    output_dir, reward = Path(config.output_dir).expanduser(), config.reward
     model = resolve(config.model.path, config.model.revision)
+    model = once(partial(_as_recorded, model, output_dir), model, output_dir)
     source, split = config.objective.source, None
-    functions = reward_functions(config.reward) if source == "rollouts" else ()
-    data: dict[str, Any] = {}
+    functions, verifier, data, inputs = cast(WeightedFunctions, ()), None, {}, {}
     if source != "none":
-        needs_gold = not functions or config.reward.correct > 0
-        split = once(partial(catalog.split, config.data, needs_gold), config.data, needs_gold)
+        drawn = config.data, config.needs_gold
+        split = once(partial(catalog.split, *drawn), *drawn)
         config = replace(config, train=_effective(config.train, source, len(split.train)))
-        hashed = config.prompt, bool(functions)
-        data = once(partial(data_identity, split.train, *hashed), config.data, needs_gold, *hashed)
+        data = once(partial(data_identity, split.train, config.prompt, False), *drawn, config.prompt)
+    if split and source == "rollouts" and (reward.functions or reward.verifier):
+        functions = tuple((each.for_problems(split.train), weight) for each, weight in reward_functions(reward))
+        if reward.verifier:
+            verifier = load_function(reward.verifier, "reward.verifier", reward.conversational).for_problems(
+                split.train
+            )
+        inputs = {"problems": data["data.content"], "conversational": (verifier or functions[0][0]).conversational}
+        data = once(partial(data_identity, split.train, config.prompt, True), *drawn, config.prompt, "with columns")
     parts = active_parts(config.objective)
     objective_functions = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
     generator = generator_at(config.data.path, "data.path") if split else None
-    facts = identity(config, model, data, functions, objective_functions)
-    name = f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}"
-    folder = CellFolder(Path(config.output_dir).expanduser() / name)
-    final, interim = once(partial(_evaluations, config), config.eval, config.data, config.prompt, config.reward)
-    return Plan(config, model, split, functions, objective_functions, generator, final, interim, facts, folder)
+    facts = identity(config, model, data, functions, objective_functions, verifier)
+    folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
+    asked = config.eval, config.data, config.prompt, reward, config.needs_gold
+    final, interim = once(partial(_evaluations, config), *asked)
+    return Plan(
+        *(config, model, split, functions, objective_functions, generator),
+        *(final, interim, facts, folder, verifier, inputs),
+    )
+
+
+def check_reward_inputs(plans: Sequence[Plan]) -> None:
+    """Refuse to share a cell between a file of chats and a file of the same questions as text.
+
+    They have one hash, but a user's reward gets messages from the one and strings from the other.
+    """
+    forms: dict[CellFolder, bool] = {}
+    for plan in plans:
+        if plan.inputs:
+            recorded = plan.folder.provenance().get("inputs", plan.inputs)
+            if forms.setdefault(plan.folder, recorded["conversational"]) != plan.inputs["conversational"]:
+                raise AblateError(
+                    f"{plan.folder.path} stands for these problems both as chats and as plain text, which your rewards "
+                    "would see differently. Set reward.conversational to true or false."
+                )
+
+
+def _as_recorded(model: ModelSource, output_dir: Path) -> ModelSource:
+    """Return a local model under the hash that the folder's cells have for it, which may be an earlier release's."""
+    if model.kind != "folder" or len(revisions := revisions_of(Path(model.path))) == 1:
+        return model
+    recorded = set()
+    for file in output_dir.glob("*/provenance.json"):
+        with suppress(AblateError, OSError):
+            recorded.add(CellFolder(file.parent).provenance().get("identity", {}).get("model.revision"))
+    return replace(model, revision=next((each for each in revisions if each in recorded), model.revision))
 
 
 def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:

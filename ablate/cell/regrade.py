@@ -1,13 +1,21 @@
 """Grade a cell's stored answers again, without generating."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from ablate.cell.plan import Plan
 from ablate.evaluation.scores import scores
+from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.grading import GRADER_VERSION, Attempt, grade_all
 from ablate.store.folder import CellFolder, Row
+from ablate.tasks.prompts import Reply
 
 _LABELS: tuple[str, ...] = ("model", "objective", "seed", "label")
+_FOR_A_SECOND_TRY = ("completion_ids", "opening")
+
+Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -29,26 +37,71 @@ def regrade(folder: CellFolder) -> list[Change]:
     """Grade the cell's answers again. A verifier's verdicts stay, since it needs the columns of the user's file."""
     folder.check_format()
     with folder.locked():
-        result = folder.result()
-        final = [_regraded(folder, entry) for entry in folder.evaluations().values()]
-        if final:
-            labels = {key: result[key] for key in _LABELS if key in result}
-            folder.write_result(labels, [change.after for change in final])
-        interim = [_regraded(folder, entry) for entry in folder.step_evaluations()]
-        if interim:
-            folder.write_step_evaluations([change.after for change in interim])
+        return _rewrite(folder, lambda entry: None if entry.get("verifier") else _graded(folder.answers(entry)))
+
+
+def has_errors(plan: Plan) -> bool:
+    """Return whether the grader or a verifier failed on stored answers to the evaluations that are asked for."""
+    keys = {each.key for each in (*plan.evaluations, *plan.step_evaluations)}
+    entries = (*plan.folder.evaluations().values(), *plan.folder.step_evaluations())
+    return any(entry.get("errors") and entry["key"] in keys for entry in entries)
+
+
+def retry_errors(plan: Plan) -> tuple[int, int]:
+    """Judge those answers again. Return how many there were, and how many still have an error."""
+    with plan.folder.locked(wait=False):
+        changes = [each for each in _rewrite(plan.folder, partial(_retried, plan)) if each.after is not each.before]
+    return sum(each.before["errors"] for each in changes), sum(each.after["errors"] for each in changes)
+
+
+def _graded(rows: Rows) -> Rows:
+    attempts = [
+        Attempt(
+            *(row["gold"], row["response"], row["finish_reason"] == "length"),
+            *(row.get("kind", "math"), tuple(row.get("other_golds", ()))),
+        )
+        for row in rows
+    ]
+    return [row | verdict.fields() for row, verdict in zip(rows, grade_all(attempts), strict=True)]
+
+
+def _retried(plan: Plan, entry: Row) -> Rows | None:
+    evaluation = next((each for each in (*plan.evaluations, *plan.step_evaluations) if each.key == entry["key"]), None)
+    if not evaluation or not entry.get("errors"):
+        return None
+    rows = plan.folder.answers(entry)
+    asked = {each.id: (each, prompt) for each, prompt in zip(evaluation.problems, evaluation.prompts, strict=True)}
+    # Earlier releases kept no tokens, so their answers cannot go to a verifier that reads them.
+    needs_tokens = evaluation.verifier and evaluation.verifier.mentions("completion_ids")
+    failed = [row for row in rows if row["failure"] == "error" and ("completion_ids" in row or not needs_tokens)]
+    for start in range(0, len(failed), size := plan.config.eval.block_size):
+        replies = []
+        for row in (block := failed[start : start + size]):
+            (problem, prompt), (tokens, opening) = asked[row["id"]], (row.pop(key, "") for key in _FOR_A_SECOND_TRY)
+            text, truncated = row["response"].removeprefix(opening), row["finish_reason"] == "length"
+            seed = verifier_seed(plan.config.seed, problem, row["sample"])
+            replies.append(Reply(problem, prompt, text, tuple(tokens), truncated, opening, seed))
+        for row, verdict in zip(block, verdict_fields(replies, evaluation.verifier), strict=True):
+            row.update(verdict)
+    return rows
+
+
+def _rewrite(folder: CellFolder, judged: Callable[[Row], Rows | None]) -> list[Change]:
+    """Store the answers that `judged` returns for each evaluation, with their new scores. None leaves one alone."""
+    result = folder.result()
+    final = [_rescored(folder, entry, judged(entry)) for entry in folder.evaluations().values()]
+    if final:
+        folder.write_result({key: result[key] for key in _LABELS if key in result}, [each.after for each in final])
+    interim = [_rescored(folder, entry, judged(entry)) for entry in folder.step_evaluations()]
+    if interim:
+        folder.write_step_evaluations([change.after for change in interim])
     return [*interim, *final]
 
 
-def _regraded(folder: CellFolder, entry: Row) -> Change:
-    if entry.get("verifier"):
+def _rescored(folder: CellFolder, entry: Row, new: Rows | None) -> Change:
+    if new is None:
         return Change(entry, entry, 0)
-    old = folder.answers(entry)
-    attempts = [
-        Attempt(row["gold"], row["response"], row["finish_reason"] == "length", row.get("kind", "math")) for row in old
-    ]
-    new = [row | verdict.fields() for row, verdict in zip(old, grade_all(attempts), strict=True)]
-    after: dict[str, Any] = {**entry, **scores(new)}
+    old, after = folder.answers(entry), {**entry, **scores(new)}
     if any(after[field] != entry[field] for field in ("correct", "grader_version")):
         earlier = {field: entry[field] for field in ("grader_version", "correct")}
         after["earlier_gradings"] = [*entry.get("earlier_gradings", ()), earlier]

@@ -1,6 +1,6 @@
 """Going on with work that another process began, under the same circumstances where that is in our hands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -63,6 +63,8 @@ def continue_shorter_cell(plan: Plan) -> None:
     folder = plan.folder
     if not plan.needs_training() or folder.checkpoint_steps():
         return
+    if any(each.mentions(name) for each in plan.training_functions for name in ("max_steps", "num_train_epochs")):
+        return  # its rewards may follow the length of the run
     siblings = folder.path.parent.glob(f"{folder.path.name[:-8]}{'[0-9a-f]' * 8}")
     prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}
     for steps, other in sorted(prefixes.items(), reverse=True):
@@ -115,7 +117,7 @@ def choose_threads(plan: Plan) -> int:
     return plan.config.threads or (earlier["threads"] if earlier and is_alike else usual)
 
 
-def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:
+def record_run(plan: Plan, machine: Mapping[str, Any], unrepeatable: Sequence[str] = ()) -> None:
     """Note all that decides this process's rounding, and warn of what differs from the process before."""
     config = plan.config
     run = circumstances() | dict(machine)
@@ -143,7 +145,7 @@ def record_run(plan: Plan, machine: Mapping[str, Any]) -> None:
             f"{plan.folder.path.name} goes on under other circumstances, so it may not end exactly as an unbroken run "
             f"would: {differences}. This is recorded in provenance.json."
         )
-    plan.folder.record_run(run | {"changed": changed})
+    plan.folder.record_run(run | {"changed": changed} | ({"unrepeatable": list(unrepeatable)} if unrepeatable else {}))
 
 
 def _earlier_run(plan: Plan) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.resume import continue_shorter_cell, record_run
 from ablate.cell.runtime import Runtime
 from ablate.cell.train import train_cell
+from ablate.cell.trials import unrepeatable_functions
 from ablate.store.lock import BusyError
 from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
@@ -46,7 +47,8 @@ def run_cell(plan: Plan, wait: bool, world: World | None = None) -> Outcome:
 def _run(plan: Plan, world: World | None) -> None:
     config, folder = plan.config, plan.folder
     files.remove_drafts(folder.path)
-    folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity})
+    inputs = {"inputs": plan.inputs} if plan.inputs else {}
+    folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity} | inputs)
     for code in plan.user_code:
         folder.keep_source(code.sha256, code.sources)
     with mirrored(folder, config.wandb):
@@ -58,7 +60,7 @@ def _run(plan: Plan, world: World | None) -> None:
 
 def _train_and_evaluate(runtime: Runtime) -> None:
     if runtime.world.is_main:
-        record_run(runtime.plan, runtime.description())
+        record_run(runtime.plan, runtime.description(), unrepeatable_functions(runtime.plan, runtime.tokenizer))
     if runtime.world.from_main(runtime.plan.needs_training):
         train_cell(runtime)
     if runtime.trainer:

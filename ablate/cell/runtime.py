@@ -1,8 +1,9 @@
 """What one rank has loaded for a cell: its model, its engine and its trainer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -15,7 +16,7 @@ from ablate.engines.vllm.engine import ServerConfig, running_vllm
 from ablate.models.device import choose_device, choose_dtype, describe
 from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported
-from ablate.models.loading import load_model, load_tokenizer, local_folder
+from ablate.models.loading import load_model, local_folder, tokenizer_for
 from ablate.models.lora import Lora
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.plugins.objective import build_objective
@@ -41,15 +42,15 @@ class Runtime:
     engine: Engine
     trainer: Trainer | None  # None if the cell only evaluates the untrained model
 
-    def source(self) -> Rollouts | Solutions:
-        """Return what the cell's objective trains on."""
+    def source(self, history: Sequence[Mapping[str, Any]] = ()) -> Rollouts | Solutions:
+        """Return what the cell's objective trains on. The caller adds each step's metrics to `history`."""
         plan, config, trainer = self.plan, self.plan.config, self.trainer
         assert trainer
         if config.objective.source == "solutions":
             return Solutions(self.tokenizer, config.prompt)
-        rewarder = Rewarder(config.reward, FORMATS[config.prompt.format], plan.reward_functions)
+        rewarder = Rewarder(config.reward, FORMATS[config.prompt.format], plan.reward_functions, plan.verifier)
         estimator = AdvantageEstimator(trainer.objective, config, trainer.with_logprobs, self.world)
-        return Rollouts(config, self.tokenizer, self.engine, rewarder, estimator, plan.problems, self.world)
+        return Rollouts(config, self.tokenizer, self.engine, rewarder, estimator, plan.problems, self.world, history)
 
     def generate_answers(self, requests: list[Request], sampling: Sampling, advance: Advance) -> list[list[Completion]]:
         """Generate for an evaluation, from the current policy. Copies of the weights are checked against rank 0's."""
@@ -86,7 +87,7 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
     else:
         keep_freed_memory()
     dtype = choose_dtype(config.model.dtype, device)
-    tokenizer, model = load_tokenizer(plan.model), load_model(plan.model, dtype).to(device)
+    tokenizer, model = tokenizer_for(plan.model, plan.config.prompt), load_model(plan.model, dtype).to(device)
     with ExitStack() as stack:
         engine: Engine = NativeEngine(model, tokenizer.end_tokens, config.engine.batch_tokens, config.fast_paths)
         if choose_engine(config, device, dtype) == "vllm" and (longest := _longest_sequence(plan, tokenizer)):

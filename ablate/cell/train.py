@@ -8,8 +8,10 @@ from ablate.cell.plan import Plan
 from ablate.cell.resume import latest_checkpoint
 from ablate.cell.runtime import Runtime
 from ablate.models.loading import local_folder
+from ablate.models.source import check_unchanged
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.store.health import training_faults
 from ablate.system import signals
 from ablate.system.errors import LostProcessError
 from ablate.system.progress import say, track, warn
@@ -27,6 +29,8 @@ def train_cell(runtime: Runtime) -> None:
     schedule = Schedule(plan.problems, plan.config.train, plan.steps, plan.config.seed)
     start = _resume(plan, trainer)
     recorder = _Recorder(plan, trainer, start)
+    reads_history = is_main and any(function.mentions("trainer_state") for function in plan.training_functions)
+    history = plan.folder.metrics() if reads_history else []
 
     def after(step: int) -> None:
         """Keep the step's adapter and evaluate it where that is due, and not done before the cell was resumed."""
@@ -37,7 +41,9 @@ def train_cell(runtime: Runtime) -> None:
     try:
         after(start)
         with track("train", schedule.steps, done=start, show=is_main) as advance:
-            for report in train(trainer, runtime.source(), schedule, start + 1, recorder.record):
+            for report in train(trainer, runtime.source(history), schedule, start + 1, recorder.record):
+                if reads_history:
+                    history.append(report.metrics)
                 shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
                 advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
                 after(report.metrics["step"])
@@ -83,6 +89,7 @@ class _Recorder:
     def save_checkpoint(self) -> None:
         folder, step = self._plan.folder, self.step
         if step > self._saved_step:
+            check_unchanged(self._plan.model)  # weights that are mapped from a file follow its changes
             lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
             checkpoints.save(checkpoints.Checkpoint(step, self._trainer.state_dict(), lines), folder.checkpoint(step))
             folder.keep_checkpoints([self._saved_step, step])
@@ -119,8 +126,7 @@ def _warn_of_faults(folder: CellFolder) -> None:
     steps = folder.metrics()
     if failures := sum((row["grader_timeouts"] or 0) + (row["grader_errors"] or 0) for row in steps):
         warn(f"the grader failed on {failures} rollouts, which earned nothing for correctness. See metrics.jsonl.")
-    if not any(row["grad_norm"] for row in steps):
-        warn(
-            "every gradient was 0, so nothing was learnt. If the rewards in samples.jsonl are all alike, "
-            "try a higher train.max_new_tokens, more prompts per step, or another model."
-        )
+    if nans := sum(row.get("nan_rewards") or 0 for row in steps):
+        warn(f"your rewards were NaN for {nans} rollouts, and counted as 0 there. See nan_rewards in metrics.jsonl.")
+    for fault in training_faults(steps, folder.provenance()["identity"]):
+        warn(f"{folder.path.name} {fault.text}, so its comparisons get no verdict. {fault.fix}")

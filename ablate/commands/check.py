@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments
 from ablate.evaluation.spec import Evaluation
-from ablate.models.loading import load_tokenizer
+from ablate.models.loading import tokenizer_for
 from ablate.models.tokenizer import ChatTokenizer
+from ablate.rollouts.sources import Solutions
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.costs.estimates import estimate
@@ -17,7 +18,7 @@ from ablate.sweep.warnings import sweep_warnings
 from ablate.system import signals
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
-from ablate.tasks.formats import FORMATS
+from ablate.tasks.catalog import ignored_columns
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 
@@ -39,12 +40,14 @@ def run(arguments: Sequence[str]) -> None:
         warn(warning)
     shown = set()
     for plan in plans:
-        tokenizer = load_tokenizer(plan.model)
+        tokenizer = tokenizer_for(plan.model, plan.config.prompt)
         evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
         for section in (_training(plan, tokenizer), *(_evaluation(each, tokenizer) for each in evaluations.values())):
             if section and section not in shown:
                 shown.add(section)
                 say(section)
+    for path, names in ignored_columns().items():
+        say(f"Columns of {path} that are ignored, except by functions of your own: {', '.join(names)}\n")
     costs = {index: estimate(plans[index], this_machine) for index in sweep.pending}
     for index, plan in enumerate(plans):
         work = [f"{plan.config.train.steps} steps"] if plan.needs_training() else []
@@ -65,11 +68,13 @@ def _training(plan: Plan, tokenizer: ChatTokenizer) -> str | None:
     config, split, first = plan.config, plan.split, plan.problems[0]
     lines = [
         f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
-        f"{len(split.validation)} held out for validation",
+        f"{len(split.validation)} held out for validation{_repeats(split.train)}",
         _first(first, prompt_for(first, config.prompt), tokenizer),
     ]
     if config.objective.source == "solutions":
-        lines += ["  Solution:", _quoted(FORMATS[config.prompt.format].write(first.reasoning, first.gold))]
+        lines += ["  Solution:", _quoted(Solutions(tokenizer, config.prompt).sample(first).text)]
+    if plan.verifier:
+        lines += [f"  Correct is what {plan.verifier.name} accepts"]
     lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.reward_functions]
     if plan.needs_training():
         functions = plan.objective_functions.items()
@@ -86,13 +91,20 @@ def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
         *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
     ]
     first = _first(evaluation.problems[0], evaluation.prompts[0], tokenizer)
-    return f"Evaluating on {evaluation.benchmark}: {', '.join(facts)}\n{first}\n"
+    return f"Evaluating on {evaluation.benchmark}: {', '.join(facts)}{_repeats(evaluation.problems)}\n{first}\n"
+
+
+def _repeats(problems: Sequence[Problem]) -> str:
+    distinct = len({(problem.question, problem.chat[:-1]) for problem in problems})
+    repeats = len(problems) - distinct
+    return f". {repeats} are repeats, which leaves {distinct} distinct problems" if repeats else ""
 
 
 def _first(problem: Problem, prompt: Prompt, tokenizer: ChatTokenizer) -> str:
     tokens = tokenizer.encode_prompt(prompt)
+    golds = " or ".join([problem.gold, *problem.other_golds])
     heading = f"  Problem {problem.id} ({problem.kind}), {len(tokens)} tokens:"
-    return f"{heading}\n{_quoted(tokenizer.decode(tokens))}\n  Gold: {problem.gold or 'none'}"
+    return f"{heading}\n{_quoted(tokenizer.decode(tokens))}\n  Gold: {golds or 'none'}"
 
 
 def _quoted(text: str) -> str:

@@ -70,6 +70,10 @@ def _attempt(row: Row, where: str) -> Attempt:
     gold, response = row["gold"], row["response"] or ""  # null is a model that said nothing
     if not isinstance(gold, str) or not isinstance(response, str):
         raise AblateError(f"{where}: {'response' if isinstance(gold, str) else 'gold'} must be text or a number.")
+    if not isinstance(others := row.get("other_golds") or [], list) or not all(
+        isinstance(each, str) for each in others
+    ):
+        raise AblateError(f"{where}: other_golds must be a list of texts or numbers.")
     kind = str(row.get("kind") or kind_of(gold)).strip().lower()
     if kind not in KINDS:
         raise AblateError(f"{where} has the kind {row['kind']}. Choose from: {', '.join(KINDS)}.")
@@ -77,7 +81,8 @@ def _attempt(row: Row, where: str) -> Attempt:
         raise AblateError(f"{where}: the gold of a choice must be letters from A to K, not {gold[:40]}.")
     if kind == "countdown" and not ("=" in gold and countdown.solves(gold, gold)):
         raise AblateError(f"{where}: the gold of a Countdown puzzle must be a solution, such as (7 - 3) * 9 = 36.")
-    return Attempt(gold, response, row.get("finish_reason") == "length" or row.get("truncated") is True, kind)
+    truncated = row.get("finish_reason") == "length" or row.get("truncated") is True
+    return Attempt(gold, response, truncated, kind, tuple(others))
 
 
 def _summary(rows: Sequence[Row], attempts: Sequence[Attempt], verdicts: Sequence[Verdict]) -> str:

@@ -4,9 +4,11 @@ import json
 from argparse import ArgumentParser
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ablate.store.folder import CellFolder, NewerFormatError, cell_folders
+from ablate.store.health import evaluation_faults, summary, training_faults
 from ablate.store.status import STATES, Status, status
 from ablate.system.errors import AblateError
 from ablate.system.progress import duration, say
@@ -24,15 +26,22 @@ def run(arguments: Sequence[str]) -> None:
 def _status(folder: CellFolder) -> Status:
     """Return a cell's status. A damaged one counts as failed, so that it does not hide the others."""
     try:
-        return status(folder)
+        return replace(status(folder), health=_health(folder))
     except NewerFormatError:
         raise
     except (AblateError, OSError) as error:
         return Status(folder.path.name, "failed", error=str(error))
 
 
+def _health(folder: CellFolder) -> str:
+    """Return the faults of a cell's training and of its latest evaluation of each benchmark, or "ok"."""
+    latest = {entry["benchmark"]: entry for entry in folder.evaluations().values()}
+    faults = training_faults(folder.metrics(), folder.provenance().get("identity", {}))
+    return summary([*faults, *(fault for entry in latest.values() for fault in evaluation_faults(entry))])
+
+
 def _table(cells: Sequence[Status]) -> str:
-    rows = [("cell", "state", "step", "reward", "time left", "")]
+    rows = [("cell", "state", "step", "reward", "time left", "health", "")]
     rows += [
         (
             cell.cell,
@@ -40,6 +49,7 @@ def _table(cells: Sequence[Status]) -> str:
             f"{cell.step}/{cell.steps}" if cell.steps else "-",
             "-" if cell.reward is None else f"{cell.reward:.2f}",
             duration(cell.seconds_left) if cell.seconds_left else "-",
+            cell.health or "-",
             (cell.error or cell.activity or "").partition("\n")[0],
         )
         for cell in cells

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import hydra
+from hydra._internal.utils import get_args_parser
 from omegaconf import DictConfig
 
 from ablate.config.hydra_errors import reworded
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 def run(arguments: Sequence[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, for us to word, instead of printing them
-    sys.argv[1:] = arguments
+    overrides = get_args_parser().parse_known_intermixed_args(arguments)[0].overrides
+    sys.argv[1:] = [*overrides, *(each for each in arguments if each not in overrides)]  # Hydra wants them in one run
     if not (ranks := launched_ranks()):
         _run_hydra(None)
         return

@@ -12,6 +12,7 @@ from ablate.system.errors import AblateError
 CHOICES: dict[str, tuple[str | int, ...]] = {
     **{f"objective.{part}": choices for part, choices in parts.CHOICES.items()},
     "objective.std_correction": (0, 1),
+    **dict.fromkeys(["data.bad_rows", "eval.bad_rows"], ("refuse", "skip")),
     "device": ("auto", "cpu", "cuda"),
     "engine.name": ("auto", "native", "vllm"),
     "model.dtype": ("auto", "float32", "bfloat16"),
@@ -63,6 +64,9 @@ NOT_NEGATIVE = (
     "train.weight_decay",
     "wandb.wait",
 )
+TEMPLATE_ARGUMENTS = {
+    *("conversation", "messages", "tokenize", "chat_template", "add_generation_prompt", "continue_final_message")
+}
 # These become folder names.
 NAMES = ("model.name", "objective.name", "label", "sweep_name")
 
@@ -88,6 +92,8 @@ def check(config: Config) -> None:
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
     require(("prompt.example",), lambda turns: len(turns) == 2, "Give a question and its reply, or null")
+    if reserved := sorted(TEMPLATE_ARGUMENTS.intersection(config.prompt.chat_template_kwargs)):
+        raise AblateError(f"prompt.chat_template_kwargs.{reserved[0]} is set by ablate itself. Remove it.")
     require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")
     require(("reward.weights",), lambda weights: all(map(math.isfinite, weights)), "Give finite numbers")
     require(

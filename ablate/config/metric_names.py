@@ -10,6 +10,8 @@ METRICS = (
     "truncated_share",
     "equal_reward_share",
     "selected_share",
+    "advantage_share",
+    "nan_rewards",
     "grader_timeouts",
     "grader_errors",
     "entropy",
@@ -25,3 +27,5 @@ METRICS = (
     "seconds",
     "tokens_per_second",
 )
+# These depend on the machine, and not on the experiment.
+MACHINE_METRICS = ("seconds", "tokens_per_second", "memory_retries", "logprob_gap")

@@ -41,6 +41,8 @@ class FileConfig:
     sheet: str | None = None
     subset: str | None = None  # load_dataset's `name`
     split: str | None = None
+    input_column: str | None = None  # its text follows the question
+    bad_rows: str = "refuse"  # or skip
 
 
 @dataclass
@@ -106,6 +108,8 @@ class PromptConfig:
     format: str = "boxed"  # what the format reward looks for, and how SFT's solutions are written
     example: list[str] | None = None  # a question and its reply, as a turn before every question
     hints: HintsConfig = field(default_factory=HintsConfig)
+    chat_template: bool = True  # false sends plain text, as to a model that has no template
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)  # variables of the template
 
 
 @dataclass
@@ -117,6 +121,7 @@ class RewardConfig:
     functions: list[str] = MISSING
     weights: list[float] | None = MISSING
     conversational: bool | None = MISSING
+    verifier: str | None = None  # a function with TRL's signature, which decides what is correct in training
 
 
 @dataclass
@@ -189,6 +194,13 @@ class Config:
     @property
     def variant(self) -> str:
         return labelled(self.objective.name, self.label)
+
+    @property
+    def needs_gold(self) -> bool:
+        """Whether every training problem must have a gold answer."""
+        reward = self.reward
+        has_own_rewards = self.objective.source == "rollouts" and reward.functions and not reward.correct
+        return not (reward.verifier or has_own_rewards)
 
 
 def labelled(objective: str, label: str | None) -> str:

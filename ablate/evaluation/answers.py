@@ -7,11 +7,8 @@ from typing import Any
 
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.evaluation.spec import Evaluation
-from ablate.grading import Attempt, Verdict, grade_all
+from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.models.tokenizer import ChatTokenizer, Tokens
-from ablate.plugins.rewards import UserFunction
-from ablate.system.errors import AblateError
-from ablate.system.progress import warn
 from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
@@ -52,18 +49,20 @@ def requests_for(block: Sequence[Query], evaluation: Evaluation, seed: int) -> t
 
 
 def grade_block(
-    block: Sequence[Query], groups: Sequence[Sequence[Completion]], evaluation: Evaluation, tokenizer: ChatTokenizer
+    block: Sequence[Query],
+    groups: Sequence[Sequence[Completion]],
+    evaluation: Evaluation,
+    tokenizer: ChatTokenizer,
+    seed: int = 0,
 ) -> list[dict[str, Any]]:
     """Return a graded row for each of the block's completions."""
     replies = [
-        Reply(query.problem, query.prompt, tokenizer.decode(completion.tokens), completion.tokens, completion.truncated)
+        Reply(
+            *(query.problem, query.prompt, tokenizer.decode(completion.tokens), completion.tokens),
+            *(completion.truncated, tokenizer.opening(query.tokens), verifier_seed(seed, query.problem, query.sample)),
+        )
         for query, completion in zip(block, chain.from_iterable(groups), strict=True)
     ]
-    if evaluation.verifier:
-        verdicts = [{**vars(verdict), "grader_version": None} for verdict in _verified(evaluation.verifier, replies)]
-    else:
-        attempts = [Attempt(reply.problem.gold, reply.text, reply.truncated, reply.problem.kind) for reply in replies]
-        verdicts = [verdict.fields() for verdict in grade_all(attempts)]
     return [
         {
             "id": reply.problem.id,
@@ -71,28 +70,13 @@ def grade_block(
             "sample": query.sample,
             "kind": reply.problem.kind,
             "question": reply.problem.question,
+            **({"context": context} if (context := evaluation.contexts.get(reply.problem.id)) else {}),
             "gold": reply.problem.gold,
-            "response": reply.text,
+            **({"other_golds": list(reply.problem.other_golds)} if reply.problem.other_golds else {}),
+            "response": reply.whole,
             **verdict,
             "tokens": len(reply.tokens),
             "finish_reason": "length" if reply.truncated else "stop",
         }
-        for query, reply, verdict in zip(block, replies, verdicts, strict=True)
+        for query, reply, verdict in zip(block, replies, verdict_fields(replies, evaluation.verifier), strict=True)
     ]
-
-
-def _verified(verifier: UserFunction, replies: Sequence[Reply]) -> list[Verdict]:
-    """Return the verifier's verdicts. An answer on which it fails is an error, and costs no other its verdict."""
-    try:
-        values = verifier(replies)
-    except AblateError as error:
-        warn(f"{error} Trying each answer alone.")
-        values = [_alone(verifier, reply) for reply in replies]
-    return [Verdict((value or 0) >= 1, None, "verifier", "error" if value is None else None) for value in values]
-
-
-def _alone(verifier: UserFunction, reply: Reply) -> float | None:
-    try:
-        return verifier([reply])[0]
-    except AblateError:
-        return None

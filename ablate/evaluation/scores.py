@@ -28,10 +28,17 @@ def scores(answers: Sequence[Row]) -> dict[str, Any]:
     if (samples := len(answers) // len(by_problem)) > 1:
         right = [sum(verdicts) for verdicts in by_problem.values()]
         figures["pass_at"] = {str(k): fmean(pass_at(k, samples, c) for c in right) for k in range(1, samples + 1)}
+    if (distinct := len({problem_key(answer) for answer in answers})) < len(by_problem):
+        figures["distinct_problems"] = distinct
     if by_subset:
         figures["subsets"] = {name: {"n": len(each), "correct": sum(each)} for name, each in by_subset.items()}
         figures["mean_over_subsets"] = fmean(map(fmean, by_subset.values()))
     return figures
+
+
+def problem_key(answer: Row) -> str:
+    """Return what the answers to a problem share with the answers to its repeats."""
+    return f"{answer.get('context', '')} {answer.get('question', answer['id'])}".strip()
 
 
 def pass_at(k: int, samples: int, correct: int) -> float:

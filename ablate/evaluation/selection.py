@@ -66,22 +66,24 @@ def _selected(names: Sequence[str], config: Config) -> list[Selected]:
 
 
 def _validation(config: Config) -> Selected:
-    split = catalog.split(config.data, needs_gold=not config.eval.verifier)
+    """Return the held-out training problems, which the training's verifier judges unless `eval.verifier` is set."""
+    verifier = _verifier(config.eval.verifier, "eval", config) or _verifier(config.reward.verifier, "reward", config)
+    # Skipping other rows than training does would shift the draw, and mix the two sets.
+    split = catalog.split(config.data, config.needs_gold if config.data.bad_rows == "skip" else not verifier)
     if not split.validation:
         raise AblateError("No problems are held out of training. Set data.validation to their number.")
     examples = catalog.TRAINING_SETS.get(config.data.name)
-    verifier = _verifier(config.eval, "eval", config)
     return Selected("validation", Benchmark(lambda: split.validation, examples=examples), verifier)
 
 
 def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selected:
-    verifier = _verifier(file, section, config)
+    verifier = _verifier(file.verifier, section, config)
     problems = Benchmark(lambda: catalog.file_problems(file, section, not verifier))
     return Selected(name, problems, verifier, generator_at(file.path, f"{section}.path"))
 
 
-def _verifier(file: EvalFileConfig, section: str, config: Config) -> UserFunction | None:
-    return load_function(file.verifier, f"{section}.verifier", config.reward.conversational) if file.verifier else None
+def _verifier(spec: str | None, section: str, config: Config) -> UserFunction | None:
+    return load_function(spec, f"{section}.verifier", config.reward.conversational) if spec else None
 
 
 def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:

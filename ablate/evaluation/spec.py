@@ -1,5 +1,6 @@
 """One evaluation that is asked for, and the hash that tells it from any other."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
@@ -32,6 +33,9 @@ class Evaluation:
     hints: dict[str, str]
     verifier: UserFunction | None
     generator: UserCode | None = None
+    names_form: bool = (
+        False  # whether the hash says if the verifier gets messages. Strings by default go without saying
+    )
 
     @property
     def answers(self) -> int:
@@ -41,7 +45,16 @@ class Evaluation:
     def content(self) -> str:
         """A hash of the problems, however they are prompted."""
         columns = [dict(problem.columns) for problem in self.problems] if self.verifier else None
-        return json_sha256([[(p.id, p.question, p.gold, p.kind) for p in self.problems], columns])
+        return json_sha256([[(p.id, p.question, p.gold, p.kind, *p.other_golds) for p in self.problems], columns])
+
+    @cached_property
+    def contexts(self) -> dict[str, str]:
+        """By id, a hash of the earlier turns of each problem whose question also ends a different chat."""
+        by_question: dict[str, dict[str, str]] = defaultdict(dict)
+        for problem in self.problems:
+            turns = [astuple(message) for message in problem.chat[:-1]]
+            by_question[problem.question][problem.id] = json_sha256(turns)[:16] if turns else ""
+        return {id: each for own in by_question.values() if len(set(own.values())) > 1 for id, each in own.items()}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -54,6 +67,7 @@ class Evaluation:
             "max_new_tokens": self.max_new_tokens,
             "samples": self.samples,
             "verifier": self.verifier and self.verifier.fingerprint,
+            **({"conversational": self.verifier.conversational} if self.verifier and self.names_form else {}),
         }
 
     @cached_property
@@ -79,6 +93,7 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
     problems = tuple(draw(everything, asked.limit, "eval"))
     one_of_each_style = {style(problem): problem for problem in problems}
     examples = {name: _examples(selected, problem, everything, asked) for name, problem in one_of_each_style.items()}
+    verifier = selected.verifier and selected.verifier.for_problems(everything)
     own_temperature = benchmark.temperature or (1.0 if asked.samples > 1 else 0.0)
     return Evaluation(
         benchmark=selected.name,
@@ -90,8 +105,9 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
         samples=asked.samples,
         shots=dict(sorted((problem.kind, len(examples[name])) for name, problem in one_of_each_style.items())),
         hints=hints_used(one_of_each_style.values(), config.prompt),
-        verifier=selected.verifier,
+        verifier=verifier,
         generator=selected.generator,
+        names_form=bool(verifier and verifier.conversational) or config.reward.conversational is not None,
     )
 
 

@@ -4,22 +4,27 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from ablate.grading.extraction import ANNOUNCEMENT, WINDOW, Extracted, boxed, statements, tagged
+from ablate.grading.closing import WINDOW
+from ablate.grading.extraction import ANNOUNCEMENT, Extracted, statements
 from ablate.grading.notation import CJK, half_width, normalised, unwrapped
+from ablate.tasks.boxes import boxed, tagged
 
 _BEST = r"(?:correct|right|best|closest|most (?:appropriate|accurate|likely))"
 _ANNOUNCEMENT = re.compile(
-    rf"(?:\bcorrect |正确的?)?(?:{ANNOUNCEMENT.pattern})|^(?:#+ *)?answer *$|^答 ?:"
+    rf"(?:\bcorrect |正确的?)?(?:{ANNOUNCEMENT.pattern})|^答 ?:"
     rf"|\b{_BEST} (?:option|choice|letter|statement)s?(?: (?:is|are)\b ?:?| ?:)"
     r"|\bI(?: would| will)? (?:choose|pick|select)\b|(?:故|(?<!不)应该?|答案|所以|因此|本题),? ?选择?(?!项) ?:?"
     r"|(?<!不)正确的?选项(?:[是为有] ?:?| ?:)",
     ANNOUNCEMENT.flags,
 )
 _WORD_FOR_OPTION = r"(?i:options?|choices?|letters?|both|选项|选)"
+_OPERATOR = (
+    r"(?:\\(?:c[au]p|cdot|times|div|to|(?:long)?rightarrow|[lg]e|subset(?:eq)?)\b|\+|(?:->|→) ?[A-K]|[<>] ?[A-K\d]\b)"
+)
 # Option letters, but not the article "A", the pronoun "I", or part of a word or a formula.
 _LETTERS = (
     r"(?!A (?!(?:is|and|or|because|since|as)\b)[a-z]|I(?: [a-z]|'))[A-K]{1,11}"
-    r"(?![A-Za-z0-9=_^']|-\w| ?(?:\\c[au]p|\\cdot|\+ ))"
+    rf"(?![A-Za-z0-9=_^']|-\w| ?{_OPERATOR})"
 )
 _LABEL = rf"(?:{_WORD_FOR_OPTION} ?)?[(\[\"'“【「]? ?{_LETTERS} ?[)\]\"'”】」]?(?:选?项)?"
 # In "(D) A and B" only the D is a label.
@@ -83,7 +88,9 @@ def _chosen(text: str) -> str | None:
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"(?:\s|\\?[{}]|[*`])+", " ", unwrapped(normalised(text[:WINDOW]))).strip(" :->_")
+    """Return the text without LaTeX's and Markdown's markup. A star between two operands is a product, not emphasis."""
+    text = re.sub(r"(?<=[A-Z})])(?:\*| \* )(?=[\dA-Z(\\])", r" \\cdot ", normalised(text[:WINDOW]))
+    return re.sub(r"(?:\s|\\?[{}]|[*`])+", " ", unwrapped(text)).strip(" :->_")
 
 
 def _plain_lines(text: str) -> Iterator[str]:

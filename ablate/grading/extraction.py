@@ -1,31 +1,25 @@
-"""Find a completion's final answer: the last box, else a stated answer, else the last number."""
+"""Find a completion's final answer: the last box, else a stated answer, else the value that it closes with."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
-from ablate.grading.notation import CJK, NUMBER, half_width, without_thousands_commas
+from ablate.grading.closing import WINDOW, closing_answer
+from ablate.grading.notation import CJK, NUMBER, half_width, is_prose, join_thousands
 from ablate.grading.units import changes_meaning
-from ablate.tasks.boxes import boxes
+from ablate.tasks.boxes import OR, boxed, tagged
 
-WINDOW = 1000  # characters read after an announcement, or around the last digit
 MAX_ANNOUNCEMENTS = 20  # only the last ones are read, since a model in a loop writes hundreds
+MAX_BARE_WORDS = 3  # a last line of so few words is an answer by itself, such as "Yes."
 
 ANNOUNCEMENT = re.compile(
     r"^####(?= *\S+ *$)(?! *\d+[.)] *\n\s*\S)"
     r"|(?<!other )(?<!wrong )(?<!incorrect )(?<!if the )\banswers?(?: to (?:the|this) (?:question|problem))?"
     r"(?: (?:is|are|would be|should be|must be)\b(?:,? (?:therefore|thus|indeed|then|(?:most )?likely)\b,?)? ?:?| ?:)"
-    r"|^(?:#+ *)?final answer *$|【答案】 ?:?|答案(?:应该?|就)?(?:[是为] ?:?| ?:)",
+    r"|^(?:#+ *)?(?:final )?answer *$|【答案】 ?:?|答案(?:应该?|就)?(?:[是为] ?:?| ?:)",
     re.IGNORECASE | re.MULTILINE,
 )
-_OR = r"(?:\bor\b|或者?是?|还是)"
-_OR_ELSE = rf",? ?\(?{_OR}(?: (?:maybe|perhaps|possibly))? ?"
 _OR_ROUNDED = re.compile(r",? \(?or (?:approximately|about|roughly)\b")
-_MARKUP = re.compile(r"(?:[\s$]|\\[()\[\], ]|\\text\{|\\quad|\})+")
-# "17 days or 18 days" is a hedge, and "2 days or 48 hours" is not.
-_UNIT = rf"(?P<unit>[a-z]+|[{CJK}]{{1,2}}?)??"
-_BETWEEN_BOXES = re.compile(rf"(?:(?P<hedge>{_UNIT} ?{_OR_ELSE}|/)|,? ?and|[,;和]) ?(?:[A-Za-z](?:_\{{?\d ?)? ?= ?)?")
 _END_OF_STATEMENT = re.compile(
     rf"\n|。|<eoa>|【|(?<![ap]\.m)\.(?:\s|$|(?=[{CJK}]))(?!Or\b)|(?<=\d)!(?: [A-Z]|\s*$)"
     rf"|, ?(?:because|since|as|which|so)\b|, ?(?![或和])[{CJK}]| \((?!or )(?=(?:[^()]* )?[a-z]{{2,}}[ )])"
@@ -40,26 +34,6 @@ _VALUE_THEN_WORDS = re.compile(
 )
 _IN_TWO_PARTS = re.compile(
     r"\d (?:(?:hour|minute|dollar|year|pound|feet|foot)s?,? (?:and )?\d+ (?:min|sec|cent|month|ounce|inch)|and a half)"
-)
-_PROSE = re.compile(
-    rf"(?:^|\s)(?!(?:and|pi|sqrt|sin|cos|tan|ln|log|[ap]m|[AP]M)\b)[A-Za-z][a-z]+|^[{CJK}]|[{CJK}]{{2}}.*\d"
-)
-_MATHS = re.compile(r"\$\$?([^$]+)\$|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
-_FORMULA = re.compile(r"\\(?:[dt]?frac|sqrt|pi|infty)|[√π^]")
-_OPERANDS = re.compile(r"(?:[\d(√π][\w.√π()^]{0,20} [-+×x*/·] ){1,9}$")
-# The 2 of cm^2 or CO2 is not a number. It is rewritten as a superscript, which \d does not match.
-_POWER_OF_A_UNIT = re.compile(
-    r"(?<![A-Za-z\\])((?:[cdmk]?m|m/s|ft|in|units?|feet|inches|meters)\}?\$?\^|[cdk]m|CO)([23](?!\d)|\{[23]\})"
-)
-_LAST_NUMBER = re.compile(
-    rf"\({NUMBER}(?:, ?{NUMBER})+\)|(?:(?:\bnot |n't |不是|\bnegative |\bbetween \S+ and |±|根号|\d+分之"
-    rf"|\b[a-z] ?[<>≤≥≠]=? ?)\\?\$?)?(?:\d+ (?=\d+/\d)|\d+ / )?{NUMBER}"
-    r"(?::\d+)?(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
-)
-_ALTERNATIVE = re.compile(
-    rf"(?P<name>\b[a-z] ?= ?)?(?<![\w{{^/.])(?P<value>-?\d[\d./]*(?: [-+*/×] \d[\d.]*| \d+/\d+)*%?)"
-    rf" ?{_UNIT} ?{_OR_ELSE}(?:\\ ?|(?P=name))?$",
-    re.ASCII,
 )
 
 
@@ -79,13 +53,17 @@ def extract(text: str, truncated: bool, words: bool = False) -> Extracted | None
     if content := tagged(text):
         return Extracted(_stated(content, words) or content, "stated")
     for announcement, statement in statements(text, truncated):
-        is_heading = announcement.lower() in ("answer:", "答案:") and _REASONING.match(statement)
+        is_heading = announcement.lower().strip("#: ") in ("answer", "答案") and _REASONING.match(statement)
         if not is_heading and (answer := _stated(statement, words)):
             return Extracted(answer, "stated")
     # A completion that was cut off never reached its conclusion: its last number would reward rambling.
-    if not truncated and (answer := _last_number(text)):
-        return Extracted(answer, "last_number")
-    return None
+    if truncated:
+        return None
+    line = text.strip().rpartition("\n")[2].strip()
+    if words and 0 < len(line.split()) <= MAX_BARE_WORDS and not re.search(r"\d", line):
+        return Extracted(line, "stated")
+    answer = closing_answer(text)
+    return Extracted(answer, "last_number") if answer else None
 
 
 def extract_expression(text: str, truncated: bool) -> Extracted | None:
@@ -96,42 +74,6 @@ def extract_expression(text: str, truncated: bool) -> Extracted | None:
     _, statement = next(statements(text, truncated), ("", ""))
     answer = tagged(text) or _displayed(statement) or _first_sentence(statement)
     return Extracted(answer, "stated") if answer else None
-
-
-def tagged(text: str) -> str | None:
-    """Return the content of the last pair of answer tags."""
-    _, opened, content = text.rpartition("</answer>")[0].rpartition("<answer>")
-    return content.strip() if opened else None
-
-
-def boxed(text: str) -> str | None:
-    """Return the last box's content. Boxes side by side, or joined by "or", "and" or a comma, are one answer."""
-    text = tagged(text) or text  # where there are answer tags, a box outside them belongs to the reasoning
-    if not (found := boxes(text)):
-        return None
-    contents = [text[start:end].strip() for _, start, end in found]
-    answer = contents.pop()
-    for (later, _, later_end), (_, _, end) in pairwise(reversed(found)):
-        joint = later - end < 40 and _joint(text[end + 1 : later], text[later_end : later_end + 40])
-        if not joint or len(answer) > WINDOW or contents[-1] == answer:
-            break
-        answer = f"{contents.pop()}{joint}{answer}"
-    return answer
-
-
-def _joint(between: str, after: str) -> str | None:
-    """Return the separator that joins two boxes into one answer, or None if the text between them does not."""
-    if not between.strip(" "):
-        return ", "
-    match = _BETWEEN_BOXES.fullmatch(_MARKUP.sub(" ", between).strip())
-    if not match or not _repeats_unit(match, after):
-        return None
-    return " or " if match["hedge"] else ", "
-
-
-def _repeats_unit(match: re.Match[str], after: str) -> bool:
-    """Return whether `after` opens with the unit of the first alternative, if that has one."""
-    return _MARKUP.sub("", after).startswith(match["unit"] or "")
 
 
 def statements(text: str, truncated: bool, announcement: re.Pattern[str] = ANNOUNCEMENT) -> Iterator[tuple[str, str]]:
@@ -163,66 +105,17 @@ def _stated(text: str, words: bool) -> str | None:
     statement = _OR_ROUNDED.split(_first_sentence(text))[0]
     if not re.search(r"[\d\\$π=]", statement):
         return statement if words and statement and not statement.endswith(":") else None
-    if re.search(_OR, statement, re.IGNORECASE):  # several solutions, or a hedge
+    if re.search(OR, statement, re.IGNORECASE):  # several solutions, or a hedge
         return re.sub(r" \((or .*)\)$", r" \1", statement)
     result = statement.rpartition("=")[2].strip()
     if _IN_TWO_PARTS.search(result):
         return result
-    if leading := _VALUE_THEN_WORDS.match(_join_thousands(result)):
+    if leading := _VALUE_THEN_WORDS.match(join_thousands(result)):
         value = leading["number"] or leading["dollars"] or leading["brackets"]
         if leading["percent"]:
             return f"{value}%"
-        if not _is_prose(value):
+        if not is_prose(value):
             return rf"{value} \text{{ {leading['word']}}}" if changes_meaning(leading["word"]) else value
-    if _is_prose(result):
+    if is_prose(result):
         return None
-    return result if _is_prose(statement) else statement
-
-
-def _join_thousands(text: str) -> str:
-    return without_thousands_commas(re.sub(r"(?<=\d)(?:\{,\}|,\\!|\\,| (?=000\b))(?=\d{3})", "", text))
-
-
-def _is_prose(text: str) -> bool:
-    return bool(_PROSE.search(re.sub(r"\\(?:text|mathrm|mbox) ?\{[^{}]*\}", "", text)))
-
-
-def _last_number(text: str) -> str | None:
-    """Return the last number with all that changes its value: its formula, a percent sign, a denial or a hedge."""
-    text = _POWER_OF_A_UNIT.sub(lambda unit: unit[1].rstrip("^") + ("²" if "2" in unit[2] else "³"), text)
-    if not (digit := re.search(r"\d", text[::-1])):
-        return None
-    end = len(text) - digit.start()
-    start = max(end - WINDOW, 0)
-    text, end = text[start : end + WINDOW], end - start
-    if formula := _formula_around(text, end):
-        start, end, answer = formula
-    else:
-        text = re.sub(r"-\\?\$(?=\d)", "-", _join_thousands(text))
-        *_, number = _LAST_NUMBER.finditer(text)
-        start, end, answer = number.start(), number.end(), number[0]
-    other = _ALTERNATIVE.search(_MARKUP.sub(" ", _join_thousands(text[:start])[-80:]))
-    if other and _repeats_unit(other, text[end:]):
-        return f"{other['value']} or {answer}"
-    return answer
-
-
-def _formula_around(text: str, position: int) -> tuple[int, int, str] | None:
-    """Return the start, the end and the right-hand side of the formula at `position`, or None for a bare number."""
-    for match in _MATHS.finditer(text):
-        if match.start() < position < match.end():
-            formula = re.sub(r"(?:\\\\\s*)?\\end\{(?:align|equation)[a-z*]*\}", "", match[match.lastindex or 0])
-            if re.match(rf"\s*([a-z]) ?=[^=]*{_OR}[^=]*\1 ?=", formula):
-                return *match.span(), formula
-            sides = re.split(r"=|\\approx|\\Rightarrow|\\implies", formula)
-            sides = [side.strip().rstrip(".,") for side in sides if not re.fullmatch(r"\W*[A-Za-z]?\W*", side)]
-            if sides and not _is_prose(sides[-1]):
-                return text.rfind(sides[-1], 0, match.end()), match.end(), sides[-1]
-    breaks = rf"[\s={CJK}。]"
-    start = position - len(re.split(breaks, text[:position])[-1])
-    end = position + len(re.split(breaks, text[position:])[0])
-    if not _FORMULA.search(text, start, end):
-        return None
-    if operands := _OPERANDS.search(text, max(start - 80, 0), start):
-        start = operands.start()
-    return start, end, text[start:end].rstrip(".,")
+    return result if is_prose(statement) else statement

@@ -24,10 +24,15 @@ _SYMBOLS = str.maketrans(
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _BOLD = re.compile(r"(?<![\w)])\*\*|\*\*(?![\d(-])|^\*\*|\*\*$", re.ASCII | re.MULTILINE)
 _GROUPED_DIGITS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_THOUSANDS_SEPARATOR = r"(?<=\d) ?(?:,\\[!,]|\{ ?, ?\}|\\,) ?(?=\d{3}(?!\d))"
+_PROSE = re.compile(
+    rf"(?:^|\s)(?!(?:and|pi|sqrt|sin|cos|tan|ln|log|[ap]m|[AP]M)\b)[A-Za-z][a-z]+|^[{CJK}]|[{CJK}]{{2}}.*\d"
+)
 
 _REWRITES = [
-    (r"\\\\(?=[a-z]{3})", r"\\"),  # a backslash that was escaped twice
-    (r"(?<=\d)(?:,\\[!,] ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),  # LaTeX's thousands separators
+    (r"(?<!\\)\\\\(?=[a-z]{3})", r"\\"),  # a backslash that was escaped twice
+    (_THOUSANDS_SEPARATOR, ""),
+    (r"(?<!\\)\\$", ""),  # what is left of the space `\ ` at the end
     (r"\\?\$|[£€¥₹]|(?<!\\)\\[()\[\]!]|\\(?:display|text)style|\\(?:left|right|[bB]igg?[lr]?)(?![a-z])\.?", ""),
     (r"\\(?:text)?color\{[a-z]+\}", ""),
     (r"\\mathbf\s*\{([a-z])\}", r" \1"),  # a vector, not a unit
@@ -57,8 +62,12 @@ _REWRITES = [
     (r"(\d+)分之(\d+)", r"\\frac{\2}{\1}"),
     (r"^negative (?=\d)", "-"),
     (r"^(?:\\text\{)?(?:[Aa]ll real numbers|全体实数)\}?$", r"\\mathbb{R}"),
-    (r"(?<![A-Za-z\\])sqrt|根号", "√"),
-    (r"√\s*(\d+(?:\.\d+)?|[a-z]|\([^()]*\)|\{[^{}]*\})", r"\\sqrt{\1}"),
+    (r"\\sqrt(?=\s*\()|(?<![A-Za-z\\])sqrt|根号", "√"),
+    # Twice, for a root within a root.
+    *[(r"√\s*(\d+(?:\.\d+)?|[a-z]|\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\})", r"\\sqrt{\1}")] * 2,
+    (r"\\begin\{array\}\s*(?:\{[lcr| ]*\})?", r"\\begin{matrix}"),
+    (r"\\end\{array\}", r"\\end{matrix}"),
+    (r"[(\[]\s*(\\begin\{(?:small)?matrix\}.*?\\end\{(?:small)?matrix\})\s*[)\]]", r"\1"),
     (r"(?:\bnp\.|\bmath\.|(?<![A-Za-z\\]))((?:arc)?(?:sin|cos|tan)|ln|log|exp|pi)(?![A-Za-z])", r"\\\1 "),
     (r"(?<![A-Za-z\\])(?:infinity|inf)\b", r"\\infty "),
     (r"(?<![\w})])\+\s*(?=\\infty)", ""),
@@ -79,6 +88,8 @@ def half_width(text: str) -> str:
 def normalised(answer: str) -> str:
     answer = half_width(answer).translate(_SYMBOLS)
     answer = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda match: f"^{{{match[0].translate(_SUPERSCRIPTS)}}}", answer)
+    if re.search(r"(?<!\\)\\begin", answer):  # a space keeps each row break apart from what follows it
+        answer = re.sub(r"\\\\(?:\[[\d.]+[a-z]{2}\])?", r"\\\\ ", answer.replace("\n", " "))
     for pattern, replacement in _REWRITES:
         answer = re.sub(pattern, replacement, answer)
     return answer.strip(" ~").rstrip(" ~.,;")
@@ -86,6 +97,15 @@ def normalised(answer: str) -> str:
 
 def without_thousands_commas(text: str) -> str:
     return _GROUPED_DIGITS.sub(lambda match: match[0].replace(",", ""), text)
+
+
+def join_thousands(text: str) -> str:
+    """Remove the thousands separators of every kind from the numbers in running text."""
+    return without_thousands_commas(re.sub(rf"{_THOUSANDS_SEPARATOR}|(?<=\d) (?=000\b)", "", text))
+
+
+def is_prose(text: str) -> bool:
+    return bool(_PROSE.search(re.sub(r"\\(?:text|mathrm|mbox) ?\{[^{}]*\}", "", text)))
 
 
 def unwrapped(text: str) -> str:

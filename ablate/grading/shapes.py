@@ -17,7 +17,13 @@ _SEPARATOR_AS_TEXT = re.compile(rf"\\text\{{([ ~,]*(?:{_CONJUNCTION})?[ ~]*)\}}"
 _VARIABLE = r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_(?:\w|\{[^{}]*\}))?"
 _NAME = re.compile(rf"({_VARIABLE}(?: ?\([a-z]\))?|\([a-z](?:, ?[a-z])+\)) ?(?:=|\\in(?![a-z]))(?!.*=) ?")
 _COMPARISON = r"(<|>|\\le(?![a-z])|\\ge(?![a-z]))"
-_MATRIX = re.compile(r"\\begin\{[pb]?matrix\}(.*)\\end\{[pb]?matrix\}")
+_MATRIX = re.compile(
+    r"(?P<factor>[^&=]*?)(?:\\cdot|\\times|\*)?[ ~]*\\begin\{(?:[pbB]|small)?matrix\}(?P<rows>(?:(?!\\begin).)*)"
+    r"\\end\{(?:[pbB]|small)?matrix\}(?: ?/ ?(?P<divisor>\d+))?"
+)
+_ABSOLUTE = re.compile(
+    rf"(?:\||\\l?vert) ?(?P<slope>[1-9]\d*)? ?(?P<name>{_VARIABLE}) ?(?P<shift>[-+] ?[\d.]+)? ?(?:\||\\r?vert)"
+)
 
 
 @dataclass(frozen=True)
@@ -59,9 +65,7 @@ def _compound(form: str, text: str, pieces: list[str]) -> Shape:
 
 def _parse_brackets(text: str) -> Shape | None:
     if matrix := _MATRIX.fullmatch(text):
-        rows = [row.split("&") for row in matrix[1].split("\\\\") if row.strip()]
-        cells = [Shape("()", "", tuple(map(shape, row))) if len(row) > 1 else shape(row[0]) for row in rows]
-        return Shape("()", text, tuple(cells)) if len(cells) != 1 else cells[0]
+        return _matrix(matrix)
     if re.fullmatch(r"(?:\(\d\) ?){2,}", text):  # the numbers of the true statements
         return _compound("list", text, re.findall(r"\d", text))
     if text in (r"\mathbb{R}", "ℝ"):
@@ -83,6 +87,18 @@ def _parse_brackets(text: str) -> Shape | None:
     return Shape(brackets, text, tuple(map(shape, pieces))) if len(pieces) > 1 else None
 
 
+def _matrix(match: re.Match[str]) -> Shape:
+    """Return a matrix as a tuple of rows, with any factor multiplied in. A column is a plain tuple."""
+    factor, divisor = re.sub(r"^-$", "-1", match["factor"].strip(" ~")), match["divisor"]
+
+    def entry(text: str) -> Shape:
+        return shape(rf"\frac{{({factor or 1}) \cdot ({text})}}{{{divisor or 1}}}" if factor or divisor else text)
+
+    rows = [tuple(map(entry, row.split("&"))) for row in match["rows"].split("\\\\") if row.strip(" ~")]
+    parts = [Shape("()", "", row) if len(row) > 1 else row[0] for row in rows]
+    return Shape("()", match[0], tuple(parts)) if len(parts) != 1 else parts[0]
+
+
 def _interval(text: str) -> Shape | None:
     """Return the interval that is meant by `1 < x \\le 2`, `x \\ge 1` or `1 \\le x`."""
     pieces = [piece.strip(" ~") for piece in re.split(_COMPARISON, text)]
@@ -91,7 +107,7 @@ def _interval(text: str) -> Shape | None:
         terms, signs = terms[::-1], signs[::-1]
     elif not signs or not all(sign in ("<", r"\le") for sign in signs):
         return None
-    variables = [bool(re.fullmatch(rf"{_VARIABLE}|f\(.\)", term)) for term in terms]
+    variables = [bool(re.fullmatch(rf"{_VARIABLE}|f\(.\)", term) or _ABSOLUTE.fullmatch(term)) for term in terms]
     if variables == [True, False]:
         terms, signs = [r"-\infty", *terms], ["<", *signs]
     elif len(terms) == 2 and variables[1]:
@@ -99,7 +115,24 @@ def _interval(text: str) -> Shape | None:
     elif len(terms) != 3 or not variables[1]:
         return None
     brackets = ("[" if "e" in signs[0] else "(") + ("]" if "e" in signs[1] else ")")
+    if absolute := _ABSOLUTE.fullmatch(terms[1]):
+        return replace(_absolute_value(absolute, brackets, terms[0], terms[2]), text=text, name=absolute["name"])
     return Shape(brackets, text, (shape(terms[0]), shape(terms[2])), name=terms[1])
+
+
+def _absolute_value(absolute: re.Match[str], brackets: str, low: str, high: str) -> Shape:
+    """Return the interval, or the union of two, on which |slope · x + shift| lies between `low` and `high`."""
+
+    def end(sign: str, bound: str) -> Shape:
+        if bound == r"\infty":
+            return shape(f"{sign}{bound}")
+        return shape(rf"\frac{{{sign}({bound}) - (0{absolute['shift'] or ''})}}{{{absolute['slope'] or 1}}}")
+
+    mirrored = brackets[::-1].translate(str.maketrans("()[]", ")(]["))
+    if low.startswith("-") or (low, brackets[0]) == ("0", "["):
+        return Shape(mirrored[0] + brackets[1], "", (end("-", high), end("", high)))
+    left, right = (end("-", high), end("-", low)), (end("", low), end("", high))
+    return Shape("union", "", (Shape(mirrored, "", left), Shape(brackets, "", right)))
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -15,8 +15,10 @@ _RATIONAL = re.compile(
     rf"([-+]?) ?(?:({_DECIMAL})(?: ?/ ?({_DECIMAL}))?|\\frac\{{(-?{_DECIMAL})\}} ?\{{({_DECIMAL})\}})"
 )
 _MIXED = re.compile(r"(?<![\d.^_/])(\d+)(?:[ ~]*\\frac\{(\d+)\} ?\{(\d+)\}|[ ~又]+(\d+)/(\d+))")
-# What an answer may leave out of an equation: `x`, `a_n`, `f(x)`, `\angle ABC`, `\frac{dy}{dx}`.
-_NAME = re.compile(r"(?:[A-Za-z \\{}']|_\w|_\{[^{}]*\})+(?:\(\w\))? ?")
+# What an answer may leave out of an equation: `x`, `a_n`, `f(x)`, `\frac{dy}{dx}`, `|PQ|`, `[ABC]`, `S_1:S_2`.
+_NAME = re.compile(
+    r"(?!\|[xyz]\|)(?:[A-Za-z \\{}'|:/\[\]△∠]|_\w|_\{(?:[^{}]|\{[^{}]*\})*\}|(?<=[A-Z|])\^2|\(-?[\w ,|\\]*\))++"
+)
 _RELATION = re.compile(r"[=<>]|\\(?:le|ge|ne)(?![a-z])")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 _WORDS = re.compile(rf"[{CJK}]|(?<![A-Za-z\\])(?:[A-Za-z][a-z]{{3,}}|[Yy]es|[Nn]o|[Oo]dd)(?![A-Za-z])")
@@ -25,6 +27,8 @@ _SPELT = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 def same_value(gold: str, answer: str) -> bool:
     if _squeezed(gold) == _squeezed(answer):
+        return True
+    if (rounded := _rounded_side(answer)) and same_value(gold, rounded):
         return True
     expected, given = _sides(gold), _sides(answer)
     if len(expected) > 1 and len(given) > 1:
@@ -48,9 +52,19 @@ def same_relation(gold: str, answer: str) -> bool:
 def _sides(text: str) -> list[str]:
     """Return an equation's sides, or a lone value. Of `\\frac{1}{3} \\approx 0.33` only the exact side counts."""
     exact, *approximations = text.split(r"\approx")
-    if approximations and (not exact.strip(" ~") or (_NAME.fullmatch(exact) and r"\pi" not in exact)):
+    if approximations and (not exact.strip(" ~") or (_NAME.fullmatch(exact) and not re.search(r"\\pi|\(\d", exact))):
         exact = approximations[0]
     return [side.strip(" ~") for side in re.split(r"=(?![^{]*\})", exact)]
+
+
+def _rounded_side(text: str) -> str | None:
+    """Return the 0.71 of `\\frac{5}{7} \\approx 0.71`, if the exact side does round to it."""
+    exact, sign, rounded = text.rpartition(r"\approx")
+    if not sign or not re.fullmatch(r"-?\d+\.?\d*", digits := quantity(rounded.strip(" ~"), among_words=True).value):
+        return None
+    value = _algebra().numeric_value(_latex(quantity(_sides(exact)[-1]).value))
+    is_close = value is not None and abs(value - Fraction(digits)) < Fraction(1, 10 ** len(digits.partition(".")[2]))
+    return rounded.strip(" ~") if is_close else None
 
 
 def _same_name(one: str, other: str) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # Raise this when a verdict can change. Stored verdicts record it, and so does each process that trains.
-GRADER_VERSION = 2
+GRADER_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Attempt:
     response: str
     truncated: bool = False  # cut off at the token limit
     kind: str = "math"
+    other_golds: tuple[str, ...] = ()  # further answers that are accepted
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,24 @@ from ablate.grading.limits import CPU_SECONDS, cap_memory, cpu_limit
 from ablate.grading.verdict import Attempt, Verdict
 from ablate.system.errors import AblateError
 from ablate.tasks import countdown
+from ablate.tasks.thinking import after_thinking
 
 MAX_EXTRACTED_LENGTH = 1000  # of the copy in a verdict
 
 
 def judge(attempt: Attempt) -> Verdict:
     """Extract the answer from the response, and compare it with the gold answer."""
-    gold, response, truncated = attempt.gold, attempt.response, attempt.truncated
+    golds, truncated = (attempt.gold, *attempt.other_golds), attempt.truncated
+    response = after_thinking(attempt.response)
     if attempt.kind == "choice":
         found = choices.extract(response, truncated)
-        correct = found is not None and found.answer == choices.letters(gold)
+        correct = found is not None and found.answer in map(choices.letters, golds)
     elif attempt.kind == "countdown":
         found = extraction.extract_expression(response, truncated)
-        correct = found is not None and countdown.solves(gold, found.answer)
+        correct = found is not None and countdown.solves(attempt.gold, found.answer)
     else:
-        found = extraction.extract(response, truncated, words=not any(map(str.isdigit, gold)))
-        correct = found is not None and equivalent(gold, found.answer)
+        found = extraction.extract(response, truncated, words=any(not any(map(str.isdigit, gold)) for gold in golds))
+        correct = found is not None and any(equivalent(gold, found.answer) for gold in golds)
     return Verdict(correct, found.answer[:MAX_EXTRACTED_LENGTH], found.rule) if found else Verdict(False)
 
 

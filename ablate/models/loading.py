@@ -11,8 +11,9 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, PreTrainedModel
 from transformers.utils import logging
 
+from ablate.config.schema import PromptConfig
 from ablate.models import tiny
-from ablate.models.source import ModelSource, download
+from ablate.models.source import ModelSource, check_unchanged, download
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.system.errors import AblateError, first_line
 
@@ -22,7 +23,13 @@ def local_folder(source: ModelSource, weights: bool) -> Path:
     logging.disable_progress_bar()  # transformers' and the Hub's bars would fill a log with control characters
     if source.kind == "tiny":
         return tiny.folder(weights)
+    check_unchanged(source)
     return download(source, weights) if source.kind == "hub" else Path(source.path)
+
+
+def tokenizer_for(source: ModelSource, prompt: PromptConfig) -> ChatTokenizer:
+    """Return the model's tokenizer, set up to build a cell's prompts."""
+    return load_tokenizer(source).configured(prompt.chat_template, prompt.chat_template_kwargs)
 
 
 @cache
@@ -59,6 +66,7 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     model, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if missing := sorted(report["missing_keys"]):  # transformers would fill these with random numbers and go on
         raise AblateError(f"{source.path} lacks weights, such as {missing[0]}. Use a complete causal language model.")
+    check_unchanged(source)  # also after reading, which takes a while
     return model
 
 

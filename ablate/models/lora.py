@@ -1,21 +1,20 @@
 """What is trainable in a model, and so what the reference policy is: a LoRA adapter, and the model without it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.config.schema import LoraConfig
-from ablate.system.errors import AblateError, first_line
-from ablate.system.files import atomic_write
+from ablate.system.files import atomic_write, file_sha256
 from ablate.system.seeds import derive_seed
+
+WEIGHTS, CHECKSUM = "adapter_model.safetensors", "SHA256SUMS"
 
 
 class Lora:
@@ -39,32 +38,25 @@ class Lora:
         return self.peft.disable_adapter()
 
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
-        """Write an adapter that PEFT alone can load, base model and all."""
+        """Write an adapter that PEFT alone can load, base model and all, with a checksum of its weights."""
         settings: Any = self.peft.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_model, revision
         settings.target_modules = sorted(settings.target_modules)  # a set would be written in another order each time
         with atomic_write(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
+            (draft / CHECKSUM).write_text(checksum_line(draft))
 
-    def read_pretrained(self, folder: Path) -> dict[str, Tensor]:
-        """Return the tensors of a saved adapter. PEFT would pass over missing ones in silence."""
-        own = peft.get_peft_model_state_dict(self.peft, save_embedding_layers=False)
-        with damage_explained(folder):
-            tensors = load_file(folder / "adapter_model.safetensors")
-            if {key: each.shape for key, each in tensors.items()} != {key: each.shape for key, each in own.items()}:
-                raise ValueError("it has other layers than the cell's adapter")
-        return tensors
+    def as_saved(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return weights that are named as in `named_parameters` under the names that a saved adapter has for them."""
+        named = {f"base_model.model.{name}": tensor for name, tensor in weights.items()}
+        return dict(peft.get_peft_model_state_dict(self.peft, named, save_embedding_layers=False))
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
-        """Take the weights that `read_pretrained` returned."""
+        """Take the weights of a saved adapter."""
         peft.set_peft_model_state_dict(self.peft, dict(tensors))
 
 
-@contextmanager
-def damage_explained(folder: Path) -> Iterator[None]:
-    """Turn a failure to read the adapter in `folder` into an error that a user can act on."""
-    try:
-        yield
-    except (OSError, ValueError, SafetensorError) as error:
-        raise AblateError(f"{folder} is damaged: {first_line(error)}. Delete the cell to train it again.") from error
+def checksum_line(folder: Path) -> str:
+    """Return the checksum of an adapter's weights, as `sha256sum` writes it."""
+    return f"{file_sha256(folder / WEIGHTS)}  {WEIGHTS}\n"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +21,12 @@ TINY_VERSION = 1
 
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 _WEIGHTS = "*.safetensors"
+# Those of the small files that transformers reads.
+_MODEL_FILES = (
+    *("config.json", "generation_config.json", "adapter_config.json", "*.safetensors.index.json", "*.model"),
+    *("*token*.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "tekken.json", "chat_template.j*"),
+    "additional_chat_templates/*.jinja",
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ def resolve(path: str, revision: str | None) -> ModelSource:
         return ModelSource("tiny", path, str(TINY_VERSION))
     folder = Path(path).expanduser()
     if folder.is_dir():
-        return ModelSource("folder", str(folder.resolve()), _content_hash(folder))
+        return ModelSource("folder", str(folder.resolve()), revisions_of(folder)[0])
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", path):
         raise AblateError(f"model.path={path} is no folder here, and no Hugging Face id (owner/name). Check the path.")
     if revision is None or not re.fullmatch("[0-9a-f]{40}", revision):
@@ -111,19 +118,41 @@ def _commit(repo: str, revision: str | None) -> str:
     return Path(config).parent.name
 
 
-def _content_hash(folder: Path) -> str:
+def revisions_of(folder: Path) -> list[str]:
+    """Return the hash of the files that make up a local model, and then each hash that older cells may have for it.
+
+    Those also covered notes and logs beside the model, some of which may have been added since.
+    """
     if not (folder / "config.json").is_file() or not any(folder.glob(_WEIGHTS)):
         raise AblateError(
             f"{folder} holds no model: it needs config.json and {_WEIGHTS}. "
             "Point model.path at a folder written by transformers' save_pretrained."
         )
-    files = [file for pattern in [*_SMALL_FILES, _WEIGHTS] for file in folder.glob(pattern)]
-    return json_sha256({file.name: _file_hash(file.resolve(), file.stat().st_mtime_ns) for file in files})
+    files = {file for pattern in (*_MODEL_FILES, _WEIGHTS) for file in folder.glob(pattern)}
+    others = sorted({file for pattern in _SMALL_FILES for file in folder.glob(pattern) if file.is_file()} - files)
+    hashes = {file: _file_hash(file.resolve(), _stamp(file)) for file in (*files, *others)}
+    counts = range(len(others) + 1) if len(others) <= 10 else (0, len(others) - 1, len(others))
+    subsets = (subset for count in counts for subset in combinations(others, count))
+    return [json_sha256({str(each.relative_to(folder)): hashes[each] for each in (*files, *more)}) for more in subsets]
+
+
+def check_unchanged(source: ModelSource) -> None:
+    """Raise if a local model's files are no longer those that were hashed."""
+    if source.kind == "folder" and source.revision not in revisions_of(Path(source.path)):
+        raise AblateError(
+            f"The files of {source.path} have changed since the sweep began, so this cell would be of another model. "
+            "Restore them, or run the command again to start new cells for the new model."
+        )
+
+
+def _stamp(file: Path) -> tuple[int, ...]:
+    status = file.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @cache
-def _file_hash(file: Path, modified: int) -> str:
-    """Hash a file once, although a sweep asks for each cell. Weights take seconds."""
+def _file_hash(file: Path, stamp: tuple[int, ...]) -> str:
+    """Hash a file once for as long as it stays the same. Weights take seconds."""
     return file_sha256(file)
 
 

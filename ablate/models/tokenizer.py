@@ -1,23 +1,26 @@
 """A model's tokenizer, with its chat template and its end tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
 from ablate.system.errors import AblateError, first_line
 from ablate.tasks.prompts import Prompt
+from ablate.tasks.thinking import OPEN
 
 Tokens = tuple[int, ...]
 
 # Llama's template writes today's date into the prompt. This is the date that it falls back on without a clock.
 PINNED_DATE = datetime(2024, 7, 26)
+OPENING_TOKENS = 16  # enough for <think> and its line breaks, even at a token for each byte
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,29 @@ class ChatTokenizer:
     pretrained: PreTrainedTokenizerBase
     end_tokens: Tokens
     max_positions: int | None
+    uses_template: bool = True
+    template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    def configured(self, chat_template: bool, chat_template_kwargs: Mapping[str, Any]) -> "ChatTokenizer":
+        """Return this tokenizer with the two settings of those names under `prompt`."""
+        return replace(self, uses_template=chat_template, template_kwargs=chat_template_kwargs)
+
+    @property
+    def has_template(self) -> bool:
+        return self.uses_template and bool(self.pretrained.chat_template)
+
+    def unused_kwargs(self) -> list[str]:
+        """Return the keyword arguments that the template never reads."""
+        words = re.findall(r"\w+", self.pretrained.get_chat_template()) if self.has_template else []
+        return [name for name in self.template_kwargs if name not in words]
+
+    def opening(self, prompt: Tokens) -> str:
+        """Return the start of a think block if the prompt ends in one, as those of reasoning models do. Else ""."""
+        match = re.search(rf"{OPEN}\s*$", str(self.pretrained.decode(list(prompt[-OPENING_TOKENS:]))))
+        return match[0] if match else ""
 
     def encode_prompt(self, prompt: Prompt) -> Tokens:
-        if not self.pretrained.chat_template:
+        if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
             return tuple(self.pretrained.encode("".join(lines), verbose=False))
         return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
@@ -44,10 +67,10 @@ class ChatTokenizer:
         return str(self.pretrained.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def save(self, folder: Path) -> None:
-        """Write the tokenizer, with a template that makes the same prompts on any day."""
+        """Write the tokenizer, with a template that makes the same prompts on any day and without arguments."""
         tokenizer = deepcopy(self.pretrained)
-        if tokenizer.chat_template:
-            tokenizer.chat_template = self._template
+        settings = "".join(f"{{%- set {name} = {value!r} %}}" for name, value in self.template_kwargs.items())
+        tokenizer.chat_template = settings + self._template if self.has_template else None
         tokenizer.save_pretrained(folder)
 
     @cached_property
@@ -59,7 +82,7 @@ class ChatTokenizer:
     @cached_property
     def _end_of_turn(self) -> int:
         """The end token with which the model's template closes a reply."""
-        if not self.pretrained.chat_template:
+        if not self.has_template:
             return self.end_tokens[0]
         chat = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)
         closing = self._encode(chat.rpartition("REPLY")[2])
@@ -72,7 +95,11 @@ class ChatTokenizer:
         try:
             return str(
                 self.pretrained.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=open_reply, chat_template=self._template
+                    messages,
+                    tokenize=False,
+                    add_generation_prompt=open_reply,
+                    chat_template=self._template,
+                    **self.template_kwargs,
                 )
             )
         except TemplateError as error:

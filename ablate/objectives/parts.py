@@ -1,5 +1,6 @@
 """An objective is data: one choice from each of a few short lists. The defaults are the paper's GRPO."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +81,11 @@ def idle_parts(config: ObjectiveConfig) -> set[str]:
         ("options", "needs"): (samples and not our_advantage) or (trains and not our_surrogate),
     }
     return {name for names, active in applies.items() if not active for name in names}
+
+
+def reads_correctness(parts: Mapping[str, Any]) -> bool:
+    """Return whether these active parts use which samples are correct, whatever the reward for that is."""
+    return parts.get("selection") in ("best_correct", "correct", "mixed") or parts.get("weight") == "sign"
 
 
 def active_parts(config: ObjectiveConfig) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import hashlib
 import importlib
 import inspect
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -14,7 +13,8 @@ from types import ModuleType
 from typing import Any, cast
 
 from ablate.plugins import snapshot
-from ablate.system.errors import AblateError, first_line
+from ablate.plugins.guard import CORRECT_IT, guarded
+from ablate.system.errors import AblateError
 
 
 @dataclass(frozen=True)
@@ -47,18 +47,18 @@ class UserCode:
         parameters = inspect.signature(self.function).parameters
         return keyword in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
+    def mentions(self, word: str) -> bool:
+        """Return whether its source has this word, and so whether it may read an argument of that name."""
+        return any(word.encode() in source for source in self.sources.values())
+
     def run(self, *arguments: Any, **keywords: Any) -> Any:
+        def fix(error: BaseException) -> str:
+            needs = "If it reads the entropy or π_ref, list that in objective.needs. "
+            return needs + CORRECT_IT if "NoneType" in str(error) else CORRECT_IT
+
         function = self.function
-        try:
+        with guarded(f"Your function {self.name}", fix):
             return function(*arguments, **keywords)
-        except Exception as error:
-            if isinstance(error, RuntimeError) and "memory" in str(error):  # the update can go on from that
-                raise
-            fix = "If it reads the entropy or π_ref, list that in objective.needs. " if "NoneType" in str(error) else ""
-            raise AblateError(f"Your function {self.name} raised {described(error)}. {fix}{CORRECT_IT}") from error
-
-
-CORRECT_IT = "Correct it. ABLATE_TRACEBACK=1 shows the traceback."
 
 
 def load_code(spec: str, key: str) -> UserCode:
@@ -71,25 +71,15 @@ def load_code(spec: str, key: str) -> UserCode:
     path = Path(given).expanduser()
     if given.endswith(".py") and not path.is_file():
         raise AblateError(f"{key} names {given}, which does not exist. Paths start at {Path.cwd()}.")
-    try:
+    with guarded(f"{key}: loading {given}"):
         place = str(path.resolve()) if given.endswith(".py") else given
         root, first = (path.resolve().parent, [path.resolve().name]) if given.endswith(".py") else _found(given)
         files = snapshot.take(root, first) if root else {}
         module = _module(place, files)
-    except Exception as error:
-        raise AblateError(f"{key}: loading {given} raised {described(error)}. Correct it.") from error
     if not callable(function := getattr(module, name, None)):
         raise AblateError(f"{key}: {given} has no function {name}. Check the name after the colon.")
     files = files or _installed_source(place, function)
     return UserCode(name, _sha256(files), place, not root, files)
-
-
-def described(error: Exception) -> str:
-    """Return an error's type and first line, with the user's line that raised it."""
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [each for each in frames if each.filename != __file__ and not each.filename.startswith("<")]
-    where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {first_line(error)}{where}"
 
 
 def _found(module: str) -> tuple[Path | None, list[str]]:

@@ -1,60 +1,84 @@
 """A user's reward function or verifier, called as TRL's GRPOTrainer would call it."""
 
-import asyncio
 import inspect
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from ablate.plugins.code import CORRECT_IT, UserCode, described, load_code
+from ablate.plugins.code import UserCode, load_code
+from ablate.plugins.guard import CORRECT_IT, awaited, guarded
+from ablate.plugins.trainer_state import TrainerState
 from ablate.system.errors import AblateError
 
 if TYPE_CHECKING:
+    from ablate.tasks.problems import Problem
     from ablate.tasks.prompts import Reply
+
+
+@dataclass
+class Logs:
+    """What functions pass to `log_metric` and to `log_extra`."""
+
+    metrics: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    extras: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+    def log_metric(self, name: str, value: float) -> None:
+        self.metrics[str(name)].append(float(value))
+
+    def log_extra(self, column: str, values: Iterable[Any]) -> None:
+        for value in values:
+            is_plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
+            self.extras[str(column)].append(value if is_plain else str(value))
 
 
 @dataclass(frozen=True)
 class UserFunction(UserCode):
     """A reward function or a verifier."""
 
-    conversational: bool | None  # None is where the problem is a chat
+    conversational: bool | None  # whether it is given messages. None until `for_problems` has settled it
 
-    def __call__(self, replies: Sequence["Reply"], step: int = 1) -> list[float | None]:
-        """Return a value for each reply, or None where the function says that it does not apply."""
-        arguments = self._accepted(self._arguments(replies, step))
-        try:
-            values = self.function(**arguments)
-            values = asyncio.run(values) if inspect.iscoroutine(values) else values
-        except Exception as error:
-            raise AblateError(f"Your function {self.name} raised {described(error)}. {self._hint(error)}") from error
-        try:
-            numbers = [None if value is None or math.isnan(value) else float(value) for value in values]
-        except (TypeError, ValueError):
-            numbers = []
-        if len(numbers) != len(replies) or any(number in (math.inf, -math.inf) for number in numbers):
-            raise AblateError(
-                f"Your function {self.name} returned {repr(values)[:80]} for {len(replies)} "
-                "completions. Return a list with a finite number, or None, for each."
-            )
-        return numbers
+    def for_problems(self, problems: Iterable["Problem"]) -> "UserFunction":
+        """Return the function with messages as its input if these problems are chats, unless the config has chosen."""
+        is_open = self.conversational is None
+        return replace(self, conversational=any(problem.chat for problem in problems)) if is_open else self
 
-    def _arguments(self, replies: Sequence["Reply"], step: int) -> dict[str, Any]:
-        problems = [reply.problem for reply in replies]
-        as_chat = bool(problems[0].chat) if self.conversational is None else self.conversational
+    def __call__(
+        self, replies: Sequence["Reply"], state: TrainerState | None = None, logs: Logs | None = None
+    ) -> list[float | None]:
+        """Return a value for each reply. It is None where the function does not apply, and may be NaN."""
+        arguments = self._accepted(self._arguments(replies, state or TrainerState(), logs or Logs()))
+        function = self.function
+        with guarded(f"Your function {self.name}", self._hint):
+            returned = function(**arguments)
+            returned = awaited(returned) if inspect.isawaitable(returned) else returned
+            is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | Set | str | bytes)
+            values = list(returned) if is_series and getattr(returned, "ndim", 1) else []
+        with suppress(TypeError, ValueError, RuntimeError, OverflowError):  # torch raises the third
+            if len(values) == len(replies) and not any(value is not None and math.isinf(value) for value in values):
+                return [None if value is None else float(value) for value in values]
+        raise AblateError(
+            f"Your function {self.name} returned {repr(returned)[:80]} for {len(replies)} "
+            "completions. Return a list with a finite number, or None, for each."
+        )
+
+    def _arguments(self, replies: Sequence["Reply"], state: TrainerState, logs: Logs) -> dict[str, Any]:
+        problems, as_chat = [reply.problem for reply in replies], self.conversational
         columns = {name: [problem.columns[name] for problem in problems] for name in problems[0].columns}
         return {
             **{name: [problem.gold for problem in problems] for name in ("gold", "answer", "solution")},
             "question": [problem.question for problem in problems],
+            "seeds": [reply.seed % 2**32 for reply in replies],  # NumPy's legacy generator takes no more
             **deepcopy(columns),
             "prompts": [reply.prompt.messages() if as_chat else reply.problem.question for reply in replies],
             "completions": [[{"role": "assistant", "content": r.text}] if as_chat else r.text for r in replies],
             "completion_ids": [list(reply.tokens) for reply in replies],
-            "trainer_state": SimpleNamespace(global_step=step - 1),
-            "log_extra": lambda *_, **__: None,
-            "log_metric": lambda *_, **__: None,
+            "trainer_state": state,
+            "log_extra": logs.log_extra,
+            "log_metric": logs.log_metric,
         }
 
     def _accepted(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -72,7 +96,7 @@ class UserFunction(UserCode):
         return {each.name: arguments[each.name] for each in parameters if each.name in arguments}
 
     @staticmethod
-    def _hint(error: Exception) -> str:
+    def _hint(error: BaseException) -> str:
         if "string indices" in str(error):
             return "If it expects completions as messages, set reward.conversational=true."
         if "'list'" in str(error):

@@ -1,17 +1,21 @@
 """The paper's reward, 0.1 for the format plus 1 for a correct answer, and a user's own beside it."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
 
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.config.schema import RewardConfig
-from ablate.grading import Attempt, grade_all
-from ablate.plugins.rewards import UserFunction, load_function
+from ablate.grading.judging import judge
+from ablate.plugins.rewards import Logs, UserFunction, load_function
+from ablate.plugins.trainer_state import TrainerState
 from ablate.system.errors import AblateError
 from ablate.tasks.formats import AnswerFormat
 from ablate.tasks.prompts import Reply
 
-# Raise this when the same text and verdict can earn another reward. It is part of a cell's identity.
+# Raise this when a reward is redefined, since it is part of a cell's identity. Corrections raise the grader's version.
 REWARD_VERSION = 1
 
 WeightedFunctions = tuple[tuple[UserFunction, float], ...]
@@ -24,6 +28,9 @@ class Reward:
     parts: Mapping[str, float]  # already weighted
     correct: bool
     failure: str | None = None  # of the grader
+    nans: tuple[str, ...] = ()  # the parts that were NaN, and count as 0
+    metrics: Mapping[str, float] = field(default_factory=dict)  # from `log_metric`, for the whole batch
+    extras: Mapping[str, Any] = field(default_factory=dict)  # from `log_extra`
 
     @property
     def total(self) -> float:
@@ -37,19 +44,26 @@ class Rewarder:
     weights: RewardConfig
     answer_format: AnswerFormat
     functions: WeightedFunctions = ()
+    verifier: UserFunction | None = None
 
-    def __call__(self, replies: Sequence[Reply], step: int) -> list[Reward]:
-        verdicts = grade_all([Attempt(r.problem.gold, r.text, r.truncated, r.problem.kind) for r in replies])
-        formatted = [not reply.truncated and self.answer_format.is_followed(reply.text) for reply in replies]
+    def __call__(self, replies: Sequence[Reply], state: TrainerState) -> list[Reward]:
+        logs = Logs()
+        verdicts = judge(replies, self.verifier, state, logs)
+        formatted = [not reply.truncated and self.answer_format.is_followed(reply.whole) for reply in replies]
         parts = {
             "format": [self.weights.format * each for each in formatted],
             "correct": [self.weights.correct * verdict.correct for verdict in verdicts],
-            **{own.name: [weight * (value or 0.0) for value in own(replies, step)] for own, weight in self.functions},
         }
-        return [
-            Reward({name: values[index] for name, values in parts.items()}, verdict.correct, verdict.failure)
-            for index, verdict in enumerate(verdicts)
-        ]
+        for function, weight in self.functions:
+            parts[function.name] = [weight * (value or 0.0) for value in function(replies, state, logs)]
+        metrics = {name: fmean(values) for name, values in logs.metrics.items() if all(map(math.isfinite, values))}
+        rewards = []
+        for index, verdict in enumerate(verdicts):
+            nans = tuple(name for name, values in parts.items() if math.isnan(values[index]))
+            own = {name: 0.0 if name in nans else values[index] for name, values in parts.items()}
+            extras = {name: values[index] for name, values in logs.extras.items() if len(values) == len(replies)}
+            rewards.append(Reward(own, verdict.correct, verdict.failure, nans, metrics, extras))
+        return rewards
 
 
 def reward_functions(config: RewardConfig) -> WeightedFunctions:

@@ -1,16 +1,20 @@
 """Where a step's samples come from: the policy's rollouts, or the data set's solutions."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
+from ablate.config.metric_names import MACHINE_METRICS
 from ablate.config.schema import Config, PromptConfig
 from ablate.engines.interface import Engine, Request, Sampling
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.objectives.advantages import is_mixed
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import active_parts
+from ablate.plugins.trainer_state import TrainerState
 from ablate.rollouts.collate import collate_rollout
 from ablate.rollouts.rewards import Rewarder
 from ablate.rollouts.samples import Group, Sample
@@ -33,8 +37,8 @@ class Solutions:
         return [[self.sample(problem, index)] for index, problem in enumerate(problems)]
 
     def sample(self, problem: Problem, group: int = 0) -> Sample:
-        text = FORMATS[self.prompt.format].write(problem.reasoning, problem.gold)
         prompt = self.tokenizer.encode_prompt(prompt_for(problem, self.prompt))
+        text = FORMATS[self.prompt.format].write(problem.reasoning, problem.gold, self.tokenizer.opening(prompt))
         return Sample(problem, group, prompt, self.tokenizer.encode_solution(text), text)
 
 
@@ -71,6 +75,7 @@ class Rollouts:
     estimate_advantages: AdvantageEstimator
     problems: Sequence[Problem]  # dynamic sampling draws from these, so that all objectives share one schedule
     world: World
+    history: Sequence[Mapping[str, Any]] = ()  # the metrics of the finished steps, which the caller keeps up to date
 
     def generate(self, problems: Sequence[Problem], step: int, first: int = 0) -> list[Group]:
         """Sample a group of completions for each problem. `first` is the index of the first group in the step."""
@@ -89,13 +94,14 @@ class Rollouts:
 
     def reward(self, groups: Sequence[Group], step: int) -> list[Group]:
         """Give each sample its reward. Rank 0 computes all of them, so a user's function sees whole groups."""
-        prompts = [prompt_for(group[0].problem, self.config.prompt) for group in groups]
-        replies = [
-            Reply(sample.problem, prompt, sample.text, sample.completion, sample.truncated)
-            for prompt, group in zip(prompts, groups, strict=True)
-            for sample in group
-        ]
-        rewards = iter(self.world.from_main(lambda: self.rewarder(replies, step)))
+        replies = []
+        for group in groups:
+            prompt, opening = prompt_for(group[0].problem, self.config.prompt), self.tokenizer.opening(group[0].prompt)
+            for index, each in enumerate(group):
+                seed = derive_seed(self.config.seed, "reward", step, each.group, index)
+                replies.append(Reply(each.problem, prompt, each.text, each.completion, each.truncated, opening, seed))
+        state = trainer_state(self.config, len(self.problems), step, self.history)
+        rewards = iter(self.world.from_main(lambda: self.rewarder(replies, state)))
         return [[replace(sample, reward=next(rewards)) for sample in group] for group in groups]
 
     def resample(self, groups: Sequence[Group], step: int) -> list[Group]:
@@ -109,3 +115,18 @@ class Rollouts:
             more = [self.problems[derive_seed(seed, "refill", step, index) % len(self.problems)] for index in indices]
             groups += self.reward(self.generate(more, step, first=len(groups)), step)
         return groups
+
+
+def trainer_state(config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:
+    """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
+    train, steps = config.train, config.train.steps or step
+    steps_per_epoch = math.ceil(problems / train.prompts_per_step)
+    return TrainerState(
+        global_step=step - 1,
+        max_steps=steps,
+        epoch=(step - 1) / steps_per_epoch,
+        num_train_epochs=math.ceil(steps / steps_per_epoch),
+        train_batch_size=train.prompts_per_step * train.group_size,
+        num_input_tokens_seen=sum(row["tokens"] for row in history),
+        log_history=[{k: v for k, v in row.items() if v is not None and k not in MACHINE_METRICS} for row in history],
+    )

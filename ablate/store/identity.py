@@ -22,6 +22,7 @@ from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
 
+TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
 _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
 
@@ -32,6 +33,7 @@ def identity(
     data: Mapping[str, Any],
     functions: Sequence[tuple[UserFunction, float]],
     objective_functions: Mapping[str, UserCode],
+    verifier: UserFunction | None = None,
 ) -> dict[str, Any]:
     """Return the settings that define a cell, by their dotted keys. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
@@ -42,6 +44,8 @@ def identity(
         "model.dtype": config.model.dtype,
         **_section("prompt", config.prompt, ["system", "template", "format"]),
         **({"prompt.example": config.prompt.example} if config.prompt.example else {}),
+        **({} if config.prompt.chat_template else {"prompt.chat_template": False}),
+        **flatten(config.prompt.chat_template_kwargs if config.prompt.chat_template else {}, TEMPLATE_KWARGS),
         **_objective(objective, objective_functions),
     }
     if objective.source == "none":
@@ -55,6 +59,9 @@ def identity(
         if functions:
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]
+        if verifier:
+            facts["reward.verifier"] = verifier.fingerprint
+        if functions or verifier:
             facts["reward.conversational"] = config.reward.conversational
     elif objective.aggregation == "constant" or objective_functions:
         facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
@@ -76,7 +83,7 @@ def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_column
 
 
 def _content(problem: Problem, with_columns: bool) -> list[Any]:
-    content: list[Any] = [problem.question, problem.gold, problem.reasoning]
+    content: list[Any] = [problem.question, problem.gold, problem.reasoning, *problem.other_golds]
     if problem.kind != "math" or len(problem.chat) > 1:
         content += [problem.kind, [astuple(message) for message in problem.chat[:-1]]]
     return [*content, dict(problem.columns)] if with_columns else content

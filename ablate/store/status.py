@@ -25,6 +25,7 @@ class Status:
     seconds_left: float | None = None  # of training, or after it of evaluation
     activity: str | None = None
     error: str | None = None
+    health: str | None = None  # left to those who read all of the cell's metrics
 
 
 def status(folder: CellFolder) -> Status:

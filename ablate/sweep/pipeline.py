@@ -7,8 +7,8 @@ from typing import Protocol
 
 from hydra.core.utils import JobReturn, JobStatus
 
-from ablate.cell.plan import Plan, make_plans
-from ablate.cell.regrade import is_outdated, regrade
+from ablate.cell.plan import Plan, check_reward_inputs, make_plans
+from ablate.cell.regrade import has_errors, is_outdated, regrade, retry_errors
 from ablate.store.folder import CellFolder
 from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state, update_state
@@ -58,6 +58,7 @@ class Sweep:
         self.jobs, self.plans = jobs, make_plans([job.config for job in jobs])
         for plan in self.plans:
             plan.folder.check_format()
+        check_reward_inputs(self.plans)
         self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
         self.pending_plans = [self.plans[index] for index in self.pending]
         self.outcomes: dict[int, str] = {}
@@ -69,7 +70,7 @@ class Sweep:
         return f"{self.number(index)}{self.plans[index].folder.path}"
 
     def queue(self) -> None:
-        """Print the warnings, and note in each cell's folder what is asked of it. Older verdicts are graded again."""
+        """Print the warnings, and note in each cell's folder what is asked of it. Older and failed verdicts are redone."""
         for warning in sweep_warnings(self.plans):
             warn(warning)
         by_folder: dict[CellFolder, list[Plan]] = defaultdict(list)
@@ -82,6 +83,12 @@ class Sweep:
             if is_outdated(folder):
                 changed = sum(change.verdicts for change in regrade(folder))
                 say(f"{folder.path} was graded again, by the newer grader: {changed} verdicts changed")
+            for plan in filter(has_errors, plans):
+                with suppress(BusyError):
+                    errors, left = retry_errors(plan)
+                    say(
+                        f"{folder.path}: {errors} answers with errors were graded again, and {left} still fail"
+                    )
             if folder in unfinished or read_state(folder).state == "queued":
                 with suppress(BusyError), folder.locked(wait=False):
                     _write_queued_state(folder, plans)

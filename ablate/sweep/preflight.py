@@ -5,22 +5,23 @@ from collections.abc import Sequence
 import torch
 
 from ablate.cell.plan import Plan
+from ablate.cell.trials import unrepeatable_functions
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.engines.choice import choose_engine
-from ablate.evaluation.spec import Evaluation
 from ablate.models.device import choose_device, choose_dtype
-from ablate.models.loading import load_tokenizer, skeleton
+from ablate.models.dry_run import check_head_ahead
+from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import check_access
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
-from ablate.plugins.rewards import UserFunction
 from ablate.system.errors import AblateError
+from ablate.system.progress import warn
 from ablate.system.torchrun import launched_ranks
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import Prompt, Reply, prompt_for
+from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.tracking.client import choose_mode
 
 _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a model with a longer context."
@@ -28,7 +29,17 @@ _SHORTEN = "Shorten prompt.system, prompt.template or the problem, or use a mode
 
 def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
     """Raise if any cell could not run. Without `this_machine` they run elsewhere, perhaps with a GPU."""
-    checked = set()
+    seen: set[str] = set()
+
+    def is_new(*settings: object) -> bool:
+        size = len(seen)
+        seen.add(repr(settings))
+        return len(seen) > size
+
+    def warn_once(message: str) -> None:
+        if is_new(message):
+            warn(message)
+
     for plan in plans:
         config = plan.config
         if plan.folder.result() and plan.needs_training():  # in this order, as another process may be finishing it
@@ -44,17 +55,27 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         choose_mode(config.wandb.mode)
         if plan.objective_functions and plan.needs_training():
             _check_objective_functions(plan)
-        tokenizer = load_tokenizer(plan.model)
+        tokenizer = tokenizer_for(plan.model, plan.config.prompt)
         check_access(plan.model)
+        if unused := tokenizer.unused_kwargs():
+            warn_once(f"no chat template of {config.model.name} reads {unused[0]}, so that setting has no effect.")
         # Most cells of a sweep share their prompts, and tokenising them is slow.
         training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model.lora)
-        if plan.needs_training() and (key := repr((plan.model, training, plan.reward_functions))) not in checked:
-            checked.add(key)
+        if plan.needs_training() and is_new(plan.model, training):
             _check_training(plan, tokenizer)
-        for evaluation in (*plan.missing_evaluations(), *plan.step_evaluations):
-            if (key := repr((plan.model, evaluation.key))) not in checked:
-                checked.add(key)
-                _check_evaluation(plan, tokenizer, evaluation)
+        evaluations = (*plan.missing_evaluations(), *plan.step_evaluations)
+        for each in evaluations:
+            if is_new(plan.model, config.prompt, each.key):
+                _check_prompts(
+                    plan, tokenizer, each.benchmark, each.problems, each.prompts, each.max_new_tokens, "eval"
+                )
+        if is_new(config.data, config.prompt, plan.training_functions, [each.key for each in evaluations]):
+            for name in unrepeatable_functions(plan, tokenizer):
+                warn_once(
+                    f"your function {name} does not repeat its values for the same completions, so neither will a "
+                    "run of the same command. If it draws random numbers, seed them from its argument `seeds`. "
+                    "This is recorded in provenance.json."
+                )
 
 
 def _check_objective_functions(plan: Plan) -> None:
@@ -71,15 +92,20 @@ def _check_objective_functions(plan: Plan) -> None:
 
 def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     config = plan.config
+    check_head_ahead(plan.model)
     if config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
     prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
-    for function, _ in plan.reward_functions:
-        _try(function, plan, tokenizer, plan.problems[0], prompts[0])
     if config.objective.source == "rollouts":
         _check_prompts(plan, tokenizer, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")
         return
-    solutions = [FORMATS[config.prompt.format].write(problem.reasoning, problem.gold) for problem in plan.problems]
+    opening = tokenizer.opening(tokenizer.encode_prompt(prompts[0]))
+    solutions = [FORMATS[config.prompt.format].write(each.reasoning, each.gold, opening) for each in plan.problems]
+    if empty := [problem.id for problem in plan.problems if not (problem.gold or problem.reasoning)]:
+        raise AblateError(
+            f"{config.objective.name} trains on solutions, but {len(empty)} problems have neither a solution nor an "
+            f"answer, such as problem {empty[0]}. Fill them in, or set data.solution_column."
+        )
     for index in _suspects(tokenizer, prompts, [len(solution.encode()) + 2 for solution in solutions]):
         length = len(tokenizer.encode_prompt(prompts[index])) + len(tokenizer.encode_solution(solutions[index]))
         if tokenizer.max_positions and length > tokenizer.max_positions:
@@ -87,19 +113,6 @@ def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
                 f"Problem {plan.problems[index].id} is too long for {config.model.name}: with its solution it has "
                 f"{length} tokens, and the model holds {tokenizer.max_positions}. {_SHORTEN}"
             )
-
-
-def _check_evaluation(plan: Plan, tokenizer: ChatTokenizer, evaluation: Evaluation) -> None:
-    problems, prompts = evaluation.problems, evaluation.prompts
-    _check_prompts(plan, tokenizer, evaluation.benchmark, problems, prompts, evaluation.max_new_tokens, "eval")
-    if evaluation.verifier:
-        _try(evaluation.verifier, plan, tokenizer, problems[0], prompts[0])
-
-
-def _try(function: UserFunction, plan: Plan, tokenizer: ChatTokenizer, problem: Problem, prompt: Prompt) -> None:
-    """Call a user's function on the first problem's own solution, so that a fault shows before any generation."""
-    text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold)
-    function([Reply(problem, prompt, text, tokenizer.encode_solution(text))] * 2)
 
 
 def _check_prompts(

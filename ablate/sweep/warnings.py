@@ -1,12 +1,18 @@
 """What is allowed, but should be known before a sweep starts."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ablate.cell.plan import Plan
 from ablate.evaluation.overlap import overlap_warnings
 from ablate.grading import GRADER_VERSION
+from ablate.objectives.parts import active_parts, reads_correctness
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS
+from ablate.store.health import READS_TRUE_LABELS
+from ablate.tasks.catalog import BENCHMARKS
+
+_WORDS = re.compile(r"[^\d\\]*[^\W\d]{3}[^\d\\]*")
 
 
 def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
@@ -14,8 +20,45 @@ def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
     # Cells with the same settings share their problems and their evaluations.
     distinct = {(id(plan.problems), id(plan.evaluations)): plan for plan in plans}.values()
     found = [each for p in distinct for each in overlap_warnings(p.problems, (*p.evaluations, *p.step_evaluations))]
-    found += [warning for plan in plans for warning in _cell_warnings(plan)]
+    found += [warning for plan in distinct for warning in _evaluation_warnings(plan)]
+    found += [warning for plan in plans for warning in (*_correctness_warnings(plan), *_cell_warnings(plan))]
     return list(dict.fromkeys([*found, *_mixed_grader_warnings(plans)]))
+
+
+def _correctness_warnings(plan: Plan) -> Iterator[str]:
+    """Warn where training would use another notion of "correct" than the user seems to mean."""
+    config, reward = plan.config, plan.config.reward
+    if config.objective.source != "rollouts":
+        return
+    name, selects = config.objective.name, reads_correctness(active_parts(config.objective))
+    if selects and not reward.correct:
+        yield f"{name} {READS_TRUE_LABELS}"
+    if reward.verifier or config.data.name != "file" or not (selects or reward.correct):
+        return
+    golds = [problem.gold for problem in plan.problems[:1000] if problem.kind == "math"]
+    signs = {
+        "most of the problems have no answer for it to compare with": 2 * golds.count("") > len(golds),
+        "eval.verifier judges the tests": config.eval.verifier,
+        "your own rewards replace it": not reward.correct and reward.functions,
+        "most answers are words": selects and 2 * sum(bool(_WORDS.fullmatch(gold)) for gold in golds) > len(golds),
+    }
+    if sign := next((text for text, holds in signs.items() if holds), None):
+        yield (
+            f"{name} {'selects' if selects else 'rewards'} its samples by the built-in maths grader, which may not fit "
+            f"this task: {sign}. Set reward.verifier=file.py:name to decide what is correct in training."
+        )
+
+
+def _evaluation_warnings(plan: Plan) -> Iterator[str]:
+    config, names = plan.config, dict[str, str]()
+    for each in plan.evaluations:
+        if config.reward.verifier and not each.verifier and each.benchmark not in BENCHMARKS:
+            yield (
+                f"{each.benchmark} is judged by the built-in grader, although reward.verifier judges the training. "
+                f"If it is the same task, set eval.verifier={config.reward.verifier}."
+            )
+        if (first := names.setdefault(repr(each.settings), each.benchmark)) != each.benchmark:
+            yield f"{first} and {each.benchmark} are the same evaluation under these settings, so they count once."
 
 
 def _cell_warnings(plan: Plan) -> Iterator[str]:

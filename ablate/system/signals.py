@@ -61,7 +61,12 @@ def deferred() -> Iterator[None]:
         yield
     finally:
         _state.held = was_held
-    if _state.received and not was_held:
+    raise_if_received()
+
+
+def raise_if_received() -> None:
+    """Raise `Interrupted` if a signal has come and is not held. Other code may have swallowed the first exception."""
+    if _state.received and not _state.held:
         _raise()
 
 

@@ -9,12 +9,15 @@ from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation
 from ablate.tasks import countdown, gsm8k, published, stories, toy
 from ablate.tasks.problems import Problem
-from ablate.tasks.readers import read_problems
+from ablate.tasks.readers import read_source
+from ablate.tasks.readers.rows import Reading
+from ablate.tasks.readers.table import ReadSettings
 
 Loader = Callable[[], Sequence[Problem]]
 
 DEFAULT_VALIDATION = 500
 _permutation = lru_cache(maxsize=16)(permutation)
+_readings: dict[tuple[str | None, str, str, bool], Reading] = {}
 
 
 @dataclass(frozen=True)
@@ -76,14 +79,17 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
 
 def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:
     """Return a user's problems. They are read once, until `forget_files` is called."""
-    return _read(tuple(getattr(file, key.name) for key in fields(FileConfig)), section, needs_gold)
+    file = FileConfig(**{key.name: getattr(file, key.name) for key in fields(FileConfig)})
+    if (key := (file.path, repr(file), section, needs_gold)) not in _readings:
+        _readings[key] = read_source(ReadSettings(file, section, needs_gold))
+    return _readings[key].problems
+
+
+def ignored_columns() -> dict[str | None, tuple[str, ...]]:
+    """Return, for each source that was read, the columns that neither the model nor the grader sees."""
+    return {path: reading.ignored for (path, *_), reading in _readings.items() if reading.ignored}
 
 
 def forget_files() -> None:
     """Drop the problems that were read, as a file or what a generator reads may change between two sweeps."""
-    _read.cache_clear()
-
-
-@lru_cache(maxsize=16)
-def _read(settings: tuple[str | None, ...], section: str, needs_gold: bool) -> tuple[Problem, ...]:
-    return read_problems(FileConfig(*settings), section, needs_gold=needs_gold)
+    _readings.clear()

@@ -32,6 +32,7 @@ class Problem:
     chat: tuple[Message, ...] = ()  # if the prompt is a chat, all its messages; the last is the question
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns, as JSON values
     subset: str | None = None  # the part that it comes from, if its benchmark pools several
+    other_golds: tuple[str, ...] = ()  # further answers that are accepted
 
 
 def with_options(question: str, options: Sequence[str]) -> str:

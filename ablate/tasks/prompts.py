@@ -34,6 +34,13 @@ class Reply:
     text: str
     tokens: tuple[int, ...] = ()
     truncated: bool = False
+    opening: str = ""  # the start of a think block, if the prompt ends in one
+    seed: int = 0  # for a user's function that draws random numbers
+
+    @property
+    def whole(self) -> str:
+        """The reply as it is graded, which includes the part that the chat template wrote."""
+        return self.opening + self.text
 
 
 def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Problem] = ()) -> Prompt:

@@ -100,7 +100,9 @@ class CellRun(Run):
             figures |= {f"pass@{k}": chance for k, chance in entry.get("pass_at", {}).items()}
             self._run.summary.update({f"eval/{entry['benchmark']}/{name}": each for name, each in figures.items()})
         if samples := folder.samples():
-            self._run.log({"samples": wandb.Table(list(samples[0]), [list(row.values()) for row in samples])})
+            columns = list(dict.fromkeys(name for row in samples for name in row))
+            rows = [list(map(row.get, columns)) for row in samples]
+            self._run.log({"samples": wandb.Table(list(columns), rows, allow_mixed_types=True)})
         return content
 
     def _log(self, axis: str, step: int, values: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mean
 from typing import Any
 
 from ablate.config.metric_names import METRICS
@@ -41,6 +41,7 @@ def step_report(
         "seconds": seconds,
         "tokens_per_second": tokens / seconds,
     }
+    metrics |= _beside(metrics, logged_metrics(groups))
     return StepReport(metrics, sample_rows(groups, step, schedule.config.logged_samples))
 
 
@@ -54,19 +55,25 @@ def update_metrics(minibatches: Sequence[Minibatch], updates: Sequence[Mapping[s
     return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}
 
 
-def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
+def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
     """Return the metrics of all rollouts, before any selection, so that they mean the same for every objective."""
     samples = [sample for group in groups for sample in group]
     rewards = [sample.reward for sample in samples if sample.reward]
     if not rewards:
         return {}
+    always_nan = set.intersection(*(set(reward.nans) for reward in rewards))
     return {
         "reward": fmean(reward.total for reward in rewards),
-        **{f"reward_{part}": fmean(reward.parts[part] for reward in rewards) for part in rewards[0].parts},
+        **{
+            f"reward_{part}": fmean(reward.parts[part] for reward in rewards) if part not in always_nan else None
+            for part in rewards[0].parts
+        },
         "length": fmean(len(sample.completion) for sample in samples),
         "truncated_share": fmean(sample.truncated for sample in samples),
         "equal_reward_share": fmean(len({s.reward.total for s in group if s.reward}) == 1 for group in groups),
         "selected_share": fmean(sample.selected for sample in samples),
+        "advantage_share": fmean(sample.selected and sample.largest_advantage > 0 for sample in samples),
+        "nan_rewards": sum(bool(reward.nans) for reward in rewards),
         "grader_timeouts": sum(reward.failure == "timeout" for reward in rewards),
         "grader_errors": sum(reward.failure == "error" for reward in rewards),
         # −log π of a sampled token is an unbiased estimate of the entropy there. The trainer's exact figure would cover
@@ -75,10 +82,18 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float]:
     }
 
 
+def logged_metrics(groups: Sequence[Group]) -> dict[str, float]:
+    """Return the mean of each value that a user's function has passed to `log_metric`."""
+    logs = [group[0].reward.metrics for group in groups if group[0].reward]
+    names = dict.fromkeys(name for each in logs for name in each)
+    return {name: mean(each[name] for each in logs if name in each) for name in names}
+
+
 def sample_rows(groups: Sequence[Group], step: int, count: int) -> list[dict[str, Any]]:
     """Return the step's first samples, whatever their reward, so that they are a fair view."""
-    return [
-        {
+    rows = []
+    for sample in [sample for group in groups for sample in group][:count]:
+        row = {
             "step": step,
             "id": sample.problem.id,
             "question": sample.problem.question,
@@ -90,5 +105,10 @@ def sample_rows(groups: Sequence[Group], step: int, count: int) -> list[dict[str
             "advantage": sample.advantage,
             "selected": sample.selected,
         }
-        for sample in [sample for group in groups for sample in group][:count]
-    ]
+        rows.append(row | _beside(row, sample.reward.extras if sample.reward else {}))
+    return rows
+
+
+def _beside(ours: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a user's function has logged, under names that replace none of ours."""
+    return {f"logged_{name}" if name in ours else name: value for name, value in logged.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -178,10 +178,10 @@ class Trainer:
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
         self.trainable.save_pretrained(folder, base_model, revision)
 
-    def load_pretrained(self, folder: Path, step: int) -> None:
-        """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone reads the folder."""
+    def load_pretrained(self, read: Callable[[], Mapping[str, Tensor]], step: int) -> None:
+        """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone calls `read` for them."""
         if (version := step * self.config.minibatches * self.config.updates_per_rollout) != self.version:
-            self.trainable.load(self.world.from_main(lambda: self.trainable.read_pretrained(folder)))
+            self.trainable.load(self.world.from_main(read))
             self.version = version
 
     def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> _Sums:

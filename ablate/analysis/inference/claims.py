@@ -10,7 +10,7 @@ from ablate.analysis.inference.comparisons import Comparison, describe, p_text, 
 from ablate.analysis.inference.intervals import ALPHA
 from ablate.analysis.reading.variants import UPDATE_KEYS, Variant, setting_text
 from ablate.analysis.study import Study
-from ablate.analysis.words import points
+from ablate.analysis.words import listed, points
 
 MARGIN = 0.02  # the non-inferiority margin: a drop in accuracy that is surely smaller is no harm
 MIN_REWARD_RISE = 0.05  # shows that training helps, if the sweep has no untrained model
@@ -95,6 +95,8 @@ def _relevant(claim: _Claim, comparisons: Sequence[Comparison]) -> list[Comparis
 
 def _harm(test: Comparison, collapses: Sequence[Collapse], improved: set[Variant]) -> bool | str:
     """Return whether removing the part does harm, or a sentence on why the comparison cannot tell."""
+    if test.faults:
+        return f"There is no verdict, because {listed(test.faults)}."
     if _clip_never_acts(test):
         return "No token is clipped under these settings. Set train.updates_per_rollout above 1 to test it."
     if test.one_seed:
@@ -122,7 +124,7 @@ def _clip_never_acts(test: Comparison) -> bool:
 
 def _has_improved(variant: Variant, comparisons: Sequence[Comparison]) -> bool:
     own = [each.seen_from(variant) for each in comparisons if each.overall and variant in (each.first, each.second)]
-    if over_base := [each for each in own if not each.second.trains]:
+    if over_base := [each for each in own if not each.second.trains and not each.faults]:
         return any(each.gap.low > 0 for each in over_base)
     rewards = [means for cell in variant.cells if len(means := running_mean(cell, "reward")) > FIRST_STEP]
     return bool(rewards) and all(means[-1] - means[FIRST_STEP - 1] >= MIN_REWARD_RISE for means in rewards)
@@ -138,6 +140,8 @@ def _evidence(test: Comparison, collapses: Sequence[Collapse]) -> str:
     names = f"{_full_label(test.first)} minus {_full_label(test.second)}"
     text = f"{test.first.model}: {names} is {points(test.gap)} on {describe(test.columns)}"
     text += f", using {test.missing}" if test.missing else ""
+    if test.faults:
+        return f"{listed(test.faults)}, so this says nothing about the claim. {text}"
     text += "; they have the same gradient" if test.same_gradient else f", corrected {p_text(test.p_corrected, 'p ')}"
     (collapsed, runs), (others, other_runs) = (_collapse_counts(each, collapses) for each in (test.first, test.second))
     if collapsed or others:

@@ -27,6 +27,12 @@ class DifferenceTest:
     same_gradient: bool
     one_seed: bool
     p_corrected: float = field(default=1.0, kw_only=True)
+    faults: tuple[str, ...] = field(default=(), kw_only=True)  # of the cells that it rests on
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether a difference could say anything about the objectives."""
+        return not (self.same_gradient or self.faults)
 
     @property
     def is_significant(self) -> bool:
@@ -38,6 +44,8 @@ class DifferenceTest:
 
     @property
     def verdict(self) -> str:
+        if self.faults:
+            return "no verdict"
         if self.same_gradient:
             return "same gradient"
         return "real" if self.is_real else "these runs only" if self.is_significant else "not shown"
@@ -102,10 +110,10 @@ def compare(study: Study) -> list[Comparison]:
 
 
 def correct_p_values(tests: Sequence[T], family_of: Callable[[T], bool]) -> list[T]:
-    """Apply the Benjamini-Hochberg correction within each of two families. Tests of the same gradient do not count."""
+    """Apply the Benjamini-Hochberg correction within each of two families. Only what is tested counts."""
     found = list(tests)
     for family in (True, False):
-        if tested := [i for i, each in enumerate(tests) if family_of(each) == family and not each.same_gradient]:
+        if tested := [i for i, each in enumerate(tests) if family_of(each) == family and each.is_tested]:
             for i, p in zip(tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True):
                 found[i] = replace(tests[i], p_corrected=float(p))
     return found
@@ -139,7 +147,7 @@ def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
     """Count each pair's wins, losses and ties, once for each model and benchmark, by the mean over seeds."""
     gaps: dict[tuple[str, str], list[float]] = defaultdict(list)
     for each in comparisons:
-        if len(each.columns) == 1:
+        if len(each.columns) == 1 and not each.faults:
             gaps[each.first.label, each.second.label].append(each.gap.value)
     return [
         SignTest(*labels, sum(gap > 0 for gap in each), sum(gap < 0 for gap in each), each.count(0))
@@ -167,7 +175,8 @@ def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparis
         if a and b:
             (gap, p), seeds = difference(a, b), (len(a.seeds), len(b.seeds))
             one_seed = (first.trains and seeds[0] == 1) or (second.trains and seeds[1] == 1)
-            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == overall, seeds)
+            faults = (*study.faults(first, columns), *study.faults(second, columns))
+            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == overall, seeds, faults=faults)
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:

@@ -5,7 +5,7 @@ An effect is a difference between two means over variants, so it gets the interv
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
 from math import prod
 
@@ -56,18 +56,22 @@ def factorials(study: Study) -> tuple[list[Factorial], list[str]]:
         if any(cell.seed not in seeds for each in variants for cell in each.cells):
             notes.append(f"The effects on {model} use only the {counted(len(seeds), 'seed')} that all variants have.")
         scores = {at: own for at, each in grid.variants.items() if (own := study.scores(each, columns, seeds))}
-        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, scores)))
+        faults = {at: study.faults(each, columns) for at, each in grid.variants.items()}
+        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, scores, faults)))
     return found, notes
 
 
-def effects(grid: Grid, scores: Mapping[GridIndex, Scores]) -> list[Effect]:
+def effects(
+    grid: Grid, scores: Mapping[GridIndex, Scores], faults: Mapping[GridIndex, list[str]] | None = None
+) -> list[Effect]:
     """Return the main effects and the interactions, corrected for multiple comparisons as two families."""
     found = []
     for factors in (*combinations(range(len(grid.factors)), 1), *combinations(range(len(grid.factors)), 2)):
         for others in product(*(range(1, len(grid.factors[factor].levels)) for factor in factors)):
             levels = dict(zip(factors, others, strict=True))
             if signs := _contrast(grid, levels):
-                found.append(_effect(grid, scores, levels, signs))
+                own = dict.fromkeys(fault for index in signs for fault in faults[index]) if faults else ()
+                found.append(replace(_effect(grid, scores, levels, signs), faults=tuple(own)))
     return correct_p_values(found, lambda each: each.is_interaction)
 
 

@@ -41,7 +41,9 @@ def make_findings(study: Study) -> Findings:
         described = [variant for variant in study.of_model(model) if variant not in many]
         pairs = [each for each in comparisons if each.overall and (each.first in described or each.second in described)]
         runs = {each.cell for each in collapsed if each.variant in many}
+        tests = [each for each in comparisons if each.overall and each.first.model == model]
         sentences[model] = [
+            *_faults(tests),
             *(sentence for each in own for sentence in _effects(each)),
             *([f"In that grid, {counted(len(runs), 'run')} collapsed. The tables list its pairs."] if many else []),
             *(_differences(pairs) if described else ()),
@@ -52,11 +54,21 @@ def make_findings(study: Study) -> Findings:
     return Findings(comparisons, gained, collapsed, judge(study, comparisons, collapsed), sentences, crossed, warnings)
 
 
+def _faults(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if faults := list(dict.fromkeys(fault for each in comparisons for fault in each.faults)):
+        named = (
+            faults if len(faults) <= MAX_VARIANTS else [*faults[:2], f"there are {len(faults) - 2} more such faults"]
+        )
+        count = sum(bool(each.faults) for each in comparisons)
+        which = "the one comparison" if len(comparisons) == 1 else f"{count} of the {len(comparisons)} comparisons"
+        yield f"There is no verdict on {which}, because {listed(named)}."
+
+
 def _effects(factorial: Factorial) -> Iterator[str]:
     if factorial.seeds == 1:
         yield "With one seed, no effect of a setting can be shown to be real."
         return
-    tested = [each for each in factorial.effects if not each.same_gradient]
+    tested = [each for each in factorial.effects if each.is_tested]
     for is_interaction, noun in ((False, "main effect"), (True, "interaction")):
         if family := [each for each in tested if each.is_interaction == is_interaction]:
             yield f"On {describe(factorial.columns)}, {_how_many_are_real(family, noun)}."
@@ -75,7 +87,7 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
     if not comparisons:
         yield "There is nothing to compare yet: that takes two objectives or settings with a benchmark in common."
         return
-    tested = [each for each in comparisons if not each.same_gradient]
+    tested = [each for each in comparisons if each.is_tested]
     significant = [each for each in tested if each.is_significant]
     leads = [each.seen_from(each.first if each.gap.value > 0 else each.second) for each in significant]
     if benchmarks := {describe(each.columns) for each in tested}:

@@ -5,7 +5,7 @@ the seeds, estimated from only a few, and one from the problems, estimated well.
 degrees of freedom (Banerjee's interval). A bootstrap over three seeds ignores how few they are, and is too narrow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import sqrt
 
@@ -27,13 +27,21 @@ class BenchmarkScores:
     """The scores of several seeds on one benchmark."""
 
     accuracies: Floats  # [seeds]
-    problems: int
-    by_problem: Floats | None = None  # [seeds, problems], each from 0 to 1. None where only the accuracies are known
-    keys: Keys | None = None  # [problems]. A problem has the same one in every benchmark that holds it
+    problems: float  # independent ones. Repeats lower it
+    by_problem: Floats | None = None  # [seeds, rows], each from 0 to 1. None where only the accuracies are known
+    keys: Keys | None = None  # [rows]. A problem has the same one in each repeat, and in every benchmark that holds it
+    samples: int = 1  # answers behind each score
 
     @classmethod
-    def of(cls, by_problem: Floats, keys: Keys | None = None) -> "BenchmarkScores":
-        return cls(by_problem.mean(1), by_problem.shape[1], by_problem, keys)
+    def of(cls, by_problem: Floats, keys: Keys | None = None, samples: int = 1) -> "BenchmarkScores":
+        rows = by_problem.shape[1]
+        problems = rows if keys is None else rows**2 / float((np.unique(keys, return_counts=True)[1] ** 2).sum())
+        return cls(by_problem.mean(1), problems, by_problem, keys, samples)
+
+    @property
+    def answers(self) -> float:
+        """The number of answers that one seed gave."""
+        return self.problems if self.by_problem is None else self.by_problem.shape[1] * self.samples
 
 
 @dataclass(frozen=True)
@@ -85,16 +93,32 @@ def accuracy(scores: Scores) -> Estimate:
     count, mean = len(scores.benchmarks), scores.mean
     extra = 1 if count > 1 else 0  # within a mean, a small benchmark at 0% must still add variance
     problems = _between_problems(scores.benchmarks) + sum(extra / each.problems**2 for each in scores.benchmarks)
-    shared = sum(_residual(benchmark.by_problem) for benchmark in scores.benchmarks) / count**2
+    shared = sum(_residual(each.by_problem, each.keys) for each in scores.benchmarks) / count**2
     half = _Variance(_seed_terms(scores.by_seed), problems / count**2, shared).half_width(ALPHA)
-    # n is at most the number of problems: a small sample can miss the rare ones that carry most of the variance.
-    n = count**2 / sum(1 / benchmark.problems for benchmark in scores.benchmarks)
+    n = _largest_size(scores)
     if half > TIE and TIE < mean < 1 - TIE:
         n = min(n, mean * (1 - mean) * (ndtri(ALPHA / 2) / half) ** 2)
     right, wrong = mean * n, (1 - mean) * n
     low = betaincinv(right, wrong + 1, ALPHA / 2) if mean > TIE else 0
     high = betaincinv(right + 1, wrong, 1 - ALPHA / 2) if mean < 1 - TIE else 1
     return Estimate(mean, float(low), float(high))
+
+
+def _largest_size(scores: Scores) -> float:
+    """Return the largest effective sample size that the problems can vouch for.
+
+    With one answer to each, that is their number. More answers raise it as far as the problems prove to be alike. A
+    small sample can miss the rare problems that carry most of the variance, so one more is counted at the far extreme.
+    """
+    benchmarks, mean, count = scores.benchmarks, scores.mean, len(scores.benchmarks)
+    weights = [None if each.keys is None else np.full(len(each.keys), 1 / len(each.keys)) for each in benchmarks]
+    problems = count**2 / _sum_of_squares(benchmarks, weights, lambda each: 1 / each.problems)
+    answers = count**2 / sum(1 / each.answers for each in benchmarks)
+    if answers <= problems or problems < 2:
+        return problems
+    variance = _between_problems(benchmarks) / count**2 + (max(mean, 1 - mean) / problems) ** 2
+    variance *= (stdtrit(problems - 1, ALPHA / 2) / ndtri(ALPHA / 2)) ** 2  # it is estimated from that many
+    return float(np.clip(mean * (1 - mean) / variance, problems, answers))
 
 
 def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
@@ -111,7 +135,7 @@ def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
             unpaired += [replace(a, by_problem=None), replace(b, by_problem=None)]
         else:
             paired.append(BenchmarkScores.of(x.mean(0, keepdims=True) - y.mean(0), a.keys))
-            shared += _residual(x - y) if same_seeds else _residual(x) + _residual(y)
+            shared += _residual(x - y, a.keys) if same_seeds else _residual(x, a.keys) + _residual(y, a.keys)
     # As if one more problem went each way (Bonett and Price), so that full agreement still has an interval.
     problems = _between_problems([*paired, *unpaired]) + sum(2 / each.problems**2 for each in first.benchmarks)
     by_seed = [first.by_seed - second.by_seed] if same_seeds else [first.by_seed, second.by_seed]
@@ -136,26 +160,47 @@ def _seed_terms(*independent: Floats) -> list[tuple[int, float]]:
 
 def _between_problems(benchmarks: Sequence[BenchmarkScores]) -> float:
     """Return the variance that the spread between problems adds to the sum of the benchmarks' means."""
-    total, keys, shares = 0.0, [], []
-    for benchmark in benchmarks:
-        mean = float(benchmark.accuracies.mean())
-        if benchmark.by_problem is None:
-            total += mean * (1 - mean) / benchmark.problems  # an upper bound
-        elif benchmark.keys is None or len(benchmarks) == 1:
-            total += float(benchmark.by_problem.mean(0).var()) / benchmark.problems
+    deviations = [
+        None if each.by_problem is None else (each.by_problem.mean(0) - each.accuracies.mean()) / len(each.by_problem.T)
+        for each in benchmarks
+    ]
+    return _sum_of_squares(benchmarks, deviations, _binomial_variance)
+
+
+def _binomial_variance(benchmark: BenchmarkScores) -> float:
+    """Return an upper bound on the variance between problems, for a benchmark whose answers are not known."""
+    mean = float(benchmark.accuracies.mean())
+    return mean * (1 - mean) / benchmark.problems
+
+
+def _sum_of_squares(
+    benchmarks: Sequence[BenchmarkScores],
+    values: Sequence[Floats | None],
+    otherwise: Callable[[BenchmarkScores], float],
+) -> float:
+    """Add up the rows' values for each problem, and return the sum of the squares. `otherwise` serves for a None.
+
+    A problem that is repeated, or is in two benchmarks as in MATH and MATH-500, is one draw.
+    """
+    total, keys, keyed = 0.0, [], []
+    for benchmark, own in zip(benchmarks, values, strict=True):
+        if own is None or benchmark.keys is None:
+            total += otherwise(benchmark) if own is None else float((own**2).sum())
         else:
             keys.append(benchmark.keys)
-            shares.append((benchmark.by_problem.mean(0) - mean) / benchmark.problems)
-    if keys:  # a problem that is in two benchmarks, as in MATH and MATH-500, is one draw and not two
-        _, problem = np.unique(np.concatenate(keys), return_inverse=True)
-        total += float((np.bincount(problem, np.concatenate(shares)) ** 2).sum())
-    return total
+            keyed.append(own)
+    return total + (float((_by_key(np.concatenate(keyed), np.concatenate(keys)) ** 2).sum()) if keys else 0.0)
 
 
-def _residual(by_problem: Floats | None) -> float:
+def _by_key(values: Floats, keys: Keys | None) -> Floats:
+    return values if keys is None else np.bincount(np.unique(keys, return_inverse=True)[1], values).astype(float)
+
+
+def _residual(by_problem: Floats | None, keys: Keys | None) -> float:
     """Return the variance of the mean that comes from the seed × problem interaction."""
-    if by_problem is None or min(by_problem.shape) < 2:
+    if by_problem is None or len(by_problem) < 2:
         return 0.0
-    seeds, problems = by_problem.shape
     residuals = by_problem - by_problem.mean(0) - by_problem.mean(1, keepdims=True) + by_problem.mean()
-    return float((residuals**2).sum() / ((seeds - 1) * (problems - 1) * seeds * problems))
+    summed = np.array([_by_key(row, keys) for row in residuals]) / by_problem.shape[1]
+    seeds, problems = summed.shape
+    return float((summed**2).sum() * problems / ((seeds - 1) * (problems - 1) * seeds)) if problems > 1 else 0.0

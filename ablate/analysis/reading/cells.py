@@ -1,13 +1,17 @@
 """Read each cell's config, results and metrics. A damaged or unfinished cell never hides the others."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from ablate.config.keys import flatten
 from ablate.config.schema import labelled
 from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
+from ablate.store.health import Fault, training_faults
+from ablate.store.identity import TEMPLATE_KWARGS
 from ablate.store.status import status
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
@@ -29,19 +33,25 @@ class Cell:
     metrics: Sequence[Row] = ()
     folder: CellFolder | None = None
 
+    @cached_property
+    def training_faults(self) -> list[Fault]:
+        return training_faults(self.metrics, self.identity)
+
 
 def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
     """Return the cells that can be read, and a message for each folder that cannot."""
     cells, read_errors = [], []
     for folder in folders:
         try:
-            cells.append(_read(folder))
+            cells.append(cell := _read(folder))
+            read_errors += _unlisted_answers(cell, folder)
         except NewerFormatError:
             raise
         except (AblateError, OSError) as error:
             read_errors.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             read_errors.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
+    cells = _with_comparable_settings(cells)
     known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
     return [cell if cell.identity else _with_inferred_settings(cell, known) for cell in cells], read_errors
 
@@ -68,7 +78,9 @@ def _read(folder: CellFolder) -> Cell:
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
     unset = _omitted_defaults(identity) if "reward.version" in identity else {}
-    unset |= {"prompt.example": None} if identity else {}
+    unset |= {"prompt.example": None, "prompt.chat_template": True} if identity else {}
+    if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
+        data |= {"data.columns": identity["data.content"], "data.content": provenance.get("inputs", {}).get("problems")}
     return Cell(
         *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
@@ -80,9 +92,44 @@ def _read(folder: CellFolder) -> Cell:
     )
 
 
+def _unlisted_answers(cell: Cell, folder: CellFolder) -> list[str]:
+    """Name the answer files that result.json does not list, as after copying one output folder over another."""
+    listed = {entry.get("file") for entry in folder.result().get("evaluations", ())}
+    files = [name for each in sorted(folder.path.glob("eval/*.jsonl")) if (name := f"eval/{each.name}") not in listed]
+    if not files or cell.state != "done":
+        return []
+    return [
+        f"{cell.name} holds answers that its result.json does not list, and they are left out: {', '.join(files)}. "
+        "They may be of another copy of the cell. Run the command of that evaluation again to have it counted."
+    ]
+
+
+def _with_comparable_settings(cells: Sequence[Cell]) -> list[Cell]:
+    """Fill in the settings that some cells' identities leave out, so that only real differences show."""
+
+    def source(cell: Cell) -> str:
+        data = {key: value for key, value in cell.settings.items() if key.startswith("data.") and value is not None}
+        return json_sha256(data | {"data.content": None, "data.columns": None, "data.bad_rows": None})
+
+    kwargs = dict.fromkeys(key for cell in cells for key in cell.identity if key.startswith(TEMPLATE_KWARGS))
+    contents: dict[str, set[str]] = defaultdict(set)
+    for cell in cells:
+        if content := cell.settings.get("data.content"):
+            contents[source(cell)].add(content)
+    found = []
+    for cell in cells:
+        settings = {**kwargs, **cell.settings} if cell.identity else {}
+        # An earlier release did not record the problems' own hash. Other cells with the same data settings have it.
+        if "data.columns" in settings and not settings["data.content"]:
+            alike = contents[source(cell)]
+            settings["data.content"] = min(alike) if len(alike) == 1 else settings["data.columns"]
+        found.append(replace(cell, settings=settings))
+    return found
+
+
 def _omitted_defaults(identity: Row) -> dict[str, Any]:
     """Return the settings that an RL cell's identity omits while they have their default value."""
-    unset: dict[str, Any] = dict.fromkeys(["reward.functions", "objective.importance_cap"])
+    unset: dict[str, Any] = dict.fromkeys(["reward.functions", "reward.verifier", "objective.importance_cap"])
     unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
     unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
     unset |= {"objective.overlong_share": 0.0} if "objective.baseline" in identity else {}

@@ -12,7 +12,8 @@ from ablate.store.folder import Row
 
 VALIDATION = ("validation", "toy_validation")
 
-_DECODING = ("temperature", "max_new_tokens", "samples", "shots", "verifier", "grader_version")
+_DECODING = ("temperature", "max_new_tokens", "samples", "shots", "verifier", "conversational", "grader_version")
+_SAMPLED_AS = {"toy_greedy": "toy", "stories_greedy": "stories"}  # the same problems
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,11 @@ class Column:
     partial: bool  # whether it uses only a sample of the benchmark
     settings: Mapping[str, Any]
     entries: Mapping[Cell, Row]
+    aliases: tuple[str, ...] = ()  # other names under which cells have this very evaluation
+
+    @property
+    def distinct_problems(self) -> int:
+        return int(min(entry.get("distinct_problems", self.problems) for entry in self.entries.values()))
 
     @property
     def name(self) -> str:
@@ -44,16 +50,20 @@ class Column:
 def columns(cells: Sequence[Cell]) -> list[Column]:
     """Group the evaluations into columns. A benchmark's main column, the largest widely shared one, comes first."""
     groups: dict[str, dict[str, list[tuple[Cell, Row]]]] = defaultdict(lambda: defaultdict(list))
+    names = _names([entry for cell in cells for entry in cell.evaluations])
     for cell in cells:
         for entry in cell.evaluations:
-            groups[entry["benchmark"]][repr(_settings(entry))].append((cell, entry))
+            groups[names[_identity(entry)]][repr(_settings(entry))].append((cell, entry))
     order = [*paper.BENCHMARKS, *sorted(set(groups) - set(paper.BENCHMARKS))]
     found = []
     for benchmark in filter(groups.__contains__, order):
         split = [each for group in groups[benchmark].values() for each in _split_by_prompts(group)]
         everything, most, made = [own for own, _ in split], max(len(entries) for _, entries in split), []
         for own, entries in split:
-            made.append(Column(benchmark, _suffix(own, everything), int(own["problems"]), own["partial"], own, entries))
+            same = {_identity(entry) for entry in entries.values()}
+            others = {each["benchmark"] for cell in entries for each in cell.evaluations if _identity(each) in same}
+            facts = int(own["problems"]), own["partial"], own, entries, tuple(sorted(others - {benchmark}))
+            made.append(Column(benchmark, _suffix(own, everything), *facts))
         made.sort(key=lambda each: (-each.problems, -len(each.entries), -(each.settings["grader_version"] or 0)))
         found += sorted(made, key=lambda each: 2 * len(each.entries) < most)
     return found
@@ -65,6 +75,24 @@ def main_columns(available: Sequence[Column]) -> list[Column]:
     for column in available:
         found.setdefault(column.benchmark, column)
     return list(found.values())
+
+
+def _identity(entry: Row) -> str:
+    """Return what equal evaluations share, whatever their names. A validation split never stands in for a test."""
+    name = entry["benchmark"] if "data" not in entry or entry["benchmark"] in VALIDATION else None
+    return repr([name, entry.get("prompts"), _settings(entry)])
+
+
+def _names(entries: Sequence[Row]) -> dict[str, str]:
+    """Return one benchmark's name for each set of equal evaluations. It says "greedy" only if they are."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for entry in entries:
+        name = entry["benchmark"]
+        found[_identity(entry)].add(_SAMPLED_AS.get(name, name) if entry.get("temperature") else name)
+    return {
+        key: min(names, key=lambda name: (name not in (*paper.BENCHMARKS, *_SAMPLED_AS), name))
+        for key, names in found.items()
+    }
 
 
 def _settings(entry: Row) -> dict[str, Any]:
@@ -81,7 +109,9 @@ def _split_by_prompts(group: Sequence[tuple[Cell, Row]]) -> list[tuple[dict[str,
     is_split = any(len(each) > 1 for each in hashes.values())
     parts: dict[str | None, dict[Cell, Row]] = defaultdict(dict)
     for cell, entry in group:
-        parts[entry.get("prompts") if is_split else None][cell] = entry
+        own = parts[entry.get("prompts") if is_split else None]
+        if cell not in own or entry["benchmark"] not in _SAMPLED_AS or not entry.get("temperature"):
+            own[cell] = entry
     return [(_settings(group[0][1]) | {"prompts": prompts}, entries) for prompts, entries in parts.items()]
 
 

@@ -1,5 +1,6 @@
 """Find the factorial design in a sweep: the settings that it crosses, and the variant at each combination."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +32,11 @@ class Factor:
 
     def change(self, level: int) -> str:
         """Return a label such as "kl_coef: 0.005 → 0.0" for the change from the reference level to `level`."""
-        first, other = (" & ".join(map(setting_text, self.levels[each])) for each in (0, level))
+        texts = [" & ".join(map(setting_text, each)) for each in self.levels]
+        if self.keys in (("reward.functions",), ("reward.verifier",)):
+            names = [" + ".join(re.findall(r"(\w+)@", str(each))) or "none" for each in self.levels]
+            texts = names if len(set(names)) == len(names) else texts  # an edited function has its name twice
+        first, other = texts[0], texts[level]
         return f"{self.name}: {first} → {other}"
 
 
@@ -92,12 +97,12 @@ def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
 
 
 def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[Any, ...]]:
-    """Yield the values of the keys, starting with the reference level: the paper's value, or else GRPO's."""
+    """Yield the values of the keys, starting with the reference level: the paper's value, GRPO's, or else null."""
     usual = paper.OUR_CHOICES | paper.TRAINING["rollouts"] | paper.usual_parts("grpo")
     usual |= paper.usual_parts(variants[0].objective)
     found = [tuple(each.settings[key] for key in keys) for each in variants if keys[0] in each.settings]
     levels = {repr(level): level for level in found}.values()
-    yield from sorted(levels, key=lambda level: level[0] != usual.get(keys[0], ...))
+    yield from sorted(levels, key=lambda level: level[0] != usual.get(keys[0]))
 
 
 def _is_alike(a: Variant, b: Variant, factors: Sequence[Factor]) -> bool:

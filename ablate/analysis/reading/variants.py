@@ -11,8 +11,13 @@ from ablate.system.files import json_sha256
 
 UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
 _RATIO_KEYS = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")
-# A hash, and the keys that explain it. It is shown only where none of those differs.
-_EXPLAINED_BY = {"data.content": "data.", "model.revision": "model.path"}
+# A key that follows from others, and how those begin. It is shown only where they do not explain it.
+_EXPLAINED_BY = {
+    "data.content": "data.",
+    "data.columns": "data.",
+    "model.revision": "model.path",
+    "reward.weights": "reward.functions",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +147,7 @@ def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:
 
 def _is_explained(hashed: str, cell: Cell, cells: Sequence[Cell], differing: set[str]) -> bool:
     """Whether config keys explain why a content hash differs. They do not if the file itself was edited."""
-    keys = [key for key in differing if key != hashed and key.startswith(_EXPLAINED_BY[hashed])]
+    keys = [key for key in differing if key not in (hashed, "data.columns") and key.startswith(_EXPLAINED_BY[hashed])]
     alike = [each for each in cells if each.model == cell.model and hashed in each.settings]
     alike = [each for each in alike if all(each.settings.get(key) == cell.settings[key] for key in keys)]
     return len({each.settings[hashed] for each in alike}) == 1
@@ -153,7 +158,7 @@ def _sort_key(variant: Variant) -> tuple[object, ...]:
         return order.index(name) if name in order else len(order), name
 
     own = [
-        (key, (0, value, "") if isinstance(value, int | float) else (1, 0, str(value)))
+        (key, (0, value, "") if isinstance(value, int | float) else (-1 if value is None else 1, 0, str(value)))
         for key, value in variant.swept.items()
     ]
     return rank(variant.model, list(paper.MODELS)), rank(variant.objective, list(paper.OBJECTIVES)), own

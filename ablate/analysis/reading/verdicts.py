@@ -1,6 +1,5 @@
 """An evaluation's answers, reduced to a few numbers for each problem so that any sweep fits in memory."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ablate.analysis.reading.cells import Cell
+from ablate.evaluation.scores import problem_key
 from ablate.store.folder import Row
 from ablate.system.errors import AblateError
 
@@ -49,10 +49,6 @@ def same_problems(seeds: Sequence[Verdicts]) -> bool:
 
 
 def _keys(problems: Sequence[Row]) -> NDArray[np.int64]:
-    """Return a hash of each problem's question. Each repetition of a question gets a different one."""
-    seen, digests = Counter[str](), []
-    for row in problems:
-        question = str(row.get("question", row["id"])).strip()
-        seen[question] += 1
-        digests.append(blake2b(f"{seen[question]} {question}".encode(errors="replace"), digest_size=8).digest())
+    """Return a hash of each problem's question, which its repeats share."""
+    digests = [blake2b(problem_key(row).encode(errors="replace"), digest_size=8).digest() for row in problems]
     return np.frombuffer(b"".join(digests), np.int64)

@@ -14,6 +14,8 @@ from ablate.analysis.tables.published import paper_comparison
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, variant_columns
 from ablate.analysis.words import listed
 
+MOSTLY_DISTINCT = 0.95  # some published benchmarks repeat a few problems, which needs no note
+
 
 def accuracy_sheets(study: Study) -> list[Sheet]:
     """Return the tables of accuracies, each followed by the published numbers if any cell has the paper's settings."""
@@ -53,7 +55,8 @@ def _sheet(
             suffix = " (partial)" if any(column.partial for column in main) else ""
             scores.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main)))
         absent = Entry.empty(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
-        row.append(Entry.number(len(variant.cells)))
+        mark = "unhealthy" if study.faults(variant, columns) else ""
+        row.append(Entry(str(len(variant.cells)), mark=mark, values={"": len(variant.cells)}))
         row += [Entry.accuracy(each, variant) if each else absent for _, each in scores]
     headings += [Heading.number("seeds"), *(heading for heading, _ in scores)]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
@@ -67,9 +70,10 @@ def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[t
     yield heading(""), study.scores(variant, [column])
     cells = cells_with(variant, [column])
     seeds, verdicts = tuple(cell.seed for cell in cells), study.verdicts(cells, column)
+    keys = verdicts[0].keys if verdicts else None
     if (samples := column.settings["samples"] or 1) > 1:
         any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)
-        yield heading(f" pass@{samples}"), Scores(seeds, (BenchmarkScores.of(any_right),)) if verdicts else None
+        yield heading(f" pass@{samples}"), Scores(seeds, (BenchmarkScores.of(any_right, keys),)) if verdicts else None
     if _has_files(column):
         correct = np.array([each.correct.mean(1) for each in verdicts])
         subsets = np.array(verdicts[0].subsets if verdicts else ())
@@ -93,6 +97,15 @@ def _notes(variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[s
         yield "A column marked (n of N) is partial: it uses n of the N problems, the same ones for every cell."
     if 1 < len(main := main_columns(columns)) < len(columns):
         yield f"The mean is taken over {listed([column.title for column in main])}."
+    for column in columns:
+        if column.distinct_problems < MOSTLY_DISTINCT * column.problems:
+            yield (
+                f"The {column.problems:,} rows of {column.title} hold {column.distinct_problems:,} distinct problems. "
+                "Intervals count the repeats of a problem as one."
+            )
+    for column in columns:
+        if column.aliases:
+            yield f"{listed(column.aliases)} is the same evaluation as {column.title} here, and counts once."
     if any(map(_has_files, columns)):
         yield "'By file' averages the files' accuracies instead of pooling their problems. It is not part of the mean."
     entries = [entry for column in columns for entry in column.entries.values()]

@@ -36,10 +36,11 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
     for each in comparisons:
         (ours, theirs), others = each.seeds, listed(each.confounders)
         seeds = Entry(f"{ours} / {theirs}", mark=each.missing, values={"": ours, "_against": theirs})
-        values = {"": each.verdict, "_also_differs_in": others}
-        verdict = Entry(each.verdict, mark=others and f"also differs in {others}", strong=each.is_real, values=values)
+        values = {"": each.verdict, "_also_differs_in": others, "_health": "; ".join(each.faults)}
+        mark = "; ".join([*each.faults, *([f"also differs in {others}"] if others else [])])
+        verdict = Entry(each.verdict, mark=mark, strong=each.is_real, values=values)
         rows.append([*_pair(each), seeds, Entry.gap(each), *_p_values(each), verdict])
-    tested = Counter(each.overall for each in comparisons if not each.same_gradient)
+    tested = Counter(each.overall for each in comparisons if each.is_tested)
     apart = f", and separately over the {tested[False]} on single benchmarks" if tested[False] else ""
     notes = [
         "Differences are in percentage points, with an uncorrected 95% confidence interval over seeds and problems.",
@@ -47,6 +48,10 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
         f"{counted(tested[True], 'overall comparison')}{apart}. That holds the expected share of false discoveries "
         "to 5%. 'Not shown' does not mean equal: see the interval.",
     ]
+    if any(each.faults for each in comparisons):
+        notes.insert(
+            0, "'No verdict' means that a cell is unhealthy, so the difference says nothing about its objective."
+        )
     if any(each.one_seed for each in comparisons):
         notes.append("'These runs only' means significant over problems, but with one seed, so it may not replicate.")
     return Sheet("differences", "Paired differences", headings, rows, notes)
@@ -56,7 +61,8 @@ def _effects_sheet(factorials: Sequence[Factorial]) -> Sheet:
     headings, rows = _headings("model", "kind", "change", "benchmark", "seeds", "effect", *_TEST), []
     for factorial in factorials:
         for each in factorial.effects:
-            kind, verdict = "interaction" if each.is_interaction else "main", Entry(each.verdict, strong=each.is_real)
+            kind = "interaction" if each.is_interaction else "main"
+            verdict = Entry(each.verdict, mark="; ".join(each.faults[:2]), strong=each.is_real)
             names = factorial.model, kind, each.name, describe(factorial.columns).removeprefix("the ")
             rows.append([*map(Entry, names), Entry.number(factorial.seeds), Entry.gap(each), *_p_values(each), verdict])
     notes = [
@@ -145,4 +151,4 @@ def _pair(comparison: Comparison) -> list[Entry]:
 
 
 def _p_values(test: DifferenceTest) -> list[Entry]:
-    return [Entry.empty() if test.same_gradient else Entry.number(p, p_text(p)) for p in (test.p, test.p_corrected)]
+    return [Entry.number(p, p_text(p)) if test.is_tested else Entry.empty() for p in (test.p, test.p_corrected)]

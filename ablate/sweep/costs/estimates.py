@@ -9,8 +9,9 @@ from ablate.cell.plan import Plan
 from ablate.engines.choice import choose_engine
 from ablate.engines.native import cache_tokens
 from ablate.models.device import choose_device, choose_dtype, total_memory
-from ablate.models.loading import load_tokenizer, skeleton
-from ablate.models.sizes import Sizes, adaptable_layers
+from ablate.models.dry_run import trainable_parameters
+from ablate.models.loading import skeleton, tokenizer_for
+from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS
@@ -41,9 +42,13 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     else:
         device, room = torch.device("cuda"), float("inf")
         dtype = torch.float32 if config.model.dtype == "float32" else torch.bfloat16
-    sizes, tokenizer, parameters = Sizes.of(model.config), load_tokenizer(plan.model), model.num_parameters()
-    layers = list(adaptable_layers(model, config.model.lora.targets).values()) if plan.trains else []
-    trainable = sum(config.model.lora.rank * sum(layer.weight.shape) for layer in layers)
+    sizes, tokenizer, parameters = (
+        Sizes.of(model.config),
+        tokenizer_for(plan.model, plan.config.prompt),
+        model.num_parameters(),
+    )
+    lora = config.model.lora
+    trainable = trainable_parameters(plan.model, lora.rank, tuple(lora.targets or ())) if plan.trains else 0
 
     most = cache_tokens(config.engine.batch_tokens, sizes, device, dtype)
     cache = min(_generated_at_once(plan, tokenizer), most) * sizes.cache_per_token

@@ -2,19 +2,16 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from ablate.config.schema import FileConfig
 from ablate.system.errors import AblateError
-from ablate.tasks.problems import Message, Problem, kind_of
-from ablate.tasks.readers.columns import find_columns
+from ablate.tasks.problems import Problem
 from ablate.tasks.readers.files import FORMATS, extension, read_file
 from ablate.tasks.readers.generated import generator_at, read_generated
-from ablate.tasks.readers.options import gold_letters, read_options
-from ablate.tasks.readers.rows import read_questions, read_solutions, refuse_ambiguous_numbers
-from ablate.tasks.readers.table import Column, ReadSettings, Table, check_size
-from ablate.tasks.readers.values import CellError, json_of, text_of
+from ablate.tasks.readers.rows import Reading, read_rows
+from ablate.tasks.readers.splits import rows_of_split
+from ablate.tasks.readers.table import ReadSettings, Table, check_size
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_EXTENSIONS = (*FORMATS, ".xls", ".ods", ".arrow", ".zip", ".zst", ".py")
@@ -25,32 +22,23 @@ def read_problems(file: FileConfig, section: str, *, needs_gold: bool = True) ->
 
     `section` is where the config has `file`, such as `data`. Without `needs_gold`, answers may be absent.
     """
-    settings = ReadSettings(file, section, needs_gold)
-    table = _read_table(settings)
-    if not table.rows:
-        raise AblateError(f"{table.name} has no problems in it.")
-    check_size(table.name, rows=len(table.rows))
-    columns = find_columns(table, settings)
-    questions = read_questions(table, columns, settings)
-    solutions = read_solutions(table, columns, [question.reply for question in questions], settings)
-    golds = [solution.gold for solution in solutions]
-    options = read_options(table, columns, golds)
-    gold_column = (columns.answers + columns.solutions + columns.questions)[0]
-    letters = gold_letters(table, gold_column, golds, options)
-    if needs_gold:
-        refuse_ambiguous_numbers(table, gold_column, {n: gold for n, gold in enumerate(golds) if not options[n]})
+    return read_source(ReadSettings(file, section, needs_gold)).problems
 
-    others = [name for name in table.names if Column((name,)) not in columns.questions]
-    problems = []
-    for index, id in enumerate(_ids(table)):
-        (question, chat, _), (gold, reasoning) = questions[index], solutions[index]
-        if choices := options[index]:
-            question, gold = choices.added_to(question), letters.get(index, "")
-            chat = (*chat[:-1], Message("user", question)) if chat else ()
-        kind = "choice" if choices else kind_of(gold, question)
-        cells = {name: json_of(table.rows[index].cells.get(name)) for name in others}
-        problems.append(Problem(id, question, gold, reasoning, kind, chat, cells))
-    return tuple(problems)
+
+def read_source(settings: ReadSettings) -> Reading:
+    """Return the problems, with the names of the columns that are ignored."""
+    if settings.file.bad_rows not in ("refuse", "skip"):
+        raise AblateError(f"{settings.key('bad_rows')}={settings.file.bad_rows} is not allowed. Give refuse or skip.")
+    try:
+        table = _read_table(settings)
+        if not table.rows:
+            raise AblateError(f"{table.name} has no problems in it.")
+        check_size(table.name, rows=len(table.rows))
+        return read_rows(rows_of_split(table, settings), settings)
+    except MemoryError:
+        raise AblateError(f"{settings.file.path} does not fit in memory. Save a part of it.") from None
+    except RecursionError:
+        raise AblateError(f"{settings.file.path} has a value that is nested too deeply. Flatten it.") from None
 
 
 def _read_table(settings: ReadSettings) -> Table:
@@ -73,13 +61,3 @@ def _read_table(settings: ReadSettings) -> Table:
 
     # The path is absolute, or load_dataset would take a folder named `json` for its loader of that name.
     return read_data_set(str(path.absolute()) if exists else name, name, settings)
-
-
-def _ids(table: Table) -> list[str]:
-    """Return the `id` column if it is filled and unique, and otherwise the rows' positions."""
-    for column in table.find("id"):
-        with suppress(CellError):
-            ids = [text_of(row.get(column)) for row in table.rows]
-            if all(ids) and len(set(ids)) == len(ids):
-                return ids
-    return [str(position) for position in range(len(table.rows))]

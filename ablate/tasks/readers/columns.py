@@ -1,18 +1,19 @@
 """Find a spreadsheet's header, and the columns that hold the question, the answer and the solution."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ablate.system.errors import AblateError
+from ablate.system.progress import warn
 from ablate.tasks.readers.table import Column, ReadSettings, Row, Table, folded
 from ablate.tasks.readers.values import is_blank, json_of, listed, quoted
 
 SEARCHED_ROWS = 50  # the header may stand below a title
 QUESTIONS = ("prompt", "question", "problem", "questions", "problems")
 # These count only if none of the above exists. Beside one, they tend to be the same question in another form.
-FALLBACK_QUESTIONS = ("messages", "query")
+FALLBACK_QUESTIONS = ("messages", "query", "conversations")
 ANSWERS = (
     *("answer", "answers", "gold", "ground_truth", "reward_model.ground_truth"),
     *("final_answer", "gold_answer", "correct_answer", "expected_answer", "answer_key"),
@@ -20,6 +21,8 @@ ANSWERS = (
 SOLUTIONS = ("solution", "solutions", "completion", "response", "reasoning", "rationale")
 # A problem that is asked without these cannot be solved.
 _CONTEXTS = ("context", "passage", "body", "image", "images")
+# These are part of the question in some data sets, and not in others.
+_INPUTS = ("input", "inputs", "instruction", "system", "system_prompt", "background", "premise", "story", "table")
 
 
 class Record(NamedTuple):
@@ -36,6 +39,7 @@ class ProblemColumns:
     questions: list[Column]  # several must agree in every row, and so must several answers
     answers: list[Column]
     solutions: list[Column]  # the first that is filled counts
+    inputs: list[Column]  # their text follows the question
 
 
 def find_columns(table: Table, settings: ReadSettings) -> ProblemColumns:
@@ -49,20 +53,35 @@ def find_columns(table: Table, settings: ReadSettings) -> ProblemColumns:
         raise AblateError(f"{table.name} has no column {chosen!r}. Set {settings.key(setting)} to one of: {names}.")
 
     file, names = settings.file, listed(table.names)
-    taken = set(map(str, table.find(*filter(None, (file.question_column, file.answer_column, file.solution_column)))))
+    named = file.question_column, file.answer_column, file.solution_column, file.input_column
+    taken = set(map(str, table.find(*filter(None, named))))
     questions = columns("question_column", QUESTIONS) or columns("question_column", FALLBACK_QUESTIONS)
     if not questions:
         raise AblateError(
             f"{table.name} has no column named question, problem or prompt. "
             f"Add a header if it has none, or set {settings.key('question_column')} to one of: {names}."
         )
+
+    def fix(column: Column) -> str:
+        return (
+            f"Set {settings.key('input_column')}={column} to add its text to the question, or "
+            f"{settings.key('question_column')}={questions[0]} if the question is whole without it."
+        )
+
     for context in table.find(*_CONTEXTS) if file.question_column is None else []:
         if str(context) not in taken and not all(is_blank(row.get(context)) for row in table.rows):
-            raise AblateError(
-                f"{table.name}: the model would not see the column {str(context)!r}. Put its text into the question, "
-                f"or set {settings.key('question_column')}={questions[0]} if the question is whole without it."
-            )
-    return ProblemColumns(questions, columns("answer_column", ANSWERS), columns("solution_column", SOLUTIONS))
+            raise AblateError(f"{table.name}: the model would not see the column {str(context)!r}. {fix(context)}")
+    for other in table.find(*_INPUTS) if file.question_column is None else []:
+        if str(other) not in taken and not all(_repeats(row, other, questions[0]) for row in table.rows):
+            warn(f"{table.name}: the model will not see the column {str(other)!r}. {fix(other)}")
+    answers, solutions = columns("answer_column", ANSWERS), columns("solution_column", SOLUTIONS)
+    return ProblemColumns(questions, answers, solutions, columns("input_column", ()))
+
+
+def _repeats(row: Row, column: Column, question: Column) -> bool:
+    """Return whether the cell is empty, or is part of the row's question already."""
+    value = row.get(column)
+    return is_blank(value) or str(value).strip() in str(row.get(question))
 
 
 def table_below_header(records: Sequence[Record], name: str, settings: ReadSettings, delimiter: str = "") -> Table:
@@ -73,26 +92,31 @@ def table_below_header(records: Sequence[Record], name: str, settings: ReadSetti
     header = records[start]
     positions = column_positions(header)
     body = [record for record in records[start + 1 :] if record.cells != header.cells]  # concatenation repeats it
-    if known:  # otherwise the missing header is the cause to report
-        _refuse_shifted(header, body, delimiter)
-    rows = [Row({key: cells[n] if n < len(cells) else None for key, n in positions}, place) for place, cells in body]
+    # Without a known column, the missing header is the cause to report.
+    faults = _shifts(header, body, delimiter) if known else [""] * len(body)
+    rows = [
+        Row({key: cells[n] if n < len(cells) else None for key, n in positions}, place, fault)
+        for (place, cells), fault in zip(body, faults, strict=True)
+    ]
     return Table(name, rows, is_spreadsheet=True, has_semicolons=delimiter == ";")
 
 
-def _refuse_shifted(header: Record, body: list[Record], delimiter: str) -> None:
-    """Refuse a row with a value to the right of the header, or a CSV row with too many or too few cells."""
+def _shifts(header: Record, body: list[Record], delimiter: str) -> Iterator[str]:
+    """Yield each row's fault, or "": a value to the right of the header, or in CSV too many or too few cells."""
     named = filled_width(header.cells)
     # Some programs end the header, or every row, with a delimiter. In a single row, an extra one means shifted cells.
     lengths = {len(cells) for _, cells in body}
     expected = max(named, min(lengths)) if len(lengths) == 1 else len(header.cells)
-    for place, cells in body:
+    for _, cells in body:
         if any(cells[named:]) or (delimiter and len(cells) != expected):
             fix = "Add the missing cells, and put quotes around cells of several lines"
             if not delimiter:
                 fix = "The row may be shifted: name its last cell's column, or clear that cell"
             elif len(cells) > named:
                 fix = f"Put quotes around cells that contain {delimiter!r}, and name every column"
-            raise AblateError(f"{place}: the header has {named} cells and this row {len(cells)}. {fix}.")
+            yield f"the header has {named} cells and this row {len(cells)}. {fix}."
+        else:
+            yield ""
 
 
 def find_header(records: Sequence[Record], settings: ReadSettings) -> tuple[int, int]:

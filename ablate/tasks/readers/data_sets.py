@@ -17,7 +17,7 @@ def read_data_set(source: str, name: str, settings: ReadSettings) -> Table:
     try:
         if any(Path(source, marker).is_file() for marker in ("state.json", "dataset_dict.json")):
             return _load_from_disk(source, name, settings)
-        return _load_dataset(source, name, settings)
+        return replace(_load_dataset(source, name, settings), is_one_split=True)
     except AblateError:
         raise
     except Exception as error:  # datasets passes on the errors of the Hub's client, fsspec, pandas and pyarrow
@@ -30,10 +30,9 @@ def _load_from_disk(folder: str, name: str, settings: ReadSettings) -> Table:
     settings.refuse_unused(name, "subset")
     saved = datasets.load_from_disk(folder).with_format("arrow")
     if not isinstance(saved, datasets.DatasetDict):
-        settings.refuse_unused(name, "split")
         return read_arrow(saved[:], name)
     split = settings.choose_split(name, list(saved))
-    return read_arrow(saved[split][:], f"{name}, split {split!r}")
+    return replace(read_arrow(saved[split][:], f"{name}, split {split!r}"), is_one_split=True)
 
 
 def _load_dataset(source: str, name: str, settings: ReadSettings) -> Table:

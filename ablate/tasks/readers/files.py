@@ -18,7 +18,6 @@ FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
 }
 _SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\x1f\x8b": "gz"}
-_SELECTED_BY = {"json": "split", "xlsx": "sheet"}
 
 
 def extension(name: str) -> str:
@@ -29,7 +28,7 @@ def read_file(path: Path, name: str, settings: ReadSettings) -> Table:
     """Read the file at `path`. Its `name`, as the user wrote it, decides the format and appears in messages."""
     if (kind := FORMATS.get(extension(name))) is None:
         raise AblateError(f"{name} is not in a known format. Save it as .jsonl, .json, .csv, .tsv, .parquet or .xlsx.")
-    settings.refuse_unused(name, *(key for key in ("subset", "sheet", "split") if key != _SELECTED_BY.get(kind)))
+    settings.refuse_unused(name, "subset", *(() if kind == "xlsx" else ("sheet",)))
     raw = _read_bytes(path, name)
     if (found := _SIGNATURES.get(raw[:4]) or _SIGNATURES.get(raw[:2])) not in (None, kind):
         raise AblateError(f"{name} looks like a .{found} file. Give it that extension.")
@@ -52,17 +51,18 @@ def read_file(path: Path, name: str, settings: ReadSettings) -> Table:
 
 
 def _read_bytes(path: Path, name: str) -> bytes:
-    raw = bytearray()
     try:
         check_size(name, size=path.stat().st_size)
         with gzip.open(path) if name.lower().endswith(".gz") else path.open("rb") as stream:
-            while chunk := stream.read(2**24):
-                raw += chunk
-                check_size(name, size=len(raw))
+            while isinstance(stream, gzip.GzipFile) and stream.read(2**24):  # its size, before any of it is kept
+                check_size(name, size=stream.tell())
+            if stream.seekable():
+                stream.seek(0)
+            raw = stream.read()
     except (OSError, EOFError, zlib.error) as error:
         raise AblateError(f"{name} cannot be read ({first_line(error)}). Check the file and its permissions.") from None
     if not raw:
         raise AblateError(f"{name} is empty.")
     if raw.startswith(b"version https://git-lfs"):
         raise AblateError(f"{name} is only a Git LFS pointer. Run git lfs pull.")
-    return bytes(raw)
+    return raw

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
-from ablate.plugins.code import CORRECT_IT, UserCode, described, load_code
+from ablate.plugins.code import UserCode, load_code
+from ablate.plugins.guard import guarded
 from ablate.system.errors import AblateError
 from ablate.tasks.readers.table import MAX_ROWS, ReadSettings, Row, Table
 
@@ -17,22 +18,21 @@ def generator_at(path: str | None, key: str) -> UserCode | None:
 
 def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
     keywords = {"split": settings.split} if code.accepts("split") else {}
-    settings.refuse_unused(name, "subset", "sheet", *(() if keywords else ("split",)))
+    settings.refuse_unused(name, "subset", "sheet")
     rows = _generate_rows(code, keywords)
     if repr(rows) != repr(_generate_rows(code, keywords)):
         raise AblateError(
             f"{name} returns other problems each time, so no run could be resumed or compared. "
             "Draw them from a generator with a fixed seed, such as random.Random(0)."
         )
-    return Table(name, [Row(row, f"{name}, problem {number}") for number, row in enumerate(rows, 1)])
+    places = (f"{name}, problem {number}" for number in count(1))
+    return Table(name, list(map(Row, rows, places)), is_one_split=bool(keywords))
 
 
 def _generate_rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:
     returned = code.run(**keywords)
-    try:
+    with guarded(f"Your function {code.name}"):
         rows = list(islice(returned, MAX_ROWS + 1)) if isinstance(returned, Iterable) else [None]
-    except Exception as error:
-        raise AblateError(f"Your function {code.name} raised {described(error)}. {CORRECT_IT}") from error
     if not all(isinstance(row, Mapping) and row and all(isinstance(key, str) for key in row) for row in rows):
         raise AblateError(
             f"Your function {code.name} returned {repr(returned)[:80]}. "

@@ -6,12 +6,13 @@ from typing import Any
 
 from ablate.system.errors import AblateError, first_line
 from ablate.tasks.readers.columns import FALLBACK_QUESTIONS, QUESTIONS
-from ablate.tasks.readers.rows import is_chat
+from ablate.tasks.readers.questions import is_chat
 from ablate.tasks.readers.table import ReadSettings, Row, Table, folded
 from ablate.tasks.readers.values import LONE_SURROGATE, CellError, JsonNumber, is_blank
 
 _CONSTANTS = {"NaN": None, "Infinity": JsonNumber("Infinity"), "-Infinity": JsonNumber("-Infinity")}
 _NOT_SPACE = re.compile(r"\S")
+_NEXT_OBJECT = re.compile(r"\s*(?:\Z|(?<=\n)\{[^\n]*\}[ \t]*(?:\n|\Z))")  # what follows a line of JSONL
 # This is valid JSON, but does not say what was meant: \frac is a form feed and "rac".
 _LATEX_AS_ESCAPE = re.compile(r"\\(?<!\\\\)(?:frac|boxed|binom|begin|beta|bar|times|text|theta|tan|right|neq)\b")
 
@@ -19,43 +20,57 @@ _LATEX_AS_ESCAPE = re.compile(r"\\(?<!\\\\)(?:frac|boxed|binom|begin|beta|bar|ti
 def read_json(text: str, name: str, settings: ReadSettings) -> Table:
     if re.match(r"\s*[^\s\[{]", text):
         raise AblateError(f"{name} does not begin with {{ or [. Remove what precedes the JSON, or name a table .csv.")
-    values = _values(text, name)
-    if escape := _LATEX_AS_ESCAPE.search(text) or LONE_SURROGATE.search(text):
-        line = text.count("\n", 0, escape.start()) + 1
-        cause = f"JSON reads {escape[0][:2]} in {escape[0]} as a control character. Double the backslash"
-        if escape.re is LONE_SURROGATE:
-            cause = f"{escape[0]} is half of a character. Remove it"
-        raise AblateError(f"{name}, line {line}: {cause}.")
+    values, split = _unwrapped(_values(text, name), name, settings)
+    has_escapes = _escape_fault(text)
     rows = []
-    for start, value in _unwrapped(values, name, settings):
+    for start, value in values:
         for number, item in enumerate(value if isinstance(value, list) else [value], 1):
             place = f"{start}, item {number}" if isinstance(value, list) else start
-            if not isinstance(item, dict) and not is_blank(item):
-                raise AblateError(f'{place}: a problem must be an object such as {{"question": …}}.')
-            if isinstance(item, dict) and not all(map(is_blank, item.values())):
-                rows.append(Row(item, place))
-    return Table(name, rows)
+            if isinstance(item, CellError):
+                rows.append(Row({}, place, str(item)))
+            elif not isinstance(item, dict) and not is_blank(item):
+                rows.append(Row({}, place, 'a problem must be an object such as {"question": …}.'))
+            elif isinstance(item, dict) and not all(map(is_blank, item.values())):
+                rows.append(Row(item, place, has_escapes and _escape_fault(json.dumps(item))))
+    return Table(name, rows, is_one_split=split)
+
+
+def _escape_fault(text: str) -> str:
+    """Return the fault of JSON text with an escape that cannot have been meant, or ""."""
+    if escape := _LATEX_AS_ESCAPE.search(text):
+        return f"JSON reads {escape[0][:2]} in {escape[0]} as a control character. Double the backslash."
+    return f"{half[0]} is half of a character. Remove it." if (half := LONE_SURROGATE.search(text)) else ""
 
 
 def _values(text: str, name: str) -> list[tuple[str, Any]]:
-    """Return each top-level value with the place where it starts. JSON has one such value, and JSONL many."""
+    """Return each top-level value with the place where it starts. A damaged line of JSONL gives a `CellError`."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_dict, parse_float=JsonNumber, parse_constant=_CONSTANTS.get)
-    values, line, start, end = [], 1, 0, 0
+    values: list[tuple[str, Any]] = []
+    line, start, end, by_line = 1, 0, 0, False
     while match := _NOT_SPACE.search(text, end):
         line, start = line + text.count("\n", start, match.start()), match.start()
         try:
-            value, end = decoder.raw_decode(text, start)
-        except CellError as error:
-            raise AblateError(f"{name}, line {line}: {error}") from None
-        except (ValueError, RecursionError) as error:
+            # An error counts the lines before it, so many errors in the whole text would take quadratic time.
+            source, offset = (_line_at(text, start), start) if by_line else (text, 0)
+            value, end = decoder.raw_decode(source, start - offset)
+            end += offset
+        except (CellError, ValueError, RecursionError) as error:
             fix = "Double each backslash" if "escape" in str(error) else "Correct it, or save the file again"
-            raise AblateError(f"{name}, line {line}: this is not valid JSON ({first_line(error)}). {fix}.") from None
+            cause = error.msg if by_line and isinstance(error, json.JSONDecodeError) else first_line(error)
+            value = error if isinstance(error, CellError) else CellError(f"this is not valid JSON ({cause}). {fix}.")
+            end = start + len(_line_at(text, start))
+            if not (by_line := by_line or bool(_NEXT_OBJECT.match(text, end) and (values or text[start] == "{"))):
+                raise AblateError(f"{name}, line {line}: {value}") from None
         values.append((f"{name}, line {line}", value))
     return [(name, values[0][1])] if len(values) == 1 and isinstance(values[0][1], list) else values
 
 
-def _unwrapped(values: list[tuple[str, Any]], name: str, settings: ReadSettings) -> list[tuple[str, Any]]:
-    """Return the problems, or lists of them, inside a file that is one object. Other values are returned unchanged."""
+def _line_at(text: str, start: int) -> str:
+    return text[start : end if (end := text.find("\n", start)) >= 0 else len(text)]
+
+
+def _unwrapped(values: list[tuple[str, Any]], name: str, settings: ReadSettings) -> tuple[list[tuple[str, Any]], bool]:
+    """Return the problems inside a file that is one object, or else the values, and whether a split was chosen."""
     if len(values) == 1 and isinstance(top := values[0][1], dict):
         lists = [key for key, value in top.items() if isinstance(value, list) and not is_chat(value)]
         lists = [key for key in lists if any(isinstance(item, dict) for item in top[key])]
@@ -66,13 +81,12 @@ def _unwrapped(values: list[tuple[str, Any]], name: str, settings: ReadSettings)
             values = [(name, rows)] if (rows := _rows_of_columns(top)) else values
         elif lists:
             split = settings.choose_split(name, lists)
-            return [(f"{name}, list {split!r}", top[split])]
+            return [(f"{name}, list {split!r}", top[split])], True
         elif _is_pandas_split(top):
             values = [(name, [dict(zip(top["columns"], cells, strict=True)) for cells in top["data"]])]
         elif all(isinstance(value, dict) for value in top.values()):
             values = [(f"{name}, key {key!r}", value) for key, value in top.items()]
-    settings.refuse_unused(name, "split")
-    return values
+    return values, False
 
 
 def _unique_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Read the options of multiple-choice problems, and work out which of them each answer names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -10,7 +10,7 @@ from ablate.system.errors import AblateError
 from ablate.tasks.problems import with_options
 from ablate.tasks.readers.columns import ProblemColumns
 from ablate.tasks.readers.table import Column, Row, Table, folded
-from ablate.tasks.readers.values import CellError, is_blank, parse_nested, quoted, text_of
+from ablate.tasks.readers.values import CellError, is_blank, listed, parse_nested, quoted, text_of
 
 LETTERS = "ABCDEFGHIJK"  # as many as the grader knows
 
@@ -33,31 +33,39 @@ class Options:
         return question if all(line in plain for line in lines) else with_options(question, self.texts)
 
 
-def read_options(table: Table, columns: ProblemColumns, golds: Sequence[str]) -> list[Options | None]:
-    """Return each row's options, from one column of lists or from a column for each option."""
-    taken = columns.questions + columns.answers + columns.solutions
-    lists = [column for column in table.find("choices", "options", "answer_choices") if column not in taken]
-    singles = _option_columns([name for name in table.names if Column((name,)) not in taken], golds)
-    if len(rivals := [str(column) for column in lists + singles[:1]]) > 1:
-        raise AblateError(f"{table.name} has options in both {rivals[0]!r} and {rivals[1]!r}. Rename one of them.")
-    if lists:
-        return [row.read(lists[0], _options) for row in table.rows]
-    if not singles:
-        return [None] * len(table.rows)
-    gathered = [Row({str(singles[0]): [row.read(each, text_of) for each in singles]}, row.place) for row in table.rows]
-    return [row.read(singles[0], _options) for row in gathered]
+@dataclass(frozen=True)
+class OptionColumns:
+    """Where a table has its options: in one column of lists, in a column for each option, or nowhere."""
+
+    columns: list[Column]
+
+    @classmethod
+    def of(
+        cls, table: Table, columns: ProblemColumns, golds: Mapping[int, str], questions: Mapping[int, str]
+    ) -> "OptionColumns":
+        """Find them. `golds` and `questions` are by the rows' indices."""
+        taken = columns.questions + columns.answers + columns.solutions + columns.inputs
+        lists = [column for column in table.find("choices", "options", "answer_choices") if column not in taken]
+        singles = _option_columns([name for name in table.names if Column((name,)) not in taken], [*golds.values()])
+        if singles and _are_operands(table, singles, golds, questions):
+            singles = []
+        if len(rivals := [str(column) for column in lists + singles[:1]]) > 1:
+            raise AblateError(f"{table.name} has options in both {rivals[0]!r} and {rivals[1]!r}. Rename one of them.")
+        return cls(lists or singles)
+
+    def read(self, row: Row) -> Options | None:
+        if len(self.columns) > 1:
+            row = Row({str(self.columns[0]): [row.read(each, text_of) for each in self.columns]}, row.place)
+        return row.read(self.columns[0], _options) if self.columns else None
 
 
 def gold_letters(
-    table: Table, column: Column, golds: Sequence[str], options: Sequence[Options | None]
-) -> dict[int, str]:
-    """Return the multiple-choice rows' golds as letters, by row index, under the only reading that fits every row."""
-    rows = {n: (gold, own) for n, (gold, own) in enumerate(zip(golds, options, strict=True)) if gold and own}
-    # Labels come first, even where some options are letters too: there is no plainer way to write an answer.
-    by_label = {n: _by_label(gold, own) for n, (gold, own) in rows.items()}
-    if all(by_label.values()):
-        return by_label
-    readings = {"an option's text": {n: _letter(own.texts, gold) for n, (gold, own) in rows.items()}}
+    table: Table, column: Column, golds: Mapping[int, str], options: Mapping[int, Options]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the multiple-choice golds as letters, under the reading that fits most rows, and the others' faults."""
+    rows = {n: (golds[n], own) for n, own in options.items() if golds[n]}
+    readings = {"a label": {n: _by_label(gold, own) for n, (gold, own) in rows.items()}}
+    readings["an option's text"] = {n: _letter(own.texts, gold) for n, (gold, own) in rows.items()}
     classes = table.class_names.get(str(column), ())
     # A file that names its classes or labels its options does not mean positions.
     if not classes and not any(own.labels for _, own in rows.values()):
@@ -65,29 +73,45 @@ def gold_letters(
             names = [str(first + position) for position in range(len(LETTERS))]
             letters = {n: _letter(names[: len(own.texts)], gold) for n, (gold, own) in rows.items()}
             readings[f"a position from {first}"] = letters
-    if not (fitting := [(name, letters) for name, letters in readings.items() if all(letters.values())]):
-        if classes and all(len(own.texts) == len(classes) for _, own in rows.values()):
-            return {n: LETTERS[classes.index(gold)] for n, (gold, _) in rows.items()}
-        # The reading that holds longest is the likeliest, so the row where it fails is the one to name.
-        n = max(next(n for n in rows if not letters[n]) for letters in (by_label, *readings.values()))
+    fits = {name: sum(map(bool, letters.values())) for name, letters in readings.items()}
+    name, *others = (name for name in readings if fits[name] == max(fits.values()))
+    letters = readings[name]
+    has_classes = classes and all(len(own.texts) == len(classes) and gold in classes for gold, own in rows.values())
+    if fits[name] < len(rows) and has_classes:
+        return {n: LETTERS[classes.index(gold)] for n, (gold, _) in rows.items()}, {}
+    # Labels come first, even where some options are letters too: there is no plainer way to write an answer.
+    for other in others if name != "a label" else ():
+        for n, letter in letters.items():
+            if letter and (rival := readings[other][n]) and letter != rival:
+                raise AblateError(
+                    f"{table.rows[n].place}: the answer {quoted(golds[n])} is {letter} as {name}, but "
+                    f"{rival} as {other}, and no row settles which is meant. Write every answer as a letter."
+                )
+    fault = "does not name one of the options in the way that the other rows do. Write every answer as a letter."
+    return letters, {n: f"{table.rows[n].place}: the answer {quoted(golds[n])} {fault}" for n in rows if not letters[n]}
+
+
+def _are_operands(
+    table: Table, columns: Sequence[Column], golds: Mapping[int, str], questions: Mapping[int, str]
+) -> bool:
+    """Return whether columns a, b, c and d hold the numbers that each question was made from, and not its options."""
+    if len(folded(columns[0][0])) > 1 or all(map(_ONLY_LETTERS.fullmatch, filter(None, golds.values()))):
+        return False
+    for n in golds:
+        numbers = re.findall(r"\d+(?:\.\d+)?", questions[n])
+        if any(str(value).lstrip("-") not in numbers for each in columns if (value := table.rows[n].get(each))):
+            return False
+    if all(gold in map(str, range(len(columns) + 1)) for gold in golds.values()):
         raise AblateError(
-            f"{table.rows[n].place}: the answer {quoted(golds[n])} does not name one of the options in the way "
-            "that the other rows do. Write every answer as a letter."
+            f"{table.name}: the columns {listed([str(each) for each in columns])} may be options, or the numbers in "
+            "each question. If they are options, write every answer as a letter. If not, rename them."
         )
-    (name, letters), *others = fitting
-    for other, rival in others:
-        if letters != rival:
-            n = next(n for n in rows if letters[n] != rival[n])
-            raise AblateError(
-                f"{table.rows[n].place}: the answer {quoted(golds[n])} is {letters[n]} as {name}, but "
-                f"{rival[n]} as {other}, and no row settles which is meant. Write every answer as a letter."
-            )
-    return letters
+    return True
 
 
 def _option_columns(names: Sequence[str], golds: Sequence[str]) -> list[Column]:
     """Return columns such as A, B, C or option_1, option_2, in order."""
-    by_folded = {folded(name): name for name in names}
+    by_folded = {re.sub(r"[().\[\]（）．]", "", folded(name)): name for name in names}
     for prefix in ("option", "choice", "answer", ""):
         for labels in [LETTERS.lower(), *([range(12), range(1, 12)] if prefix in ("option", "choice") else [])]:
             found = [by_folded[key] for key in takewhile(by_folded.get, (f"{prefix}{label}" for label in labels))]

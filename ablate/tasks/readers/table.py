@@ -48,6 +48,10 @@ class ReadSettings:
                 raise AblateError(f"{name} has no {setting}s. Remove {self.key(setting)}.")
 
 
+class RowError(AblateError):
+    """One row cannot become a problem. With `bad_rows=skip` the others still do."""
+
+
 class Column(tuple[str, ...]):
     """A column's name, followed by the keys of a field that is nested in it, if any."""
 
@@ -61,6 +65,7 @@ class Row:
 
     cells: Mapping[str, Any]  # may lack some of the table's columns
     place: str
+    fault: str = ""  # why its format's reader could not read it, with the fix
 
     def get(self, column: Column) -> Any:
         value = self.cells.get(column[0])
@@ -74,13 +79,13 @@ class Row:
         try:
             return parse(self.get(column), *arguments)
         except CellError as error:
-            raise AblateError(f"{self.place}, column {str(column)!r}: {error}") from None
+            raise RowError(f"{self.place}, column {str(column)!r}: {error}") from None
 
     def refuse_disagreement(self, columns: Sequence[Column], texts: Sequence[str], key: str) -> None:
         """Refuse the row if two of these columns have different texts. An empty text agrees with any."""
         if len(by_text := {text: str(column) for column, text in zip(columns, texts, strict=True) if text}) > 1:
             one, other, *_ = by_text
-            raise AblateError(
+            raise RowError(
                 f"{self.place}: the columns {by_text[one]!r} and {by_text[other]!r} disagree "
                 f"({quoted(one)} and {quoted(other)}). Set {key} to the right one."
             )
@@ -95,6 +100,7 @@ class Table:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)  # for each ClassLabel column
     is_spreadsheet: bool = False  # then its numbers may be written in any locale
     has_semicolons: bool = False  # the delimiter of locales with a decimal comma
+    is_one_split: bool = False  # the source has splits of its own, and these rows are the chosen one
 
     @cached_property
     def names(self) -> list[str]:

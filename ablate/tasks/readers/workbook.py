@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
+from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils.escape import unescape
 
 from ablate.system.errors import AblateError, first_line
@@ -29,7 +30,8 @@ def read_workbook(raw: bytes, name: str, settings: ReadSettings) -> Table:
         # openpyxl warns of each feature that it would drop on saving.
         with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(io.BytesIO(raw)) as archive:
             check_size(name, size=sum(member.file_size for member in archive.infolist()))
-            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
+            is_rich = _xml_contains(archive, ".xml", rb"[<:](?:vertAlign|strike)[ />]")
+            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, rich_text=is_rich)
             sheet = _choose_sheet(book.worksheets, name, settings)
             # openpyxl loads values or formulas, never both, and a second pass is slow.
             formulas = _formula_cells(raw, sheet.title) if _xml_contains(archive, "worksheets/", rb"[<:]f[ >/]") else ()
@@ -91,6 +93,11 @@ def _parse_cell(cell: Any, is_formula: bool, is_stale: bool) -> str | SuspectCel
         return _NO_VALUE
     if value is not None and cell.data_type == "e":
         return SuspectCell(f"it holds the error {value}. Correct the formula, or format the cell as Text.", value)
+    if isinstance(value, CellRichText):
+        runs = [(str(run), getattr(run, "font", None)) for run in value]
+        if any(font and font.strike for _, font in runs):
+            return SuspectCell("a part of its text is struck through. Delete that part.", str(value))
+        value = "".join(_with_script(text, font and font.vertAlign) for text, font in runs)
     if isinstance(value, str | None):
         return text_of(unescape(value or "")) or None
     if isinstance(value, bool):
@@ -99,6 +106,14 @@ def _parse_cell(cell: Any, is_formula: bool, is_stale: bool) -> str | SuspectCel
         return _format_number(value, cell.number_format)
     stamp = json_of(value).removesuffix("T00:00:00")
     return SuspectCell(f"Excel made it the date or time {stamp}, as it does with 1/2 and 3:45. {_RETYPE}", stamp)
+
+
+def _with_script(text: str, alignment: str | None) -> str:
+    """Write raised or lowered text as LaTeX does, so that 2³ does not become 23. The "nd" of 2nd stays as it is."""
+    sign, inner = {"superscript": "^", "subscript": "_"}.get(alignment or ""), text.strip()
+    if not sign or inner in ("", "st", "nd", "rd", "th"):
+        return text
+    return text.replace(inner, f"{sign}{inner}" if len(inner) == 1 else f"{sign}{{{inner}}}")
 
 
 def _format_number(value: float, number_format: str) -> str | SuspectCell:

@@ -1,0 +1,55 @@
+"""Try a user's rewards and verifiers on made-up replies, so that a fault shows before any generation."""
+
+import random
+from collections.abc import Callable, Iterator
+from functools import partial
+from time import monotonic
+
+import numpy as np
+import torch
+
+from ablate.cell.plan import Plan
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.rollouts.sources import trainer_state
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import Prompt, Reply, prompt_for
+
+# A function that draws from a global generator is tried more often, since its noise may be rare.
+CALLS, CALLS_IF_IT_DRAWS = 8, 64
+MAX_SECONDS = 5.0  # after which a slow function, such as a paid judge, is not tried further
+
+
+def unrepeatable_functions(plan: Plan, tokenizer: ChatTokenizer) -> list[str]:
+    """Call each function that the cell still needs, and return the names of those that do not repeat their values."""
+    return list(dict.fromkeys(name for name, call in _trials(plan, tokenizer) if not _repeats(call)))
+
+
+def _trials(plan: Plan, tokenizer: ChatTokenizer) -> Iterator[tuple[str, Callable[[], object]]]:
+    def replies(problem: Problem, prompt: Prompt) -> list[Reply]:
+        opening = tokenizer.opening(tokenizer.encode_prompt(prompt))
+        text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold or "0", opening)
+        return [Reply(problem, prompt, text, tokenizer.encode_solution(text), False, opening, seed) for seed in (0, 1)]
+
+    for function in plan.training_functions if plan.needs_training() else ():
+        first, state = plan.problems[0], trainer_state(plan.config, len(plan.problems), step=1)
+        yield function.name, partial(function, replies(first, prompt_for(first, plan.config.prompt)), state)
+    for each in (*plan.missing_evaluations(), *plan.step_evaluations):
+        if each.verifier:
+            yield each.verifier.name, partial(each.verifier, replies(each.problems[0], each.prompts[0]))
+
+
+def _repeats(call: Callable[[], object]) -> bool:
+    started, generators = monotonic(), _global_generators()
+    first = repr(call())  # as text, NaN equals itself
+    for _ in range(1, CALLS if generators == _global_generators() else CALLS_IF_IT_DRAWS):
+        if repr(call()) != first:
+            return False
+        if monotonic() - started > MAX_SECONDS:
+            break
+    return True
+
+
+def _global_generators() -> object:
+    state = np.random.get_state()
+    return random.getstate(), repr(state[2:]), bytes(state[1]), torch.get_rng_state().tolist()  # type: ignore[index]

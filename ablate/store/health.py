@@ -1,0 +1,77 @@
+"""A cell's health: the faults that make its accuracy say nothing about its objective."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ablate.store.folder import Row
+
+MAX_FAILED = 0.05  # the share of answers that the grader or a reward may fail on
+MAX_CUT_OFF = 0.5
+FIRST_JUDGED_STEP = 10  # of a cell that is still training
+
+READS_TRUE_LABELS = (
+    "reads the true labels to select or weigh its samples, although reward.correct=0. "
+    "So it is no control without the correctness signal."
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong with a cell."""
+
+    text: str  # follows the cell's name in a sentence
+    fix: str
+
+
+NO_GRADIENT = Fault(
+    "never had a gradient",
+    "If the rewards in samples.jsonl are all alike, try a higher train.max_new_tokens, more prompts per step, or "
+    "another model.",
+)
+SELECTED_NOTHING = Fault(
+    "selected nothing to train on", "If the grader cannot judge this task, set reward.verifier to a function that can."
+)
+TRAINING_ERRORS = Fault("had many grader errors in training", "Correct the verifier, and train again.")
+NAN_REWARDS = Fault("had many NaN rewards", "Return a number, or None where the reward does not apply.")
+TRAINING_CUT_OFF = Fault("was mostly cut off in training", "Raise train.max_new_tokens.")
+EVALUATION_ERRORS = Fault("had many grader errors in evaluation", "The same command grades those answers again.")
+EVALUATION_CUT_OFF = Fault("was mostly cut off in evaluation", "Raise eval.max_new_tokens.")
+
+
+def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:
+    """Return the faults that the metrics of all steps so far show."""
+    if not steps or len(steps) < min(identity.get("train.steps", 0), FIRST_JUDGED_STEP):
+        return []
+
+    def always_zero(metric: str) -> bool:
+        return all(row.get(metric) == 0 for row in steps)
+
+    def share(*metrics: str) -> float:
+        rollouts = sum(row["tokens"] / row["length"] for row in steps if row.get("length") and row.get("tokens"))
+        return sum(row.get(metric) or 0 for row in steps for metric in metrics) / rollouts if rollouts else 0.0
+
+    # Without any advantage, rounding can still give the KL term a gradient. A user's own loss may need no advantage.
+    has_own_loss = "objective.loss_function" in identity or "objective.surrogate_function" in identity
+    found = {
+        SELECTED_NOTHING: always_zero("selected_share"),
+        NO_GRADIENT: always_zero("grad_norm") or (always_zero("advantage_share") and not has_own_loss),
+        TRAINING_ERRORS: share("grader_errors", "grader_timeouts") > MAX_FAILED,
+        NAN_REWARDS: share("nan_rewards") > MAX_FAILED,
+        TRAINING_CUT_OFF: fmean(row.get("truncated_share") or 0 for row in steps) > MAX_CUT_OFF,
+    }
+    return [fault for fault, has_it in found.items() if has_it]
+
+
+def evaluation_faults(entry: Row) -> list[Fault]:
+    """Return the faults of one evaluation, from its entry in result.json."""
+    found = {
+        EVALUATION_ERRORS: entry.get("errors", 0) + entry.get("timeouts", 0) > MAX_FAILED * entry["n"],
+        EVALUATION_CUT_OFF: entry.get("truncated", 0) > MAX_CUT_OFF * entry["n"],
+    }
+    return [fault for fault, has_it in found.items() if has_it]
+
+
+def summary(faults: Sequence[Fault]) -> str:
+    """Return the faults as one line, or "ok"."""
+    return "; ".join(dict.fromkeys(fault.text for fault in faults)) or "ok"
