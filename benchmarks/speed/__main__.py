@@ -58,7 +58,7 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     work = HEADLINE
     if part == "second_shape":
         smol = composed(["model=smol135"]).model
-        tokenizer = load_tokenizer(resolve(smol.path, smol.revision)).tokenizer
+        tokenizer = load_tokenizer(resolve(smol.path, smol.revision)).pretrained
         work = (f"model.path='{saved('qwen05', tokenizer, cache_dir() / 'random' / 'qwen05')}'", *SECOND)
     return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 
