@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 VLLM := .venv-vllm
 
-.PHONY: install quickstart test lint chaos test-slurm test-browser test-processes test-vllm test-gpu test-install bench
+.PHONY: install quickstart test lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ test: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --kills 200
+
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 test-slurm: $(INSTALLED)
 	which slurmctld slurmd sbatch munged >/dev/null || \

@@ -43,6 +43,7 @@ _ARCHITECTURES = {
     "llama": _SIZES,
     "gemma2": {**_SIZES, "head_dim": 8, "sliding_window": 6, "final_logit_softcapping": 3.0},
     "granite": {**_SIZES, "logits_scaling": 4.0},
+    "olmoe": {**_SIZES, "num_experts": 4, "num_experts_per_tok": 2},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 512},
 }
 

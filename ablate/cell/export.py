@@ -1,6 +1,7 @@
 """A cell's adapter merged into its model, as a folder that transformers loads without PEFT or ablate."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import GenerationConfig
@@ -28,7 +29,7 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
     # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
     lora = Lora(load_model(source, torch.float32), LoraConfig(**config["model"]["lora"]), seed=0)
     lora.load(read_adapter(folder, adapter, step or steps, lora))
-    model = lora.peft.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
+    model: Any = lora.peft.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
     # The original's top-k and repetition penalty would give other answers than those that were evaluated.
     model.generation_config = GenerationConfig(
         do_sample=False, eos_token_id=list(tokenizer.end_tokens), pad_token_id=tokenizer.end_tokens[0]

@@ -152,9 +152,8 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     if split and source == "rollouts" and (reward.functions or reward.verifier):
         functions = tuple((each.for_problems(split.train), weight) for each, weight in reward_functions(reward))
         if reward.verifier:
-            verifier = load_function(reward.verifier, "reward.verifier", reward.conversational).for_problems(
-                split.train
-            )
+            verifier = load_function(reward.verifier, "reward.verifier", reward.conversational)
+            verifier = verifier.for_problems(split.train)
         inputs = {"problems": data["data.content"], "conversational": (verifier or functions[0][0]).conversational}
         data = once(partial(data_identity, split.train, config.prompt, True), *drawn, config.prompt, "with columns")
     parts = active_parts(config.objective)

@@ -106,7 +106,7 @@ def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
     return files
 
 
-def _settings(given: Any, section: str) -> dict[str, str | None]:
+def _settings(given: Any, section: str) -> dict[str, Any]:
     settings = given if isinstance(given, Mapping) else {"path": given}
     if unknown := [key for key in settings if key not in _FILE_KEYS]:
         raise AblateError(f"Unknown key {section}.{unknown[0]}. Choose from: {', '.join(_FILE_KEYS)}.")

@@ -33,9 +33,7 @@ class Evaluation:
     hints: dict[str, str]
     verifier: UserFunction | None
     generator: UserCode | None = None
-    names_form: bool = (
-        False  # whether the hash says if the verifier gets messages. Strings by default go without saying
-    )
+    names_form: bool = False  # whether the hash says if the verifier gets messages. It leaves out the default
 
     @property
     def answers(self) -> int:

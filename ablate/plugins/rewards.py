@@ -56,7 +56,7 @@ class UserFunction(UserCode):
             returned = function(**arguments)
             returned = awaited(returned) if inspect.isawaitable(returned) else returned
             is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | Set | str | bytes)
-            values = list(returned) if is_series and getattr(returned, "ndim", 1) else []
+            values = list(returned) if is_series and getattr(returned, "ndim", None) != 0 else []
         with suppress(TypeError, ValueError, RuntimeError, OverflowError):  # torch raises the third
             if len(values) == len(replies) and not any(value is not None and math.isinf(value) for value in values):
                 return [None if value is None else float(value) for value in values]

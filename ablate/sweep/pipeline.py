@@ -70,7 +70,7 @@ class Sweep:
         return f"{self.number(index)}{self.plans[index].folder.path}"
 
     def queue(self) -> None:
-        """Print the warnings, and note in each cell's folder what is asked of it. Older and failed verdicts are redone."""
+        """Print the warnings, redo older and failed verdicts, and note in each cell's folder what is asked of it."""
         for warning in sweep_warnings(self.plans):
             warn(warning)
         by_folder: dict[CellFolder, list[Plan]] = defaultdict(list)
@@ -86,9 +86,7 @@ class Sweep:
             for plan in filter(has_errors, plans):
                 with suppress(BusyError):
                     errors, left = retry_errors(plan)
-                    say(
-                        f"{folder.path}: {errors} answers with errors were graded again, and {left} still fail"
-                    )
+                    say(f"{folder.path}: {errors} answers with errors were graded again, and {left} still fail")
             if folder in unfinished or read_state(folder).state == "queued":
                 with suppress(BusyError), folder.locked(wait=False):
                     _write_queued_state(folder, plans)

@@ -24,6 +24,8 @@ class World:
     problem_and_method: float = 0.15
     other_spread: float | None = None
     same_seeds: bool = True
+    samples: int = 1  # answers to each row
+    repeats: tuple[int, ...] = (1,)  # the problems take turns at having this many rows
 
     def draw(self, seeds, random):
         hardness = [random.standard_normal(size) for size in self.sizes]
@@ -40,8 +42,10 @@ class World:
         parts = []
         for each in hardness:
             fixed = np.sqrt(self.problem) * each + np.sqrt(self.problem_and_method) * random.standard_normal(len(each))
-            noise = own * random.standard_normal((len(names), len(each)), dtype=np.float32)
-            parts.append(BenchmarkScores.of((fixed + noise < thresholds).astype(float)))
+            rows = np.repeat(np.arange(len(each)), np.resize(self.repeats, len(each)))
+            noise = own * random.standard_normal((self.samples, len(names), len(rows)), dtype=np.float32)
+            keys = rows if len(rows) > len(each) else None
+            parts.append(BenchmarkScores.of((fixed[rows] + noise < thresholds).mean(0), keys, self.samples))
         return Scores(names, tuple(parts))
 
 
@@ -55,6 +59,11 @@ WORLDS = {
     "40 problems, 5% right": World(sizes=(40,), level=0.05),
     "97% right": World(sizes=(1000,), level=0.97),
     "A mean of three benchmarks, one small": World(sizes=(1319, 385, 40), level=0.1),
+    "100 problems, 8 samples each": World(sizes=(100,), samples=8),
+    "100 problems, 8 samples each, all alike": World(sizes=(100,), samples=8, problem=0, problem_and_method=0),
+    "30 problems, 8 samples each, 10% right": World(sizes=(30,), level=0.1, samples=8),
+    "100 problems, repeated 8 times": World(sizes=(100,), repeats=(8,)),
+    "200 problems, repeated 1, 2 or 16 times": World(sizes=(200,), repeats=(1, 1, 2, 16)),
 }
 
 

@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -81,3 +81,26 @@ def test_any_results_give_finite_intervals_that_agree_with_p(data, seeds, proble
     same, p = difference(ours, ours)
     assert (same.value, p) == (0, 1)
     assert same.low < 0 < same.high
+
+
+@pytest.mark.parametrize("seeds", [3, 10])
+@pytest.mark.parametrize("name", [name for name in WORLDS if name.startswith(("100 problems", "200 problems"))])
+def test_with_samples_or_repeats_intervals_are_neither_too_narrow_nor_too_wide(name, seeds):
+    level, gap, _ = rates(WORLDS[name], seeds, trials=1000)
+    assert 0.93 <= level <= 0.99
+    # 100 problems that all agree cannot rule out rare ones that differ, so there a difference keeps its ±2.8 points.
+    assert 0.93 <= gap <= (1 if "alike" in name else 0.99)
+
+
+def test_repeats_of_three_problems_are_three_problems():
+    repeated = scored([[1, 0, 0] * 32], keys=np.tile(np.arange(3), 32))
+    assert astuple(accuracy(repeated)) == pytest.approx(astuple(accuracy(scored([[1, 0, 0]]))))
+
+
+def test_samples_narrow_an_interval_only_as_far_as_the_problems_are_alike():
+    def eight_samples(chances):
+        right = np.random.default_rng(0).binomial(8, chances) / 8
+        return width(accuracy(Scores((0,), (BenchmarkScores.of(right[None], samples=8),)))) / 2
+
+    assert eight_samples(np.full(100, 0.5)) == pytest.approx(0.035, abs=0.005)
+    assert eight_samples(np.arange(100) % 2) == pytest.approx(0.10, abs=0.005)

@@ -168,3 +168,43 @@ def test_the_method_names_a_worked_example_in_the_prompt(root, report, example):
     cell(root, settings={"prompt.example": example}, gsm8k=first(100))
     method = report().accuracies[0].notes[-1]
     assert ("zero-shot," in method, "worked example" in method) == (not example, bool(example))
+
+
+def test_equal_evaluations_are_one_column_and_no_sampled_one_is_called_greedy(root, table):
+    rows, same = answers([[1, 0]] * 50), {"data": "sums", "temperature": 1.0}
+    for name in ("toy", "toy_greedy"):
+        evaluate(cell(root), name, rows, **same)
+    (row,) = table("benchmarks")
+    assert [name for name in row if name.startswith(("toy", "mean"))] == ["toy", "toy_low", "toy_high", "toy_seeds"]
+
+
+def test_repeated_problems_get_the_interval_of_the_distinct_ones(root, table):
+    evaluate(cell(root), "test", answers([1, 0, 0] * 32, question=lambda index: f"Question {index % 3}"))
+    assert pick(table("benchmarks"), "test_low", "test_high") == [pytest.approx((0.84, 90.57), abs=0.05)]
+
+
+@pytest.mark.parametrize(
+    ("curves", "fields", "fault"),
+    [
+        ({"grad_norm": [0] * 12}, {}, "never had a gradient"),
+        ({"truncated_share": [0.6] * 12}, {}, "was mostly cut off in training"),
+        (
+            {"grader_errors": [1] * 12, "tokens": [50] * 12, "length": [5] * 12},
+            {},
+            "had many grader errors in training",
+        ),
+        (None, {"finish_reason": "length"}, "was mostly cut off in evaluation"),
+        (None, {"failure": lambda index: "error" if index > 180 else None}, "had many grader errors in evaluation"),
+    ],
+)
+def test_one_unhealthy_seed_takes_the_verdict_from_its_comparisons_alone(root, report, curves, fields, fault):
+    seeds(root, "grpo", [150, 151, 152])
+    seeds(root, "reinforce", [50, 51, 52])
+    seeds(root, "raft", [50, 51])
+    evaluate(cell(root, "raft", 2, curves=curves), "test", answers(first(52), **fields))
+    found = ablate.load_comparisons(root)
+    with_raft = found[found.variant.str.startswith("raft") | found.against.str.startswith("raft")]
+    assert set(with_raft.verdict) == {"no verdict"}
+    assert all(fault in each for each in with_raft.health)
+    assert set(found.drop(with_raft.index).verdict) == {"real"}
+    assert report().findings.claims[0].verdict == "undecided"

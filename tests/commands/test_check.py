@@ -3,10 +3,14 @@ import re
 import pytest
 
 from ablate.cell.plan import make_plan
+from ablate.config.schema import LoraConfig
+from ablate.models.dry_run import trainable_parameters
+from ablate.models.lora import Lora
+from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
 from ablate.sweep.costs import estimates
 from benchmarks.architectures import config_of
-from tests.support import BRIEF, QUICK, compose
+from tests.support import BRIEF, QUICK, compose, open_model, save_random_model
 
 
 def test_it_shows_the_counts_and_the_first_prompt_and_writes_nothing(command, tmp_path):
@@ -89,3 +93,15 @@ def test_no_launcher_can_make_it_train(command, tmp_path, name):
 )
 def test_it_refuses_bad_settings_of_hydra_too(command, overrides, words):
     command("check", *BRIEF, *overrides).assert_refused(words)
+
+
+def test_it_refuses_a_model_that_the_cell_would_refuse(command, tmp_path):
+    save_random_model("granite", tmp_path / "granite")
+    command("check", *BRIEF, "model.path=granite", "wandb.mode=disabled").assert_refused("logits")
+
+
+def test_it_counts_the_adapter_of_a_mixture_of_experts_as_the_cell_builds_it(tmp_path):
+    folder = save_random_model("olmoe", tmp_path / "experts")
+    built = Lora(open_model(folder), LoraConfig(rank=4), seed=0).named_parameters
+    assert any("experts" in name for name in built)
+    assert trainable_parameters(resolve(str(folder), None), 4, ()) == sum(each.numel() for each in built.values())

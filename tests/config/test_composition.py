@@ -132,3 +132,8 @@ def test_help_lists_the_groups_without_importing_torch(tmp_path):
     assert "sweep: factorial, laptop, length, offpolicy, paper, quickstart" in done.stdout
     assert " torch\n" not in done.stderr
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_multirun_flag_may_stand_between_overrides(command):
+    outcome = command(*BRIEF, "wandb.mode=disabled", "-m", "objective=base")
+    assert outcome.cell.name.startswith("tiny-base-s0")

@@ -42,6 +42,7 @@ DEFINING = {
     "prompt.template": ("base", "'Q: {question}'"),
     "prompt.example": ("base", "[Which,This]"),
     "prompt.format": ("sft", "tags"),
+    "prompt.chat_template": ("base", "false"),
     "reward.format": ("raft", 0),
     "reward.correct": ("raft", 2),
     "train.steps": ("sft", 7),
@@ -106,7 +107,8 @@ BY_CONTENT = {
     *(f"{section}.{key.name}" for section in ("data", "eval") for key in fields(FileConfig)),
     *(f"prompt.hints.{key}" for key in ("choice", "chinese", "chinese_choice")),
     *(f"objective.{key}" for key in (*FUNCTIONS, "options", "needs")),
-    *(f"reward.{key}" for key in ("functions", "weights", "conversational")),
+    *(f"reward.{key}" for key in ("functions", "weights", "conversational", "verifier")),
+    "prompt.chat_template_kwargs",
 }
 
 

@@ -63,6 +63,15 @@ def test_each_gold_in_a_box_is_right_and_another_rows_different_one_is_wrong(nam
     ] == []
 
 
+@pytest.mark.parametrize("name", ROWS)
+def test_each_gold_is_still_right_without_its_spaces(name):
+    """A space stays where it ends a command before a letter, or is itself a command."""
+    rows = [row for row in problems(name) if " " in row.gold]
+    tight = [re.sub(r"(\\[a-zA-Z]+ (?=[a-zA-Z])|\\.)| ", lambda match: match[1] or "", row.gold) for row in rows]
+    attempts = [Attempt(row.gold, f"\\boxed{{{gold}}}", kind=row.kind) for row, gold in zip(rows, tight, strict=True)]
+    assert [each.gold for each, verdict in zip(attempts, grade_all(attempts), strict=True) if not verdict.correct] == []
+
+
 def test_each_problem_gets_the_style_that_suits_it():
     styles = {name: {style(row) for row in problems(name)} for name in ROWS}
     assert {name: found for name, found in styles.items() if found != {"math"}} == {

@@ -40,8 +40,10 @@ class BenchmarkScores:
 
     @property
     def answers(self) -> float:
-        """The number of answers that one seed gave."""
-        return self.problems if self.by_problem is None else self.by_problem.shape[1] * self.samples
+        """The most answers that can be independent. With one answer to a problem, further seeds may only repeat it."""
+        if self.by_problem is None:
+            return self.problems
+        return self.by_problem.size * self.samples if self.samples > 1 else self.by_problem.shape[1]
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _names(entries: Sequence[Row]) -> dict[str, str]:
     """Return one benchmark's name for each set of equal evaluations. It says "greedy" only if they are."""
     found: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
-        name = entry["benchmark"]
+        name = str(entry["benchmark"])
         found[_identity(entry)].add(_SAMPLED_AS.get(name, name) if entry.get("temperature") else name)
     return {
         key: min(names, key=lambda name: (name not in (*paper.BENCHMARKS, *_SAMPLED_AS), name))

@@ -1,0 +1,87 @@
+"""One notion of "correct": `reward.verifier` in training, and verifiers in evaluation."""
+
+import json
+
+import pytest
+
+from ablate import load_comparisons, load_results
+from ablate.system.files import read_jsonl
+from tests.support import BRIEF
+
+SOURCE = """
+import pathlib, random
+
+def puzzles(split):
+    draw = random.Random(split)
+    return [{"question": "+".join(str(draw.randrange(10)) for _ in range(5))} for _ in range(60)]
+
+def has_comma(completions):
+    return [float("," in text) for text in completions]
+
+def is_text(completions):
+    return [isinstance(each, str) for each in completions]
+
+def outage(completions):
+    if pathlib.Path("down").exists() and completions[0].startswith(tuple("0123456789")):
+        raise RuntimeError("the judge is down")
+    return [1] * len(completions)
+"""
+PUZZLE = (
+    *("model=tiny", "data=file", "data.path=own.py:puzzles", "train.max_new_tokens=48", "eval.max_new_tokens=48"),
+    *("eval=file", "eval.path=own.py:puzzles", "eval.verifier=own.py:has_comma", "eval.temperature=1"),
+)
+
+
+@pytest.fixture(autouse=True)
+def own_file(tmp_path):
+    (tmp_path / "own.py").write_text(SOURCE)
+
+
+def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
+    settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=12", "train.prompts_per_step=8"
+    outcome = ablate("-m", *PUZZLE, *settings, "objective=base,grpo,raft_pp,dapo")
+    assert outcome.code == 0, outcome.err
+    assert "may not fit" not in outcome.err
+    results = load_results().set_index("objective")
+    assert results.accuracy["base"] < 0.7
+    assert results.accuracy.drop("base").min() > 0.9
+    assert set(results.health) == {"ok"}
+    samples = read_jsonl(next(outcome.output_dir.glob("*raft_pp*/samples.jsonl")))
+    assert [row["selected"] for row in samples] == ["," in row["completion"] for row in samples]
+
+
+def test_without_it_a_cell_that_selects_nothing_is_marked_everywhere_and_gets_no_verdict(ablate, command):
+    settings = "reward.functions=[own.py:has_comma]", "reward.correct=0", "train.steps=2", "train.prompts_per_step=4"
+    outcome = ablate("-m", *PUZZLE, *settings, "eval.limit=8", "objective=grpo,raft_pp", "seed=0,1")
+    assert "raft_pp selects its samples by the built-in maths grader, which may not fit" in outcome.err
+    health = {cell["cell"].split("-")[1]: cell["health"] for cell in json.loads(command("status", "--json").out)}
+    assert health == {"grpo": "ok", "raft_pp": "selected nothing to train on; never had a gradient"}
+    assert dict(load_results()[["objective", "health"]].values) == health
+    assert set(load_comparisons().verdict) == {"no verdict"}
+    assert "There is no verdict on the one comparison, because raft_pp selected nothing" in command("report").out
+
+
+def test_the_run_and_the_report_say_that_selection_reads_the_true_labels(ablate, command):
+    outcome = ablate("-m", *BRIEF, "objective=raft_pp", "reward.correct=1,0")
+    report = command("report")
+    assert "reads the true labels" in outcome.err
+    assert "reads the true labels" in report.out + report.err
+
+
+def test_the_form_of_a_verifiers_input_is_part_of_the_evaluations_identity(ablate):
+    judged = *PUZZLE, "objective=base", "eval.limit=4", "eval.verifier=own.py:is_text"
+    cells = [ablate(*judged, f"reward.conversational={form}").cell for form in ("true", "false")]
+    assert cells[0] == cells[1]
+    assert sorted(load_results().accuracy) == [0, 1]
+
+
+def test_answers_that_a_verifier_failed_on_are_judged_again_by_the_same_command(ablate, tmp_path):
+    judged = *PUZZLE, "objective=base", "eval.limit=8", "eval.verifier=own.py:outage"
+    (tmp_path / "down").touch()
+    (answers,) = ablate(*judged).cell.glob("eval/*")
+    before = read_jsonl(answers)
+    assert load_results().health[0] == "had many grader errors in evaluation"
+    (tmp_path / "down").unlink()
+    assert "graded again, and 0 still fail" in ablate(*judged).out
+    assert load_results()[["accuracy", "errors", "health"]].values.tolist() == [[1, 0, "ok"]]
+    assert [row["response"] for row in read_jsonl(answers)] == [row["response"] for row in before]

@@ -1,0 +1,98 @@
+"""The result changes only if a hash does. Each key is changed in turn, and real cells are compared."""
+
+import random
+
+import pytest
+
+from ablate.cell.plan import make_plan
+from ablate.config.keys import KEYS
+from ablate.system.errors import AblateError
+from tests.store.test_identity import DEFINING, PROVENANCE
+from tests.support import compose, record
+from tests.tasks.readers.files import write
+
+# docs/outputs.md lists these as the keys that affect rounding.
+ROUNDING = {
+    *("device", "threads", "processes", "fast_paths", "engine.name", "engine.batch_tokens"),
+    *("train.micro_batch_tokens", "train.gradient_checkpointing", "eval.block_size"),
+}
+FILE_KEYS = {
+    **{"path": "b.csv", "question_column": "other", "answer_column": "extra", "solution_column": "other"},
+    **{"input_column": "other", "encoding": "latin-1", "delimiter": "','", "sheet": "Sheet", "subset": "one"},
+    **{"split": "all", "bad_rows": "skip"},
+}
+VALUES = {
+    **{key: value for key, (_, value) in DEFINING.items()},
+    **PROVENANCE,
+    **{f"{section}.{key}": value for section in ("data", "eval") for key, value in FILE_KEYS.items()},
+    **{f"prompt.hints.{key}": "Hello" for key in ("choice", "chinese", "chinese_choice")},
+    **{"model.path": "other", "model.revision": "other", "data.name": "toy", "eval.files": "{more:b.csv}"},
+    **{"eval.verifier": "own.py:odd", "reward.verifier": "own.py:odd", "prompt.chat_template_kwargs": "{a:1}"},
+    **{"reward.functions": "[own.py:odd]", "reward.weights": "[2]", "reward.conversational": "true"},
+    **{"objective.options": "{power:3}", "objective.needs": "[entropy]", "train.logged_samples": 1},
+    **{f"objective.{key}_function": f"own.py:{key}" for key in ("advantage", "surrogate", "loss")},
+}
+SOURCE = """
+def odd(completions):
+    return [len(str(each)) % 2 for each in completions]
+
+def noise(completion_ids):
+    return [sum(ids) % 7 for ids in completion_ids]
+
+def advantage(rollout, power=1):
+    return rollout.rewards ** power
+
+def surrogate(batch, **options):
+    return batch.logprobs
+
+def loss(batch, **options):
+    return -batch.logprobs.sum()
+"""
+CELL = (
+    *("model=tiny", "model.path=model", "data=file", "data.path=a.csv", "eval=file", "eval.path=a.csv"),
+    *("train.steps=2", "train.rl.prompts_per_step=2", "train.sft.prompts_per_step=2", "train.group_size=3"),
+    *("train.max_new_tokens=4", "eval.max_new_tokens=4", "eval.temperature=1", "reward.functions=[own.py:noise]"),
+)
+
+
+def test_every_key_has_a_value_to_try():
+    assert set(VALUES) == set(KEYS)
+
+
+@pytest.mark.parametrize("objective", ["base", "sft", "raft", "grpo", "dr_grpo"])
+def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_models, tmp_path):
+    """Keys that leave the hashes alone are tried in seeded groups, since each run trains a real cell."""
+    (tmp_path / "model").symlink_to(random_models["qwen2"])
+    (tmp_path / "other").symlink_to(random_models["llama"])
+    (tmp_path / "own.py").write_text(SOURCE)
+    for name, first in (("a.csv", 0), ("b.csv", 9)):
+        rows = [{"question": f"{n}+1", "answer": n + 1, "other": f"{n}+2", "extra": n} for n in range(first, first + 4)]
+        write(tmp_path / name, rows)
+    cell = *CELL, f"objective={objective}"
+
+    def hashes(*overrides):
+        try:
+            plan = make_plan(compose(*cell, *overrides))
+        except AblateError:
+            return None
+        return plan.folder.path.name[-8:], [each.key for each in plan.evaluations]
+
+    def result(folder, *overrides):
+        outcome = ablate(*cell, *overrides, f"output_dir={folder}")
+        assert outcome.code == 0, outcome.err
+        (path,) = (tmp_path / folder).glob("*-s0-*")
+        found = record(path) if objective != "base" else {str(each): each.read_text() for each in path.glob("eval/*")}
+        return [value for name, value in sorted(found.items()) if name.endswith("model.safetensors") or "eval/" in name]
+
+    usual = hashes()
+    changes = [f"++{key}={value}" for key, value in VALUES.items() if key not in {*ROUNDING, "output_dir"}]
+    unhashed = [change for change in changes if hashes(change) == usual]
+    random.Random(objective).shuffle(unhashed)
+    groups = []
+    for change in unhashed:  # two keys may act together, as a coefficient and its estimator do
+        group = next((each for each in groups if len(each) < 16 and hashes(*each, change) == usual), None)
+        groups.append([change]) if group is None else group.append(change)
+    expected = result("usual")
+    assert expected
+    for index, group in enumerate(groups):
+        assert result(f"changed{index}", *group) == expected, group
