@@ -21,10 +21,13 @@ from ablate.tasks.formats import FORMATS
 from tests.tasks.readers.files import read, write
 
 HANG_SECONDS = 20  # of processor time, so that a busy machine raises no alarm
+WORDS = r"""
+\boxed{ \fbox{ \text{ \frac{ \sqrt( \begin{pmatrix} \end{pmatrix} \begin{array}{cc} \end{array} \\ \left[ \right)
+\approx \le >= \cup \pi \infty \, \% \( \) \[ \] {,} ^{ _{ 10^ 1e9 1,000 3,5 0.5 -2 17 x= AC (B)
+<think> </think> <answer> </answer> #### ** $$ and or 答案是 【答案】 ² ½ ٣ é ∞ − 😀
+"""
 PIECES = [
-    *r"\boxed{ \fbox{ \text{ \frac{ \sqrt( \begin{pmatrix} \end{pmatrix} \begin{array}{cc} \end{array} \\ \left[".split(),
-    *r"\right) \approx \le >= \cup \pi \infty \, \% \( \) \[ \] {,} ^{ _{ 10^ 1e9 1,000 3,5 0.5 -2 17 x= AC (B)".split(),
-    *"<think> </think> <answer> </answer> #### ** $$ and or 答案是 【答案】 ² ½ ٣ é ∞ − 😀".split(),
+    *WORDS.split(),
     *("The answer is ", "\n# Answer\n", "\n\n", "\r\n", "\x00", "\ufeff", "\u2028", "['", "']", '[{"role": '),
     *"{}()[]$|&=+-*/^.,:;!%'\"\\ \t\nxAC0",
 ]

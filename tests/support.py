@@ -49,9 +49,13 @@ _ARCHITECTURES = {
 
 
 def compose(*overrides):
+    return load(compose_raw(*overrides))
+
+
+def compose_raw(*overrides):
     register()
     with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
-        return load(hydra.compose("config", list(overrides)))
+        return hydra.compose("config", list(overrides))
 
 
 def save_random_model(architecture, folder, **changes):

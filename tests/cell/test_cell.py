@@ -60,7 +60,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
-    of_rollouts |= {"grader_timeouts", "grader_errors"}
+    of_rollouts |= {"grader_timeouts", "grader_errors", "advantage_share", "nan_rewards"}
     assert {
         name: {key for key in METRICS if rows[1][key] is None} ^ {"capped_share"} for name, rows in steps.items()
     } == {
@@ -161,7 +161,7 @@ def test_an_ascii_locale_does_not_break_the_table(ablate, tmp_path):
 
 
 def test_a_cell_that_learnt_nothing_says_so(ablate):
-    assert "nothing was learnt" in ablate(*QUICK, "train.max_new_tokens=2").err
+    assert "never had a gradient" in ablate(*QUICK, "train.max_new_tokens=2").err
 
 
 @pytest.mark.parametrize(("content", "words"), [('{"format_version": 2}', "newer ablate"), ('{"form', "damaged")])

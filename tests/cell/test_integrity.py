@@ -47,7 +47,7 @@ def test_a_damaged_adapter_without_a_checkpoint_is_refused(ablate, command):
     shutil.rmtree(cell / "checkpoints")
     weights = cell / "adapter/adapter_model.safetensors"
     weights.write_bytes(zeroed(weights.read_bytes()))
-    for outcome in (ablate(*BRIEF, "eval.limit=9"), command("export", str(cell), "merged")):
+    for outcome in (ablate(*BRIEF, "eval.limit=9"), command("export", str(cell), "--out", "merged")):
         assert outcome.code == 1
         assert "is damaged" in outcome.err
 

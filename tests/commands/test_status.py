@@ -33,7 +33,7 @@ def test_each_cell_has_its_state_step_reward_and_time_left(command, tmp_path):
         ["e", "failed", 0, None, None, None],
         ["f", "done", 400, 0.4, 0, None],
     ]
-    assert table.splitlines()[2].split() == ["b", "running", "300/400", "0.30", "0:03:20", "training"]
+    assert table.splitlines()[2].split() == ["b", "running", "300/400", "0.30", "0:03:20", "ok", "training"]
     assert "\x1b" not in table
     assert table.endswith("1 queued, 2 running, 1 interrupted, 1 failed, 1 done\n")
 

@@ -8,7 +8,7 @@ import pytest
 from ablate.cell.plan import make_plan
 from ablate.sweep import pipeline
 from ablate.system import paths
-from tests.support import compose, real
+from tests.support import BRIEF, compose, real
 
 
 @pytest.fixture

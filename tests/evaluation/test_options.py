@@ -31,7 +31,7 @@ def test_several_samples_give_sampled_accuracy_and_pass_at_k(ablate):
     rows = read_jsonl(outcome.cell / entry["file"])
     assert len({(row["id"], row["sample"]) for row in rows}) == entry["n"] == 80
     assert entry["pass_at"]["10"] == len({row["id"] for row in rows if row["correct"]}) / 8 > entry["accuracy"] > 0
-    assert "toy_greedy pass@10" in outcome.out
+    assert "toy pass@10" in outcome.out  # sampled answers are never headed "greedy"
 
 
 def test_evaluating_during_training_changes_nothing_and_gives_what_a_shorter_run_would(ablate, tmp_path):

@@ -86,11 +86,10 @@ def test_a_seeded_reward_repeats_and_an_unseeded_one_is_warned_of_and_recorded(a
 
 
 def test_an_added_reward_is_one_factor_in_the_report(ablate, command, tmp_path):
-    ablate("-m", *BRIEF, "eval=toy", "reward.functions=[],[own.py:seeded]")
+    ablate("-m", *BRIEF, "eval=toy_greedy", "reward.functions=[],[own.py:seeded]", "objective=grpo,raft")
     assert command("report").code == 0
-    text = "".join(file.read_text() for file in (tmp_path / "outputs/report").rglob("*.md"))
-    assert "none → seeded" in text
-    assert "data.content" not in text
+    assert "none → seeded" in (tmp_path / "outputs/report/effects.md").read_text()
+    assert "data." not in (tmp_path / "outputs/report/report.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["mapping", "texts"])
@@ -129,7 +128,7 @@ def test_rewards_get_trls_state_logs_and_single_event_loop(ablate):
         [0.5, 1, 1, 7],
     ]
     samples = read_jsonl(cell / "samples.jsonl")
-    assert [row["shouted"] for row in samples] == [row["completion"].upper() for row in samples]
+    assert [row["shouted"] for row in samples] == [row["response"].upper() for row in samples]
 
 
 def test_the_state_has_every_field_of_transformers():

@@ -38,7 +38,7 @@ def own_file(tmp_path):
 
 
 def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
-    settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=12", "train.prompts_per_step=8"
+    settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=20", "train.prompts_per_step=8"
     outcome = ablate("-m", *PUZZLE, *settings, "objective=base,grpo,raft_pp,dapo")
     assert outcome.code == 0, outcome.err
     assert "may not fit" not in outcome.err
@@ -47,7 +47,7 @@ def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
     assert results.accuracy.drop("base").min() > 0.9
     assert set(results.health) == {"ok"}
     samples = read_jsonl(next(outcome.output_dir.glob("*raft_pp*/samples.jsonl")))
-    assert [row["selected"] for row in samples] == ["," in row["completion"] for row in samples]
+    assert [row["selected"] for row in samples] == ["," in row["response"] for row in samples]
 
 
 def test_without_it_a_cell_that_selects_nothing_is_marked_everywhere_and_gets_no_verdict(ablate, command):

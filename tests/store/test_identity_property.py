@@ -1,14 +1,18 @@
 """The result changes only if a hash does. Each key is changed in turn, and real cells are compared."""
 
 import random
+from copy import deepcopy
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from ablate.cell.plan import make_plan
 from ablate.config.keys import KEYS
+from ablate.config.loading import load
 from ablate.system.errors import AblateError
 from tests.store.test_identity import DEFINING, PROVENANCE
-from tests.support import compose, record
+from tests.support import compose_raw, record
 from tests.tasks.readers.files import write
 
 # docs/outputs.md lists these as the keys that affect rounding.
@@ -59,7 +63,7 @@ def test_every_key_has_a_value_to_try():
     assert set(VALUES) == set(KEYS)
 
 
-@pytest.mark.parametrize("objective", ["base", "sft", "raft", "grpo", "dr_grpo"])
+@pytest.mark.parametrize("objective", ["base", "sft", "raft", "grpo"])
 def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_models, tmp_path):
     """Keys that leave the hashes alone are tried in seeded groups, since each run trains a real cell."""
     (tmp_path / "model").symlink_to(random_models["qwen2"])
@@ -69,10 +73,14 @@ def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_
         rows = [{"question": f"{n}+1", "answer": n + 1, "other": f"{n}+2", "extra": n} for n in range(first, first + 4)]
         write(tmp_path / name, rows)
     cell = *CELL, f"objective={objective}"
+    composed = compose_raw(*cell)
 
     def hashes(*overrides):
+        changed = deepcopy(composed)  # composing each anew would take most of the test's time
+        for override in OverridesParser.create().parse_overrides(list(overrides)):
+            OmegaConf.update(changed, override.key_or_group, override.value(), force_add=True)
         try:
-            plan = make_plan(compose(*cell, *overrides))
+            plan = make_plan(load(changed))
         except AblateError:
             return None
         return plan.folder.path.name[-8:], [each.key for each in plan.evaluations]

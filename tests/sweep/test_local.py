@@ -55,7 +55,8 @@ def own_rewards(tmp_path):
 def test_cells_run_at_once_each_in_its_own_process(ablate):
     rewards = "reward.functions=[own.py:process,own.py:meeting,own.py:pooled]", "+hydra.job.env_set.BONUS=3"
     outcome = ablate("-m", *BRIEF, *rewards, "seed=0,1", "hydra.launcher.workers=2")
-    assert (outcome.code, outcome.err) == (0, "")
+    assert outcome.code == 0, outcome.err
+    assert "pooled does not repeat its values" in outcome.err
     steps = [read_jsonl(cell / "metrics.jsonl")[0] for cell in outcome.cells]
     assert len({os.getpid(), *(step["reward_process"] for step in steps)}) == 3
     assert [step["reward_meeting"] for step in steps] == [3, 3]

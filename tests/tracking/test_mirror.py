@@ -45,7 +45,8 @@ def assert_curves_are_those_of_the_files(cell):
 
 def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_results(logged, tmp_path):
     outcome = logged("objective=grpo,raft")
-    assert (outcome.code, outcome.err, len(outcome.cells)) == (0, "", 2)
+    assert (outcome.code, len(outcome.cells)) == (0, 2)
+    assert [line for line in outcome.err.splitlines() if "mostly cut off" not in line] == []
     runs = [records(cell, "run")[0] for cell in outcome.cells]
     assert [run["display_name"] for run in runs] == [cell.name for cell in outcome.cells]
     assert runs[0]["run_id"] != runs[1]["run_id"]

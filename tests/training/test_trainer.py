@@ -7,11 +7,13 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from ablate.cell.adapters import read_adapter
 from ablate.models.device import explained_memory_errors
 from ablate.models.lora import Lora
 from ablate.objectives.aggregation import token_mean
 from ablate.objectives.batch import Loss
 from ablate.objectives.objective import Objective
+from ablate.store.folder import CellFolder
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError, NotFiniteError
 from ablate.training.trainer import Trainer
@@ -209,7 +211,7 @@ def test_saved_weights_come_back_under_the_version_of_their_step(setup, tmp_path
     (trainer, groups), (other, _) = (setup("train.updates_per_rollout=2", "train.minibatches=3") for _ in range(2))
     take_step(trainer, groups, step=1, learning_rate=0.01)
     trainer.save_pretrained(tmp_path / "adapter", "base", None)
-    other.load_pretrained(tmp_path / "adapter", step=1)
+    other.load_pretrained(lambda: load_file(tmp_path / "adapter/adapter_model.safetensors"), step=1)
     assert other.version == trainer.version
     assert torch.equal(weights(other), weights(trainer))
 
@@ -217,10 +219,11 @@ def test_saved_weights_come_back_under_the_version_of_their_step(setup, tmp_path
 def test_an_adapter_that_lacks_a_layer_is_refused(setup, tmp_path):
     trainer, _ = setup()
     trainer.save_pretrained(tmp_path / "adapter", "base", None)
+    (tmp_path / "adapter/SHA256SUMS").unlink()
     file = tmp_path / "adapter" / "adapter_model.safetensors"
     save_file({name: each.clone() for name, each in list(load_file(file).items())[1:]}, file)
-    with pytest.raises(AblateError, match="is damaged: it has other layers"):
-        trainer.load_pretrained(tmp_path / "adapter", step=1)
+    with pytest.raises(AblateError, match="is damaged"):
+        read_adapter(CellFolder(tmp_path), tmp_path / "adapter", 1, trainer.trainable)
 
 
 def test_samples_of_another_policy_version_are_not_taken_for_on_policy(setup):

@@ -21,6 +21,7 @@ from ablate.tasks.readers.values import SuspectCell, json_of, listed, plain_deci
 
 _RETYPE = "Format the column as Text and type the value again."
 _NO_VALUE = SuspectCell("its formula has no stored value. Recalculate the file in Excel or LibreOffice and save it.")
+_RICH_TEXT = rb"[<:](?:vertAlign|strike)[ />]"
 _FORMAT_LITERALS = re.compile(r'"[^"]*"|\[[^\]]*\]|[\\_*].')
 _FORMAT_DIGITS = re.compile(r"(?=\.?[#0])([#0,]*)(?:\.([0#?]*))?")
 
@@ -30,8 +31,9 @@ def read_workbook(raw: bytes, name: str, settings: ReadSettings) -> Table:
         # openpyxl warns of each feature that it would drop on saving.
         with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(io.BytesIO(raw)) as archive:
             check_size(name, size=sum(member.file_size for member in archive.infolist()))
-            is_rich = _xml_contains(archive, ".xml", rb"[<:](?:vertAlign|strike)[ />]")
-            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True, rich_text=is_rich)
+            # openpyxl's fast read-only mode keeps the formatting of shared strings, but not of those within a sheet.
+            is_rich, inline = (_xml_contains(archive, part, _RICH_TEXT) for part in (".xml", "worksheets/"))
+            book = openpyxl.load_workbook(io.BytesIO(raw), read_only=not inline, data_only=True, rich_text=is_rich)
             sheet = _choose_sheet(book.worksheets, name, settings)
             # openpyxl loads values or formulas, never both, and a second pass is slow.
             formulas = _formula_cells(raw, sheet.title) if _xml_contains(archive, "worksheets/", rb"[<:]f[ >/]") else ()
@@ -79,7 +81,8 @@ def _records(
     sheet: Any, name: str, formulas: Collection[tuple[int, int]] = (), is_stale: bool = False
 ) -> Iterator[Record]:
     """Yield the rows that are not empty. `is_stale` says that the file asks to be recalculated when it is opened."""
-    sheet.reset_dimensions()  # some programs state too small a range, and openpyxl would stop at its end
+    if sheet.parent.read_only:
+        sheet.reset_dimensions()  # some programs state too small a range, and openpyxl would stop at its end
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells = [_parse_cell(cell, (number, column) in formulas, is_stale) for column, cell in enumerate(row, 1)]
         if width := filled_width(cells):

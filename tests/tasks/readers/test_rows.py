@@ -92,7 +92,7 @@ def test_chats_are_read_in_trls_layouts(jsonl, row):
     ("prompt", "message"),
     [
         ([USER, REPLY], "ends with the assistant's message"),
-        ([{"from": "human", "value": "2+2?"}], "not of chat messages"),
+        ([{"role": "user", "text": "2+2?"}], "not of chat messages"),
         ([{"role": "user", "content": [{"type": "image"}]}], "not text"),
         ('[{"role": "user", "content": "2+', "not valid JSON"),
     ],

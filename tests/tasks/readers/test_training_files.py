@@ -16,7 +16,7 @@ SUMS = [{"question": f"{n}+{n}?", "answer": str(2 * n)} for n in range(1, 6)]
 
 
 def test_a_solution_with_two_boxes_has_both_as_its_gold(tmp_path):
-    rows = [{"question": "Solve.", "solution": "So x is $\\boxed{2}$ or $\\boxed{7}$."}]
+    rows = [{"question": "Solve.", "solution": "The roots are $\\boxed{2}$ and $\\boxed{7}$."}]
     assert pairs(write(tmp_path / "a.jsonl", rows)) == [("Solve.", "2, 7")]
 
 
@@ -106,7 +106,7 @@ def test_a_compressed_file_is_measured_before_it_is_held_in_memory(tmp_path):
     message = refusal(file)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert "larger than" in message
+    assert "the limit of 2 GB" in message
     assert peak < 2**28
 
 
