@@ -16,6 +16,8 @@ from ablate.config.schema import Config, ModelConfig
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
+_OPEN_MAPPINGS = ("eval.files.", "objective.options.", "prompt.chat_template_kwargs.")  # users choose their keys
+
 
 def register() -> None:
     """Offer Hydra the schema, the files of sweeps/ as the group `sweep`, and the functions that conf/ uses."""
@@ -33,10 +35,8 @@ def load(composed: DictConfig) -> Config:
     """Resolve and check one cell's composed config."""
     settings = cast(dict[str, Any], OmegaConf.to_container(composed))
     settings.pop("hydra", None)
-    for key in flatten(settings):
-        if key not in KEYS and not key.startswith(
-            ("eval.files.", "objective.options.")
-        ):  # Hydra lets `+key=value` past the schema
+    for key in flatten(settings):  # Hydra lets `+key=value` past the schema
+        if key not in KEYS and not key.startswith(_OPEN_MAPPINGS):
             raise AblateError(unknown_key_message(key))
     config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_schema(), settings)))
     config.model = _own_name_and_revision(config.model)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ablate.grading.choices import letters
-from ablate.grading.notation import TEXT, normalised, unwrapped, without_thousands_commas
+from ablate.grading.notation import TEXT, normalised, unwrapped, without_spaces, without_thousands_commas
 from ablate.grading.shapes import Shape, shape
 from ablate.grading.values import same_relation, same_value
 
@@ -21,7 +21,7 @@ def equivalent(gold: str, answer: str) -> bool:
     gold, answer = normalised(gold), normalised(answer)
     if not gold or not answer:
         return False
-    if gold == answer:
+    if without_spaces(gold) == without_spaces(answer):
         return True
     if re.fullmatch(r"\(?[A-H]\)?(?:, ?[A-H])*", unwrapped(gold)) and (chosen := letters(answer)):
         return chosen == letters(gold)  # a multiple-choice question in a set of open ones

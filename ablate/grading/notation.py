@@ -24,7 +24,7 @@ _SYMBOLS = str.maketrans(
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _BOLD = re.compile(r"(?<![\w)])\*\*|\*\*(?![\d(-])|^\*\*|\*\*$", re.ASCII | re.MULTILINE)
 _GROUPED_DIGITS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
-_THOUSANDS_SEPARATOR = r"(?<=\d) ?(?:,\\[!,]|\{ ?, ?\}|\\,) ?(?=\d{3}(?!\d))"
+_THOUSANDS_SEPARATOR = r"(?<=\d) ?(?:, ?\\!|,\\,|\{ ?, ?\}|\\,) ?(?=\d{3}(?!\d))"
 _PROSE = re.compile(
     rf"(?:^|\s)(?!(?:and|pi|sqrt|sin|cos|tan|ln|log|[ap]m|[AP]M)\b)[A-Za-z][a-z]+|^[{CJK}]|[{CJK}]{{2}}.*\d"
 )
@@ -93,6 +93,12 @@ def normalised(answer: str) -> str:
     for pattern, replacement in _REWRITES:
         answer = re.sub(pattern, replacement, answer)
     return answer.strip(" ~").rstrip(" ~.,;")
+
+
+def without_spaces(text: str) -> str:
+    """Remove the spaces that mean nothing. One between digits stays, since `1 1/2` is not `11/2`."""
+    text = re.sub(r"([_^])\{(\w)\}(?!\d)", r"\1\2", text)  # `normalised` does this only before a space or a sign
+    return re.sub(r"(?<![\d.]) | (?![\d.])", "", text)
 
 
 def without_thousands_commas(text: str) -> str:

@@ -48,6 +48,9 @@ class _Body(torch.nn.Module):
         super().__init__()
         self.output = _Output(states)
 
+    def get_input_embeddings(self) -> None:
+        """Exist, since transformers finds no head in a model whose body lacks this method."""
+
     def forward(self, *_: Any, **__: Any) -> "_Output":
         return self.output
 

@@ -39,7 +39,8 @@ def test_it_agrees_with_the_table_of_the_report(root, command):
     command("report")
     frame, table = load_comparisons(root), pd.read_csv(root / "report" / "differences.csv")
     names = {"objective": "variant", "benchmark": "evaluation", "verdict_also_differs_in": "also_differs_in"}
-    table = table.rename(columns=names | {"verdict_health": "health"}).fillna({"also_differs_in": ""})
+    table = table.rename(columns=names | {"verdict_health": "health"})
+    table = table.astype({"health": "str"}).fillna({"also_differs_in": "", "health": "ok"})
     table[NUMBERS[:3]] /= 100
     pd.testing.assert_frame_equal(frame.drop(columns="overall"), table, atol=1e-6, rtol=0)
     assert set(frame.verdict) == {"real", "not shown", "these runs only", "same gradient"}

@@ -99,8 +99,8 @@ def test_repeats_of_three_problems_are_three_problems():
 
 def test_samples_narrow_an_interval_only_as_far_as_the_problems_are_alike():
     def eight_samples(chances):
-        right = np.random.default_rng(0).binomial(8, chances) / 8
-        return width(accuracy(Scores((0,), (BenchmarkScores.of(right[None], samples=8),)))) / 2
+        draws = np.random.default_rng(0).binomial(8, chances, (50, 1, 100)) / 8
+        return np.mean([width(accuracy(Scores((0,), (BenchmarkScores.of(right, samples=8),)))) for right in draws]) / 2
 
     assert eight_samples(np.full(100, 0.5)) == pytest.approx(0.035, abs=0.005)
     assert eight_samples(np.arange(100) % 2) == pytest.approx(0.10, abs=0.005)

@@ -175,7 +175,8 @@ def test_equal_evaluations_are_one_column_and_no_sampled_one_is_called_greedy(ro
     for name in ("toy", "toy_greedy"):
         evaluate(cell(root), name, rows, **same)
     (row,) = table("benchmarks")
-    assert [name for name in row if name.startswith(("toy", "mean"))] == ["toy", "toy_low", "toy_high", "toy_seeds"]
+    accuracies = [name for name in row if name.startswith(("toy", "mean")) and "pass@" not in name]
+    assert accuracies == ["toy", "toy_low", "toy_high", "toy_seeds"]
 
 
 def test_repeated_problems_get_the_interval_of_the_distinct_ones(root, table):
@@ -198,10 +199,11 @@ def test_repeated_problems_get_the_interval_of_the_distinct_ones(root, table):
     ],
 )
 def test_one_unhealthy_seed_takes_the_verdict_from_its_comparisons_alone(root, report, curves, fields, fault):
-    seeds(root, "grpo", [150, 151, 152])
-    seeds(root, "reinforce", [50, 51, 52])
-    seeds(root, "raft", [50, 51])
-    evaluate(cell(root, "raft", 2, curves=curves), "test", answers(first(52), **fields))
+    healthy = {"grad_norm": [1] * 12}
+    seeds(root, "grpo", [150, 151, 152], curves=healthy)
+    seeds(root, "reinforce", [50, 51, 52], curves=healthy)
+    seeds(root, "raft", [50, 51], curves=healthy)
+    evaluate(cell(root, "raft", 2, curves=curves or healthy), "test", answers(first(52), **fields))
     found = ablate.load_comparisons(root)
     with_raft = found[found.variant.str.startswith("raft") | found.against.str.startswith("raft")]
     assert set(with_raft.verdict) == {"no verdict"}

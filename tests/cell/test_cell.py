@@ -60,7 +60,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
-    of_rollouts |= {"grader_timeouts", "grader_errors", "advantage_share", "nan_rewards"}
+    of_rollouts |= {"grader_timeouts", "grader_errors", "nan_rewards"}
     assert {
         name: {key for key in METRICS if rows[1][key] is None} ^ {"capped_share"} for name, rows in steps.items()
     } == {
@@ -69,7 +69,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
         "rgra": {"clipped_share"},
         "reinforce": {"clipped_share"},
         "raft": {"clipped_share", "kl"},
-        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", "selected_share", *of_rollouts},
+        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", "selected_share", "advantage_share", *of_rollouts},
     }
     del steps["sft"]
     assert len({tuple(rows[0][key] for key in of_rollouts) for rows in steps.values()}) == 1

@@ -4,7 +4,7 @@ import pytest
 
 from ablate.cell.plan import make_plan
 from ablate.config.schema import LoraConfig
-from ablate.models.dry_run import trainable_parameters
+from ablate.models.dry_run import check_head_ahead, trainable_parameters
 from ablate.models.lora import Lora
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
@@ -98,6 +98,11 @@ def test_it_refuses_bad_settings_of_hydra_too(command, overrides, words):
 def test_it_refuses_a_model_that_the_cell_would_refuse(command, tmp_path):
     save_random_model("granite", tmp_path / "granite")
     command("check", *BRIEF, "model.path=granite", "wandb.mode=disabled").assert_refused("logits")
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "llama", "gemma2", "gpt2", "olmoe"])
+def test_the_trial_of_the_head_refuses_no_sound_model(tmp_path, architecture):
+    assert check_head_ahead(resolve(str(save_random_model(architecture, tmp_path)), None)) is None
 
 
 def test_it_counts_the_adapter_of_a_mixture_of_experts_as_the_cell_builds_it(tmp_path):

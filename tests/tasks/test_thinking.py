@@ -85,4 +85,5 @@ def test_the_template_can_be_turned_off():
 
 def test_check_names_a_keyword_argument_that_the_template_never_reads(command):
     outcome = command("check", *BRIEF, "+prompt.chat_template_kwargs.enable_thinkng=false")
+    assert outcome.code == 0
     assert "enable_thinkng" in outcome.err

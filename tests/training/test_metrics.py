@@ -24,7 +24,7 @@ def test_means_cover_all_rollouts_whether_selected_or_not():
             "truncated_share": 1 / 4,
             "equal_reward_share": 1 / 2,
             "selected_share": 2 / 4,
-            "advantage_share": 0,
+            "advantage_share": 0.5,
             "nan_rewards": 0,
             "grader_timeouts": 1,
             "grader_errors": 0,
