@@ -66,7 +66,7 @@ def evaluate_at_the_end(runtime: Runtime) -> None:
 def _answers(runtime: Runtime, evaluation: Evaluation, name: str, label: str) -> Rows:
     """Return the graded answers, on rank 0, generating the blocks that are not stored under `name` yet."""
     config, folder, world = runtime.plan.config, runtime.plan.folder, runtime.world
-    cut = blocks(evaluation, runtime.tokenizer, config.eval.block_size)
+    cut = blocks(evaluation, runtime.tokenizer, runtime.block_size)
     # A block is known by its answers, so one that was cut under another block size is never mistaken for it.
     contents = [[GRADER_VERSION, [(query.problem.id, query.sample) for query in block]] for block in cut]
     paths = [folder.unfinished / name / f"{files.json_sha256(each)[:16]}.jsonl" for each in contents]

@@ -29,6 +29,15 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.readers.generated import generator_at
 
 T = TypeVar("T")
+EngineNeeds = tuple[str, int | None]  # `model.dtype`, and the adapter's rank if there is one
+
+
+@dataclass(frozen=True)
+class Peers:
+    """What `engine=auto` must know of a sweep's other cells with that setting, to give them all one engine."""
+
+    engine_needs: tuple[EngineNeeds, ...] = ()
+    engines_used: frozenset[str] = frozenset()  # for work that is stored already
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Plan:
     folder: CellFolder
     verifier: UserFunction | None = None  # decides what is correct in training
     inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
+    peers: Peers = field(default=Peers(), compare=False)
 
     @property
     def trains(self) -> bool:
@@ -59,6 +69,10 @@ class Plan:
     @property
     def steps(self) -> int:
         return (self.config.train.steps or 0) if self.trains else 0
+
+    @property
+    def engine_needs(self) -> EngineNeeds:
+        return self.config.model.dtype, self.config.model.lora.rank if self.trains else None
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -125,7 +139,22 @@ class Plan:
 def make_plans(configs: Sequence[Config]) -> list[Plan]:
     """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow."""
     shared: dict[str, Any] = {}
-    return [make_plan(config, shared) for config in configs]
+    plans = [make_plan(config, shared) for config in configs]
+    free = [plan for plan in plans if plan.config.engine.name == "auto"]
+    needs, used = dict.fromkeys(plan.engine_needs for plan in free), filter(None, map(_engine_used, free))
+    peers = Peers(tuple(needs), frozenset(used))
+    return [replace(plan, peers=peers) for plan in plans]
+
+
+def _engine_used(plan: Plan) -> str | None:
+    """Return the engine that last generated for the cell, if anything is left of that work."""
+    if not (plan.folder.checkpoint_steps() or (plan.folder.path / "result.json").exists()):
+        return None
+    with suppress(AblateError, OSError):  # a damaged cell is reported when its turn comes
+        for run in reversed(plan.folder.provenance().get("runs", [])):
+            if run["evaluates"] or (run["trains"] and plan.config.objective.source == "rollouts"):
+                return str(run["engine"])
+    return None
 
 
 def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:

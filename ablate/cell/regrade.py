@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ablate.cell.plan import Plan
+from ablate.evaluation.answers import BLOCK_SIZE
 from ablate.evaluation.scores import scores
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.grading import GRADER_VERSION, Attempt, grade_all
@@ -74,7 +75,7 @@ def _retried(plan: Plan, entry: Row) -> Rows | None:
     # Earlier releases kept no tokens, so their answers cannot go to a verifier that reads them.
     needs_tokens = evaluation.verifier and evaluation.verifier.mentions("completion_ids")
     failed = [row for row in rows if row["failure"] == "error" and ("completion_ids" in row or not needs_tokens)]
-    for start in range(0, len(failed), size := plan.config.eval.block_size):
+    for start in range(0, len(failed), size := plan.config.eval.block_size or BLOCK_SIZE):
         replies = []
         for row in (block := failed[start : start + size]):
             (problem, prompt), (tokens, opening) = asked[row["id"]], (row.pop(key, "") for key in _FOR_A_SECOND_TRY)

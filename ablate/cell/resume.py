@@ -117,7 +117,7 @@ def choose_threads(plan: Plan) -> int:
     return plan.config.threads or (earlier["threads"] if earlier and is_alike else usual)
 
 
-def record_run(plan: Plan, machine: Mapping[str, Any], unrepeatable: Sequence[str] = ()) -> None:
+def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeatable: Sequence[str] = ()) -> None:
     """Note all that decides this process's rounding, and warn of what differs from the process before."""
     config = plan.config
     run = circumstances() | dict(machine)
@@ -125,7 +125,7 @@ def record_run(plan: Plan, machine: Mapping[str, Any], unrepeatable: Sequence[st
         "batches": {
             "engine.batch_tokens": config.engine.batch_tokens,
             "train.micro_batch_tokens": config.train.micro_batch_tokens,
-            "eval.block_size": config.eval.block_size,
+            "eval.block_size": block_size,
         },
         "grader_version": GRADER_VERSION,
         "trains": plan.needs_training(),

@@ -60,7 +60,10 @@ def _run(plan: Plan, world: World | None) -> None:
 
 def _train_and_evaluate(runtime: Runtime) -> None:
     if runtime.world.is_main:
-        record_run(runtime.plan, runtime.description(), unrepeatable_functions(runtime.plan, runtime.tokenizer))
+        plan, facts = runtime.plan, runtime.description()
+        reason = f", since {why}" if (why := runtime.placement.why_not_vllm) else ""
+        say(f"  device {facts['device']}, precision {facts['dtype']}, engine {facts['engine']}{reason}")
+        record_run(plan, facts, runtime.block_size, unrepeatable_functions(plan, runtime.tokenizer))
     if runtime.world.from_main(runtime.plan.needs_training):
         train_cell(runtime)
     if runtime.trainer:

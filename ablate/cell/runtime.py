@@ -8,12 +8,15 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
+from ablate.cell.memory import RUNTIME, MemoryPlan, plan_memory
+from ablate.cell.placement import Placement, place
 from ablate.cell.plan import Plan
-from ablate.engines.choice import choose_engine, vllm_version
+from ablate.engines.choice import vllm_version
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.engines.vllm.engine import ServerConfig, running_vllm
-from ablate.models.device import choose_device, choose_dtype, describe
+from ablate.engines.vllm.engine import ServerConfig, cache_bytes, running_vllm
+from ablate.evaluation.answers import BLOCK_SIZE
+from ablate.models.device import describe
 from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import load_model, local_folder, tokenizer_for
@@ -37,10 +40,12 @@ class Runtime:
 
     plan: Plan
     world: World
+    placement: Placement
     tokenizer: ChatTokenizer
     model: PreTrainedModel
     engine: Engine
     trainer: Trainer | None  # None if the cell only evaluates the untrained model
+    block_size: int  # of an evaluation
 
     def source(self, history: Sequence[Mapping[str, Any]] = ()) -> Rollouts | Solutions:
         """Return what the cell's objective trains on. The caller adds each step's metrics to `history`."""
@@ -80,33 +85,46 @@ class Runtime:
 def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
     """Load the untrained model on this rank's device, start its engine, and give it a new adapter if it trains."""
     config, world = plan.config, world or World()
-    device = choose_device(config.device, world.local_rank)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)  # Triton and NCCL go by the current one
-        torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every pass
-    else:
-        keep_freed_memory()
-    dtype = choose_dtype(config.model.dtype, device)
-    tokenizer, model = tokenizer_for(plan.model, plan.config.prompt), load_model(plan.model, dtype).to(device)
+    placement = place(plan, world.local_rank)
+    device, memory = placement.hardware.device, _prepare_device(plan, placement)
+    tokenizer, model = tokenizer_for(plan.model, config.prompt), load_model(plan.model, placement.dtype).to(device)
     with ExitStack() as stack:
-        engine: Engine = NativeEngine(model, tokenizer.end_tokens, config.engine.batch_tokens, config.fast_paths)
-        if choose_engine(config, device, dtype) == "vllm" and (longest := _longest_sequence(plan, tokenizer)):
+        batch_tokens = memory.cache_tokens if memory else config.engine.batch_tokens
+        engine: Engine = NativeEngine(model, tokenizer.end_tokens, batch_tokens, config.fast_paths)
+        if placement.engine == "vllm" and (longest := _longest_sequence(plan, tokenizer)):
             if world.is_main:
                 say("  starting vLLM")
             server = ServerConfig(
                 folder=str(local_folder(plan.model, weights=True)),
-                dtype=str(dtype).removeprefix("torch."),
-                on_gpu=device.type == "cuda",
+                dtype=str(placement.dtype).removeprefix("torch."),
                 end_tokens=tokenizer.end_tokens,
                 longest=longest,
                 lora_rank=config.model.lora.rank if plan.trains else None,
-                memory_share=config.engine.memory_share,
-                sleeps=config.engine.sleep,
+                memory_share=memory.vllm / placement.hardware.memory if memory else config.engine.memory_share,
+                cache_bytes=cache_bytes(model, max(memory.cache_tokens, longest)) if memory else None,
+                sleeps=bool(memory and memory.sleeps),
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine
         trainer = new_trainer(plan, Lora(model, config.model.lora, config.seed), world) if plan.trains else None
-        yield Runtime(plan, world, tokenizer, model, engine, trainer)
+        block_size = memory.block_size if memory else config.eval.block_size or BLOCK_SIZE
+        yield Runtime(plan, world, placement, tokenizer, model, engine, trainer, world.from_main(lambda: block_size))
+
+
+def _prepare_device(plan: Plan, placement: Placement) -> MemoryPlan | None:
+    """Set the device up. Return how a GPU's memory is divided; on a CPU nothing that rounds may follow the machine."""
+    hardware = placement.hardware
+    if not hardware.is_gpu:
+        keep_freed_memory()
+        return None
+    placement.check(plan.trains)
+    torch.cuda.set_device(hardware.device)  # Triton and NCCL go by the current one
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every pass
+    memory = plan_memory(plan, placement)
+    if plan.config.cells_per_gpu > 1:  # torch's allocator keeps what it has once taken, and would starve the others
+        own = hardware.share(plan.config.cells_per_gpu) - RUNTIME - (0 if memory.sleeps else memory.vllm)
+        torch.cuda.set_per_process_memory_fraction(max(own, 0) / hardware.memory, hardware.device)
+    return memory
 
 
 def new_trainer(plan: Plan, trainable: Lora, world: World) -> Trainer:

@@ -15,12 +15,13 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     **dict.fromkeys(["data.bad_rows", "eval.bad_rows"], ("refuse", "skip")),
     "device": ("auto", "cpu", "cuda"),
     "engine.name": ("auto", "native", "vllm"),
-    "model.dtype": ("auto", "float32", "bfloat16"),
+    "model.dtype": ("auto", "float32", "bfloat16", "float16"),
     "prompt.format": ("boxed", "tags"),
     "train.schedule": ("constant", "linear"),
     "wandb.mode": ("auto", "online", "offline", "disabled"),
 }
 POSITIVE = (
+    "cells_per_gpu",
     "data.size",
     "engine.batch_tokens",
     "engine.max_logprob_gap",

@@ -75,7 +75,7 @@ class EvalConfig(EvalFileConfig):
     choice_shots: int | None = None  # the same for multiple choice; null follows `shots`
     every: int | None = None  # also evaluate after every so many steps
     every_benchmarks: list[str] | None = None  # on these; null is the same as at the end
-    block_size: int = 256  # answers that are generated, graded and stored together
+    block_size: int | None = None  # answers that are generated, graded and stored together; null follows the device
     files: dict[str, Any] = field(default_factory=dict)  # by name: a path, or the keys of EvalFileConfig
 
 
@@ -85,8 +85,8 @@ class EngineConfig:
 
     name: str = MISSING
     batch_tokens: int | None = None  # sequences × (prompt + new tokens) generated at once: bounds the native KV cache
-    memory_share: float = 0.5  # of the GPU, for vLLM's weights and KV cache
-    sleep: bool = True  # vLLM gives that share back during the update
+    memory_share: float = 0.5  # of the cell's GPU memory: the most that vLLM takes
+    sleep: bool | None = None  # vLLM gives its memory back during the update; null is only where both do not fit
     max_logprob_gap: float | None = None  # between sampler and trainer, per token; null follows the precision
 
 
@@ -180,6 +180,7 @@ class Config:
     device: str = MISSING
     fast_paths: bool = MISSING
     processes: int = MISSING
+    cells_per_gpu: int = MISSING
     threads: int | None = MISSING
     model: ModelConfig = field(default_factory=ModelConfig)
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)

@@ -9,9 +9,10 @@ import torch
 from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.engines.sampling import sample_tokens, uniform_draws
+from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
 from ablate.models.fused.decoding import Decoding, decoding
 from ablate.models.tokenizer import Tokens
+from ablate.models.transfer import to_device
 
 MAX_ROWS = 512  # bounds the logits
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass
@@ -47,7 +48,7 @@ class ContinuousBatches:
                 _advance(state, rows, new, sampling.temperature)
                 going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
                 if not all(going):
-                    rows = [rows[slot] for slot in state.cache.keep(going)]
+                    rows = [rows[slot] for slot in state.keep(going)]
                     if on_finished:
                         on_finished(going.count(False))
         return [
@@ -66,11 +67,13 @@ class ContinuousBatches:
 
 def _advance(state: Decoding, rows: list[_Row], new: list[list[_Row]], temperature: float) -> None:
     """Add the new groups to `rows`, and give every row its next token."""
-    tokens, positions = [row.tokens[-1] for row in rows], [len(row.prompt) + len(row.tokens) - 1 for row in rows]
-    logits = state.next_logits(tokens, positions, [(group[0].prompt, len(group)) for group in new])
+    logits = state.next_logits([(group[0].prompt, len(group)) for group in new])
     rows += [row for group in new for row in group]
-    draws = torch.tensor([row.draws.item(len(row.tokens)) for row in rows], dtype=torch.float64, device=logits.device)
-    chosen, logprobs = sample_tokens(logits, draws, temperature)
-    for row, token, logprob in zip(rows, chosen.tolist(), logprobs.tolist(), strict=True):
-        row.tokens.append(token)
+    draws = torch.tensor([row.draws.item(len(row.tokens)) for row in rows], dtype=torch.float64)
+    chosen, chosen_logprobs = sample_tokens(logits, to_device([draws], logits.device)[0], temperature)
+    state.append(chosen)
+    tokens, logprobs = torch.stack([chosen, chosen_logprobs]).tolist()  # the one wait. fp32 holds any token exactly
+    check_finite(logprobs)
+    for row, token, logprob in zip(rows, tokens, logprobs, strict=True):
+        row.tokens.append(int(token))
         row.logprobs.append(logprob)

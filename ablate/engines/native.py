@@ -12,12 +12,12 @@ from ablate.models.fused.decoder import is_supported
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 
-CACHE_BYTES = {"cpu": 1.2e9, "cuda": 4e9}  # the same on every machine, since batches decide the rounding
+CACHE_BYTES = 1.2e9  # the same on every CPU, since batches decide the rounding. A cell on a GPU sizes its own
 
 
-def cache_tokens(wanted: int | None, sizes: Sizes, device: torch.device, dtype: torch.dtype) -> int:
+def cache_tokens(wanted: int | None, sizes: Sizes, dtype: torch.dtype) -> int:
     """Return `engine.batch_tokens`, or for null as many tokens as the usual KV cache holds."""
-    return wanted or int(CACHE_BYTES[device.type] / (sizes.cache_per_token * dtype.itemsize))
+    return wanted or int(CACHE_BYTES / (sizes.cache_per_token * dtype.itemsize))
 
 
 class NativeEngine:
@@ -27,7 +27,7 @@ class NativeEngine:
     policy_version: int | None = None
 
     def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int | None, fast: bool = True) -> None:
-        budget = cache_tokens(batch_tokens, Sizes.of(model.config), model.device, model.dtype)
+        budget = cache_tokens(batch_tokens, Sizes.of(model.config), model.dtype)
         batching = ContinuousBatches if fast and is_supported(model) else PaddedBatches
         self._batches = batching(model, end_tokens, budget)
 

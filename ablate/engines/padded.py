@@ -9,7 +9,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.engines.sampling import sample_tokens, uniform_draws
+from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
 from ablate.models.tokenizer import Tokens
 
 
@@ -82,6 +82,7 @@ class PaddedBatches:
             logits = self._next_logits(chosen[:, None], mask, cache)
 
         ends = self._end_tokens.tolist()
+        check_finite(logprobs.sum(dim=1).tolist())
         return [
             Completion(tuple(row[:length]), tuple(row_logprobs[:length]), truncated=row[length - 1] not in ends)
             for row, row_logprobs, length in zip(tokens.tolist(), logprobs.tolist(), lengths.tolist(), strict=True)

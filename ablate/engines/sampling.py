@@ -1,5 +1,8 @@
 """From logits to tokens. A sample's random numbers come from its own seed, so its neighbours cannot affect it."""
 
+import math
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -18,7 +21,8 @@ def uniform_draws(seed: int, count: int) -> NDArray[np.float64]:
 def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """Sample a token for each row of `logits` [B, vocabulary], and return them with their log-probabilities.
 
-    `draws` [B] are uniform in [0, 1). This overwrites `logits`, and is quick in either of their layouts.
+    `draws` [B] are uniform in [0, 1). This overwrites `logits`, and is quick in either of their layouts. It never waits
+    for a GPU: a row with a NaN gets some token and a log-probability of NaN, for `check_finite` to find.
     """
     if spare := -logits.shape[1] % BLOCK:
         logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)
@@ -29,8 +33,6 @@ def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Te
         logits /= temperature
     logits.exp_()  # in proportion to the probabilities
     sums = torch.sum(blocks, dim=2, out=torch.empty_like(tops))
-    if sums.isnan().any():
-        raise NotFiniteError("The model's output")
     # First the block, then the token within it: a running sum over the whole vocabulary is slow.
     rows = torch.arange(len(logits), device=logits.device)
     if temperature == 0:
@@ -39,13 +41,18 @@ def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Te
     else:
         block, rest = _inverse_cdf(sums, draws)
         index, _ = _inverse_cdf(blocks[rows, block], rest)
-    return block * BLOCK + index, (blocks[rows, block, index] / sums.sum(dim=1)).log()
+    return index.add(block, alpha=BLOCK), (blocks[rows, block, index] / sums.sum(dim=1)).log()
+
+
+def check_finite(logprobs: Iterable[float]) -> None:
+    if math.isnan(sum(logprobs)):
+        raise NotFiniteError("The model's output")
 
 
 def _inverse_cdf(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
     """Return the index at which `draws` [B] fall in the CDF of `weights` [B, K], and how far into it they fall."""
     cumulative = weights.cumsum(dim=1, dtype=torch.float64).contiguous()  # fp32 would swallow the rarest tokens
     target = draws[:, None] * cumulative[:, -1:]
-    index = torch.searchsorted(cumulative, target, right=True)
+    index = torch.searchsorted(cumulative, target, right=True).clamp_(max=weights.shape[1] - 1)  # in case of a NaN
     rest = 1 - (cumulative.gather(1, index) - target) / weights.gather(1, index)
     return index[:, 0], rest[:, 0].clamp(0, 1 - 1e-12)

@@ -1,23 +1,65 @@
 """Where a cell runs, and in which precision."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import cast
 
 import psutil
 import torch
 
 from ablate.models.fused.cpu import NARROW, prefers_onednn
+from ablate.models.gpu_checks import check_no_gpu_is_missed
 from ablate.system.errors import AblateError
 
 CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
 MAX_THREADS = 16
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A device, with the facts that decide what can run on it."""
+
+    device: torch.device
+    memory: float  # in bytes
+    capability: tuple[int, int] = (0, 0)  # CUDA's compute capability
+    has_bf16: bool = False
+
+    @classmethod
+    def of(cls, device: torch.device) -> "Hardware":
+        if device.type == "cpu":
+            return cls(device, min(psutil.virtual_memory().total, _container_limit()))
+        gpu = torch.cuda.get_device_properties(device)
+        return cls(device, gpu.total_memory, (gpu.major, gpu.minor), has_bf16(device))
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def dtype(self, name: str) -> torch.dtype:
+        """Return the dtype for `model.dtype`. `auto` is fp32 on a CPU, and on a GPU bf16 or, without that, fp16."""
+        usual = "bfloat16" if self.has_bf16 else "float16" if self.is_gpu else "float32"
+        return cast(torch.dtype, getattr(torch, usual if name == "auto" else name))
+
+    def share(self, cells_per_gpu: int) -> float:
+        """Return the bytes that one cell may use."""
+        return self.memory / cells_per_gpu if self.is_gpu else self.memory
+
+
+USUAL_GPU = Hardware(torch.device("cuda"), 80e9, (9, 0), has_bf16=True)  # assumed of a cluster's nodes
 
 
 def choose_device(name: str, index: int = 0) -> torch.device:
     """Return the device for the key `device`. `index` is the local rank."""
-    if name == "cuda" and not torch.cuda.is_available():
-        raise AblateError("device=cuda, but torch sees no GPU. Install a CUDA build of torch, or use device=auto.")
-    if name == "cpu" or not torch.cuda.is_available():
+    if name == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        check_no_gpu_is_missed()
+        if name == "cuda":
+            raise AblateError("device=cuda, but torch sees no GPU. Install a CUDA build of torch, or use device=auto.")
         return torch.device("cpu")
     if index >= (count := torch.cuda.device_count()):
         raise AblateError(
@@ -27,10 +69,10 @@ def choose_device(name: str, index: int = 0) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """Return the dtype for `model.dtype`. `auto` is bf16 only on a GPU that has it: CPUs are faster in fp32."""
-    native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if name == "bfloat16" or (name == "auto" and native_bf16) else torch.float32
+@cache
+def has_bf16(device: torch.device) -> bool:
+    """Return whether the device is a GPU that computes in bf16 without emulation."""
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
@@ -52,13 +94,15 @@ def explained_memory_errors() -> Iterator[None]:
         ) from error
 
 
-def total_memory(device: torch.device) -> float:
-    """Return the device's memory in bytes."""
-    return float(
-        torch.cuda.get_device_properties(device).total_memory
-        if device.type == "cuda"
-        else psutil.virtual_memory().total
-    )
+def free_memory() -> float:
+    """Return the bytes of the host's memory that new processes may take."""
+    return min(float(psutil.virtual_memory().available), _container_limit())
+
+
+def _container_limit() -> float:
+    with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+        return float(CONTAINER_LIMIT.read_text())
+    return float("inf")
 
 
 def capacity() -> tuple[int, int]:

@@ -61,7 +61,13 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
             if "drop" in key and isinstance(value, float):
                 setattr(text_config, key, 0.0)
         loaded = AutoModelForCausalLM.from_pretrained(
-            folder, config=config, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            folder,
+            config=config,
+            dtype=dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            use_kernels=False,  # on a GPU, model.train() would download them from the Hub
+            output_loading_info=True,
         )
     model, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if missing := sorted(report["missing_keys"]):  # transformers would fill these with random numbers and go on

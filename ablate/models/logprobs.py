@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.models.tokenizer import Tokens
+from ablate.models.transfer import indices, to_device
 from ablate.system.errors import AblateError
 
 VOCABULARY_CHUNK = 2048
@@ -25,11 +26,14 @@ class Scores:
     @classmethod
     def padded(cls, logprobs: Tensor, entropy: Tensor | None, completions: Sequence[Tokens]) -> "Scores":
         """Lay out flat values [all tokens] with a row for each completion."""
-        lengths = torch.tensor([len(completion) for completion in completions], device=logprobs.device)
-        mask = torch.arange(max(map(len, completions)), device=logprobs.device) < lengths[:, None]
+        lengths = torch.tensor([len(completion) for completion in completions])
+        filled = torch.arange(max(map(len, completions))) < lengths[:, None]
+        # By index, since the backward pass of a boolean mask waits for the GPU.
+        index, flags = to_device([filled.flatten().nonzero()[:, 0], filled.long()], logprobs.device)
+        mask = flags.bool()
 
         def in_rows(values: Tensor) -> Tensor:
-            return values.new_zeros(mask.shape).masked_scatter(mask, values)
+            return values.new_zeros(mask.numel()).index_copy(0, index, values).view(mask.shape)
 
         return cls(in_rows(logprobs), None if entropy is None else in_rows(entropy), mask)
 
@@ -48,12 +52,12 @@ def score(
     rows = [prompt + completion for prompt, completion in zip(prompts, completions, strict=True)]
     width = max(map(len, rows))
     # Padding goes on the right, where causal attention keeps it from every real token without a mask.
-    ids = torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=model.device)
-    hidden = model.base_model(input_ids=ids, use_cache=False).last_hidden_state.flatten(0, 1)
+    flat = [token for row in rows for token in row + (0,) * (width - len(row))]
     # Each token is predicted from the position before it.
     spans = [range(len(prompt) - 1, len(row) - 1) for prompt, row in zip(prompts, rows, strict=True)]
-    hidden = hidden[[row * width + position for row, span in enumerate(spans) for position in span]]
-    tokens = torch.tensor([token for completion in completions for token in completion], device=model.device)
+    predicting = [row * width + position for row, span in enumerate(spans) for position in span]
+    tokens, ids, index = indices([[token for each in completions for token in each], flat, predicting], model.device)
+    hidden = model.base_model(input_ids=ids.view(-1, width), use_cache=False).last_hidden_state.flatten(0, 1)[index]
     return Scores.padded(*chunked_logprobs(model, hidden, tokens, temperature, with_entropy), completions)
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ablate.config.schema import Config
 from ablate.models.logprobs import Scores
+from ablate.models.transfer import to_device
 from ablate.objectives.advantages import select
 from ablate.objectives.batch import Batch, Denominators, Rollout
 from ablate.objectives.objective import Objective
@@ -47,25 +48,32 @@ def collate_rollout(
 
 def collate_batch(samples: Sequence[Sample], scores: Scores, denominators: Denominators, step: int) -> Batch:
     """Return a micro-batch, with the policy's scores of it, as a loss reads it."""
-    tensor, width = scores.logprobs.new_tensor, scores.mask.shape[1]
-
-    def padded(rows: list[Logprobs | None]) -> Tensor | None:
-        known = [_pad(row, width) for row in rows if row is not None]
-        return tensor(known) if known else None
-
-    old = padded([sample.old_logprobs for sample in samples])
-    by_token = padded([sample.token_advantages for sample in samples])
-    rewards = [sample.reward.parts for sample in samples if sample.reward]
+    width, rewards = scores.mask.shape[1], [sample.reward.parts for sample in samples if sample.reward]
+    by_token = {
+        "old": [sample.old_logprobs for sample in samples],
+        "ref": [sample.ref_logprobs for sample in samples],
+        "sampler": [sample.sampler_logprobs for sample in samples],
+        "advantages": [sample.token_advantages for sample in samples],
+    }
+    values: dict[str, list[Any]] = {"advantages": [[sample.advantage] for sample in samples]}
+    for name, rows in by_token.items():
+        if known := [_pad(row, width) for row in rows if row is not None]:
+            values[name] = known
+    names = list(rewards[0]) if rewards else []
+    values |= {f"reward {name}": [parts[name] for parts in rewards] for name in names}
+    values["groups"] = [sample.group for sample in samples]
+    on_host = [torch.tensor(each, dtype=scores.logprobs.dtype) for each in values.values()]
+    tensors = dict(zip(values, to_device(on_host, scores.logprobs.device), strict=True))
     return Batch(
         logprobs=scores.logprobs,
-        old_logprobs=scores.logprobs.detach() if old is None else old,
-        ref_logprobs=padded([sample.ref_logprobs for sample in samples]),
-        sampler_logprobs=padded([sample.sampler_logprobs for sample in samples]),
+        old_logprobs=tensors.get("old", scores.logprobs.detach()),
+        ref_logprobs=tensors.get("ref"),
+        sampler_logprobs=tensors.get("sampler"),
         entropy=scores.entropy,
         mask=scores.mask,
-        advantages=tensor([[sample.advantage] for sample in samples]) if by_token is None else by_token,
-        groups=tensor([sample.group for sample in samples], dtype=torch.long),
-        rewards={name: tensor([parts[name] for parts in rewards]) for name in (rewards[0] if rewards else ())},
+        advantages=tensors["advantages"],
+        groups=tensors["groups"].long(),
+        rewards={name: tensors[f"reward {name}"] for name in names},
         step=step,
         denominators=denominators,
     )

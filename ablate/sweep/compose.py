@@ -73,6 +73,8 @@ def compose_jobs(loader: ConfigLoader, base: DictConfig, overrides: Overrides) -
         raise AblateError(f"hydra.launcher.workers={workers} is not allowed. Give a number above 0, or null.")
     if gpus and (most := max(job.config.processes for job in jobs)) > gpus:  # all jobs of an array ask for the same
         raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.gpus_per_node={most}.")
+    if jobs[0].runs_on_slurm and any(job.config.cells_per_gpu > 1 for job in jobs):
+        raise AblateError("Slurm gives each cell a job with GPUs of its own, so none is shared. Drop cells_per_gpu.")
     return jobs
 
 

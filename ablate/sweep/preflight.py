@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
-
+from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.cell.trials import unrepeatable_functions
 from ablate.config.metric_names import REWARD_PARTS
-from ablate.engines.choice import choose_engine
-from ablate.models.device import choose_device, choose_dtype
+from ablate.models.device import choose_device
 from ablate.models.dry_run import check_head_ahead
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import adaptable_layers
@@ -47,11 +45,18 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 f"{plan.folder.adapter} is missing, and the cell's results belong to it. "
                 "Restore it, or move the cell's folder away to train again."
             )
-        if this_machine:
-            device = choose_device(config.device, 0 if launched_ranks() else config.processes - 1)
-            choose_engine(config, device, choose_dtype(config.model.dtype, device))
-        elif config.engine.name == "vllm":
-            choose_engine(config, torch.device("cpu"), torch.float32)  # that it is installed
+        if is_new(config.device, config.processes, config.engine.name, plan.engine_needs):
+            placement = place(plan, this_machine=this_machine)
+            if this_machine:
+                choose_device(config.device, 0 if launched_ranks() else config.processes - 1)
+                placement.check(plan.trains)
+            if placement.why_not_vllm:
+                warn_once(f"these cells generate with the native engine, since {placement.why_not_vllm}.")
+            if config.engine.name == "auto" and (others := plan.peers.engines_used - {placement.engine}):
+                warn_once(
+                    f"this sweep has begun with engine={min(others)} and goes on with engine={placement.engine}, which "
+                    "draws other random numbers. To keep to one engine, set it, or choose another output_dir."
+                )
         choose_mode(config.wandb.mode)
         if plan.objective_functions and plan.needs_training():
             _check_objective_functions(plan)

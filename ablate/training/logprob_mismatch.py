@@ -10,10 +10,11 @@ from transformers import PreTrainedModel
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.models.logprobs import score
 from ablate.models.lora import Lora
+from ablate.models.transfer import to_floats
 from ablate.system.errors import AblateError
 
 # Limits on the mean absolute difference per token. docs/engines.md has the healthy figures.
-USUAL_LIMITS = {torch.float32: 0.01, torch.bfloat16: 0.5}
+USUAL_LIMITS = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.5}
 ENOUGH_TOKENS, NEGLIGIBLE = 200, 1e-3  # to tell which of two models the sampler is nearer to
 CHECKED_COMPLETIONS, CHECKED_TOKENS = 8, 64
 
@@ -25,11 +26,6 @@ class LogprobMismatch:
     tokens: int = 0
     to_policy: float = 0.0
     to_reference: float = 0.0  # infinite where π_ref is not at hand
-
-    @classmethod
-    def of(cls, tokens: int, sampler: Tensor, policy: Tensor, reference: Tensor | None) -> "LogprobMismatch":
-        to_reference = torch.inf if reference is None else (reference - sampler).abs().sum().item()
-        return cls(tokens, (policy - sampler).abs().sum().item(), to_reference)
 
     def __add__(self, other: "LogprobMismatch") -> "LogprobMismatch":
         return LogprobMismatch(
@@ -68,6 +64,11 @@ class LogprobMismatchLimit:
         )
 
 
+def distances(sampler: Tensor, policy: Tensor, reference: Tensor | None) -> list[Tensor]:
+    """Return a mismatch's `to_policy` and `to_reference`, as tensors that need not be read from a GPU yet."""
+    return [torch.tensor(torch.inf) if each is None else (each - sampler).abs().sum() for each in (policy, reference)]
+
+
 @torch.no_grad()
 def spot_check(
     model: PreTrainedModel,
@@ -86,5 +87,5 @@ def spot_check(
             with trainable.reference():
                 reference = score(model, *asked).logprobs[0]
         sampler = policy.new_tensor(completion.logprobs[:CHECKED_TOKENS])
-        mismatch += LogprobMismatch.of(len(policy), sampler, policy, reference)
+        mismatch += LogprobMismatch(len(policy), *to_floats(distances(sampler, policy, reference)))
     limit.check(mismatch, temperature, "In an evaluation")

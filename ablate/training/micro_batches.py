@@ -9,8 +9,8 @@ from typing import TypeVar
 import torch
 from transformers import PreTrainedModel
 
-from ablate.config.schema import TrainConfig
-from ablate.models.device import is_out_of_memory, total_memory
+from ablate.config.schema import Config
+from ablate.models.device import Hardware, is_out_of_memory
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 from ablate.rollouts.samples import Sample
@@ -36,10 +36,10 @@ class MicroBatcher:
     Checkpointing changes no bit, so it may follow the machine. The size changes the gradient by rounding only.
     """
 
-    def __init__(self, model: PreTrainedModel, config: TrainConfig, packed: bool) -> None:
-        self._budget, self._packed = config.micro_batch_tokens or MICRO_BATCH_TOKENS[model.device.type], packed
-        self._checkpointing = config.gradient_checkpointing  # None until a micro-batch needs it
-        memory = total_memory(model.device)
+    def __init__(self, model: PreTrainedModel, config: Config, packed: bool) -> None:
+        self._budget, self._packed = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[model.device.type], packed
+        self._checkpointing = config.train.gradient_checkpointing  # None until a micro-batch needs it
+        memory = Hardware.of(model.device).share(config.cells_per_gpu)
         self._threshold = Sizes.of(model.config).checkpointing_threshold(model.dtype.itemsize, memory)
         self._retries = 0
 

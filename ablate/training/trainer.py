@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -17,7 +17,8 @@ from ablate.engines.interface import Weights
 from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
-from ablate.models.fused.decoder import is_supported
+from ablate.models.fused.decoder import Decoder, is_supported
+from ablate.models.fused.projection import adapted
 from ablate.models.logprobs import Scores
 from ablate.models.lora import Lora
 from ablate.objectives.batch import Denominators
@@ -29,7 +30,9 @@ from ablate.system.distributed import World
 from ablate.system.errors import AblateError, LostProcessError, NotFiniteError
 from ablate.training.data_parallel import all_reduce_gradients, share_of
 from ablate.training.logprob_mismatch import LogprobMismatch, LogprobMismatchLimit
+from ablate.training.loss_scaling import LossScaler
 from ablate.training.micro_batches import MicroBatch, MicroBatcher
+from ablate.training.sums import RunningSums, Sums
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,6 @@ class Minibatch:
 
     samples: list[Sample]
     denominators: Denominators
-
-
-@dataclass
-class _Sums:
-    """What micro-batches, and so ranks, add up."""
-
-    metrics: Counter[str] = field(default_factory=Counter)
-    mismatch: LogprobMismatch = field(default_factory=LogprobMismatch)
 
 
 class Trainer:
@@ -59,13 +54,15 @@ class Trainer:
         self.model, self.parameters = trainable.model, list(trainable.named_parameters.values())
         self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=self.config.weight_decay, fused=True)
         self.version = 0  # the number of optimiser updates so far
+        self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
+        self._scaler = LossScaler(self.model.dtype)
         self.is_fused = config.fast_paths and is_supported(self.model)
         padded.check_head(self.model)
         if self.is_fused:
             fused.check_model(self.model)
         elif self.config.gradient_checkpointing is not False:
             padded.allow_checkpointing(self.model)
-        self._batcher = MicroBatcher(self.model, self.config, packed=self.is_fused)
+        self._batcher = MicroBatcher(self.model, config, packed=self.is_fused)
         self._mismatch_limit = LogprobMismatchLimit(self.model.dtype, config.engine.max_logprob_gap)
 
     def weights(self) -> Weights:
@@ -78,7 +75,7 @@ class Trainer:
 
         def compute(micro_batches: list[MicroBatch]) -> list[Logprobs]:
             rows: dict[int, Logprobs] = {}
-            for micro, scores in self._forward(micro_batches):
+            for micro, scores in self._forward(micro_batches, reference=reference):
                 for index, sample, row in zip(micro.indices, micro.samples, scores.logprobs.tolist(), strict=True):
                     rows[index] = tuple(row[: len(sample.completion)])
             return [rows[index] for index in sorted(rows)]
@@ -112,14 +109,18 @@ class Trainer:
 
     def forward_backward(self, minibatch: Minibatch, step: int) -> dict[str, float]:
         """Leave the gradient of one update, summed over the ranks, in `.grad`. Return the loss and its metrics."""
-        own = self._batcher.run(partial(self._accumulate, minibatch, step), share_of(minibatch.samples, self.world))
+        compute, samples = partial(self._accumulate, minibatch, step), share_of(minibatch.samples, self.world)
+        while True:  # in fp16, an overflow repeats the pass at a lower loss scale
+            own = self._batcher.run(compute, samples)
+            all_reduce_gradients(self.parameters, self.world)
+            if self._scaler.unscale(self.parameters):
+                break
         if retries := self._batcher.take_retries():
             own.metrics["memory_retries"] = retries
         metrics, mismatch = Counter(dict.fromkeys(["loss", *self.objective.metric_names], 0.0)), LogprobMismatch()
         for sums in self.world.all_gather(own):
             metrics.update(sums.metrics)
             mismatch += sums.mismatch
-        all_reduce_gradients(self.parameters, self.world)
         if not mismatch.tokens:
             return dict(metrics)
         self._mismatch_limit.check(mismatch, self.config.temperature, f"At step {step}")
@@ -133,8 +134,9 @@ class Trainer:
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.version += 1
-        return {"grad_norm": norm}
+        metrics = {"grad_norm": norm} | self._scaler.after_update(self.version + 1)
+        self._set_version(self.version + 1)
+        return metrics
 
     @contextmanager
     def all_or_nothing(self, updates: int) -> Iterator[None]:
@@ -156,13 +158,13 @@ class Trainer:
         for name, parameter in self.trainable.named_parameters.items():
             parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
             tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
-        return tensors
+        return tensors | self._scaler.state_dict()
 
     @torch.no_grad()
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Take what `state_dict` returned. Adam's step count is the policy version."""
         named, by_name = self.trainable.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
-        for key, tensor in tensors.items():
+        for key, tensor in self._scaler.load_state_dict(tensors).items():
             name, _, part = key.rpartition("/")
             by_name[name][part] = tensor
         if set(by_name) != set(named):
@@ -173,7 +175,7 @@ class Trainer:
             parameter.copy_(by_name[name].pop("weight"))
         state = {index: by_name[name] for index, name in enumerate(named) if by_name[name]}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
-        self.version = int(state[0]["step"]) if state else 0
+        self._set_version(int(state[0]["step"]) if state else 0)
 
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
         self.trainable.save_pretrained(folder, base_model, revision)
@@ -182,34 +184,36 @@ class Trainer:
         """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone calls `read` for them."""
         if (version := step * self.config.minibatches * self.config.updates_per_rollout) != self.version:
             self.trainable.load(self.world.from_main(read))
-            self.version = version
+            self._set_version(version)
 
-    def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> _Sums:
+    def _set_version(self, version: int) -> None:
+        self.version, self._decoder = version, None
+
+    def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> Sums:
         for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter)  # now, so that it does not lie among the activations
-        sums = _Sums()
+        sums = RunningSums()
         for micro, scores in self._forward(micro_batches, self.objective.needs_entropy):
             batch = collate_batch(micro.samples, scores, minibatch.denominators, step)
             loss = self.objective.loss(batch)
-            if not loss.value.isfinite():
-                raise NotFiniteError(f"The loss at step {step}")
-            loss.value.backward()
-            sums.metrics.update({name: share.item() for name, share in {"loss": loss.value, **loss.metrics}.items()})
-            if batch.sampler_logprobs is not None:
-                tokens = int(batch.mask.sum())
-                sums.mismatch += LogprobMismatch.of(
-                    tokens, batch.sampler_logprobs, batch.old_logprobs, batch.ref_logprobs
-                )
-        return sums
+            self._scaler.scaled(loss.value).backward()
+            sums.add(loss, batch, sum(len(sample.completion) for sample in micro.samples))
+        if not math.isfinite((totals := sums.read()).metrics["loss"]):
+            raise NotFiniteError(f"The loss at step {step}")
+        return totals
 
     def _forward(
-        self, micro_batches: Sequence[MicroBatch], with_entropy: bool = False
+        self, micro_batches: Sequence[MicroBatch], with_entropy: bool = False, reference: bool = False
     ) -> Iterator[tuple[MicroBatch, Scores]]:
         """Score each micro-batch. A shared prompt's backward pass follows those of all its micro-batches."""
         return_freed_memory(self.model)
+        decoder = None if reference else self._decoder
+        if self.is_fused and not decoder:
+            decoder = Decoder(self.model, adapted)
+            self._decoder = self._decoder if reference else decoder
         for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
-            shared = fused.SharedPrompt(self.model, prompt) if prompt else None
-            score = partial(fused.score, shared=shared) if self.is_fused else padded.score
+            shared = fused.SharedPrompt(decoder, prompt) if decoder and prompt else None
+            score = partial(fused.score, shared=shared, decoder=decoder) if decoder else padded.score
             for micro in run:
                 prompts, completions = [s.prompt for s in micro.samples], [s.completion for s in micro.samples]
                 recompute = self._batcher.needs_checkpointing(micro) and torch.is_grad_enabled()

@@ -42,7 +42,7 @@ def answers(plan: Plan) -> Timing:
     (evaluation,), timing = plan.evaluations, Timing()
     with open_runtime(plan) as runtime:
         started = start()
-        for block in blocks(evaluation, runtime.tokenizer, plan.config.eval.block_size):
+        for block in blocks(evaluation, runtime.tokenizer, runtime.block_size):
             groups = runtime.generate_answers(*requests_for(block, evaluation, plan.config.seed), lambda *_: None)
             rows = grade_block(block, groups, evaluation, runtime.tokenizer)
             timing.tokens += sum(row["tokens"] for row in rows)

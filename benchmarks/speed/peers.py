@@ -13,7 +13,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from ablate.cell.plan import Plan
 from ablate.evaluation.answers import blocks
-from ablate.models.device import choose_device, choose_dtype
+from ablate.models.device import Hardware, choose_device
 from ablate.models.loading import load_model, load_tokenizer, local_folder
 from ablate.tasks.prompts import prompt_for
 from ablate.training.schedule import Schedule
@@ -32,7 +32,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     """The second step is timed. The first has a one-word prompt and two new tokens, and fills the optimiser's state."""
     config, train, timing = plan.config, plan.config.train, Timing()
     device = choose_device(config.device)
-    dtype = choose_dtype(config.model.dtype, device)
+    dtype = Hardware.of(device).dtype(config.model.dtype)
     problems = Schedule(plan.problems, train, plan.steps, config.seed).problems_at(2)
     prompts = [prompt_for(problem, config.prompt) for problem in problems]
     chats = [[{"role": "user", "content": "Hi"}]] * len(prompts) + [prompt.messages() for prompt in prompts]
@@ -93,7 +93,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
 def generate_answers(plan: Plan, batch_size: int = 32) -> Timing:
     """Greedy, in left-padded batches of prompts of like length."""
     device = choose_device(plan.config.device)
-    model = load_model(plan.model, choose_dtype(plan.config.model.dtype, device)).to(device)
+    model = load_model(plan.model, Hardware.of(device).dtype(plan.config.model.dtype)).to(device)
     tokenizer, (evaluation,) = load_tokenizer(plan.model), plan.evaluations
     timing, started = Timing(), start()
     for block in blocks(evaluation, tokenizer, batch_size):

@@ -13,22 +13,27 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO, Any
 
 import torch
+from filelock import FileLock
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling, Weights
 from ablate.engines.vllm.narrow_heads import save_widened, widened, widening
+from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import remove, write_json
+from ablate.system.paths import cache_dir
 from ablate.system.subprocess import Subprocess
 
+MAX_SEQUENCES = 256
+SPARE_TOKENS = 512  # vLLM's cache comes in blocks, and it keeps one for itself
 LOG_LINES = 20  # that an error quotes
 # In one process vLLM sees all requests before its first step, so the same requests are always batched alike.
 _REQUIRED = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 _DEFAULTS = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-_DEFAULTS["VLLM_DISABLE_COMPILE_CACHE"] = "1"  # the cells of a sweep would all write to the same one at once
+_DEFAULTS["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # it is built as vLLM starts, for a top-k that we never use
 _TORCHRUN_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_", "TORCHELASTIC_")
 
 
@@ -38,11 +43,11 @@ class ServerConfig:
 
     folder: str  # of the untrained model
     dtype: str
-    on_gpu: bool
     end_tokens: Tokens
     longest: int  # tokens of a prompt with its completion
     lora_rank: int | None  # None if there will be no adapter
-    memory_share: float
+    memory_share: float  # of the whole device. Given `cache_bytes`, vLLM only checks that so much is free
+    cache_bytes: int | None  # None on a CPU
     sleeps: bool
 
 
@@ -64,6 +69,7 @@ class VllmEngine:
     def __init__(self, model: PreTrainedModel, server: Subprocess, log: IO[bytes], scratch: Path) -> None:
         self._model, self._server, self._log, self._scratch = model, server, log, scratch
         self._new_adapter: str | None = None
+        self.sleeps = False
 
     def update_weights(self, weights: Weights) -> None:
         """Write the adapter for the next call to `generate`, since a sleeping vLLM cannot load it."""
@@ -85,7 +91,8 @@ class VllmEngine:
 
     def ask(self, message: ServerConfig | GenerateCall) -> Any:
         """Send a message to vLLM's process, and return its reply. An error quotes the end of its log."""
-        torch.cuda.empty_cache()  # vLLM wakes into the memory that the trainer has finished with
+        if self.sleeps:
+            torch.cuda.empty_cache()  # vLLM wakes into the memory that the trainer has finished with
         try:
             self._server.send(message)
             reply = self._server.receive()
@@ -108,27 +115,45 @@ class VllmEngine:
 def running_vllm(model: PreTrainedModel, config: ServerConfig) -> Iterator[VllmEngine]:
     """Start vLLM for the block. `model` must have no adapter yet."""
     with TemporaryFile() as log, TemporaryDirectory(prefix="ablate-vllm-") as scratch:
-        server = Subprocess("vLLM's process", "ablate.engines.vllm.server", environment_for(model.device), log)
+        is_widened = widening(model.config) > 1
+        # The compile cache goes by the model's path, which is new each time for a widened one.
+        compiled = compile_cache(model.device) if model.device.type == "cuda" and not is_widened else Path(scratch)
+        environment = {"VLLM_CACHE_ROOT": str(compiled)} | environment_for(model.device)
+        server = Subprocess("vLLM's process", "ablate.engines.vllm.server", environment, log)
         try:
             engine = VllmEngine(model, server, log, Path(scratch))
-            if widening(model.config) > 1:
+            engine.sleeps = config.sleeps
+            if is_widened:
                 config = replace(config, folder=f"{scratch}/model")
                 save_widened(model, Path(config.folder))
-            engine.ask(config)
+            with FileLock(compiled / "starting.lock"):  # of the cells that share a GPU, one compiles for all
+                engine.ask(config)
             yield engine
         finally:
             server.stop()
 
 
+def compile_cache(device: torch.device) -> Path:
+    """Return the folder for what vLLM compiles. Each GPU has its own, so that cells never write to one at once."""
+    return cache_dir() / "vllm" / str(torch.cuda.get_device_properties(device).uuid)
+
+
+def cache_bytes(model: PreTrainedModel, tokens: int) -> int:
+    """Return the size of a KV cache in which vLLM has room for so many tokens."""
+    per_token = Sizes.of(model.config).cache_per_token * widening(model.config) * model.dtype.itemsize
+    return (tokens + SPARE_TOKENS) * per_token
+
+
 def write_adapter(model: Any, tensors: Mapping[str, Tensor], folder: Path) -> None:
-    """Write the tensors of the model's adapter in PEFT's format."""
+    """Write the adapter in PEFT's format. It leaves the GPU in one transfer, in the dtype in which vLLM holds it."""
     lora = model.peft_config["default"]
     settings = {"r": lora.r, "lora_alpha": lora.lora_alpha, "target_modules": sorted(lora.target_modules)}
     write_json(folder / "adapter_config.json", {"peft_type": "LORA", **settings})
-    weights = {
-        f"base_model.model.{name.replace('.default.', '.')}": weight.detach().cpu() for name, weight in tensors.items()
-    }
-    save_file(widened(weights, widening(model.config)), folder / "adapter_model.safetensors")
+    named = {f"base_model.model.{name.replace('.default.', '.')}": each.detach() for name, each in tensors.items()}
+    named = widened(named, widening(model.config))
+    flat = torch.cat([each.flatten() for each in named.values()]).to(model.dtype).cpu()
+    parts = zip(named.items(), flat.split([each.numel() for each in named.values()]), strict=True)
+    save_file({name: part.view(each.shape) for (name, each), part in parts}, folder / "adapter_model.safetensors")
 
 
 def environment_for(device: torch.device) -> dict[str, str]:

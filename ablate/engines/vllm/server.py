@@ -10,17 +10,15 @@ from vllm.lora.request import LoRARequest
 
 from ablate.engines.choice import VLLM_RANKS
 from ablate.engines.interface import Completion, Sampling
-from ablate.engines.vllm.engine import GenerateCall, ServerConfig
+from ablate.engines.vllm.engine import MAX_SEQUENCES, GenerateCall, ServerConfig
 from ablate.system.errors import AblateError, first_line
-
-MAX_SEQUENCES = 256
 
 
 class Server:
     """vLLM's `LLM`, with the one adapter that it holds."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self._config, self._sleeps = config, config.on_gpu and config.sleeps
+        self._config, self._sleeps = config, config.sleeps
         self.adapter: LoRARequest | None = None
         self.llm = LLM(**settings(config))
         self._sleep()
@@ -93,8 +91,9 @@ def settings(config: ServerConfig) -> dict[str, Any]:
         "max_num_seqs": MAX_SEQUENCES,
         "max_num_batched_tokens": min(4096, MAX_SEQUENCES * config.longest),  # more fails its warm-up before 0.35
         "gpu_memory_utilization": config.memory_share,
-        "enable_sleep_mode": config.on_gpu and config.sleeps,
-        "enforce_eager": not config.on_gpu,
+        "enable_sleep_mode": config.sleeps,
+        "kv_cache_memory_bytes": config.cache_bytes,
+        "enforce_eager": config.cache_bytes is None,  # on a CPU
     }
     if config.lora_rank:
         slot = min(rank for rank in VLLM_RANKS if rank >= config.lora_rank)

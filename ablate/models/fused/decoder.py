@@ -32,10 +32,10 @@ def is_supported(model: Any) -> bool:
 
 
 class Decoder:
-    """The layers of a model. `projection` is `adapted` or `merged`, and `recompute` is gradient checkpointing."""
+    """The layers of a model, with one version of its adapter. `projection` is `adapted` or `merged`."""
 
-    def __init__(self, model: Any, projection: Callable[..., Projection], recompute: bool = False) -> None:
-        self._body, self._config, self._recompute = model.model, model.config, recompute
+    def __init__(self, model: Any, projection: Callable[..., Projection]) -> None:
+        self._body, self._config, self.device = model.model, model.config, model.device
         self._layers = [
             (
                 Norm(layer.input_layernorm),
@@ -53,8 +53,8 @@ class Decoder:
         projections = [part for layer in self._layers for part in layer if isinstance(part, Projection)]
         return [each for projection in projections for each in projection.differentiated_parameters()]
 
-    def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
-        """Return the last hidden states [N, hidden] of N tokens."""
+    def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend, recompute: bool = False) -> Tensor:
+        """Return the last hidden states [N, hidden] of N tokens. `recompute` is gradient checkpointing."""
         hidden = self._body.embed_tokens(tokens)
         hidden = empty_rows(hidden, hidden.shape[1]).copy_(hidden).requires_grad_(torch.is_grad_enabled())
         cos, sin = (each[0, :, None] for each in self._body.rotary_emb(hidden, positions[None]))
@@ -70,5 +70,5 @@ class Decoder:
 
         for index in range(len(self._layers)):
             # The reentrant kind builds no graph on the way forward. A graph's small nodes would fragment the heap.
-            hidden = checkpoint(layer, index, hidden, use_reentrant=True) if self._recompute else layer(index, hidden)
+            hidden = checkpoint(layer, index, hidden, use_reentrant=True) if recompute else layer(index, hidden)
         return rms_norm(hidden, hidden.shape[1:], self._body.norm.weight, self._config.rms_norm_eps)

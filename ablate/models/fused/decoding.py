@@ -13,6 +13,7 @@ from ablate.models.fused.decoder import Decoder
 from ablate.models.fused.kv_cache import KVCache
 from ablate.models.fused.projection import adapted, merged, merged_in_place
 from ablate.models.tokenizer import Tokens
+from ablate.models.transfer import indices
 
 SHORTEST_SHARED_PREFIX = 16  # fewer tokens are not worth a pass of their own
 
@@ -21,26 +22,54 @@ class Decoding:
     """The model and the KV cache for one call to generate. No sequence may grow beyond `longest` tokens."""
 
     def __init__(self, model: Any, prompts: Sequence[Tokens], longest: int) -> None:
-        self._model, self._decoder, self.cache = model, Decoder(model, merged), KVCache(model, longest)
+        self._decoder, self._head = Decoder(model, merged), adapted(model.get_output_embeddings())
+        self.cache = KVCache(model, longest)
         # Prefix caching: the system message and worked examples go through the model once. A last token never does.
         columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
         prefix = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns)]
         if len(prompts) > 1 and len(prefix) >= SHORTEST_SHARED_PREFIX:
-            ids = torch.tensor(prefix, device=model.device)
-            self._decoder(ids, torch.arange(len(ids), device=ids.device), self.cache.attend_to_prefix)
+            ids, positions = indices([prefix, range(len(prefix))], model.device)
+            self._decoder(ids, positions, self.cache.attend_to_prefix)
+        # Each row's last token and its position stay on the device. The host keeps its own count of the positions.
+        self._tokens, self._at = torch.zeros(2, 0, dtype=torch.long, device=model.device)
+        self._positions: list[int] = []
 
-    def next_logits(self, tokens: list[int], positions: list[int], new: Sequence[tuple[Tokens, int]]) -> Tensor:
+    def next_logits(self, new: Sequence[tuple[Tokens, int]]) -> Tensor:
         """Return the logits [rows, vocabulary] that follow each row's last token, and then those of new rows.
 
-        `new` gives prompts, each with the number of rows that start from it.
+        `new` gives prompts, each with the number of rows that start from it. Call `append` next.
         """
-        attend = self.cache.attention(positions, [(len(prompt), count) for prompt, count in new])
-        last, skipped, device = list(range(len(tokens))), self.cache.prefix_length, self._model.device
+        attend = self.cache.attention(self._positions, self._at, [(len(prompt), count) for prompt, count in new])
+        if not new:
+            return self._head(self._decoder(self._tokens, self._at, attend)).float()
+        tokens: list[int] = []
+        positions: list[int] = []
+        last, rows, skipped = list(range(len(self._positions))), len(self._positions), self.cache.prefix_length
         for prompt, count in new:
-            tokens, positions = [*tokens, *prompt[skipped:]], [*positions, *range(skipped, len(prompt))]
-            last += [len(tokens) - 1] * count
-        hidden = self._decoder(torch.tensor(tokens, device=device), torch.tensor(positions, device=device), attend)
-        return adapted(self._model.get_output_embeddings())(hidden[last] if new else hidden).float()
+            tokens += prompt[skipped:]
+            positions += range(skipped, len(prompt))
+            last += [rows + len(tokens) - 1] * count
+            self._positions += [len(prompt) - 1] * count
+        new_tokens, new_at, index = indices([tokens, positions, last], self._at.device)
+        hidden = self._decoder(torch.cat([self._tokens, new_tokens]), at := torch.cat([self._at, new_at]), attend)
+        self._at = at[index]
+        return self._head(hidden[index]).float()
+
+    def append(self, tokens: Tensor) -> None:
+        """Give each row its next token."""
+        self._tokens, self._at, self._positions = tokens, self._at + 1, [each + 1 for each in self._positions]
+
+    def keep(self, going: Sequence[bool]) -> list[int]:
+        """Move the last rows into the slots of finished ones, and return where each slot's row was before."""
+        order = list(range(count := sum(going)))
+        holes = [slot for slot in order if not going[slot]]
+        movers = [slot for slot in range(count, len(going)) if going[slot]]
+        for hole, mover in zip(holes, movers, strict=True):
+            order[hole], self._tokens[hole], self._at[hole] = mover, self._tokens[mover], self._at[mover]
+            self.cache.move(mover, hole)
+        self._tokens, self._at = self._tokens[:count], self._at[:count]
+        self._positions = [self._positions[slot] for slot in order]
+        return order
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The cheap operations of a layer. On a CPU they are bound by memory, so their backward passes work in place."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -70,13 +70,13 @@ IDENTITY, GATE = Elementwise(), Gate()
 
 
 def rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    """Apply the rotary embedding to the first `count` of `heads` [N, heads, width]."""
-    turn: Callable[..., Tensor] = _Rotated.apply if heads.requires_grad else _turned
-    return turn(heads, count, cos, signed_sin)
+    """Apply the rotary embedding to the first `count` of `heads` [N, heads, width], which it may overwrite."""
+    if heads.requires_grad:
+        return cast(Tensor, _Rotated.apply(heads, count, cos, signed_sin))
+    return _turn(heads.contiguous(), count, cos, signed_sin)
 
 
-def _turned(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    heads = heads.clone(memory_format=torch.contiguous_format)
+def _turn(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
     turning = heads[:, :count]
     swapped = turning.roll(cos.shape[2] // 2, dims=2)
     turning.mul_(cos).addcmul_(swapped, signed_sin)
@@ -89,9 +89,14 @@ class _Rotated(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
         ctx.angles = count, cos, signed_sin
-        return _turned(heads, count, cos, signed_sin)
+        return _turn(heads.clone(memory_format=torch.contiguous_format), count, cos, signed_sin)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         count, cos, signed_sin = ctx.angles
-        return _turned(gradients[0], count, cos, -signed_sin), None, None, None
+        return (
+            _turn(gradients[0].clone(memory_format=torch.contiguous_format), count, cos, -signed_sin),
+            None,
+            None,
+            None,
+        )

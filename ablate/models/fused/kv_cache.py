@@ -13,6 +13,7 @@ from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Attend
 
 GROWTH = 64  # positions
+MASK_ALIGNMENT = 16  # of a mask's rows. CUDA's attention would pad any other mask again in every layer
 CALL_COST = {"cpu": 2**18, "cuda": 2**26}  # of one more call to attention, in numbers read
 
 
@@ -39,18 +40,20 @@ class KVCache:
         self._shared_prefix.append(kv[None].clone())
         return causal_attention(queries[None], self._shared_prefix[layer])
 
-    def attention(self, positions: Sequence[int], prompts: Sequence[tuple[int, int]]) -> Attend:
+    def attention(self, positions: Sequence[int], at: Tensor, prompts: Sequence[tuple[int, int]]) -> Attend:
         """Return the attention for one token of each row, at `positions`, and then for new prompts after the prefix.
 
-        `prompts` gives the whole length of each, and the number of rows that start from it. They take the next slots.
+        `at` holds the positions on the device. `prompts` gives the whole length of each, and the number of rows that
+        start from it. They take the next slots.
         """
         self._make_room(max([*(position + 1 for position in positions), *(length for length, _ in prompts)]))
         count, dtype = len(positions), self._layers[0].dtype
-        slots, at = torch.arange(count, device=self._device), torch.tensor(positions, device=self._device)
+        slots = torch.arange(count, device=self._device)
         alike, runs = [(shape, len(list(each))) for shape, each in groupby(prompts)], []
         for run, length in _runs(positions, self._spare):
-            masked = torch.arange(length, device=self._device) > at[run, None, None, None]
-            runs.append((run, length, torch.zeros_like(masked, dtype=dtype).masked_fill_(masked, -torch.inf)))
+            masked = torch.arange(length + -length % MASK_ALIGNMENT, device=self._device) > at[run, None, None, None]
+            mask = torch.zeros_like(masked, dtype=dtype).masked_fill_(masked, -torch.inf)
+            runs.append((run, length, mask[..., :length]))
 
         def attend(layer: int, queries: Tensor, kv: Tensor) -> Tensor:
             cache, outputs = self._layers[layer], []
@@ -75,16 +78,10 @@ class KVCache:
 
         return attend
 
-    def keep(self, going: Sequence[bool]) -> list[int]:
-        """Move the last rows into the slots of finished ones, and return where each slot's row was before."""
-        order = list(range(sum(going)))
-        holes = [slot for slot in order if not going[slot]]
-        movers = [slot for slot in range(len(order), len(going)) if going[slot]]
-        for hole, mover in zip(holes, movers, strict=True):
-            order[hole] = mover
-            for cache in self._layers:
-                cache[:, hole] = cache[:, mover]
-        return order
+    def move(self, slot: int, target: int) -> None:
+        """Copy a row's keys and values to another slot."""
+        for cache in self._layers:
+            cache[:, target] = cache[:, slot]
 
     def _make_room(self, length: int) -> None:
         _, slots, heads, had, width = self._layers[0].shape

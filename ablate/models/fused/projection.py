@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ablate.models.device import has_bf16
 from ablate.models.fused.cpu import empty_rows, fastest_matmul
 from ablate.models.fused.elementwise import IDENTITY, Elementwise
 from ablate.system import signals
@@ -27,10 +28,24 @@ class _Adapter:
 
 
 @dataclass(frozen=True)
+class _Block:
+    """One adapter's B, with the outputs that it adds to and the rows of the stacked A that it reads."""
+
+    b: Tensor
+    scale: float
+    outputs: slice
+    ranks: slice
+    parameters: tuple[Parameter, ...] = ()
+
+
+@dataclass(frozen=True)
 class _Linear:
+    """One or several layers as a single matrix product, with the A of their adapters stacked in another."""
+
     weight: Tensor
     bias: Tensor | None
-    adapter: _Adapter | None = None
+    a: Tensor | None = None
+    blocks: Sequence[_Block] = ()
 
 
 class Projection:
@@ -52,9 +67,10 @@ class Projection:
                     torch.mm(x, linear.weight.T, out=out)
                 else:
                     torch.addmm(linear.bias, x, linear.weight.T, out=out)
-                if adapter := linear.adapter:
-                    lora_hidden.append(torch.mm(x, adapter.a.T, out=empty_rows(x, len(adapter.a))))
-                    out.addmm_(lora_hidden[-1], adapter.b.T, alpha=adapter.scale)
+                if linear.a is not None:
+                    lora_hidden.append(hidden := torch.mm(x, linear.a.T, out=empty_rows(x, len(linear.a))))
+                    for block in linear.blocks:
+                        out[:, block.outputs].addmm_(hidden[:, block.ranks], block.b.T, alpha=block.scale)
         return y, lora_hidden
 
     def backward(self, x: Tensor, lora_hidden: Sequence[Tensor], grad_y: Tensor) -> Tensor:
@@ -63,16 +79,18 @@ class Projection:
         with fastest_matmul(x):
             for index, (linear, grad_out) in enumerate(zip(self._linears, self._parts(grad_y), strict=True)):
                 grad_x.addmm_(grad_out, linear.weight, beta=min(index, 1))
-                if adapter := linear.adapter:
-                    grad_hidden = grad_out @ adapter.b
-                    grad_x.addmm_(grad_hidden, adapter.a, alpha=adapter.scale)
-                    _add_gradient(adapter.parameters[0], grad_hidden.T, x, adapter.scale)
-                    _add_gradient(adapter.parameters[1], grad_out.T, next(hiddens), adapter.scale)
+                if linear.a is not None:
+                    grad_hidden = torch.empty_like(hidden := next(hiddens))
+                    for block in linear.blocks:
+                        (a, b), grad_own = block.parameters, grad_out[:, block.outputs]
+                        _add_gradient(a, torch.mm(grad_own, block.b, out=grad_hidden[:, block.ranks]).T, x, block.scale)
+                        _add_gradient(b, grad_own.T, hidden[:, block.ranks], block.scale)
+                    grad_x.addmm_(grad_hidden, linear.a, alpha=linear.blocks[0].scale)
         return grad_x
 
     def differentiated_parameters(self) -> list[Parameter]:
         """Return the weights to which `backward` gives a gradient."""
-        return [each for linear in self._linears if linear.adapter for each in linear.adapter.parameters]
+        return [each for linear in self._linears for block in linear.blocks for each in block.parameters]
 
     def _parts(self, y: Tensor) -> Sequence[Tensor]:
         return y.split_with_sizes(self._widths, dim=1) if len(self._widths) > 1 else [y]
@@ -94,14 +112,14 @@ class _Projected(torch.autograd.Function):
 
 
 def adapted(*layers: Any) -> Projection:
-    """Return the layers' projection, with each adapter that is switched on."""
-    return Projection([_Linear(layer.weight, layer.bias, _adapter(layer)) for layer in layers])
+    """Return the layers' projection, with each adapter that is switched on. A GPU multiplies them as one."""
+    return Projection([_linear(layers)] if layers[0].weight.is_cuda else [_linear([layer]) for layer in layers])
 
 
 def merged(*layers: Any) -> Projection:
     """Return a projection for inference, in which small fp32 layers are one W + s·B A. bf16 would round B A away."""
     if any(layer.weight.dtype != torch.float32 or layer.weight.numel() > SMALL_LAYER for layer in layers):
-        return adapted(*layers)
+        return Projection([_with_one_block(_linear(layers))]) if layers[0].weight.is_cuda else adapted(*layers)
     weight = torch.cat([layer.weight for layer in layers])
     for layer, rows in zip(layers, weight.split([len(layer.weight) for layer in layers]), strict=True):
         if adapter := _adapter(layer):
@@ -140,6 +158,41 @@ def _as_stored(weight: Tensor, adapter: _Adapter) -> Tensor | None:
     return stored if weight.equal(stored.float()) else None
 
 
+def _linear(layers: Sequence[Any]) -> _Linear:
+    stacked: list[Tensor] = []
+    blocks, start = [], 0
+    for layer in layers:
+        if adapter := _adapter(layer):
+            outputs, rank = slice(start, start + len(adapter.b)), sum(map(len, stacked))
+            ranks = slice(rank, rank + len(adapter.a))
+            blocks.append(_Block(adapter.b, adapter.scale, outputs, ranks, adapter.parameters))
+            stacked.append(adapter.a)
+        start += len(layer.weight)
+    bias = None if layers[0].bias is None else _joined([layer.bias for layer in layers])
+    a = torch.cat(stacked) if len(stacked) > 1 else next(iter(stacked), None)
+    return _Linear(_joined([layer.weight for layer in layers]), bias, a, blocks)
+
+
+def _with_one_block(linear: _Linear) -> _Linear:
+    """Put the Bs into one block-diagonal matrix. In decoding, a GPU gains more by the launches than the zeros cost."""
+    if linear.a is None or len(linear.blocks) == 1:
+        return linear
+    b = linear.a.new_zeros(len(linear.weight), len(linear.a))
+    for block in linear.blocks:
+        b[block.outputs, block.ranks] = block.b
+    return replace(linear, blocks=[_Block(b, linear.blocks[0].scale, slice(None), slice(None))])
+
+
+@torch.inference_mode(False)  # the trainer may be given what the engine has joined
+def _joined(parameters: Sequence[Parameter]) -> Tensor:
+    """Return the parameters as one tensor. They become views of it, so it takes no memory of its own."""
+    first, lengths = parameters[0], [len(each) for each in parameters]
+    if len({each.untyped_storage().data_ptr() for each in parameters}) > 1:
+        for parameter, rows in zip(parameters, torch.cat([p.data for p in parameters]).split(lengths), strict=True):
+            parameter.data = rows
+    return first.data.as_strided((sum(lengths), *first.shape[1:]), first.stride())
+
+
 def _adapter(layer: Any) -> _Adapter | None:
     if not hasattr(layer, "lora_A") or layer.disable_adapters or not layer.scaling["default"]:
         return None
@@ -153,5 +206,7 @@ def _add_gradient(parameter: Parameter, left: Tensor, right: Tensor, scale: floa
         parameter.grad = torch.zeros_like(parameter)
     if parameter.dtype == left.dtype:
         parameter.grad.addmm_(left, right, alpha=scale)
+    elif left.is_cuda and (left.dtype == torch.float16 or has_bf16(left.device)):  # with no rounding to 16 bits
+        torch.addmm(parameter.grad, left, right, alpha=scale, out_dtype=torch.float32, out=parameter.grad)
     else:
         parameter.grad.add_(left @ right, alpha=scale)

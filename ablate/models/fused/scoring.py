@@ -12,6 +12,7 @@ from ablate.models.fused.head import EagerLogprobs
 from ablate.models.fused.projection import adapted
 from ablate.models.logprobs import Scores, chunked_logprobs, distance_from_forward
 from ablate.models.tokenizer import Tokens
+from ablate.models.transfer import indices
 from ablate.system.errors import AblateError
 
 
@@ -21,7 +22,7 @@ class SharedPrompt:
     Each micro-batch leaves its gradient here, and `backward` then takes their sum through the prompt once.
     """
 
-    def __init__(self, model: PreTrainedModel, tokens: Tokens) -> None:
+    def __init__(self, decoder: Decoder, tokens: Tokens) -> None:
         self.tokens = tokens
         self._cuts: list[tuple[Tensor, Tensor]] = []
         self.kv: list[Tensor] = []  # for each layer
@@ -30,8 +31,8 @@ class SharedPrompt:
             self.kv.append(self._detached(kv))
             return causal_attention(queries[None], kv[None])
 
-        ids = torch.tensor(tokens, device=model.device)
-        self.hidden = self._detached(Decoder(model, adapted)(ids, torch.arange(len(ids), device=ids.device), attend))
+        ids, positions = indices([tokens, range(len(tokens))], decoder.device)
+        self.hidden = self._detached(decoder(ids, positions, attend))
 
     def backward(self) -> None:
         if cuts := [(tensor, leaf.grad) for tensor, leaf in self._cuts if leaf.grad is not None]:
@@ -51,18 +52,19 @@ def score(
     with_entropy: bool = False,
     recompute: bool = False,
     shared: SharedPrompt | None = None,
+    decoder: Decoder | None = None,
 ) -> Scores:
     """Return what `models.logprobs.score` does, from packed tokens. Equal samples go through the model once."""
     distinct: dict[tuple[Tokens, Tokens], int] = {}
     origins = [distinct.setdefault(pair, len(distinct)) for pair in zip(prompts, completions, strict=True)]
     prompts, completions = zip(*distinct, strict=True)
-    hidden = _packed_states(Decoder(model, adapted, recompute), prompts, completions, model.device, shared)
-    tokens = torch.tensor([token for completion in completions for token in completion], device=model.device)
+    hidden = _packed_states(decoder or Decoder(model, adapted), prompts, completions, recompute, shared)
+    tokens, rows = indices([[token for completion in completions for token in completion], origins], model.device)
     if hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
         logprobs, entropy = EagerLogprobs.apply(hidden, model.get_output_embeddings().weight, tokens, temperature), None
     else:
         logprobs, entropy = chunked_logprobs(model, hidden, tokens, temperature, with_entropy)
-    scores, rows = Scores.padded(logprobs, entropy, completions), torch.tensor(origins, device=model.device)
+    scores = Scores.padded(logprobs, entropy, completions)
     entropy = None if scores.entropy is None else scores.entropy.index_select(0, rows)
     return Scores(scores.logprobs.index_select(0, rows), entropy, scores.mask[rows])
 
@@ -82,7 +84,7 @@ def _packed_states(
     decoder: Decoder,
     prompts: Sequence[Tokens],
     completions: Sequence[Tokens],
-    device: torch.device,
+    recompute: bool,
     shared: SharedPrompt | None,
 ) -> Tensor:
     """Return the hidden state from which each token of each completion is predicted: [all their tokens, hidden].
@@ -111,8 +113,8 @@ def _packed_states(
         own = packed_prompts[prompt] + pack(completion[:-1], row, len(prompt))  # the last token predicts nothing
         rows += own + [prefix] * (width - len(own))
         predicting += own[len(prompt) - 1 :][: len(completion)]
-    input_ids, position_ids, kv_index, output_index, hidden_index = (
-        torch.tensor(each, dtype=torch.long, device=device) for each in (tokens, positions, rows, outputs, predicting)
+    input_ids, position_ids, kv_index, output_index, hidden_index = indices(
+        [tokens, positions, rows, outputs, predicting], decoder.device
     )
     query_index = kv_index.view(-1, width)[:, prefix:].flatten() - prefix
 
@@ -122,5 +124,7 @@ def _packed_states(
         attended = causal_attention(*(each.unflatten(0, (len(prompts), -1)) for each in in_rows))
         return attended.index_select(0, output_index)
 
-    hidden = ([shared.hidden] if shared else []) + ([decoder(input_ids, position_ids, attend)] if tokens else [])
+    hidden = [shared.hidden] if shared else []
+    if tokens:
+        hidden.append(decoder(input_ids, position_ids, attend, recompute))
     return torch.cat(hidden).index_select(0, hidden_index)

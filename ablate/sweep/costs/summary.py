@@ -1,15 +1,18 @@
 """The costs of a sweep, in words."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ablate.cell.plan import Plan
-from ablate.models.device import choose_device, total_memory
+from ablate.models.device import Hardware, capacity, choose_device
 from ablate.models.source import has_weights
-from ablate.sweep.costs.estimates import Estimate
+from ablate.sweep.costs.estimates import Estimate, fits_with
 from ablate.sweep.costs.trial import Trials
 from ablate.system.progress import duration, say, warn
+
+MOST_CELLS_PER_GPU = 4
 
 
 def describe_cost(cost: Estimate) -> str:
@@ -29,6 +32,16 @@ def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: b
         say(f"Still to fetch: {names}, about {size}. `python -m ablate download` does that ahead.")
     for shortage in _shortages(plans, costs, disk + more, this_machine):
         warn(shortage)
+    if this_machine and all(cost.on_gpu for cost in costs) and (count := _cells_that_fit(plans)):
+        say(f"{count} of these cells fit on a GPU at once, and one leaves it partly idle. Try cells_per_gpu={count}.")
+
+
+def _cells_that_fit(plans: Sequence[Plan]) -> int | None:
+    """Return how many cells could share each GPU, if that is more than do. Each needs a core to drive it."""
+    cores, gpus = capacity()
+    waiting = math.ceil(sum(plan.config.processes for plan in plans) / gpus)
+    counts = range(min(MOST_CELLS_PER_GPU, waiting, cores // gpus), max(p.config.cells_per_gpu for p in plans), -1)
+    return next((count for count in counts if all(fits_with(plan, count) for plan in plans)), None)
 
 
 def say_hours(plans: Sequence[Plan]) -> None:
@@ -48,8 +61,9 @@ def _shortages(plans: Sequence[Plan], costs: Sequence[Estimate], disk: float, th
     if disk > free:
         yield f"{output} has {_size(free)} free, which is too little. Choose another output_dir, or free some space."
     plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].memory)
-    needed = cost.memory * (1 if cost.on_gpu else plan.config.processes)
-    if this_machine and needed > (room := total_memory(choose_device(plan.config.device))):
+    config = plan.config
+    needed = cost.memory * (1 if cost.on_gpu else config.processes)
+    if this_machine and needed > (room := Hardware.of(choose_device(config.device)).share(config.cells_per_gpu)):
         yield (
             f"{plan.folder.path.name} needs about {_size(needed)} of memory, and there are {_size(room)}. Lower "
             "train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."

@@ -83,7 +83,7 @@ def _trial(
 
 def _seconds_per_answer(runtime: Runtime, evaluation: Evaluation) -> float:
     """Time a few answers. They make a poor batch, so a whole block follows if they were quick."""
-    block = runtime.plan.config.eval.block_size
+    block = runtime.block_size
     few = min(ANSWERS[runtime.model.device.type], block)
     seconds = _time_block(runtime, evaluation, few)
     return _time_block(runtime, evaluation, block) if few < block and seconds * block < QUICK_SECONDS else seconds

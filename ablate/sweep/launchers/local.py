@@ -1,8 +1,9 @@
-"""Run a sweep on this machine: each cell in a process of its own, as many at once as its cores or GPUs allow."""
+"""Run a sweep on this machine: each cell in a process of its own, and as many at once as there is room for."""
 
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from fractions import Fraction
 from functools import partial
 from multiprocessing.connection import wait
 from time import monotonic
@@ -112,16 +113,20 @@ def _listen(processes: Sequence[ForkedProcess]) -> None:
 
 def _preflight(plans: Sequence[Plan]) -> Machine | Exception:
     from ablate.cell.resume import choose_threads
-    from ablate.models.device import capacity, choose_device
+    from ablate.models.device import capacity, choose_device, free_memory
     from ablate.sweep import preflight
+    from ablate.sweep.costs.estimates import estimate
 
     try:
         preflight.check(plans)
-        demands = []
+        (cores, gpus), demands = capacity(), []
         for plan in plans:
-            count, on_gpus = plan.config.processes, choose_device(plan.config.device).type == "cuda"
-            demands.append(Demand(count * choose_threads(plan), count if on_gpus else 0))
-        return Machine(*capacity(), demands)
+            count, threads = plan.config.processes, plan.config.processes * choose_threads(plan)
+            if choose_device(plan.config.device).type == "cuda":
+                demands.append(Demand(threads, count, gpu_share=Fraction(1, plan.config.cells_per_gpu)))
+            else:  # a cell that takes all the cores runs alone anyway
+                demands.append(Demand(threads, 0, count * estimate(plan).memory if threads < cores else 0))
+        return Machine(cores, gpus, demands, free_memory())
     except Exception as error:
         return portable(error)
 

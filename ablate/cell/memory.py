@@ -1,0 +1,97 @@
+"""How a cell divides its device's memory between the trainer and the engine. docs/clusters.md has measured peaks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ablate.cell.placement import Placement
+from ablate.cell.plan import Plan
+from ablate.engines.continuous import MAX_ROWS
+from ablate.engines.native import cache_tokens
+from ablate.engines.vllm.engine import MAX_SEQUENCES
+from ablate.evaluation.answers import BLOCK_SIZE
+from ablate.models.dry_run import trainable_parameters
+from ablate.models.loading import skeleton, tokenizer_for
+from ablate.models.sizes import Sizes
+from ablate.models.tokenizer import ChatTokenizer
+from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.training.micro_batches import MICRO_BATCH_TOKENS
+
+RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
+VLLM_WORKSPACE = 1.5e9  # on a GPU: its activations, logits and CUDA graphs
+USABLE = 0.9  # of a GPU's memory. The rest allows for fragmentation, and for the error of these sums
+SOLUTION_TOKENS = 300
+BATCHES_PER_BLOCK, LARGEST_BLOCK = 8, 4096  # a block ends by waiting for its longest answer, so it must be long
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """One rank's use of its device. Sizes are in bytes."""
+
+    trainable: int  # parameters
+    cache_tokens: int  # the most that the engine's KV cache holds
+    block_size: int  # of an evaluation
+    vllm: float  # all that it takes while it is awake, or 0
+    sleeps: bool  # whether vLLM must make way for the update
+    peak: float
+    is_roomy: bool  # whether all fits without giving up speed for memory
+
+
+def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
+    """Work out a cell's memory from its model's config, before any weights are fetched."""
+    config, model, on_gpu = plan.config, skeleton(plan.model), placement.hardware.is_gpu
+    sizes, tokenizer, lora = Sizes.of(model.config), tokenizer_for(plan.model, config.prompt), config.model.lora
+    itemsize, own = placement.dtype.itemsize, placement.hardware.share(config.cells_per_gpu)
+    room, token = own * (USABLE if on_gpu else 1), itemsize * sizes.cache_per_token
+    trainable = trainable_parameters(plan.model, lora.rank, tuple(lora.targets or ())) if plan.trains else 0
+    weights = itemsize * model.num_parameters()
+    resident = RUNTIME + weights + 16 * trainable  # the adapter, its gradient and two moments
+
+    sample = _longest_sample(plan, tokenizer) if plan.trains else 0
+    samples = config.train.prompts_per_step * config.train.group_size
+    budget = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[placement.hardware.device.type]
+    tokens = max(min(budget, samples * sample), sample)
+    is_tight = tokens > sizes.checkpointing_threshold(itemsize, own)
+    recomputed = is_tight if config.train.gradient_checkpointing is None else config.train.gradient_checkpointing
+    activations = itemsize * tokens * sizes.activations_per_token(recomputed)
+
+    # The tokens that the KV cache needs for a step, that it has room for, and that it could ever fill.
+    uses_vllm, evaluations = placement.engine == "vllm", (*plan.evaluations, *plan.step_evaluations)
+    rows = MAX_SEQUENCES if uses_vllm else MAX_ROWS
+    answer = max((_longest(each.prompts, tokenizer) + each.max_new_tokens for each in evaluations), default=1)
+    needed = max(min(samples, rows) * sample if config.objective.source == "rollouts" else 0, answer)
+    overhead, sleeps = 0.0, False
+    if uses_vllm:
+        overhead = RUNTIME + weights + itemsize * trainable + (VLLM_WORKSPACE if on_gpu else 0)
+        allowed, beside = (
+            (each - overhead) / token for each in (config.engine.memory_share * own, room - resident - activations)
+        )
+        sleeps = on_gpu and (beside < min(needed, allowed) if config.engine.sleep is None else config.engine.sleep)
+        most = max(int(allowed if sleeps else min(allowed, beside)), answer, sample)
+    elif on_gpu:
+        most = config.engine.batch_tokens or max(
+            int((room - resident) / 2 / token), 1
+        )  # half is for prefill and logits
+    else:
+        most = cache_tokens(config.engine.batch_tokens, sizes, placement.dtype)
+    block = config.eval.block_size or (_block_size(most // answer) if on_gpu else BLOCK_SIZE)
+    held = min(most, max([needed, *(min(each.answers, block, rows) * answer for each in evaluations)]))
+
+    engine = overhead + held * token
+    peak = resident + (engine + activations if uses_vllm and not sleeps else max(engine, activations))
+    is_roomy = peak <= room and most >= needed and not (sleeps or is_tight)
+    return MemoryPlan(trainable, held if uses_vllm else most, block, engine if uses_vllm else 0, sleeps, peak, is_roomy)
+
+
+def _block_size(rows_at_once: int) -> int:
+    return min(max(BATCHES_PER_BLOCK * rows_at_once // BLOCK_SIZE, 1) * BLOCK_SIZE, LARGEST_BLOCK)
+
+
+def _longest_sample(plan: Plan, tokenizer: ChatTokenizer) -> int:
+    config = plan.config
+    prompt = prompt_for(max(plan.problems, key=lambda problem: len(problem.question)), config.prompt)
+    new = config.train.max_new_tokens if config.objective.source == "rollouts" else SOLUTION_TOKENS
+    return len(tokenizer.encode_prompt(prompt)) + new
+
+
+def _longest(prompts: Sequence[Prompt], tokenizer: ChatTokenizer) -> int:
+    return len(tokenizer.encode_prompt(max(prompts, key=lambda prompt: len(prompt.user))))
