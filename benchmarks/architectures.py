@@ -29,18 +29,18 @@ ARCHITECTURES = {
 }
 
 
-def config_of(name: str, end_token: int = 0) -> PreTrainedConfig:
+def config_of(name: str, end_token: int = 0, **changes: int) -> PreTrainedConfig:
     family, sizes = ARCHITECTURES[name]
-    sized = dict(zip((*_KEYS, *_HEADS), sizes, strict=True))
+    sized = dict(zip((*_KEYS, *_HEADS), sizes, strict=True)) | changes
     return AutoConfig.for_model(**family, **sized, tie_word_embeddings=True, eos_token_id=end_token, bos_token_id=None)
 
 
-def saved(name: str, tokenizer: PreTrainedTokenizerBase, folder: Path) -> Path:
-    """In bf16, as the real ones are stored. A folder that exists is used again."""
+def saved(name: str, tokenizer: PreTrainedTokenizerBase, folder: Path, **changes: int) -> Path:
+    """Save the model in bf16, as the real ones are stored, and return its folder. One that exists is used again."""
     if not folder.is_dir():
         torch.manual_seed(0)
         with atomic_write(folder) as draft:
-            config = config_of(name, tokenizer.eos_token_id)
+            config = config_of(name, tokenizer.eos_token_id, **changes)
             with no_init_weights():  # drawing a billion normal numbers on one thread takes minutes
                 model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
             model.tie_weights()

@@ -18,11 +18,12 @@ from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.memory import peak_memory
 from benchmarks.speed.side import composed
 
+ALTERNATING = f"reward.functions=['{Path(__file__).parent}/speed/reward.py:alternating']"
 # Two steps, since Adam's moments come with the first. The reward makes sure of a gradient.
 SHORT = (
     *("data=toy", "prompt=bare", "eval=none", "wandb.mode=disabled", "engine=native"),
     *("train.steps=2", "train.prompts_per_step=1", "train.group_size=8", "train.max_new_tokens=16"),
-    f"reward.functions=['{Path(__file__).parent}/speed/reward.py:alternating']",
+    ALTERNATING,
 )
 
 

@@ -14,6 +14,7 @@ from hypothesis import settings
 
 from ablate.__main__ import main
 from ablate.models import loading, source
+from tests.gpu.stand_in import stand_in_gpu
 from tests.support import Outcome, Tripwire, save_random_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -79,6 +80,13 @@ def ablate(command):
         return command(*flags, "wandb.mode=disabled", *(argument for argument in arguments if argument not in flags))
 
     return run
+
+
+@pytest.fixture
+def gpu():
+    """A stand-in for an H100, with its counts of operations and syncs."""
+    with stand_in_gpu() as counts:
+        yield counts
 
 
 @pytest.fixture

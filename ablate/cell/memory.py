@@ -67,10 +67,8 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
         )
         sleeps = on_gpu and (beside < min(needed, allowed) if config.engine.sleep is None else config.engine.sleep)
         most = max(int(allowed if sleeps else min(allowed, beside)), answer, sample)
-    elif on_gpu:
-        most = config.engine.batch_tokens or max(
-            int((room - resident) / 2 / token), 1
-        )  # half is for prefill and logits
+    elif on_gpu:  # the other half is for the prefill and the logits
+        most = config.engine.batch_tokens or max(int((room - resident) / 2 / token), 1)
     else:
         most = cache_tokens(config.engine.batch_tokens, sizes, placement.dtype)
     block = config.eval.block_size or (_block_size(most // answer) if on_gpu else BLOCK_SIZE)

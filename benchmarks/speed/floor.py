@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ablate.config.schema import Config
-from ablate.models.device import choose_device, choose_dtype
+from ablate.models.device import Hardware, choose_device
 from ablate.models.fused.cpu import fastest_matmul
 from ablate.models.loading import skeleton
 from ablate.models.sizes import adaptable_layers
@@ -29,7 +29,7 @@ def least_operations(config: Config, run: Mapping[str, Any]) -> float:
 def operations_per_second(config: Config) -> float:
     device = choose_device(config.device)
     size = 8192 if device.type == "cuda" else 1536
-    left, right, out = torch.randn(3, size, size, device=device, dtype=choose_dtype(config.model.dtype, device))
+    left, right, out = torch.randn(3, size, size, device=device, dtype=Hardware.of(device).dtype(config.model.dtype))
     times = []
     for _ in range(30):
         started = now()

@@ -8,11 +8,10 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from ablate.engines import choice
 from ablate.engines.interface import Sampling
 from ablate.engines.vllm.engine import VllmEngine, environment_for, write_adapter
 from ablate.engines.vllm.narrow_heads import save_widened
-from ablate.system.errors import AblateError
+from tests.gpu.stand_in import stand_in_gpu
 from tests.support import compose, open_model
 from tests.training.batches import make_groups, make_trainer, take_step
 
@@ -61,14 +60,10 @@ def test_vllm_sees_its_own_gpu_and_no_launcher(monkeypatch):
     assert [environment.get(name) for name in given] == ["6", None, None, None]
 
 
-def test_auto_is_vllm_only_where_it_can_run(monkeypatch):
-    gpu, cpu, auto = torch.device("cuda"), torch.device("cpu"), compose()
-    monkeypatch.setattr(choice, "find_spec", lambda _: None)
-    assert choice.choose_engine(auto, gpu, torch.bfloat16) == "native"
-    monkeypatch.setattr(choice, "find_spec", lambda _: True)
-    cases = (gpu, torch.bfloat16), (gpu, torch.float32), (cpu, torch.bfloat16)
-    assert [choice.choose_engine(auto, *case) for case in cases] == ["vllm", "native", "native"]
-    with pytest.raises(AblateError, match=r"model\.dtype=bfloat16"):
-        choice.choose_engine(compose("engine=vllm"), gpu, torch.float32)
-    with pytest.raises(AblateError, match="up to rank 512"):
-        choice.choose_engine(compose("engine=vllm", "model.lora.rank=600"), gpu, torch.bfloat16)
+def test_the_adapter_leaves_the_gpu_in_one_transfer_of_16_bits(random_models, tmp_path):
+    with stand_in_gpu() as counts:
+        trainer = make_trainer(random_models["llama"], compose(*CONFIG), device="cuda", dtype=torch.bfloat16)
+        counts.clear()
+        write_adapter(trainer.model, trainer.weights().tensors, tmp_path)
+        assert counts.syncs.total() == 1
+    assert {each.dtype for each in load_file(tmp_path / "adapter_model.safetensors").values()} == {torch.bfloat16}

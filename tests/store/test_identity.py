@@ -96,6 +96,7 @@ PROVENANCE = {
     "engine.sleep": "false",
     "engine.max_logprob_gap": 7,
     "processes": 7,
+    "cells_per_gpu": 7,
     "fast_paths": "false",
     "wandb.mode": "disabled",
     "wandb.project": "other",

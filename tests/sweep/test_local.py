@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from fractions import Fraction
 
 import pytest
 
@@ -207,3 +208,15 @@ def test_a_cell_of_several_processes_gets_as_many_gpus():
     slots = Slots(Machine(cores=2, gpus=5, demands=[]), None, {"CUDA_VISIBLE_DEVICES": "3,4,5,6,7"})
     taken = [slots.take(index, Demand(threads=1, gpus=2)) for index in range(3)]
     assert taken == [{"CUDA_VISIBLE_DEVICES": "3,4"}, {"CUDA_VISIBLE_DEVICES": "5,6"}, None]
+
+
+@pytest.mark.parametrize(("free", "workers", "at_once"), [(10, None, 3), (1, None, 1), (1, 2, 2)])
+def test_as_many_cells_run_as_the_memory_allows(free, workers, at_once):
+    slots = Slots(Machine(cores=8, gpus=0, demands=[], memory=free), workers)
+    assert sum(slots.take(index, Demand(1, gpus=0, memory=3)) is not None for index in range(9)) == at_once
+
+
+def test_cells_that_share_gpus_go_to_the_least_loaded_one():
+    slots = Slots(Machine(cores=8, gpus=2, demands=[]), None, {"CUDA_VISIBLE_DEVICES": "0,1"})
+    taken = [slots.take(index, Demand(1, gpus=1, gpu_share=Fraction(1, 3))) for index in range(7)]
+    assert [each and each["CUDA_VISIBLE_DEVICES"] for each in taken] == [*"010101", None]

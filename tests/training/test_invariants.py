@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from ablate.models import logprobs as padded
+from ablate.models.device import Hardware
 from ablate.models.fused import elementwise
 from ablate.models.fused import scoring as fused
-from ablate.training import micro_batches
 from tests.support import compose, relative_difference, save_random_model
 from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, with_advantages
 
@@ -166,7 +166,7 @@ def test_gradient_checkpointing_recomputes_layers_and_changes_no_bit(random_mode
         monkeypatch.setattr(module, "silu", lambda x, silu=module.silu, **_: calls.append(x) or silu(x))
 
     def run(checkpointing, memory):
-        monkeypatch.setattr(micro_batches, "total_memory", lambda _: memory)
+        monkeypatch.setattr(Hardware, "share", lambda *_: memory)
         calls.clear()
         train = {"gradient_checkpointing": checkpointing, "micro_batch_tokens": 35}
         _, result = gradient_with(random_models["qwen2"], config, make_groups(config), **train)

@@ -94,9 +94,5 @@ class _Rotated(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         count, cos, signed_sin = ctx.angles
-        return (
-            _turn(gradients[0].clone(memory_format=torch.contiguous_format), count, cos, -signed_sin),
-            None,
-            None,
-            None,
-        )
+        grad_heads = gradients[0].clone(memory_format=torch.contiguous_format)
+        return _turn(grad_heads, count, cos, -signed_sin), None, None, None

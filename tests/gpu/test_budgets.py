@@ -1,0 +1,56 @@
+"""What the host asks of a GPU, for 24 layers with LoRA. A small model's step takes as long as these launches do."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.models.tiny import byte_tokenizer
+from benchmarks.architectures import saved
+from tests.support import compose
+from tests.training.batches import make_groups, make_trainer
+
+
+@pytest.fixture(scope="module")
+def narrow_qwen(tmp_path_factory):
+    """Qwen2.5-0.5B's depth, heads and vocabulary, which are all that the counts depend on."""
+    return saved("qwen05", byte_tokenizer(), tmp_path_factory.mktemp("qwen") / "it", hidden_size=28, intermediate_size=8)
+
+
+@pytest.fixture
+def trainer(narrow_qwen, gpu):
+    return make_trainer(narrow_qwen, compose("model.lora.rank=2"), device="cuda", dtype=torch.bfloat16)
+
+
+def added(counts, work, less, more):
+    """Return the operations and the syncs that `work(more)` has beyond those of `work(less)`."""
+    totals = []
+    for amount in (less, more):
+        counts.clear()
+        work(amount)
+        totals.append((counts.operations.copy(), counts.syncs.copy()))
+    return [after - before for before, after in zip(*totals, strict=True)]
+
+
+def test_a_decoded_token_keeps_to_its_budget(trainer, gpu):
+    engine, requests = NativeEngine(trainer.model, (), 999, True), [Request((1, 2, 3), (0, 1)), Request((4, 5), (2, 3))]
+    operations, syncs = added(gpu, lambda tokens: engine.generate(requests, Sampling(1.0, tokens)), 2, 3)
+    print(operations.total(), "operations and", syncs.total(), "syncs")
+    assert 24 < operations.total() <= 620, operations
+    assert 0 < syncs.total() <= 2, syncs
+
+
+def test_a_training_micro_batch_keeps_to_its_budget(trainer, gpu):
+    """Each sample is a micro-batch here. What an update does only once, such as casting the adapter, is left out."""
+    groups = make_groups(compose(), [[0.0, 1.0]] * 2)
+    samples = [replace(group[0], sampler_logprobs=None) for group in groups]
+    (minibatch,) = trainer.minibatches([samples])
+    trainer._batcher._budget = 1
+    trainer.forward_backward(minibatch, 1)
+    work = lambda count: trainer.forward_backward(replace(minibatch, samples=minibatch.samples[:count]), 1)  # noqa: E731
+    operations, syncs = added(gpu, work, 1, 2)
+    print(operations.total(), "operations and", syncs.total(), "syncs")
+    assert 24 < operations.total() <= 3200, operations
+    assert syncs.total() <= 8, syncs

@@ -1,0 +1,140 @@
+"""Cells and gradients on the stand-in GPU. `make test-gpu` has the real one."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.resources import files
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from ablate.engines.interface import Request, Sampling
+from ablate.engines.native import NativeEngine
+from ablate.models.fused import decoding, scoring
+from ablate.models.logprobs import score
+from ablate.models.tiny import byte_tokenizer
+from ablate.rollouts import collate
+from ablate.system import paths
+from ablate.system.files import read_jsonl
+from benchmarks.architectures import ARCHITECTURES, saved
+from benchmarks.full_size import ALTERNATING
+from tests.gpu.stand_in import stand_in_gpu
+from tests.support import BRIEF, compose, record, relative_difference
+from tests.training.batches import gradient, make_groups, make_trainer
+
+CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
+CELL = (*BRIEF, "train.prompts_per_step=2", "train.group_size=4", "eval.limit=4", ALTERNATING)
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 0.02, torch.bfloat16: 0.15}
+PARTS = paths.CONF.parent / "examples" / "parts.py"
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("memory", ["train.micro_batch_tokens=30", "train.gradient_checkpointing=true"])
+def test_the_gradient_is_that_of_the_cpu(random_models, fast, dtype, memory):
+    config, folder = compose(*CONFIG, memory), random_models["qwen2"]
+    _, expected = gradient(make_trainer(folder, replace(config, fast_paths=False)), make_groups(config))
+    with stand_in_gpu():
+        trainer = make_trainer(folder, replace(config, fast_paths=fast), device="cuda", dtype=dtype)
+        _, ours = gradient(trainer, make_groups(config))
+        assert (ours.dtype, ours.is_cuda) == (torch.float32, True)
+    assert relative_difference(ours, expected) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_the_native_engine_samples_from_the_trainers_policy(random_models, gpu, fast, dtype):
+    model = make_trainer(random_models["qwen2"], compose(*CONFIG), device="cuda", dtype=dtype).model
+    requests = [Request(tuple(range(1, length)), (length, 99)) for length in range(20, 26)]
+    groups = NativeEngine(model, tuple(range(0, 257, 8)), 200, fast).generate(requests, Sampling(0.8, 12))
+    for request, (completion, _) in zip(requests, groups, strict=True):
+        expected = score(model, [request.prompt], [completion.tokens], 0.8).logprobs[0].tolist()
+        assert completion.logprobs == pytest.approx(expected, abs=1e-4 if dtype == torch.float32 else 0.05)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *([f"objective={name}"] for name in ("rgra", "raft", "sft", "dapo", "cispo", "rloo", "reinforce_pp")),
+        ["objective=gspo", "train.updates_per_rollout=2", "train.minibatches=2"],
+        ["objective=grpo", "fast_paths=false"],
+        [f"+objective.advantage_function={PARTS}:median", f"+objective.surrogate_function={PARTS}:soft_clip"],
+    ],
+    ids=lambda overrides: overrides[0][-16:],
+)
+def test_a_cell_trains_and_evaluates(ablate, gpu, overrides):
+    outcome = ablate(*CELL, "model.dtype=auto", *overrides)
+    assert any(row["grad_norm"] for row in read_jsonl(outcome.cell / "metrics.jsonl"))
+    assert len(read_jsonl(next(outcome.cell.glob("eval/*.jsonl")))) == 4
+    assert "device stand-in GPU, precision bfloat16, engine native, since vLLM is not installed" in outcome.out
+
+
+@pytest.mark.parametrize("capability", [(9, 0), (7, 5)], ids=["H100", "T4"])
+def test_a_stopped_cell_resumes_and_exports(ablate, command, tripwire, tmp_path, capability):
+    cell = *CELL, "model.dtype=auto", "train.steps=3", "eval.every=2", tripwire.reward, "objective=reinforce"
+    with stand_in_gpu(capability=capability):
+        assert ablate(*cell, "output_dir=unbroken").code == 0
+        tripwire.set(step=3, signal="SIGTERM")
+        assert ablate(*cell).code == 143
+        resumed = ablate(*cell)
+        assert command("export", str(resumed.cell), "--out", "merged").code == 0
+    assert "resuming after step 2" in resumed.out
+    assert ("precision float16" in resumed.out) == (capability == (7, 5))
+    assert record(resumed.cell) == record(tmp_path / "unbroken" / resumed.cell.name)
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "merged").num_parameters() > 0
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "fault", "error"),
+    [
+        (collate, "to_device", lambda tensors, _: list(tensors), "same device"),
+        (scoring, "indices", lambda lists, _: [torch.tensor(each) for each in lists], "same device"),
+        (decoding.Decoding, "append", lambda _, tokens: tokens.numpy(), "to numpy"),
+    ],
+    ids=["advantages left on the host", "positions left on the host", "numpy on the device"],
+)
+def test_the_stand_in_catches_a_fault_that_the_cpu_does_not(random_models, monkeypatch, module, name, fault, error):
+    def work(device):
+        trainer = make_trainer(random_models["llama"], config := compose(*CONFIG), device=device)
+        gradient(trainer, make_groups(config))
+        NativeEngine(trainer.model, (), 99, True).generate([Request((1, 2), (0,))], Sampling(1.0, 1))
+
+    monkeypatch.setattr(module, name, fault)
+    work("cpu")
+    with stand_in_gpu(), pytest.raises((RuntimeError, TypeError), match=error):
+        work("cuda")
+
+
+def test_the_papers_command_completes_offline(tmp_path):
+    """The Hub's cache holds small random models under the three names, with the real chat templates."""
+    for name, (_, (*_, heads, _)) in ARCHITECTURES.items():
+        model, is_llama = compose(f"model={name}").model, name == "llama1b"
+        tokenizer, marks = byte_tokenizer(), ["<|im_start|>", "<|start_header_id|>", "<|end_header_id|>"]
+        tokenizer.chat_template = files("trl").joinpath(
+            f"chat_templates/{'llama3_2' if is_llama else 'qwen2_5'}.jinja"
+        ).read_text()
+        ends = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"} if is_llama else {"eos_token": "<|im_end|>"}
+        tokenizer.add_special_tokens({**ends, "extra_special_tokens": marks})
+        sizes = {"vocab_size": len(tokenizer), "hidden_size": 4 * heads, "intermediate_size": 16, "num_hidden_layers": 1}
+        cached = tmp_path / "hub" / f"models--{model.path.replace('/', '--')}" / "snapshots" / model.revision
+        saved(name, tokenizer, cached, **sizes)
+    (tmp_path / "anything.py").write_text("def right(completions):\n    return [len(each) % 2 for each in completions]")
+    paper = "-m", "model=qwen05,qwen15,llama1b", "objective=grpo,rgra,raft"
+    short = "data=toy", "train.steps=2", "train.prompts_per_step=2", "train.max_new_tokens=4", "model.lora.rank=4"
+    short += "eval=toy", "eval.limit=2", "eval.max_new_tokens=4", "reward.verifier=anything.py:right"
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.gpu.stand_in", *paper, *short, "wandb.mode=disabled", "cells_per_gpu=2"],
+        cwd=tmp_path,
+        env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub"), "PYTHONPATH": str(paths.CONF.parent)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("device stand-in GPU, precision bfloat16, engine native") == 9
+    cells = [each.parent for each in tmp_path.glob("outputs/*/result.json")]
+    assert [list(json.loads((cell / "result.json").read_text())["benchmarks"]) for cell in cells] == [["toy"]] * 9
+    assert [any(row["grad_norm"] for row in read_jsonl(cell / "metrics.jsonl")) for cell in cells] == [True] * 9
