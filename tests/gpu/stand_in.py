@@ -18,14 +18,15 @@ import torch
 import torch._dynamo
 import transformers.models.llama.modeling_llama
 import transformers.models.qwen2.modeling_qwen2  # noqa: F401
-import trl.kernels  # noqa: F401
 from torch import Tensor
 from torch.nn.attention.bias import CausalBias
 from torch.overrides import TorchFunctionMode
 from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+from trl.kernels import chunked_logprob
 
+from ablate.engines import choice
 from ablate.models.device import has_bf16
 from ablate.system.paths import CONF
 
@@ -36,7 +37,14 @@ LAUNCH_NOTHING = {
     *("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "detach", "set_"),
     *("lift_fresh", "promote_types", "_local_scalar_dense"),
 }
-WAIT_FOR_THE_RESULT = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "masked_scatter_backward", "_unique2"}
+WAIT_FOR_THE_RESULT = {
+    "_local_scalar_dense",
+    "nonzero",
+    "masked_select",
+    "equal",
+    "masked_scatter_backward",
+    "_unique2",
+}
 INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 
 
@@ -237,6 +245,8 @@ def stand_in_gpu(memory=80e9, capability=(9, 0)):
             patch.multiple(torch.nn.utils, clip_grad_norm_=unchecked(clip)),
             patch.object(CausalBias, "__new__", _causal_bias),
             patch.object(checkpoint, "_infer_device_type", lambda *_: "cpu"),  # whose random state it saves
+            patch.object(chunked_logprob, "_TRITON_AVAILABLE", False),  # its kernels need the real thing
+            patch.object(choice, "find_spec", lambda _: None),  # and so does vLLM
             _Calls(counts),
             _Kernels(counts),
         ):

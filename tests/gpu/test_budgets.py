@@ -16,12 +16,16 @@ from tests.training.batches import make_groups, make_trainer
 @pytest.fixture(scope="module")
 def narrow_qwen(tmp_path_factory):
     """Qwen2.5-0.5B's depth, heads and vocabulary, which are all that the counts depend on."""
-    return saved("qwen05", byte_tokenizer(), tmp_path_factory.mktemp("qwen") / "it", hidden_size=28, intermediate_size=8)
+    return saved(
+        "qwen05", byte_tokenizer(), tmp_path_factory.mktemp("qwen") / "it", hidden_size=28, intermediate_size=8
+    )
 
 
 @pytest.fixture
 def trainer(narrow_qwen, gpu):
-    return make_trainer(narrow_qwen, compose("model.lora.rank=2"), device="cuda", dtype=torch.bfloat16)
+    return make_trainer(
+        narrow_qwen, compose("model.lora.rank=2", "train.micro_batch_tokens=1"), device="cuda", dtype=torch.bfloat16
+    )
 
 
 def added(counts, work, less, more):
@@ -44,13 +48,10 @@ def test_a_decoded_token_keeps_to_its_budget(trainer, gpu):
 
 def test_a_training_micro_batch_keeps_to_its_budget(trainer, gpu):
     """Each sample is a micro-batch here. What an update does only once, such as casting the adapter, is left out."""
-    groups = make_groups(compose(), [[0.0, 1.0]] * 2)
-    samples = [replace(group[0], sampler_logprobs=None) for group in groups]
-    (minibatch,) = trainer.minibatches([samples])
-    trainer._batcher._budget = 1
+    (minibatch,) = trainer.minibatches([group[:1] for group in make_groups(compose(), [[0.0, 1.0]] * 2)])
     trainer.forward_backward(minibatch, 1)
-    work = lambda count: trainer.forward_backward(replace(minibatch, samples=minibatch.samples[:count]), 1)  # noqa: E731
-    operations, syncs = added(gpu, work, 1, 2)
+    shorter, longer = (replace(minibatch, samples=minibatch.samples[:count]) for count in (1, 2))
+    operations, syncs = added(gpu, lambda each: trainer.forward_backward(each, 1), shorter, longer)
     print(operations.total(), "operations and", syncs.total(), "syncs")
     assert 24 < operations.total() <= 3200, operations
     assert syncs.total() <= 8, syncs

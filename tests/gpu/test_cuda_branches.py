@@ -22,11 +22,15 @@ from ablate.system.files import read_jsonl
 from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.full_size import ALTERNATING
 from tests.gpu.stand_in import stand_in_gpu
-from tests.support import BRIEF, compose, record, relative_difference
+from tests.support import compose, record, relative_difference
 from tests.training.batches import gradient, make_groups, make_trainer
 
 CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
-CELL = (*BRIEF, "train.prompts_per_step=2", "train.group_size=4", "eval.limit=4", ALTERNATING)
+SHORT = (
+    *("data=toy", "train.steps=2", "train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=3"),
+    *("eval=toy_greedy", "eval.limit=2", "eval.max_new_tokens=3", "model.lora.rank=4", "wandb.mode=disabled"),
+    ALTERNATING.replace("functions=[", "verifier=").removesuffix("]"),
+)
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 0.02, torch.bfloat16: 0.15}
 PARTS = paths.CONF.parent / "examples" / "parts.py"
 
@@ -61,20 +65,31 @@ def test_the_native_engine_samples_from_the_trainers_policy(random_models, gpu, 
         *([f"objective={name}"] for name in ("rgra", "raft", "sft", "dapo", "cispo", "rloo", "reinforce_pp")),
         ["objective=gspo", "train.updates_per_rollout=2", "train.minibatches=2"],
         ["objective=grpo", "fast_paths=false"],
-        [f"+objective.advantage_function={PARTS}:median", f"+objective.surrogate_function={PARTS}:soft_clip"],
+        [
+            f"+objective.loss_function={PARTS}:with_entropy_bonus",
+            "+objective.options.bonus=1",
+            "+objective.needs=[entropy]",
+        ],
     ],
     ids=lambda overrides: overrides[0][-16:],
 )
-def test_a_cell_trains_and_evaluates(ablate, gpu, overrides):
-    outcome = ablate(*CELL, "model.dtype=auto", *overrides)
+def test_a_cell_trains_and_evaluates(ablate, random_models, gpu, overrides):
+    outcome = ablate(f"model.path={random_models['qwen2']}", "prompt=bare", *SHORT, *overrides)
     assert any(row["grad_norm"] for row in read_jsonl(outcome.cell / "metrics.jsonl"))
-    assert len(read_jsonl(next(outcome.cell.glob("eval/*.jsonl")))) == 4
+    assert len(read_jsonl(next(outcome.cell.glob("eval/*.jsonl")))) == 2
     assert "device stand-in GPU, precision bfloat16, engine native, since vLLM is not installed" in outcome.out
 
 
 @pytest.mark.parametrize("capability", [(9, 0), (7, 5)], ids=["H100", "T4"])
-def test_a_stopped_cell_resumes_and_exports(ablate, command, tripwire, tmp_path, capability):
-    cell = *CELL, "model.dtype=auto", "train.steps=3", "eval.every=2", tripwire.reward, "objective=reinforce"
+def test_a_stopped_cell_resumes_and_exports(ablate, command, random_models, tripwire, tmp_path, capability):
+    cell = (
+        f"model.path={random_models['llama']}",
+        "prompt=bare",
+        *SHORT,
+        "train.steps=3",
+        "eval.every=2",
+        tripwire.reward,
+    )
     with stand_in_gpu(capability=capability):
         assert ablate(*cell, "output_dir=unbroken").code == 0
         tripwire.set(step=3, signal="SIGTERM")
@@ -113,22 +128,27 @@ def test_the_papers_command_completes_offline(tmp_path):
     for name, (_, (*_, heads, _)) in ARCHITECTURES.items():
         model, is_llama = compose(f"model={name}").model, name == "llama1b"
         tokenizer, marks = byte_tokenizer(), ["<|im_start|>", "<|start_header_id|>", "<|end_header_id|>"]
-        tokenizer.chat_template = files("trl").joinpath(
-            f"chat_templates/{'llama3_2' if is_llama else 'qwen2_5'}.jinja"
-        ).read_text()
-        ends = {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"} if is_llama else {"eos_token": "<|im_end|>"}
+        tokenizer.chat_template = (
+            files("trl").joinpath(f"chat_templates/{'llama3_2' if is_llama else 'qwen2_5'}.jinja").read_text()
+        )
+        ends = (
+            {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"} if is_llama else {"eos_token": "<|im_end|>"}
+        )
         tokenizer.add_special_tokens({**ends, "extra_special_tokens": marks})
-        sizes = {"vocab_size": len(tokenizer), "hidden_size": 4 * heads, "intermediate_size": 16, "num_hidden_layers": 1}
+        sizes = {
+            "vocab_size": len(tokenizer),
+            "hidden_size": 4 * heads,
+            "intermediate_size": 16,
+            "num_hidden_layers": 1,
+        }
         cached = tmp_path / "hub" / f"models--{model.path.replace('/', '--')}" / "snapshots" / model.revision
         saved(name, tokenizer, cached, **sizes)
-    (tmp_path / "anything.py").write_text("def right(completions):\n    return [len(each) % 2 for each in completions]")
     paper = "-m", "model=qwen05,qwen15,llama1b", "objective=grpo,rgra,raft"
-    short = "data=toy", "train.steps=2", "train.prompts_per_step=2", "train.max_new_tokens=4", "model.lora.rank=4"
-    short += "eval=toy", "eval.limit=2", "eval.max_new_tokens=4", "reward.verifier=anything.py:right"
     done = subprocess.run(
-        [sys.executable, "-m", "tests.gpu.stand_in", *paper, *short, "wandb.mode=disabled", "cells_per_gpu=2"],
+        [sys.executable, "-m", "tests.gpu.stand_in", *paper, *SHORT, "cells_per_gpu=2"],
         cwd=tmp_path,
-        env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub"), "PYTHONPATH": str(paths.CONF.parent)},
+        env=os.environ
+        | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub"), "PYTHONPATH": str(paths.CONF.parent)},
         capture_output=True,
         text=True,
         check=False,
@@ -136,5 +156,7 @@ def test_the_papers_command_completes_offline(tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("device stand-in GPU, precision bfloat16, engine native") == 9
     cells = [each.parent for each in tmp_path.glob("outputs/*/result.json")]
-    assert [list(json.loads((cell / "result.json").read_text())["benchmarks"]) for cell in cells] == [["toy"]] * 9
+    assert [list(json.loads((cell / "result.json").read_text())["benchmarks"]) for cell in cells] == [
+        ["toy_greedy"]
+    ] * 9
     assert [any(row["grad_norm"] for row in read_jsonl(cell / "metrics.jsonl")) for cell in cells] == [True] * 9

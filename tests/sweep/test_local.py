@@ -6,8 +6,8 @@ import re
 import signal
 import subprocess
 import sys
-from functools import partial
 from fractions import Fraction
+from functools import partial
 
 import pytest
 

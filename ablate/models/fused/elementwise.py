@@ -33,6 +33,10 @@ class Norm(Elementwise):
         return rms_norm(x, self._weight.shape, self._weight, self._epsilon)
 
     def recompute(self, x: Tensor) -> tuple[Tensor, Backward]:
+        if x.is_cuda:  # there torch has one kernel for each direction
+            with torch.enable_grad():
+                y = self.forward(x.requires_grad_())
+            return y.detach(), lambda grad_y: torch.autograd.grad(y, x, grad_y)[0]
         inverse = self._inverse_rms(x)
 
         def backward(grad_y: Tensor) -> Tensor:
@@ -76,10 +80,10 @@ def rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tenso
     return _turn(heads.contiguous(), count, cos, signed_sin)
 
 
-def _turn(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
+def _turn(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor, direction: int = 1) -> Tensor:
     turning = heads[:, :count]
     swapped = turning.roll(cos.shape[2] // 2, dims=2)
-    turning.mul_(cos).addcmul_(swapped, signed_sin)
+    turning.mul_(cos).addcmul_(swapped, signed_sin, value=direction)
     return heads
 
 
@@ -95,4 +99,4 @@ class _Rotated(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
         count, cos, signed_sin = ctx.angles
         grad_heads = gradients[0].clone(memory_format=torch.contiguous_format)
-        return _turn(grad_heads, count, cos, -signed_sin), None, None, None
+        return _turn(grad_heads, count, cos, signed_sin, direction=-1), None, None, None
