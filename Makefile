@@ -2,22 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 VLLM := .venv-vllm
+# Once vLLM is in .venv, every target keeps to the versions that it was built for.
+CONSTRAINTS := $(if $(wildcard .venv/lib/*/site-packages/vllm),constraints-vllm.txt,constraints.txt)
 
-.PHONY: install quickstart test lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
+.PHONY: install install-gpu quickstart test lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): pyproject.toml $(CONSTRAINTS)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]'
 	touch $@
+
+install-gpu:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints-vllm.txt --editable '.[dev,vllm]'
+	touch $(INSTALLED)
 
 quickstart: $(INSTALLED)
 	$(BIN)/python -m ablate -m sweep=quickstart
 	$(BIN)/python -m ablate report
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --kills 200
@@ -33,13 +40,13 @@ test-slurm: $(INSTALLED)
 test-browser: $(INSTALLED)
 	which "$${CHROMIUM:-chromium}" >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends chromium fonts-noto-cjk; }
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[browser]'
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
 	$(BIN)/python -m pytest tests/browser/in_real_chromium.py
 
 test-processes: $(INSTALLED)
 	$(BIN)/python -m pytest tests/processes/with_each_launcher.py
 
-$(VLLM)/.installed: pyproject.toml tests/vllm/install.py
+$(VLLM)/.installed: pyproject.toml constraints-vllm.txt tests/vllm/install.py
 	test -x $(VLLM)/bin/python || $(PYTHON) -m venv $(VLLM)
 	$(VLLM)/bin/python tests/vllm/install.py
 	touch $@

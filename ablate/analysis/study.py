@@ -69,11 +69,6 @@ class Study:
         first = next(other for other in self.of_model(variant.model) if other.gradient_hash == variant.gradient_hash)
         return first if variant.gradient_hash and first is not variant else None
 
-    def twins(self, among: Sequence[Variant]) -> list[str]:
-        """Return a sentence for each variant that has the same gradient as an earlier one."""
-        pairs = dict.fromkeys((each.label, twin.label) for each in among if (twin := self.same_gradient_as(each)))
-        return [f"{a} has the same gradient as {b} under these settings, so any difference is noise." for a, b in pairs]
-
     def scores(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Scores | None:
         """Return the scores of the seeds that have all the chosen columns. `seeds`, if given, narrows them further."""
         cells = [cell for cell in cells_with(variant, chosen) if not seeds or cell.seed in seeds]

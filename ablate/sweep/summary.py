@@ -76,8 +76,13 @@ def _summarised(cells: Sequence[Cell], faults: Sequence[str]) -> tuple["Study", 
 
     study = Study(cells, faults)
     sheets = accuracy_sheets(study)
-    notes = [*study.twins(study.variants), *study.warnings()]
-    return study, sheets, "\n".join(["", *map(for_terminal, sheets), *map(wrapped, notes)])
+    return study, sheets, "\n".join(["", *map(for_terminal, sheets), *map(wrapped, _notes(study))])
+
+
+def _notes(study: "Study") -> list[str]:
+    from ablate.analysis.inference.noise import noise_sentences
+
+    return [*noise_sentences(study, study.variants), *study.warnings()]
 
 
 def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> list[str]:
@@ -88,7 +93,7 @@ def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> lis
     for file in (table, picture):  # an earlier command's must not stay beside this one's
         file.unlink(missing_ok=True)
     if sheets:
-        notes = [f"{markdown(note)}\n" for note in (*study.twins(study.variants), *study.warnings())]
+        notes = [f"{markdown(note)}\n" for note in _notes(study)]
         write_text(table, "\n".join([*map(as_markdown, sheets), *notes]))
     if lines := lines_by_model(study):
         with atomic_write(picture) as draft:

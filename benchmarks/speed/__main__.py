@@ -15,10 +15,15 @@ from typing import Any
 
 import torch
 
+from ablate.cell.placement import place
+from ablate.cell.plan import make_plan
 from ablate.models.loading import load_tokenizer
 from ablate.models.source import resolve
+from ablate.models.tiny import byte_tokenizer
+from ablate.sweep.costs.estimates import estimate
 from ablate.system.paths import cache_dir
-from benchmarks.architectures import saved
+from benchmarks import gpu_report
+from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
 from benchmarks.speed.turns import Player, take_turns
@@ -28,7 +33,9 @@ STEP = ("eval=none", f"reward.functions=['{ROOT}/benchmarks/speed/reward.py:alte
 HEADLINE = ("model=smol135", "train.prompts_per_step=4", "train.max_new_tokens=256", *STEP)
 SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
-PARTS = ("step", "second_shape", "evaluation", "scaling", "steady")
+PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
+PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
+PARTS = ("step", "second_shape", "evaluation", "scaling", "steady", "architectures")
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,8 @@ def _player(side: Side, overrides: Sequence[str], folder: Path) -> Player:
     return Player([*command, *side.overrides, *overrides], os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}, folder, ROOT)
 
 
-def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[str]) -> None:
+def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[str]) -> list[list[dict[str, Any]]]:
+    """Print a table of the sides, and return each one's runs."""
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
         for own, run in zip(runs, measured(sides, overrides), strict=True):
@@ -111,6 +119,26 @@ def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[s
             spread([run["floor"] for run in own if "floor" in run]),
         ]
         print(f"| {side.name} | {' | '.join(cells)} |", flush=True)
+    return runs
+
+
+def compare_architectures(trl: dict[str, Any], overrides: Sequence[str]) -> None:
+    """Time one step of each of the paper's architectures, and set its peak memory beside `check`'s estimate."""
+    for name in ARCHITECTURES:
+        print(f"\n### {name}\n", flush=True)
+        model = saved(name, byte_tokenizer(), cache_dir() / "random" / f"{name}-bytes")
+        work = [f"model.path='{model}'", *PAPER, *(() if torch.cuda.is_available() else PAPER_ON_A_CPU)]
+        sides = [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
+        (ours,), (theirs,) = compare("architectures", sides, 1, overrides)
+        plan = make_plan(composed([*work, *overrides]))
+        facts = {
+            "overrides": [*work[1:], *overrides],
+            "times_as_fast": (theirs["seconds"] / theirs["tokens"]) / (ours["seconds"] / ours["tokens"]),
+            "ablate": ours | {"estimated_memory": estimate(plan).memory},
+            "trl": theirs,
+        }
+        gpu_report.record("steps", f"{name} with engine={place(plan).engine}", facts)
+    print(f"\nWritten: {gpu_report.FILE}")
 
 
 def spread(values: Sequence[float]) -> str:
@@ -139,6 +167,8 @@ def main() -> None:
         if part == "steady":
             steady = Side("GB by step", "ours:memory_by_step", ("model=tiny", "train.steps=500", "eval=none"))
             measured([steady], overrides)
+        elif part == "architectures":
+            compare_architectures(arguments.trl, overrides)
         else:
             compare(part, sides_of(part, arguments.trl), arguments.rounds, overrides)
 

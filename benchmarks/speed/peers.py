@@ -1,7 +1,6 @@
 """The same work as in `ours`, by TRL's GRPOTrainer and by transformers' `generate`."""
 
 from contextlib import nullcontext
-from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -11,6 +10,7 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
+from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.evaluation.answers import blocks
 from ablate.models.device import Hardware, choose_device
@@ -37,7 +37,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     prompts = [prompt_for(problem, config.prompt) for problem in problems]
     chats = [[{"role": "user", "content": "Hi"}]] * len(prompts) + [prompt.messages() for prompt in prompts]
     timing.prompt_tokens = sum(len(load_tokenizer(plan.model).encode_prompt(prompt)) for prompt in prompts)
-    with_vllm = device.type == "cuda" and find_spec("vllm") is not None
+    with_vllm = place(plan).engine == "vllm"  # the same engine on both sides
     settings = FASTEST[device.type] | {"use_vllm": with_vllm, "vllm_mode": "colocate"} | settings
 
     def reward(completions: list[str], completion_ids: list[list[int]], **_: object) -> list[float]:
@@ -64,9 +64,10 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
             callbacks=[Clock()],
             args=GRPOConfig(
                 output_dir=scratch,
-                model_init_kwargs={"dtype": dtype},
+                model_init_kwargs={"dtype": dtype, "use_kernels": False},
                 use_cpu=device.type == "cpu",
                 bf16=dtype == torch.bfloat16,
+                fp16=dtype == torch.float16,
                 seed=config.seed,
                 max_steps=2,
                 shuffle_dataset=False,

@@ -249,3 +249,24 @@ def test_selection_needs_one_validation_for_all(root, report):
         evaluate(folder, "validation", answers(first(9)), data=data)
     with pytest.raises(AblateError, match="different ways"):
         report(select_on="validation")
+
+
+@pytest.mark.parametrize(
+    ("twin", "said"),
+    [
+        ([158, 150, 160], "Their gap on test, 2.0 points, is the noise floor of this sweep. That is the mean of 3 seeds, "
+         "and a single seed's is up to 4.0."),
+        ([148], "Their gap on test, 1.0 points, is the noise floor of this sweep, from one seed."),
+        (HIGH, "so any difference is noise."),
+    ],
+)  # fmt: skip
+def test_the_gap_between_equal_gradients_is_the_noise_floor(root, report, twin, said):
+    seeds(root, "grpo", HIGH)
+    seeds(root, "rgra", twin)
+    assert report().findings.sentences["m"][-1].endswith(said)
+
+
+def test_a_lead_within_the_noise_floor_is_marked(root, report):
+    for name, right in {"grpo": 150, "rgra": 110, "raft": 130}.items():
+        seeds(root, name, [right] * 3)
+    assert "grpo beats raft (+10.0, which is within the noise floor)." in report().findings.sentences["m"]

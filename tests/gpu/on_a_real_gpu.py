@@ -1,6 +1,6 @@
 """`make test-gpu`: what to run first on a new GPU machine. It downloads nothing. The name keeps it out of `make test`.
 
-With ABLATE_TEST_DEVICE=cpu the same checks run in bf16 on a CPU, which tests these tests.
+Its outcomes go to outputs/gpu-report.json. With ABLATE_TEST_DEVICE=cpu the checks run on a CPU, which tests them.
 """
 
 import json
@@ -13,25 +13,26 @@ import torch
 
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
+from ablate.models.device import has_bf16
 from ablate.models.logprobs import score
 from ablate.models.tiny import byte_tokenizer
 from ablate.system.files import read_jsonl
-from benchmarks.architectures import saved
+from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.full_size import SHORT
 from tests.support import QUICK, compose, relative_difference
 from tests.training.batches import gradient, make_groups, make_trainer
 
 DEVICE = os.environ.get("ABLATE_TEST_DEVICE", "cuda")
 GPUS = torch.cuda.device_count() if DEVICE == "cuda" else 0
-BF16 = (f"device={DEVICE}", "model.dtype=bfloat16")
+HALF = "float16" if GPUS and not has_bf16(torch.device("cuda")) else "bfloat16"
+IN_16_BITS = (f"device={DEVICE}", f"model.dtype={HALF}")
 CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
 pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not GPUS, reason=f"torch {torch.__version__} sees no GPU")
-needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed: pip install -e '.[vllm]'")
-ENGINES = ["native", pytest.param("vllm", marks=needs_vllm)]
+needs_vllm = pytest.mark.skipif(not find_spec("vllm"), reason="vLLM is not installed: make install-gpu")
 
 
 @pytest.mark.parametrize("fast", [True, False])
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.15)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.15), (torch.float16, 0.03)])
 @pytest.mark.parametrize("budget", [30, 8192])
 def test_the_gradient_is_that_of_a_cpu_in_fp32(random_models, fast, dtype, tolerance, budget):
     config = compose(*CONFIG, f"train.micro_batch_tokens={budget}")
@@ -52,22 +53,33 @@ def test_the_native_engine_samples_from_the_trainers_policy(random_models, fast)
         assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-2)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_the_tiny_model_learns_in_bf16(ablate, engine):
-    cell = ablate("-m", "model=tiny", f"engine={engine}", "eval=toy_validation", "eval.limit=400", *BF16).cell
+@pytest.mark.parametrize(
+    ("engine", "dtype"), [("native", HALF), ("native", "float16"), pytest.param("vllm", HALF, marks=needs_vllm)]
+)
+def test_the_tiny_model_learns_in_16_bits(ablate, record_property, engine, dtype):
+    settings = f"engine={engine}", f"device={DEVICE}", f"model.dtype={dtype}"
+    cell = ablate("-m", "model=tiny", "eval=toy_validation", "eval.limit=400", *settings).cell
     steps, (run,) = read_jsonl(cell / "metrics.jsonl"), json.loads((cell / "provenance.json").read_text())["runs"]
-    print(run["device"], f"gaps up to {max(row['logprob_gap'] for row in steps):.2g}")
-    assert (run["device"] != "cpu", run["dtype"], run["engine"]) == (bool(GPUS), "bfloat16", engine)
-    assert json.loads((cell / "result.json").read_text())["benchmarks"]["toy_validation"]["accuracy"] > 0.78
+    accuracy = json.loads((cell / "result.json").read_text())["benchmarks"]["toy_validation"]["accuracy"]
+    record_property("accuracy", accuracy)
+    record_property("largest_logprob_gap", max(row["logprob_gap"] for row in steps))
+    assert (run["device"] != "cpu", run["dtype"], run["engine"]) == (bool(GPUS), dtype, engine)
+    assert accuracy > 0.78
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-def test_qwen05_at_its_true_size_trains(ablate, tmp_path_factory, engine):
-    model = saved("qwen05", byte_tokenizer(), tmp_path_factory.getbasetemp() / "qwen05")
-    paper = ("train.prompts_per_step=8", "train.max_new_tokens=512") if GPUS else ("train.max_new_tokens=2",)
-    steps = read_jsonl(ablate(f"model.path={model}", *SHORT, *paper, *BF16, f"engine={engine}").cell / "metrics.jsonl")
-    print(f"{steps[-1]['tokens_per_second']:.0f} tokens a second")
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [*((name, "native") for name in ARCHITECTURES), pytest.param("qwen05", "vllm", marks=needs_vllm)],
+)
+def test_an_architecture_trains_and_evaluates_at_its_true_size(ablate, tmp_path_factory, record_property, name, engine):
+    model = saved(name, byte_tokenizer(), tmp_path_factory.getbasetemp() / name)
+    tokens = 64 if GPUS else 2
+    work = f"train.max_new_tokens={tokens}", "eval=toy_greedy", "eval.limit=8", f"eval.max_new_tokens={tokens}"
+    cell = ablate(f"model.path={model}", *SHORT, *work, *IN_16_BITS, f"engine={engine}").cell
+    steps = read_jsonl(cell / "metrics.jsonl")
+    record_property("largest_logprob_gap", max(row["logprob_gap"] for row in steps))
     assert [(row["grad_norm"] > 0, row["logprob_gap"] < 0.2) for row in steps] == [(True, True)] * 2
+    assert len(read_jsonl(next(cell.glob("eval/*.jsonl")))) == 8
 
 
 @pytest.mark.skipif(not GPUS, reason="needs a GPU's allocator")

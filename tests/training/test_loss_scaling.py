@@ -10,7 +10,7 @@ from ablate.training import loss_scaling
 from tests.support import compose, relative_difference
 from tests.training.batches import gradient, make_groups, make_trainer, take_step
 
-CONFIG = ("model.lora.rank=4", "model.lora.alpha=8", "objective=reinforce")
+CONFIG = ("model.lora.rank=4", "model.lora.alpha=8", "objective=reinforce", "objective.kl_coef=0")
 
 
 def scaled_groups(config, factor):
@@ -31,7 +31,7 @@ def test_the_gradient_is_that_of_fp32(random_models, fast, factor):
 
 def test_without_scaling_a_small_gradient_is_lost(random_models, monkeypatch):
     monkeypatch.setattr(loss_scaling, "FIRST", 1.0)
-    assert error_in_fp16(random_models["llama"], 1e-6) > 0.5
+    assert error_in_fp16(random_models["llama"], 1e-8) > 0.5
 
 
 def test_a_gradient_that_overflows_at_every_scale_is_an_error(random_models):

@@ -10,6 +10,7 @@ from ablate.analysis.inference.collapse import Collapse, collapses
 from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, compare, describe
 from ablate.analysis.inference.effects import Factorial, factorials
 from ablate.analysis.inference.gains import Gain, gains
+from ablate.analysis.inference.noise import NoiseFloor, noise_floors, noise_sentences
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points, signed
@@ -46,10 +47,10 @@ def make_findings(study: Study) -> Findings:
             *_faults(tests),
             *(sentence for each in own for sentence in _effects(each)),
             *([f"In that grid, {counted(len(runs), 'run')} collapsed. The tables list its pairs."] if many else []),
-            *(_differences(pairs) if described else ()),
+            *(_differences(pairs, list(noise_floors(study, described))) if described else ()),
             *_readability([each for each in gained if each.comparison.first in described]),
             *_collapses([each for each in collapsed if each.variant in described]),
-            *study.twins(described),
+            *noise_sentences(study, described),
         ]
     return Findings(comparisons, gained, collapsed, judge(study, comparisons, collapsed), sentences, crossed, warnings)
 
@@ -83,7 +84,7 @@ def _how_many_are_real(tests: Sequence[DifferenceTest], noun: str) -> str:
     return f"{real or 'none'} of {len(tests)} {noun}s {'is' if real < 2 else 'are'} shown to be {meaning}"
 
 
-def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
+def _differences(comparisons: Sequence[Comparison], floors: Sequence[NoiseFloor]) -> Iterator[str]:
     if not comparisons:
         yield "There is nothing to compare yet: that takes two objectives or settings with a benchmark in common."
         return
@@ -100,16 +101,18 @@ def _differences(comparisons: Sequence[Comparison]) -> Iterator[str]:
     for each in sorted(leads, key=lambda each: (not each.is_real, -each.gap.value)):
         beaten[each.first, each.is_real].append(each)
     for (winner, is_real), wins in list(beaten.items())[:MAX_VARIANTS]:
-        named = [f"{each.second.label} ({signed(each.gap.value)}{_caveats(each)})" for each in wins]
+        named = [f"{each.second.label} ({signed(each.gap.value)}{_caveats(each, floors)})" for each in wins]
         losers = listed(named if len(named) <= MAX_VARIANTS else [*named[:2], f"{len(named) - 2} more"])
         yield f"{winner.label} beats {losers}." if is_real else f"In these runs, {winner.label} leads {losers}."
     if len(beaten) > MAX_VARIANTS:
         yield f"The table of differences has {len(beaten) - MAX_VARIANTS} more winners, with smaller leads."
 
 
-def _caveats(comparison: Comparison) -> str:
+def _caveats(comparison: Comparison, floors: Sequence[NoiseFloor]) -> str:
+    is_small = any(each.columns == comparison.columns and comparison.gap.value <= each.size for each in floors)
+    noise = ", which is within the noise floor" if is_small else ""
     other = f", but they also differ in {listed(comparison.confounders)}" if comparison.confounders else ""
-    return other + (f", using {comparison.missing}" if comparison.missing else "")
+    return noise + other + (f", using {comparison.missing}" if comparison.missing else "")
 
 
 def _readability(found: Sequence[Gain]) -> Iterator[str]:
