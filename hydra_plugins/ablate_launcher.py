@@ -18,7 +18,7 @@ class AblateLauncherConf:
     """The keys under `hydra.launcher`."""
 
     _target_: str = "hydra_plugins.ablate_launcher.AblateLauncher"
-    workers: int | None = None  # cells at once; null is as many as the cores or the GPUs allow
+    workers: int | None = None  # cells at once; null is as many as the cores, the memory or the GPUs allow
 
 
 ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateLauncherConf, provider="ablate")

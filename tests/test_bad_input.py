@@ -99,7 +99,7 @@ def test_a_mistake_in_a_users_file(ablate, tmp_path, content, words):
 
 @pytest.mark.skipif(bool(find_spec("vllm")), reason="vLLM is installed")
 def test_vllm_that_is_not_installed(ablate):
-    ablate(*QUICK, "engine=vllm").assert_refused("not installed", "pip install -e '.[vllm]'", "engine=native")
+    ablate(*QUICK, "engine=vllm").assert_refused("not installed", "make install-gpu", "engine=native")
 
 
 def test_a_sweep_under_torchrun(monkeypatch):

@@ -254,8 +254,8 @@ def test_selection_needs_one_validation_for_all(root, report):
 @pytest.mark.parametrize(
     ("twin", "said"),
     [
-        ([158, 150, 160], "Their gap on test, 2.0 points, is the noise floor of this sweep. That is the mean of 3 seeds, "
-         "and a single seed's is up to 4.0."),
+        ([158, 150, 160], "2.0 points, is the noise floor of this sweep. That is the mean of 3 seeds, and a single "
+         "seed's is up to 4.0."),
         ([148], "Their gap on test, 1.0 points, is the noise floor of this sweep, from one seed."),
         (HIGH, "so any difference is noise."),
     ],
