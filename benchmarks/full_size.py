@@ -37,7 +37,7 @@ def measure(name: str, scratch: Path, overrides: list[str]) -> None:
         )
     if status or not all(row["grad_norm"] > 0 for row in plan.folder.metrics()):
         sys.exit(f"{name} failed, or had no gradient.")
-    with safe_open(plan.folder.adapter / "adapter_model.safetensors", "pt") as adapter:
+    with safe_open(next(plan.weights().glob("*.safetensors")), "pt") as adapter:
         trained = sum(adapter.get_tensor(key).numel() for key in adapter.keys())  # noqa: SIM118
     cost, disk = estimate(plan), sum(file.stat().st_size for file in plan.folder.path.rglob("*"))
     peak = on_the_gpu() if cost.on_gpu else usage.ru_maxrss * 1024

@@ -28,12 +28,14 @@ reward:
   format: 0.1
   correct: 1.0
   verifier: null  # your own function in the grader's place: it decides what is correct in training
+  control: none  # a placebo in place of correctness: random, format, flipped or majority
   functions: []  # your own, with TRL's signature, as file.py:name or module:name
   weights: null  # one for each function; null is 1 for all
   conversational: null  # whether they get messages rather than strings; null is where the file's prompts are chats
 
 train:
-  steps: null  # null is one epoch
+  steps: null  # null is one epoch, or with max_tokens as many as that takes
+  max_tokens: null  # stop after the step in which so many tokens have been generated
 
   # These three follow `rl` below, or `sft` if the objective trains on solutions. Setting one sets it for both.
   prompts_per_step: ${train.${family:${objective.source}}.prompts_per_step}
@@ -41,15 +43,18 @@ train:
   schedule: ${train.${family:${objective.source}}.schedule}
   rl:
     prompts_per_step: 24
-    learning_rate: 1.0e-5
+    learning_rate: ${lora_or_full:${model.finetune},1.0e-5,1.0e-6}
     schedule: constant
   sft:
     prompts_per_step: 8
-    learning_rate: 1.0e-4
+    learning_rate: ${lora_or_full:${model.finetune},1.0e-4,1.0e-5}
     schedule: linear
 
   warmup_steps: 5
   weight_decay: 0.0
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_epsilon: 1.0e-8
   max_grad_norm: 1.0
 
   group_size: 8
@@ -57,6 +62,7 @@ train:
   max_new_tokens: 512
   updates_per_rollout: 1
   minibatches: 1
+  rollout_lag: 0  # each step samples from the policy of so many steps before
 
   # These change memory, speed and logs, not the experiment.
   micro_batch_tokens: null  # null is 400 on a CPU and 8,192 on a GPU

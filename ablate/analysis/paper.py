@@ -58,6 +58,7 @@ OBJECTIVES: dict[str, dict[str, Any]] = {
 }
 
 _SHARED = {"data.name": "gsm8k", "data.size": 1800, "model.lora.rank": 128, "train.warmup_steps": 5}
+_SHARED |= {"model.finetune": "lora"}
 # By `objective.source`: the settings that the paper states, and one epoch. What it leaves open may have any value.
 TRAINING: dict[str, dict[str, Any]] = {
     "none": {},
@@ -72,6 +73,9 @@ TRAINING: dict[str, dict[str, Any]] = {
         "reward.format": 0.1,
         "reward.correct": 1.0,
         "reward.functions": None,
+        "reward.control": "none",
+        "train.rollout_lag": 0,
+        "train.max_tokens": None,
     },
     "solutions": _SHARED
     | {"train.steps": 225, "train.prompts_per_step": 8, "train.learning_rate": 1e-4, "train.schedule": "linear"},
@@ -94,6 +98,9 @@ OUR_CHOICES: dict[str, Any] = {
     "model.lora.targets": None,
     "train.updates_per_rollout": 1,
     "train.minibatches": 1,
+    "train.adam_beta1": 0.9,
+    "train.adam_beta2": 0.999,
+    "train.adam_epsilon": 1e-8,
 }
 EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading of the paper
 

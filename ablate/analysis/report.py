@@ -47,7 +47,8 @@ def make_report(path: Path, select_on: str | None = None, by_tokens: bool = Fals
             "`python -m ablate status` shows each cell's state."
         )
     accuracies, findings, puzzle = accuracy_sheets(study), make_findings(study), countdown(study)
-    if (dynamic_sampling or by_tokens) and (tokens := evidence.tokens_sheet(study)).rows:
+    has_budget = any(each.settings.get("train.max_tokens") for each in study.variants)
+    if (dynamic_sampling or by_tokens or has_budget) and (tokens := evidence.tokens_sheet(study)).rows:
         accuracies.append(tokens)
     return Report(
         title=_title(study),

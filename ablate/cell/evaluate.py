@@ -40,8 +40,8 @@ def evaluate_stored_adapters(runtime: Runtime) -> None:
     """Make up the evaluations of steps whose adapters were kept. The trainer is left with the last step's weights."""
     plan = runtime.plan
     assert runtime.trainer
-    kept = runtime.world.from_main(lambda: list(filter(plan.has_adapter_of, plan.missing_step_evaluations())))
-    for step in sorted({*kept, plan.steps}):
+    steps = runtime.world.from_main(lambda: {*filter(plan.has_adapter_of, plan.missing_step_evaluations()), plan.steps})
+    for step in sorted(steps):
         read = partial(read_adapter, plan.folder, plan.adapter_of(step), step, runtime.trainer.trainable)
         runtime.trainer.load_pretrained(read, step)
         evaluate_step(runtime, step)
@@ -50,8 +50,10 @@ def evaluate_stored_adapters(runtime: Runtime) -> None:
 def evaluate_at_the_end(runtime: Runtime) -> None:
     """Run the missing final evaluations, and write result.json after each. The last step's answers are reused."""
     plan, folder, world = runtime.plan, runtime.plan.folder, runtime.world
-    missing, earlier = world.from_main(lambda: (plan.missing_evaluations(), folder.step_evaluations()))
-    at_last_step = {entry["key"]: entry for entry in earlier if entry["step"] == plan.steps}
+    missing, earlier, last = world.from_main(
+        lambda: (plan.missing_evaluations(), folder.step_evaluations(), plan.steps)
+    )
+    at_last_step = {entry["key"]: entry for entry in earlier if entry["step"] == last}
     for evaluation in missing:
         reused = at_last_step.get(evaluation.key)
         answers = [] if reused else _answers(runtime, evaluation, evaluation.key, f"eval {evaluation.benchmark}")

@@ -4,15 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
 
 from ablate.cell.adapters import read_adapter
 from ablate.cell.model_card import model_card
-from ablate.config.schema import LoraConfig
+from ablate.config.schema import LoraConfig, ModelConfig
 from ablate.models import tiny
 from ablate.models.loading import load_model, load_tokenizer
-from ablate.models.lora import Lora
 from ablate.models.source import ModelSource, resolve, revisions_of
+from ablate.models.trainable import make_trainable
 from ablate.store.folder import CellFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
@@ -21,22 +20,19 @@ from ablate.system.files import atomic_write
 def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int | None) -> None:
     """Merge one of the cell's adapters into its model, and save that in `out` with its tokenizer and a card."""
     source = _same_model(folder)
-    config, steps = folder.config(), folder.provenance()["identity"]["train.steps"]
+    config, steps = folder.config(), folder.last_step()
     prompt = config["prompt"]
     tokenizer = load_tokenizer(source).configured(
         prompt.get("chat_template", True), prompt.get("chat_template_kwargs", {})
     )
     # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
-    lora = Lora(load_model(source, torch.float32), LoraConfig(**config["model"]["lora"]), seed=0)
-    lora.load(read_adapter(folder, adapter, step or steps, lora))
-    model: Any = lora.peft.merge_and_unload(safe_merge=True).to(getattr(torch, dtype))
-    # The original's top-k and repetition penalty would give other answers than those that were evaluated.
-    model.generation_config = GenerationConfig(
-        do_sample=False, eos_token_id=list(tokenizer.end_tokens), pad_token_id=tokenizer.end_tokens[0]
-    )
+    settings = ModelConfig(finetune=config["model"].get("finetune", "lora"), lora=LoraConfig(**config["model"]["lora"]))
+    trainable = make_trainable(load_model(source, torch.float32), source, settings, seed=0)
+    trainable.load(read_adapter(folder, adapter, step or steps, trainable))
+    model: Any = trainable.merged().to(getattr(torch, dtype))
     with atomic_write(out) as draft:
         model.save_pretrained(draft)
-        tokenizer.save(draft)
+        tokenizer.save_for_generation(draft)
         card = model_card(folder, source, dtype, step, has_template=tokenizer.has_template)
         (draft / "README.md").write_text(card, encoding="utf-8")
 

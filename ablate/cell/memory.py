@@ -13,6 +13,7 @@ from ablate.models.dry_run import trainable_parameters
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import ChatTokenizer
+from ablate.objectives.objective import Objective
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS
 
@@ -42,9 +43,13 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     sizes, tokenizer, lora = Sizes.of(model.config), tokenizer_for(plan.model, config.prompt), config.model.lora
     itemsize, own = placement.dtype.itemsize, placement.hardware.share(config.cells_per_gpu)
     room, token = own * (USABLE if on_gpu else 1), itemsize * sizes.cache_per_token
-    trainable = trainable_parameters(plan.model, lora.rank, tuple(lora.targets or ())) if plan.trains else 0
-    weights = itemsize * model.num_parameters()
-    resident = RUNTIME + weights + 16 * trainable  # the adapter, its gradient and two moments
+    adapter = trainable_parameters(plan.model, lora.rank, tuple(lora.targets or ())) if plan.adapter_rank else 0
+    trainable, weights = adapter or (model.num_parameters() if plan.trains else 0), itemsize * model.num_parameters()
+    resident = RUNTIME + weights + 16 * trainable  # in fp32: what is trained, its gradient and two moments
+    if trainable and not adapter:  # an fp32 model is its own master copy, and the reference is one more
+        resident += weights * (Objective(config.objective).needs_reference - (itemsize == 4))
+    if config.train.rollout_lag and not on_gpu:
+        resident += 4 * trainable * (config.train.rollout_lag + 1)
 
     sample = _longest_sample(plan, tokenizer) if plan.trains else 0
     samples = config.train.prompts_per_step * config.train.group_size
@@ -61,7 +66,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     needed = max(min(samples, rows) * sample if config.objective.source == "rollouts" else 0, answer)
     overhead, sleeps = 0.0, False
     if uses_vllm:
-        overhead = RUNTIME + weights + itemsize * trainable + (VLLM_WORKSPACE if on_gpu else 0)
+        overhead = RUNTIME + weights + itemsize * adapter + (VLLM_WORKSPACE if on_gpu else 0)
         allowed, beside = (
             (each - overhead) / token for each in (config.engine.memory_share * own, room - resident - activations)
         )

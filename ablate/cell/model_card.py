@@ -27,13 +27,14 @@ def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | 
     if source.kind == "hub":
         header |= {"base_model": source.path, "base_model_relation": "finetune"}
     base = source.path if source.kind == "hub" else config["model"]["name"]  # a local path is nobody else's business
-    steps = f"{step} of its {identity['train.steps']}" if step else identity["train.steps"]
+    steps = f"{step} of its {folder.last_step()}" if step else folder.last_step()
+    how = "trained all its weights" if identity.get("model.finetune") == "full" else "merged its LoRA adapter"
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
             f"# `{folder.path.resolve().name}`",
             f"`{base}` after {steps} steps of `{config['objective']['name']}` on `{config['data']['name']}`, with seed "
-            f"{config['seed']}. ablate {ablate.__version__} merged its LoRA adapter and saved it in {dtype}. It is one "
+            f"{config['seed']}. ablate {ablate.__version__} {how} and saved it in {dtype}. It is one "
             "run of an experiment, and has had no safety evaluation. The licences of the model and the data apply.",
             "## Use",
             "With `path` as this folder, and the prompt that it was trained with. Generation is greedy by default.",
@@ -67,7 +68,7 @@ def _results(folder: CellFolder, step: int | None) -> list[str]:
         for each in entries
     ]
     head = ["| Benchmark | Accuracy | Problems | Samples | Temperature | Shots | New tokens |", "|---" * 7 + "|"]
-    note = "Measured with the adapter, before merging. Rounding can change a few answers, more so in bfloat16."
+    note = "Measured before the export. Rounding can change a few answers, more so in bfloat16."
     return ["## Results", "\n".join([*head, *rows]), note] if rows else []
 
 

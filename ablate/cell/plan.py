@@ -68,11 +68,16 @@ class Plan:
 
     @property
     def steps(self) -> int:
-        return (self.config.train.steps or 0) if self.trains else 0
+        """The last step. Under `train.max_tokens` it is an upper bound, until the cell has spent them."""
+        return self.folder.last_step(self.identity) if self.trains else 0
+
+    @property
+    def adapter_rank(self) -> int | None:
+        return self.config.model.lora.rank if self.trains and self.config.model.finetune == "lora" else None
 
     @property
     def engine_needs(self) -> EngineNeeds:
-        return self.config.model.dtype, self.config.model.lora.rank if self.trains else None
+        return self.config.model.dtype, self.adapter_rank
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -103,14 +108,18 @@ class Plan:
         """Return the steps whose adapters are kept beside the last one's."""
         return self._every(self.config.train.keep_adapter_every)
 
+    def weights(self, step: int | None = None) -> Path:
+        """Return the folder for the final adapter or full model, or for the one that is kept after `step`."""
+        return self.folder.weights(self.config.model.finetune, step)
+
     def adapter_of(self, step: int) -> Path:
-        return self.folder.adapter if step == self.steps else self.folder.kept_adapter(step)
+        return self.weights(None if step == self.steps else step)
 
     def has_adapter_of(self, step: int) -> bool:
         return self.adapter_of(step).is_dir()
 
     def needs_training(self) -> bool:
-        return self.trains and not self.folder.adapter.is_dir()
+        return self.trains and not self.folder.is_trained()
 
     def missing_evaluations(self) -> list[Evaluation]:
         done = self.folder.evaluations()
@@ -231,7 +240,8 @@ def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
 
 def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:
     """Return the settings as the loop uses them: with the steps counted, and neutral where SFT has no rollouts."""
-    train = replace(train, steps=train.steps or math.ceil(problems / train.prompts_per_step))
     if source == "solutions":
         train = replace(train, group_size=1, temperature=1.0, updates_per_rollout=1, minibatches=1)
-    return train
+        train = replace(train, rollout_lag=0, max_tokens=None)
+    prompts = train.max_tokens / train.group_size if train.max_tokens else problems  # a completion has a token at least
+    return replace(train, steps=train.steps or math.ceil(prompts / train.prompts_per_step))

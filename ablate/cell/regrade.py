@@ -59,7 +59,7 @@ def _graded(rows: Rows) -> Rows:
     attempts = [
         Attempt(
             *(row["gold"], row["response"], row["finish_reason"] == "length"),
-            *(row.get("kind", "math"), tuple(row.get("other_golds", ()))),
+            *(row.get("kind", "math"), tuple(row.get("other_golds", ())), row.get("item", "")),
         )
         for row in rows
     ]

@@ -61,7 +61,7 @@ def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
 def continue_shorter_cell(plan: Plan) -> None:
     """Start from the longest finished cell whose steps are exactly this one's first. That cell is only read."""
     folder = plan.folder
-    if not plan.needs_training() or folder.checkpoint_steps():
+    if not plan.needs_training() or folder.checkpoint_steps() or plan.config.train.max_tokens:
         return
     if any(each.mentions(name) for each in plan.training_functions for name in ("max_steps", "num_train_epochs")):
         return  # its rewards may follow the length of the run
@@ -73,7 +73,7 @@ def continue_shorter_cell(plan: Plan) -> None:
         except (DamagedCheckpointError, AblateError, OSError):
             continue
         say(f"  continuing from {other.path.name}, which has the first {steps} steps")
-        for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters"):
+        for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters", "models"):
             if (other.path / name).exists():
                 files.atomic_copy(other.path / name, folder.path / name)
         runs = [run for run in other.provenance()["runs"] if run["trains"]]
@@ -95,10 +95,12 @@ def _shared_steps(plan: Plan, other: CellFolder) -> int:
     theirs, earlier = replace(ours, steps=steps), range(1, steps)
     has = {(entry["step"], entry["key"]) for entry in evaluated}
     fits = (
-        other.adapter.is_dir()
+        other.is_trained()
         and other.checkpoint(steps).is_file()
         and all(ours.learning_rate_at(step) == theirs.learning_rate_at(step) for step in range(1, steps + 1))
-        and all(other.kept_adapter(step).is_dir() for step in plan.keeping_steps() if step in earlier)
+        and all(
+            other.weights(plan.config.model.finetune, step).is_dir() for step in plan.keeping_steps() if step in earlier
+        )
         and all(
             (step, each.key) in has
             for step in plan.evaluation_steps()
@@ -151,5 +153,5 @@ def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeat
 def _earlier_run(plan: Plan) -> dict[str, Any] | None:
     """Return the record of the cell's latest run, unless nothing of its work is left."""
     folder, runs = plan.folder, plan.folder.provenance().get("runs")
-    has_work = folder.checkpoint_steps() or folder.adapter.is_dir() or folder.unfinished.is_dir() or folder.result()
+    has_work = folder.checkpoint_steps() or folder.is_trained() or folder.unfinished.is_dir() or folder.result()
     return runs[-1] if runs and has_work else None

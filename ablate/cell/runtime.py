@@ -20,8 +20,8 @@ from ablate.models.device import describe
 from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import load_model, local_folder, tokenizer_for
-from ablate.models.lora import Lora
 from ablate.models.tokenizer import ChatTokenizer
+from ablate.models.trainable import Trainable, make_trainable
 from ablate.plugins.objective import build_objective
 from ablate.rollouts.rewards import Rewarder
 from ablate.rollouts.sources import AdvantageEstimator, Rollouts, Solutions
@@ -30,7 +30,7 @@ from ablate.system.progress import Advance, say
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.prompts import prompt_for
 from ablate.training.data_parallel import DataParallelEngine
-from ablate.training.logprob_mismatch import LogprobMismatchLimit, spot_check
+from ablate.training.logprob_mismatch import CHECKED_COMPLETIONS, CHECKED_TOKENS, LogprobMismatchLimit, spot_check
 from ablate.training.trainer import Trainer
 
 
@@ -62,13 +62,23 @@ class Runtime:
         if self.trainer:
             self.engine.update_weights(self.trainer.weights())
         groups = self.engine.generate(requests, sampling, lambda count: advance(count, ""))
-        if self.world.is_main and (self.engine.name != "native" or self.world.size > 1):
-            limit = LogprobMismatchLimit(self.model.dtype, self.plan.config.engine.max_logprob_gap)
-            trainable = self.trainer.trainable if self.trainer else None
-            for rank in range(min(self.world.size, len(requests))):
-                share = slice(rank, None, self.world.size)
-                spot_check(self.model, trainable, requests[share], groups[share], sampling, limit)
+        if self.engine.name != "native" or self.world.size > 1:
+            self._spot_check(requests, groups, sampling)
         return groups
+
+    def _spot_check(self, requests: list[Request], groups: list[list[Completion]], sampling: Sampling) -> None:
+        if sampling.top_p < 1:  # its log-probabilities are not the policy's, so a few are sampled without it
+            requests = [
+                Request(each.prompt, each.seeds[:1]) for each in requests[: CHECKED_COMPLETIONS * self.world.size]
+            ]
+            sampling = Sampling(sampling.temperature, min(sampling.max_new_tokens, CHECKED_TOKENS))
+            groups = self.engine.generate(requests, sampling)
+        limit, trainer = LogprobMismatchLimit(self.model.dtype, self.plan.config.engine.max_logprob_gap), self.trainer
+        has_reference = trainer and (self.plan.adapter_rank or trainer.objective.needs_reference)
+        trainable = trainer.trainable if trainer and has_reference else None
+        for rank in range(min(self.world.size, len(requests)) if self.world.is_main else 0):
+            share = slice(rank, None, self.world.size)
+            spot_check(self.model, trainable, requests[share], groups[share], sampling, limit)
 
     def description(self) -> dict[str, object]:
         """Return the facts that decide how this run rounds."""
@@ -83,7 +93,7 @@ class Runtime:
 
 @contextmanager
 def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
-    """Load the untrained model on this rank's device, start its engine, and give it a new adapter if it trains."""
+    """Load the untrained model on this rank's device, start its engine, and make it trainable if it trains."""
     config, world = plan.config, world or World()
     placement = place(plan, world.local_rank)
     device, memory = placement.hardware.device, _prepare_device(plan, placement)
@@ -99,14 +109,15 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
                 dtype=str(placement.dtype).removeprefix("torch."),
                 end_tokens=tokenizer.end_tokens,
                 longest=longest,
-                lora_rank=config.model.lora.rank if plan.trains else None,
+                lora_rank=plan.adapter_rank,
                 memory_share=memory.vllm / placement.hardware.memory if memory else config.engine.memory_share,
                 cache_bytes=cache_bytes(model, max(memory.cache_tokens, longest)) if memory else None,
                 sleeps=bool(memory and memory.sleeps),
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine
-        trainer = new_trainer(plan, Lora(model, config.model.lora, config.seed), world) if plan.trains else None
+        trainable = make_trainable(model, plan.model, config.model, config.seed) if plan.trains else None
+        trainer = new_trainer(plan, trainable, world) if trainable else None
         block_size = memory.block_size if memory else config.eval.block_size or BLOCK_SIZE
         yield Runtime(plan, world, placement, tokenizer, model, engine, trainer, world.from_main(lambda: block_size))
 
@@ -127,7 +138,7 @@ def _prepare_device(plan: Plan, placement: Placement) -> MemoryPlan | None:
     return memory
 
 
-def new_trainer(plan: Plan, trainable: Lora, world: World) -> Trainer:
+def new_trainer(plan: Plan, trainable: Trainable, world: World) -> Trainer:
     return Trainer(trainable, build_objective(plan.config.objective, plan.objective_functions), plan.config, world)
 
 

@@ -1,6 +1,8 @@
 """Train a cell from its latest checkpoint to its adapter."""
 
+import math
 from pathlib import Path
+from statistics import fmean
 from time import monotonic
 
 from ablate.cell.evaluate import evaluate_step
@@ -12,6 +14,7 @@ from ablate.models.source import check_unchanged
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
 from ablate.store.health import training_faults
+from ablate.store.state import update_state
 from ablate.system import signals
 from ablate.system.errors import LostProcessError
 from ablate.system.progress import say, track, warn
@@ -26,7 +29,7 @@ def train_cell(runtime: Runtime) -> None:
     """Resume, take the remaining steps, and save the adapter. An interruption saves the last whole step."""
     plan, trainer, is_main = runtime.plan, runtime.trainer, runtime.world.is_main
     assert trainer
-    schedule = Schedule(plan.problems, plan.config.train, plan.steps, plan.config.seed)
+    schedule = Schedule(plan.problems, plan.config.train, plan.config.train.steps or 0, plan.config.seed)
     start = _resume(plan, trainer)
     recorder = _Recorder(plan, trainer, start)
     reads_history = is_main and any(function.mentions("trainer_state") for function in plan.training_functions)
@@ -34,27 +37,35 @@ def train_cell(runtime: Runtime) -> None:
 
     def after(step: int) -> None:
         """Keep the step's adapter and evaluate it where that is due, and not done before the cell was resumed."""
-        if is_main and step in plan.keeping_steps() and not plan.folder.kept_adapter(step).is_dir():
-            _save_adapter(plan, trainer, plan.folder.kept_adapter(step))
+        if is_main and step in plan.keeping_steps() and not plan.weights(step).is_dir():
+            _save_adapter(plan, trainer, plan.weights(step))
         evaluate_step(runtime, step)
 
+    budget = plan.config.train.max_tokens
+    spent = runtime.world.from_main(lambda: sum(row["tokens"] for row in plan.folder.metrics())) if budget else 0
     try:
         after(start)
-        with track("train", schedule.steps, done=start, show=is_main) as advance:
-            for report in train(trainer, runtime.source(history), schedule, start + 1, recorder.record):
+        label, total, done = ("train, in tokens", budget, spent) if budget else ("train", schedule.steps, start)
+        with track(label, total, done=min(done, total), show=is_main) as advance:
+            steps = train(trainer, runtime.source(history), schedule, start + 1, recorder.record)
+            while (not budget or spent < budget) and (report := next(steps, None)):
                 if reads_history:
                     history.append(report.metrics)
                 shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
-                advance(1, "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown))
+                spent += (tokens := report.metrics["tokens"])
+                advance(
+                    tokens - max(spent - budget, 0) if budget else 1,
+                    "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown),
+                )
                 after(report.metrics["step"])
     except (signals.Interrupted, LostProcessError):
         if is_main:
             with signals.winding_down():
                 recorder.save_checkpoint()
-                say(f"  stopped; step {recorder.step} of {schedule.steps} is kept")
+                say(f"  stopped; step {recorder.step}{'' if budget else f' of {schedule.steps}'} is kept")
         raise
     if is_main:
-        _save_adapter(plan, trainer, plan.folder.adapter)
+        _save_adapter(plan, trainer, plan.weights())
         _warn_of_faults(plan.folder)
 
 
@@ -83,6 +94,9 @@ class _Recorder:
         if self._trainer.world.is_main:
             self._plan.folder.record_step(report.metrics, report.samples)
             self.step = report.metrics["step"]
+            if budget := self._plan.config.train.max_tokens:  # `status` gets the steps that it takes at this pace
+                pace = fmean(row["tokens"] for row in self._plan.folder.metrics())
+                update_state(self._plan.folder, steps=min(math.ceil(budget / pace), self._plan.steps))
             if self._is_due():
                 self.save_checkpoint()
 

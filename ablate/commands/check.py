@@ -50,7 +50,8 @@ def run(arguments: Sequence[str]) -> None:
         say(f"Columns of {path} that are ignored, except by functions of your own: {', '.join(names)}\n")
     costs = {index: estimate(plans[index], this_machine) for index in sweep.pending}
     for index, plan in enumerate(plans):
-        work = [f"{plan.config.train.steps} steps"] if plan.needs_training() else []
+        budget = plan.config.train.max_tokens
+        work = [f"{budget:,} tokens" if budget else f"{plan.steps} steps"] if plan.needs_training() else []
         work += [f"{len(missing)} to evaluate"] if (missing := plan.missing_evaluations()) else []
         state = f"{', '.join(work) or 'nothing to do'}; {describe_cost(costs[index])}" if index in costs else "finished"
         say(f"{plan.folder.path}: {state}")
@@ -73,6 +74,8 @@ def _training(plan: Plan, tokenizer: ChatTokenizer) -> str | None:
     ]
     if config.objective.source == "solutions":
         lines += ["  Solution:", _quoted(Solutions(tokenizer, config.prompt).sample(first).text)]
+    if control := plan.identity.get("reward.control"):
+        lines += [f"  Training sees the placebo {control} in place of what is correct"]
     if plan.verifier:
         lines += [f"  Correct is what {plan.verifier.name} accepts"]
     lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.reward_functions]

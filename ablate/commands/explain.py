@@ -47,6 +47,8 @@ def run(arguments: Sequence[str]) -> None:
     named = dict(zip(_names(configs), plans, strict=True))
     for name, plan in named.items():
         say("\n  ".join([name, *formula(plan.config.objective)]) + "\n")
+    if configs[0].train.rollout_lag:
+        say("The gradients below are without train.rollout_lag. A later update stands for stale samples.\n")
     if len(plans) > 1:
         say(_differences(named))
     if len(trained := {name: plan for name, plan in named.items() if plan.trains}) > 1:
@@ -66,7 +68,7 @@ def _for_one_batch(config: Config) -> Config:
     return replace(
         config,
         model=replace(config.model, dtype="float32" if config.model.dtype == "auto" else config.model.dtype),
-        train=replace(config.train, minibatches=1, updates_per_rollout=2),  # π_old is then kept
+        train=replace(config.train, minibatches=1, updates_per_rollout=2, rollout_lag=0),  # π_old is then kept
         eval=replace(config.eval, benchmarks=[], every=None, every_benchmarks=None),
         engine=replace(config.engine, name="native"),
         processes=1,
@@ -137,7 +139,8 @@ def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtim
         rewarded = source.reward(source.generate(problems, step), step)
     for name, plan in plans.items():
         own = new_trainer(plan, trainer.trainable, runtime.world)  # all objectives share the same weights
-        own.version, source = trainer.version, replace(runtime, plan=plan, trainer=own).source()
+        own.set_version(trainer.version)
+        source = replace(runtime, plan=plan, trainer=own).source()
         groups = source.estimate_advantages(rewarded, step) if isinstance(source, Rollouts) else source.groups(problems)
         batches[name] = own, own.minibatches(groups)[0]
 
@@ -145,6 +148,8 @@ def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtim
     for _ in range(updates - 1):
         trainer.forward_backward(minibatch, step)
         trainer.optim_step(config.train.learning_rate)
+    for own, _ in batches.values():
+        own.set_version(trainer.version)
     return [on_policy, _pairs(batches, step)]
 
 

@@ -25,7 +25,7 @@ def run(arguments: Sequence[str]) -> None:
 
     from ablate.cell.export import export  # brings torch
 
-    export(folder, adapter, out, options.dtype, None if adapter == folder.adapter else options.step)
+    export(folder, adapter, out, options.dtype, None if adapter.parent == folder.path else options.step)
     say(f"Wrote {options.out}: the merged model, its tokenizer, and a model card that shows how to prompt it.")
 
 
@@ -39,16 +39,19 @@ def _cell(path: Path) -> CellFolder:
 
 def _adapter(folder: CellFolder, step: int | None) -> Path:
     identity = folder.provenance().get("identity", {})
+    finetune = identity.get("model.finetune", "lora")
     if identity.get("objective.source") == "none":
         raise AblateError(f"{folder.path} is the untrained model, so there is nothing to merge. Give a trained cell.")
-    if step is not None and step != identity.get("train.steps"):
-        if not folder.kept_adapter(step).is_dir():
-            kept = sorted(int(each.name.removeprefix("step-")) for each in folder.path.glob("adapters/step-*"))
+    if step is not None and step != folder.last_step():
+        if not folder.weights(finetune, step).is_dir():
+            kept = sorted(
+                int(each.name.removeprefix("step-")) for each in folder.weights(finetune, step).parent.glob("step-*")
+            )
             raise AblateError(
                 f"{folder.path} kept no adapter of step {step}. "
                 + (f"Choose from: {', '.join(map(str, kept))}." if kept else "Drop --step.")
             )
-        return folder.kept_adapter(step)
-    if not identity or not folder.adapter.is_dir():
+        return folder.weights(finetune, step)
+    if not identity or not folder.is_trained():
         raise AblateError(f"{folder.path} has not finished training. Run its command again, and then export it.")
-    return folder.adapter
+    return folder.weights(finetune)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ablate.config.schema import GYM
 from ablate.grading import GRADER_VERSION, Attempt, Verdict, choices, grade_all
 from ablate.system.errors import AblateError
 from ablate.tasks import countdown
@@ -75,14 +76,15 @@ def _attempt(row: Row, where: str) -> Attempt:
     ):
         raise AblateError(f"{where}: other_golds must be a list of texts or numbers.")
     kind = str(row.get("kind") or kind_of(gold)).strip().lower()
-    if kind not in KINDS:
+    item = row.get("item") if kind == GYM and isinstance(row.get("item"), str) else None  # as an evaluation stores it
+    if kind not in KINDS and not item:
         raise AblateError(f"{where} has the kind {row['kind']}. Choose from: {', '.join(KINDS)}.")
     if kind == "choice" and gold.strip() and not choices.letters(gold):
         raise AblateError(f"{where}: the gold of a choice must be letters from A to K, not {gold[:40]}.")
     if kind == "countdown" and not ("=" in gold and countdown.solves(gold, gold)):
         raise AblateError(f"{where}: the gold of a Countdown puzzle must be a solution, such as (7 - 3) * 9 = 36.")
     truncated = row.get("finish_reason") == "length" or row.get("truncated") is True
-    return Attempt(gold, response, truncated, kind, tuple(others))
+    return Attempt(gold, response, truncated, kind, tuple(others), item or "")
 
 
 def _summary(rows: Sequence[Row], attempts: Sequence[Attempt], verdicts: Sequence[Verdict]) -> str:

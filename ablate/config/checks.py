@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from ablate.config.keys import NAME, NAME_RULE, flatten
-from ablate.config.schema import Config
+from ablate.config.schema import GYM, Config
 from ablate.objectives import parts
 from ablate.system.errors import AblateError
 
@@ -16,7 +16,9 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     "device": ("auto", "cpu", "cuda"),
     "engine.name": ("auto", "native", "vllm"),
     "model.dtype": ("auto", "float32", "bfloat16", "float16"),
+    "model.finetune": ("lora", "full"),
     "prompt.format": ("boxed", "tags"),
+    "reward.control": ("none", "random", "format", "flipped", "majority"),
     "train.schedule": ("constant", "linear"),
     "wandb.mode": ("auto", "online", "offline", "disabled"),
 }
@@ -33,14 +35,19 @@ POSITIVE = (
     "model.lora.alpha",
     "model.lora.rank",
     "objective.max_rounds",
+    "objective.probability_margin",
+    "objective.tau_negative",
+    "objective.tau_positive",
     "processes",
     "threads",
+    "train.adam_epsilon",
     "train.checkpoint_every",
     "train.checkpoint_minutes",
     "train.group_size",
     "train.keep_adapter_every",
     "train.max_grad_norm",
     "train.max_new_tokens",
+    "train.max_tokens",
     "train.micro_batch_tokens",
     "train.minibatches",
     "train.prompts_per_step",
@@ -61,10 +68,12 @@ NOT_NEGATIVE = (
     "reward.format",
     "train.learning_rate",
     "train.logged_samples",
+    "train.rollout_lag",
     "train.warmup_steps",
     "train.weight_decay",
     "wandb.wait",
 )
+SHARES = ("eval.top_p", "objective.clip_cov_share", "objective.top_entropy_share")
 TEMPLATE_ARGUMENTS = {
     *("conversation", "messages", "tokenize", "chat_template", "add_generation_prompt", "continue_final_message")
 }
@@ -74,7 +83,7 @@ NAMES = ("model.name", "objective.name", "label", "sweep_name")
 
 def check(config: Config) -> None:
     """Raise for the first setting that is out of range, or that contradicts another."""
-    values = flatten(asdict(config))
+    values, benchmarks = flatten(asdict(config)), [*config.eval.benchmarks, *(config.eval.every_benchmarks or ())]
 
     def require(keys: tuple[str, ...], holds: Callable[..., object], fix: str) -> None:
         for key in keys:
@@ -90,6 +99,13 @@ def check(config: Config) -> None:
     require(("objective.ratio_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 5")
     require(("objective.needs",), set(parts.NEEDS).issuperset, f"List any of: {', '.join(parts.NEEDS)}")
     require(("objective.importance_cap",), lambda cap: 1 <= cap < math.inf, "Give 1 or more, such as 2, or null")
+    require(("objective.dual_clip",), lambda bound: 1 < bound < math.inf, "Give more than 1, such as 3, or null")
+    require(("objective.entropy_coef",), math.isfinite, "Give a finite number")
+    require(SHARES, lambda share: 0 < share <= 1, "Give a share above 0, and 1 at most")
+    require(("train.adam_beta1", "train.adam_beta2"), lambda beta: 0 <= beta < 1, "Give 0 or more, and less than 1")
+    require(
+        ("objective.clip_cov_low",), config.objective.clip_cov_high.__gt__, "Give less than objective.clip_cov_high"
+    )
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
     require(("prompt.example",), lambda turns: len(turns) == 2, "Give a question and its reply, or null")
@@ -106,8 +122,13 @@ def check(config: Config) -> None:
         require(("eval.temperature",), bool, "Greedy answers are all alike. Raise it, or set eval.samples=1")
     if config.eval.every is None:
         require(("eval.every_benchmarks",), lambda _: False, "Set eval.every too")
+    if config.data.name == GYM:
+        require(("data.seed",), lambda seed: not seed, f"{GYM} always generates the same problems. Drop it")
     if config.data.name != "file":
         require(("data.path",), lambda _: False, f"It would be ignored with data={config.data.name}. Add data=file")
+    for section, is_gym in (("data", config.data.name == GYM), ("eval", GYM in benchmarks)):
+        if (getattr(config, section).task or getattr(config, section).options) and not is_gym:
+            raise AblateError(f"{section}.task and {section}.options would be ignored. Add {section}={GYM}.")
     if config.objective.source == "rollouts":
         _check_groups(config)
     _check_functions(config.objective)
@@ -125,11 +146,17 @@ def _check_functions(objective: parts.ObjectiveConfig) -> None:
 
 def _check_groups(config: Config) -> None:
     objective, train = config.objective, config.train
-    chosen = [parts.active_parts(objective).get(part) for part in ("selection", "baseline", "scale")]
-    if {"mixed", "group_mean", "others_mean", "group_std"} & set(chosen) and train.group_size == 1:
+    chosen = [parts.active_parts(objective).get(part) for part in ("selection", "weight", "baseline", "scale")]
+    comparing = {"mixed", "varied", "normalised_parts", "group_mean", "others_mean", "group_std", "mean_reward"}
+    if comparing & set(chosen) and train.group_size == 1:
         raise AblateError(
             f"{objective.name} compares the completions of a group, so with train.group_size=1 every advantage is 0 "
             "and nothing is learnt. Set train.group_size to 2 or more, or use objective=reinforce."
+        )
+    if train.max_tokens and not train.steps and train.schedule == "linear":
+        raise AblateError(
+            "train.schedule=linear needs the number of steps, which train.max_tokens leaves open. "
+            "Set train.steps too, or train.schedule=constant."
         )
     if train.minibatches > train.prompts_per_step:
         raise AblateError(

@@ -16,12 +16,16 @@ from ablate.config.schema import Config, ModelConfig
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
-_OPEN_MAPPINGS = ("eval.files.", "objective.options.", "prompt.chat_template_kwargs.")  # users choose their keys
+# Users choose the keys of these.
+_OPEN_MAPPINGS = ("eval.files.", "data.options.", "eval.options.", "objective.options.", "prompt.chat_template_kwargs.")
 
 
 def register() -> None:
     """Offer Hydra the schema, the files of sweeps/ as the group `sweep`, and the functions that conf/ uses."""
     OmegaConf.register_new_resolver("family", lambda source: "sft" if source == "solutions" else "rl", replace=True)
+    OmegaConf.register_new_resolver(
+        "lora_or_full", lambda kind, lora, full: full if kind == "full" else lora, replace=True
+    )
     OmegaConf.register_new_resolver("expanduser", lambda path: str(Path(path).expanduser()), replace=True)
     store = ConfigStore.instance()
     # Hydra copies the whole store for each look at a group, 85 times for --help. It only reads it, and loading copies.

@@ -1,6 +1,8 @@
 """The names of the built-in metrics, which a user's reward or loss may not take."""
 
 REWARD_PARTS = ("format", "correct")
+# A user's loss may have one of these names, and its metric is then logged with the prefix `logged_`.
+LATER_METRICS = ("accuracy", "token_weight", "effective_sample_size")
 # Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
 METRICS = (
     "step",
@@ -26,6 +28,7 @@ METRICS = (
     "tokens",
     "seconds",
     "tokens_per_second",
+    *LATER_METRICS,
 )
 # These depend on the machine, and not on the experiment.
 MACHINE_METRICS = ("seconds", "tokens_per_second", "memory_retries", "logprob_gap")

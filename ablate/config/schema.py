@@ -7,6 +7,8 @@ from omegaconf import MISSING
 
 from ablate.objectives.parts import ObjectiveConfig
 
+GYM = "reasoning_gym"  # as `data.name` and as a benchmark
+
 
 @dataclass
 class LoraConfig:
@@ -24,7 +26,8 @@ class ModelConfig:
     name: str = ""  # a label; empty takes it from the path
     path: str = MISSING  # a Hugging Face id or a local folder
     revision: str | None = None
-    dtype: str = "auto"  # of the frozen weights; adapters and the loss are always fp32
+    dtype: str = "auto"  # of the forward pass; what is trained, and the loss, are always fp32
+    finetune: str = "lora"  # or full, which trains every weight
     lora: LoraConfig = field(default_factory=LoraConfig)
 
 
@@ -53,6 +56,8 @@ class DataConfig(FileConfig):
     size: int | None = None  # problems drawn from the training split; null is all
     seed: int = 0  # of that draw, apart from the run's seed so that every cell trains on the same problems
     validation: int | None = None  # problems held out; null is up to 500 of those that the draw leaves
+    task: str | None = None  # of reasoning-gym
+    options: dict[str, Any] = field(default_factory=dict)  # that task's settings
 
 
 @dataclass
@@ -70,12 +75,15 @@ class EvalConfig(EvalFileConfig):
     limit: int | None = None  # a seeded sample of each benchmark, the same for every cell
     max_new_tokens: int = 2048
     temperature: float | None = None  # null is each benchmark's own; 0 is greedy
+    top_p: float = 1.0  # sample only among the likeliest tokens that hold this much probability
     samples: int = 1  # answers to each problem
     shots: int = 0  # worked examples before each question
     choice_shots: int | None = None  # the same for multiple choice; null follows `shots`
     every: int | None = None  # also evaluate after every so many steps
     every_benchmarks: list[str] | None = None  # on these; null is the same as at the end
     block_size: int | None = None  # answers that are generated, graded and stored together; null follows the device
+    task: str | None = None  # of reasoning-gym; null is `data.task`
+    options: dict[str, Any] = field(default_factory=dict)  # on top of `data.options`, if the task is the same
     files: dict[str, Any] = field(default_factory=dict)  # by name: a path, or the keys of EvalFileConfig
 
 
@@ -122,6 +130,7 @@ class RewardConfig:
     weights: list[float] | None = MISSING
     conversational: bool | None = MISSING
     verifier: str | None = None  # a function with TRL's signature, which decides what is correct in training
+    control: str = "none"  # a placebo, which training sees in place of correctness
 
 
 @dataclass
@@ -138,6 +147,7 @@ class TrainConfig:
     """The keys under `train`."""
 
     steps: int | None = MISSING
+    max_tokens: int | None = None
     prompts_per_step: int = MISSING
     learning_rate: float = MISSING
     schedule: str = MISSING
@@ -145,12 +155,16 @@ class TrainConfig:
     sft: FamilyDefaults = field(default_factory=FamilyDefaults)
     warmup_steps: int = MISSING
     weight_decay: float = MISSING
+    adam_beta1: float = 0.9
+    adam_beta2: float = 0.999
+    adam_epsilon: float = 1e-8
     max_grad_norm: float | None = MISSING
     group_size: int = MISSING
     temperature: float = MISSING
     max_new_tokens: int = MISSING
     updates_per_rollout: int = MISSING
     minibatches: int = MISSING
+    rollout_lag: int = 0
     micro_batch_tokens: int | None = MISSING
     gradient_checkpointing: bool | None = MISSING
     logged_samples: int = MISSING

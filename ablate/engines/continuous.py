@@ -45,7 +45,7 @@ class ContinuousBatches:
             while rows or waiting:
                 new = self._admit(waiting, slots - len(rows), state.cache.prefix_length)
                 state.cache.slots = slots if new or waiting else len(rows)
-                _advance(state, rows, new, sampling.temperature)
+                _advance(state, rows, new, sampling)
                 going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
                 if not all(going):
                     rows = [rows[slot] for slot in state.keep(going)]
@@ -65,12 +65,14 @@ class ContinuousBatches:
         return new
 
 
-def _advance(state: Decoding, rows: list[_Row], new: list[list[_Row]], temperature: float) -> None:
+def _advance(state: Decoding, rows: list[_Row], new: list[list[_Row]], sampling: Sampling) -> None:
     """Add the new groups to `rows`, and give every row its next token."""
     logits = state.next_logits([(group[0].prompt, len(group)) for group in new])
     rows += [row for group in new for row in group]
     draws = torch.tensor([row.draws.item(len(row.tokens)) for row in rows], dtype=torch.float64)
-    chosen, chosen_logprobs = sample_tokens(logits, to_device([draws], logits.device)[0], temperature)
+    chosen, chosen_logprobs = sample_tokens(
+        logits, to_device([draws], logits.device)[0], sampling.temperature, sampling.top_p
+    )
     state.append(chosen)
     tokens, logprobs = torch.stack([chosen, chosen_logprobs]).tolist()  # the one wait. fp32 holds any token exactly
     check_finite(logprobs)

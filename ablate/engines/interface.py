@@ -19,10 +19,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The sampling settings. There is no top-k, top-p or repetition penalty, which would sample off-policy."""
+    """The sampling settings. Training has no top-k, top-p or repetition penalty, which would sample off-policy."""
 
     temperature: float  # 0 is greedy
     max_new_tokens: int
+    top_p: float = 1.0  # for evaluation alone
 
 
 @dataclass(frozen=True)

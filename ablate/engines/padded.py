@@ -69,7 +69,9 @@ class PaddedBatches:
 
         live = torch.arange(len(seeds), device=device)
         for position in range(limit):
-            chosen, logprobs[live, position] = sample_tokens(logits, draws[live, position], sampling.temperature)
+            chosen, logprobs[live, position] = sample_tokens(
+                logits, draws[live, position], sampling.temperature, sampling.top_p
+            )
             tokens[live, position] = chosen
             lengths[live] += 1
             going = (~torch.isin(chosen, self._end_tokens) & (position + 1 < limit)).nonzero()[:, 0]

@@ -18,7 +18,7 @@ def uniform_draws(seed: int, count: int) -> NDArray[np.float64]:
     return np.random.default_rng(seed).random(count)
 
 
-def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+def sample_tokens(logits: Tensor, draws: Tensor, temperature: float, top_p: float = 1.0) -> tuple[Tensor, Tensor]:
     """Sample a token for each row of `logits` [B, vocabulary], and return them with their log-probabilities.
 
     `draws` [B] are uniform in [0, 1). This overwrites `logits`, and is quick in either of their layouts. It never waits
@@ -32,6 +32,8 @@ def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Te
     if temperature not in (0, 1):
         logits /= temperature
     logits.exp_()  # in proportion to the probabilities
+    if top_p < 1 and temperature:
+        _keep_nucleus(logits, top_p)
     sums = torch.sum(blocks, dim=2, out=torch.empty_like(tops))
     # First the block, then the token within it: a running sum over the whole vocabulary is slow.
     rows = torch.arange(len(logits), device=logits.device)
@@ -47,6 +49,18 @@ def sample_tokens(logits: Tensor, draws: Tensor, temperature: float) -> tuple[Te
 def check_finite(logprobs: Iterable[float]) -> None:
     if math.isnan(sum(logprobs)):
         raise NotFiniteError("The model's output")
+
+
+def _keep_nucleus(weights: Tensor, top_p: float) -> None:
+    """Set all weights to 0 but the fewest largest ones that hold `top_p` of their row. A whole sort would be slow."""
+    wanted, count = top_p * weights.sum(dim=1, keepdim=True, dtype=torch.float64), BLOCK
+    while True:
+        largest = weights.topk(count).values
+        short = largest.cumsum(dim=1, dtype=torch.float64) < wanted
+        if count == weights.shape[1] or not short[:, -1].any():
+            break
+        count = min(16 * count, weights.shape[1])
+    weights.masked_fill_(weights < largest.gather(1, short.sum(dim=1, keepdim=True).clamp(max=count - 1)), 0.0)
 
 
 def _inverse_cdf(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:

@@ -46,7 +46,7 @@ def requests_for(block: Sequence[Query], evaluation: Evaluation, seed: int) -> t
         Request(group[0].tokens, tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group))
         for group in shared
     ]
-    return requests, Sampling(evaluation.temperature, evaluation.max_new_tokens)
+    return requests, Sampling(evaluation.temperature, evaluation.max_new_tokens, evaluation.top_p)
 
 
 def grade_block(
@@ -74,6 +74,7 @@ def grade_block(
             **({"context": context} if (context := evaluation.contexts.get(reply.problem.id)) else {}),
             "gold": reply.problem.gold,
             **({"other_golds": list(reply.problem.other_golds)} if reply.problem.other_golds else {}),
+            **({"item": reply.problem.item} if reply.problem.item else {}),
             "response": reply.whole,
             **verdict,
             "tokens": len(reply.tokens),

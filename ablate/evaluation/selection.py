@@ -3,19 +3,20 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ablate.config.keys import NAME, NAME_RULE
-from ablate.config.schema import Config, EvalFileConfig
+from ablate.config.schema import GYM, Config, EvalFileConfig
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.system.errors import AblateError
-from ablate.tasks import catalog
+from ablate.tasks import catalog, gym
 from ablate.tasks.catalog import BENCHMARKS, Benchmark
 from ablate.tasks.readers.generated import generator_at
 
-_RESERVED = (*BENCHMARKS, "validation", "file")
+_RESERVED = (*BENCHMARKS, GYM, "validation", "file")
 _FILE_KEYS = [key.name for key in fields(EvalFileConfig)]
 
 
@@ -56,6 +57,8 @@ def _selected(names: Sequence[str], config: Config) -> list[Selected]:
     for name in dict.fromkeys(each for asked in names for each in (files if asked == "file" else [asked])):
         if name in BENCHMARKS:
             selected.append(Selected(name, BENCHMARKS[name]))
+        elif name == GYM:
+            selected.append(_gym(config))
         elif name == "validation":
             selected.append(_validation(config))
         elif name in files:
@@ -74,6 +77,16 @@ def _validation(config: Config) -> Selected:
         raise AblateError("No problems are held out of training. Set data.validation to their number.")
     examples = catalog.TRAINING_SETS.get(config.data.name)
     return Selected("validation", Benchmark(lambda: split.validation, examples=examples), verifier)
+
+
+def _gym(config: Config) -> Selected:
+    """Return the test problems of `eval.task`. Those of the task that is trained on start from its options."""
+    task = config.eval.task or config.data.task
+    options = (config.data.options if task == config.data.task else {}) | config.eval.options
+    test = partial(gym.problems, task, options, "test", gym.TEST_SIZE)
+    return Selected(
+        f"{GYM}_{task}", Benchmark(test, examples=partial(gym.problems, task, options, "train", gym.VALIDATION_SIZE))
+    )
 
 
 def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selected:

@@ -34,6 +34,7 @@ class Evaluation:
     verifier: UserFunction | None
     generator: UserCode | None = None
     names_form: bool = False  # whether the hash says if the verifier gets messages. It leaves out the default
+    top_p: float = 1.0
 
     @property
     def answers(self) -> int:
@@ -64,6 +65,7 @@ class Evaluation:
             "temperature": self.temperature,
             "max_new_tokens": self.max_new_tokens,
             "samples": self.samples,
+            **({"top_p": self.top_p} if self.top_p < 1 and self.temperature else {}),
             "verifier": self.verifier and self.verifier.fingerprint,
             **({"conversational": self.verifier.conversational} if self.verifier and self.names_form else {}),
         }
@@ -105,6 +107,7 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
         hints=hints_used(one_of_each_style.values(), config.prompt),
         verifier=verifier,
         generator=selected.generator,
+        top_p=asked.top_p,
         names_form=bool(verifier and verifier.conversational) or config.reward.conversational is not None,
     )
 

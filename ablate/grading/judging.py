@@ -16,9 +16,8 @@ def judge(
 ) -> list[Verdict]:
     """Return a verdict on each reply. A verifier's None or NaN is an error, and its exception is raised."""
     if not verifier:
-        return grade_all(
-            [Attempt(r.problem.gold, r.whole, r.truncated, r.problem.kind, r.problem.other_golds) for r in replies]
-        )
+        asked = [(reply, reply.problem) for reply in replies]
+        return grade_all([Attempt(p.gold, r.whole, r.truncated, p.kind, p.other_golds, p.item) for r, p in asked])
     return [
         VERIFIER_ERROR if value is None or math.isnan(value) else Verdict(value >= 1, rule="verifier")
         for value in verifier(replies, state, logs)

@@ -3,7 +3,7 @@
 import warnings
 from multiprocessing.connection import Connection
 
-from ablate.grading import choices, extraction
+from ablate.grading import choices, extraction, gym
 from ablate.grading.equivalence import equivalent
 from ablate.grading.limits import CPU_SECONDS, cap_memory, cpu_limit
 from ablate.grading.verdict import Attempt, Verdict
@@ -18,7 +18,10 @@ def judge(attempt: Attempt) -> Verdict:
     """Extract the answer from the response, and compare it with the gold answer."""
     golds, truncated = (attempt.gold, *attempt.other_golds), attempt.truncated
     response = after_thinking(attempt.response)
-    if attempt.kind == "choice":
+    if attempt.item:
+        found = gym.final_answer(response, truncated, attempt.gold)
+        correct = found is not None and gym.is_right(attempt.item, found.answer)
+    elif attempt.kind == "choice":
         found = choices.extract(response, truncated)
         correct = found is not None and found.answer in map(choices.letters, golds)
     elif attempt.kind == "countdown":

@@ -72,6 +72,7 @@ def load_model(source: ModelSource, dtype: torch.dtype) -> PreTrainedModel:
     model, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if missing := sorted(report["missing_keys"]):  # transformers would fill these with random numbers and go on
         raise AblateError(f"{source.path} lacks weights, such as {missing[0]}. Use a complete causal language model.")
+    model.generation_config = GenerationConfig()  # it is never used, and save_pretrained refuses many real ones
     check_unchanged(source)  # also after reading, which takes a while
     return model
 

@@ -1,9 +1,9 @@
-"""What is trainable in a model, and so what the reference policy is: a LoRA adapter, and the model without it."""
+"""LoRA: an adapter is trainable, and the reference policy is the model without it."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import peft
 import torch
@@ -11,14 +11,14 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.config.schema import LoraConfig
-from ablate.system.files import atomic_write, file_sha256
+from ablate.system.files import atomic_write, write_checksum
 from ablate.system.seeds import derive_seed
-
-WEIGHTS, CHECKSUM = "adapter_model.safetensors", "SHA256SUMS"
 
 
 class Lora:
     """A new LoRA adapter, which is put into `model` in place. Its weights are fp32, whatever the model's are."""
+
+    weights_file = "adapter_model.safetensors"
 
     def __init__(self, model: PreTrainedModel, config: LoraConfig, seed: int) -> None:
         settings = peft.LoraConfig(
@@ -34,8 +34,10 @@ class Lora:
         self.named_parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
 
     def reference(self) -> AbstractContextManager[None]:
-        """Return a context within which the model is the reference policy π_ref."""
         return self.peft.disable_adapter()
+
+    def refresh(self) -> None:
+        """Do nothing, since the model holds these very tensors."""
 
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
         """Write an adapter that PEFT alone can load, base model and all, with a checksum of its weights."""
@@ -45,7 +47,7 @@ class Lora:
         with atomic_write(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
-            (draft / CHECKSUM).write_text(checksum_line(draft))
+            write_checksum(draft / self.weights_file)
 
     def as_saved(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return weights that are named as in `named_parameters` under the names that a saved adapter has for them."""
@@ -56,7 +58,5 @@ class Lora:
         """Take the weights of a saved adapter."""
         peft.set_peft_model_state_dict(self.peft, dict(tensors))
 
-
-def checksum_line(folder: Path) -> str:
-    """Return the checksum of an adapter's weights, as `sha256sum` writes it."""
-    return f"{file_sha256(folder / WEIGHTS)}  {WEIGHTS}\n"
+    def merged(self) -> PreTrainedModel:
+        return cast(PreTrainedModel, self.peft.merge_and_unload(safe_merge=True))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
-from transformers import PreTrainedTokenizerBase
+from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from ablate.system.errors import AblateError, first_line
 from ablate.tasks.prompts import Prompt
@@ -66,8 +66,11 @@ class ChatTokenizer:
             tokens = tokens[:-1]
         return str(self.pretrained.decode(list(tokens), clean_up_tokenization_spaces=False))
 
-    def save(self, folder: Path) -> None:
-        """Write the tokenizer, with a template that makes the same prompts on any day and without arguments."""
+    def save_for_generation(self, folder: Path) -> None:
+        """Write the tokenizer and greedy settings. Its template makes the same prompts on any day, without arguments."""
+        GenerationConfig(
+            do_sample=False, eos_token_id=list(self.end_tokens), pad_token_id=self.end_tokens[0]
+        ).save_pretrained(folder)
         tokenizer = deepcopy(self.pretrained)
         settings = "".join(f"{{%- set {name} = {value!r} %}}" for name, value in self.template_kwargs.items())
         tokenizer.chat_template = settings + self._template if self.has_template else None

@@ -15,7 +15,7 @@ def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     advantage = returns
     for statistic in (config.baseline, config.scale):
         if statistic != "none":
-            peers = _peers(returns, rollout) if statistic.startswith("batch") else returns[..., :1]
+            peers = _peers(returns, rollout, config.batch_unit) if statistic.startswith("batch") else returns[..., :1]
             # Eight times 0.1 leaves a rounding residue, which dividing by a std near 0 would blow up.
             are_equal = (peers == peers[:, :1]).all(dim=1, keepdim=True)
             advantage = _normalised(advantage, statistic, peers, config).masked_fill(are_equal, 0.0)
@@ -25,7 +25,11 @@ def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
 
 def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Return the reward less its penalties."""
-    rewards = rollout.rewards if config.weight == "reward" else 2 * rollout.correct.to(rollout.rewards.dtype) - 1
+    rewards = rollout.rewards
+    if config.weight == "sign":
+        rewards = 2 * rollout.correct.to(rewards.dtype) - 1
+    elif config.weight == "normalised_parts":
+        rewards = torch.stack([_normalised_part(name, config, rollout) for name in rollout.reward_parts]).sum(dim=0)
     if config.overlong_share:
         room = config.overlong_share * rollout.token_limit
         rewards = rewards - (rollout.lengths.to(rewards.dtype) - (rollout.token_limit - room)).clamp(min=0) / room
@@ -36,15 +40,26 @@ def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     return rewards[..., None] - config.kl_coef * (from_here_on if config.kl_in == "return" else from_here_on[..., :1])
 
 
-def _peers(returns: Tensor, rollout: Rollout) -> Tensor:
-    """Gather the returns of all selected tokens, or failing those of all tokens, as one group: [1, tokens, 1]."""
-    counted = rollout.mask & rollout.selected[..., None] if rollout.selected.any() else rollout.mask
+def _normalised_part(name: str, config: ObjectiveConfig, rollout: Rollout) -> Tensor:
+    """Return a part of the reward as its z-score within each group. A user's weight applies after that, as in TRL."""
+    weight = rollout.reward_weights.get(name, 1.0)
+    part = rollout.reward_parts[name] / (weight or 1.0)
+    score = _normalised(_normalised(part, "group_mean", part, config), "group_std", part, config)
+    return weight * score.masked_fill((part == part[:, :1]).all(dim=1, keepdim=True), 0.0)
+
+
+def _peers(returns: Tensor, rollout: Rollout, unit: str) -> Tensor:
+    """Gather the returns of the selected tokens or sequences, or failing those of all, as one group: [1, count, 1]."""
+    mask, returns = (rollout.mask, returns) if unit == "token" else (rollout.mask[..., :1], returns[..., :1])
+    counted = mask & rollout.selected[..., None] if rollout.selected.any() else mask
     return returns.expand_as(counted)[counted][None, :, None]
 
 
 def _normalised(advantage: Tensor, statistic: str, peers: Tensor, config: ObjectiveConfig) -> Tensor:
     if statistic.endswith("std"):
         return advantage / (peers.std(dim=1, keepdim=True, correction=config.std_correction) + config.std_epsilon)
+    if statistic == "mean_reward":  # a negative mean would turn the advantages over
+        return advantage / (peers.mean(dim=1, keepdim=True).abs() + config.std_epsilon)
     if statistic == "others_mean":
         return advantage - (peers.sum(dim=1, keepdim=True) - peers) / (peers.shape[1] - 1)
     return advantage - peers.mean(dim=1, keepdim=True)
@@ -65,6 +80,8 @@ def select(
     if config.selection == "mixed":
         mixed = is_mixed(correct)
         return (mixed & (mixed.cumsum(dim=0) <= (max_groups or len(mixed))))[:, None].expand_as(correct)
+    if config.selection == "varied":
+        return (rewards != rewards[:, :1]).any(dim=1, keepdim=True).expand_as(correct)
     eligible = correct if config.selection.endswith("correct") else torch.ones_like(correct)
     if not config.selection.startswith("best"):
         return eligible

@@ -18,6 +18,13 @@ def token_mean(values: Tensor, batch: Batch) -> Tensor:
     return _sums(values, batch).sum() / max(batch.denominators.tokens, 1)
 
 
+def prompt_mean(values: Tensor, batch: Batch) -> Tensor:
+    """(1/P) Σₚ Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|, where i runs over prompt p's group. Every prompt weighs the same."""
+    counts = batch.denominators.group_tokens
+    tokens = values.new_tensor(counts).clamp(min=1)[batch.groups]
+    return (_sums(values, batch) / tokens).sum() / max(sum(map(bool, counts)), 1)
+
+
 def sequence_sum(values: Tensor, batch: Batch) -> Tensor:
     """(1/N) Σᵢ Σₜ xᵢₜ: a completion counts as one action."""
     return _sums(values, batch).sum() / batch.denominators.sequences
@@ -35,6 +42,7 @@ def _sums(values: Tensor, batch: Batch) -> Tensor:
 AGGREGATIONS: dict[str, Callable[[Tensor, Batch], Tensor]] = {
     "sequence_mean": sequence_mean,
     "token_mean": token_mean,
+    "prompt_mean": prompt_mean,
     "sequence_sum": sequence_sum,
     "constant": constant,
 }

@@ -1,7 +1,7 @@
 """What the loop hands to an advantage and to a loss, and what it gets back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -20,6 +20,11 @@ class Rollout:
     log_ratios: Tensor | None  # [P, G, T] log π_old − log π_ref, 0 beyond the end, if the objective needs it
     token_limit: int
     step: int
+    entropy: Tensor | None = None  # [P, G, T] of the policy before this step's first update, with `needs: [entropy]`
+    old_logprobs: Tensor | None = None  # [P, G, T] log π_old, with `needs: [logprobs]`
+    advantages: Tensor | None = None  # [P, G, 1] or [P, G, T], for token weights; they follow the advantages
+    reward_weights: Mapping[str, float] = field(default_factory=dict)  # of the parts that are a user's functions
+    generator: torch.Generator = field(default_factory=torch.Generator)  # seeded by the cell's seed and the step
 
     @property
     def mask(self) -> Tensor:
@@ -34,6 +39,7 @@ class Denominators:
     sequences: int
     tokens: int
     token_limit: int
+    group_tokens: tuple[int, ...] = ()  # by the index of a prompt in the step; 0 if the update has none of its tokens
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Batch:
     """One micro-batch. Per-token tensors are fp32, cover completions only, and hold 0 where `mask` is false."""
 
     logprobs: Tensor  # [B, T] log π, with gradient
-    old_logprobs: Tensor  # [B, T] log π_old: the trainer's own, before this step's first update
+    old_logprobs: Tensor  # [B, T] log π_old: the trainer's own, at the weights that sampled
     ref_logprobs: Tensor | None  # [B, T] log π_ref, if the objective needs it
     sampler_logprobs: Tensor | None  # [B, T] as the engine reported them; solutions have none
     entropy: Tensor | None  # [B, T] with gradient, if the objective needs it
@@ -51,6 +57,7 @@ class Batch:
     rewards: Mapping[str, Tensor]  # [B] for each part of the reward; solutions have none
     step: int
     denominators: Denominators
+    token_weights: Tensor | None = None  # [B, T], if the objective has any
 
     @property
     def log_ratio(self) -> Tensor:

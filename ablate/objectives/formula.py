@@ -8,28 +8,40 @@ _SELECTIONS = {
     "best_correct": "the best right completion of each group that has one",
     "correct": "every right completion",
     "mixed": "the groups with both right and wrong completions",
+    "varied": "the groups whose rewards are not all equal",
 }
-_WEIGHTS = {"reward": "the reward", "sign": "1 if right, else −1"}
+_WEIGHTS = {
+    "reward": "the reward",
+    "normalised_parts": "the sum of the reward's parts, each as (part − its group's mean) / its group's std",
+    "sign": "1 if right, else −1",
+}
 _BASELINES = {
     "group_mean": "r − mean(r of the group)",
     "others_mean": "r − mean(r of the group's others)",
-    "batch_mean": "r − mean(r of the step's tokens)",
+    "batch_mean": "r − mean(r of the step's {unit}s)",
     "none": "r",
 }
-_SCALES = {"group_std": "std(r of the group)", "batch_std": "std(r of the step's tokens)"}
+_SCALES = {
+    "group_std": "std(r of the group)",
+    "batch_std": "std(r of the step's {unit}s)",
+    "mean_reward": "|mean(r of the group)|",
+}
 _NEGATIVES = {"keep": "{}", "zero": "max({}, 0)", "only": "min({}, 0)"}
 _KL_IN = {"reward": "Σₜ", "return": "Σ from this token on"}
 _SURROGATES = {
     "clipped_ratio": "min(ρA, clip(ρ, {low:g}, {high:g})·A)",
     "sequence_ratio": "min(sA, clip(s, {low:g}, {high:g})·A)",
     "capped_weight": "stop_gradient(min(ρ, {cap:g}))·A·log π",
+    "masked_weight": "m·stop_gradient(min(ρ, {cap:g}))·A·log π",
+    "soft_gate": "A·(4/τ)·sigmoid(τ(ρ − 1))",
     "ratio": "ρA",
     "log_prob": "A·log π",
 }
-_ESTIMATORS = {"k3": "exp(d) − d − 1", "k2": "d² / 2"}
+_ESTIMATORS = {"k3": "exp(d) − d − 1", "k2": "d² / 2", "k3_ratio": "(π / π_old)·(exp(d) − d − 1)"}
 _AGGREGATIONS = {
     "sequence_mean": "(1/N) Σᵢ (1/|oᵢ|) Σₜ xᵢₜ",
     "token_mean": "Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|",
+    "prompt_mean": "(1/P) Σₚ (Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|), with i in the group of prompt p",
     "sequence_sum": "(1/N) Σᵢ Σₜ xᵢₜ",
     "constant": "Σᵢ Σₜ xᵢₜ / (N × the token limit)",
 }
@@ -45,19 +57,43 @@ def formula(config: ObjectiveConfig) -> list[str]:
 
 
 def _loss(config: ObjectiveConfig) -> list[str]:
+    active, weights = active_parts(config), _token_weights(config)
     if config.loss_function:
-        return [f"minimise {config.loss_function}"]
+        return [f"minimise {config.loss_function}", *weights]
     bounds = {"low": 1 - config.clip_low, "high": 1 + config.clip_high, "cap": config.ratio_cap}
     gain = config.surrogate_function or _SURROGATES[config.surrogate].format(**bounds)
     lines = [f"⟨x⟩ = {_AGGREGATIONS[config.aggregation]}"]
     if not config.surrogate_function and config.surrogate != "log_prob":
         lines.append("s = exp(meanₜ log(π / π_old))" if config.surrogate == "sequence_ratio" else "ρ = π / π_old")
-    if cap := active_parts(config).get("importance_cap"):
-        gain = f"min(π_old / π_sampler, {cap:g})·{gain}"
+    if floor := active.get("dual_clip"):
+        lines.append(f"where A < 0, the min is at least {floor:g}·A")
+    if margin := active.get("probability_margin"):
+        lines.append(f"m = 0 where A > 0 and π − π_old > {margin:g}, or A ≤ 0 and π_old − π > {margin:g}, else 1")
+    if "tau_positive" in active:
+        lines.append(f"τ = {config.tau_positive:g} where A > 0, else {config.tau_negative:g}")
+    if weights:
+        gain, lines = f"u·{gain}", [*lines, *weights]
+    if cap := active.get("importance_cap"):
+        ratio = "π_old / π_sampler" if config.importance_level == "token" else "Πₜ π_old / π_sampler"
+        gain = f"min({ratio}, {cap:g})·{gain}" if config.importance_mode == "truncate" else f"w·{gain}"
+        lines += [f"w = {ratio}, or 0 where that is above {cap:g}"] if config.importance_mode == "mask" else []
+    if config.entropy_coef:
+        gain += f" + {config.entropy_coef:g}·entropy"
     if config.kl_coef and config.kl_in == "loss":
         gain += f" − {config.kl_coef:g}·KL"
         lines.append(f"KL = {_ESTIMATORS[config.kl_estimator]}, with d = log π_ref − log π")
     return [f"maximise ⟨ {gain} ⟩", *lines]
+
+
+def _token_weights(config: ObjectiveConfig) -> list[str]:
+    active = active_parts(config)
+    rules = {
+        "top_entropy": f"1 for the {100 * config.top_entropy_share:g}% of the step's tokens of highest entropy, else 0",
+        "clip_cov": f"0 for a random {100 * config.clip_cov_share:g}% of the step's tokens, drawn from those with "
+        f"{config.clip_cov_low:g} < (A − mean A)(log π_old − mean log π_old) < {config.clip_cov_high:g}, else 1",
+    }
+    factors = [each for each in (active.get("token_weight_function"), rules.get(active.get("tokens", "all"))) if each]
+    return [f"u = {', times '.join(factors)}"] if factors else []
 
 
 def _advantage(config: ObjectiveConfig) -> list[str]:
@@ -75,11 +111,13 @@ def _advantage(config: ObjectiveConfig) -> list[str]:
         )
     if config.kl_coef and config.kl_in != "loss":
         reward += f", less {config.kl_coef:g}·{_KL_IN[config.kl_in]} log(π_old / π_ref)"
-    return [f"A = {_NEGATIVES[config.negatives].format(advantage)}", f"r = {reward}"]
+    return [f"A = {_NEGATIVES[config.negatives].format(advantage.format(unit=config.batch_unit))}", f"r = {reward}"]
 
 
 def _samples(config: ObjectiveConfig) -> str:
     if config.source == "solutions":
         return "the data set's solutions"
     rounds = active_parts(config).get("max_rounds", 1)
-    return _SELECTIONS[config.selection] + (f", refilled in up to {rounds} rounds" if rounds > 1 else "")
+    refills = f", refilled in up to {rounds} rounds" if rounds > 1 else ""
+    masked = ", without the tokens of those that were cut off" if config.mask_truncated else ""
+    return _SELECTIONS[config.selection] + refills + masked

@@ -1,4 +1,4 @@
-"""Per-token estimates of KL(π ‖ π_ref), from d = log π_ref − log π. [B, T] → [B, T]."""
+"""Per-token estimates of KL(π ‖ π_ref), from d = log π_ref − log π and from log ρ. [B, T] → [B, T]."""
 
 from collections.abc import Callable
 
@@ -6,14 +6,19 @@ import torch
 from torch import Tensor
 
 
-def k3(d: Tensor) -> Tensor:
+def k3(d: Tensor, log_ratio: Tensor) -> Tensor:
     """exp(d) − d − 1. expm1 keeps the digits that exp would lose near d = 0, where training starts."""
     return torch.expm1(d) - d
 
 
-def k2(d: Tensor) -> Tensor:
+def k2(d: Tensor, log_ratio: Tensor) -> Tensor:
     """d² / 2."""
     return d.square() / 2
 
 
-ESTIMATORS: dict[str, Callable[[Tensor], Tensor]] = {"k3": k3, "k2": k2}
+def k3_ratio(d: Tensor, log_ratio: Tensor) -> Tensor:
+    """ρ·k3. The gradient through ρ makes it that of the KL itself, also on policy, where ρ = 1."""
+    return log_ratio.exp() * k3(d, log_ratio)
+
+
+ESTIMATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"k3": k3, "k2": k2, "k3_ratio": k3_ratio}

@@ -1,10 +1,11 @@
 """The parts put together: maximise ⟨ surrogate − β·KL ⟩. A user's function may stand in for a part, or for the loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ablate.objectives.advantages import advantages
@@ -13,6 +14,7 @@ from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.kl import ESTIMATORS
 from ablate.objectives.parts import ObjectiveConfig, active_parts
 from ablate.objectives.surrogates import BOUNDED, SURROGATES
+from ablate.objectives.token_weights import TOKEN_SELECTIONS
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,9 @@ class Objective:
 
     config: ObjectiveConfig
     advantage_function: Callable[[Rollout], Tensor] | None = None
-    surrogate_function: Callable[[Batch], Tensor] | None = None
+    surrogate_function: Callable[[Batch], tuple[Tensor, Mapping[str, Tensor]]] | None = None
     loss_function: Callable[[Batch], Loss] | None = None
+    token_weight_function: Callable[[Rollout], Tensor] | None = None
 
     @cached_property
     def _active(self) -> dict[str, Any]:
@@ -30,22 +33,40 @@ class Objective:
 
     @property
     def needs_entropy(self) -> bool:
-        return "entropy" in self._active.get("needs", ())
+        """Whether the loss reads `Batch.entropy`."""
+        is_asked = (self.surrogate_function or self.loss_function) and "entropy" in self._active.get("needs", ())
+        return bool(is_asked or self._active.get("entropy_coef"))
 
     @property
     def needs_reference(self) -> bool:
         return bool(self._active.get("kl_coef")) or "reference" in self._active.get("needs", ())
 
+    @cached_property
+    def rollout_needs(self) -> set[str]:
+        """What a `Rollout` must hold of entropy, logprobs and reference. The trainer finds them before the update."""
+        needs = {"top_entropy": {"entropy"}, "clip_cov": {"logprobs"}}.get(self._active.get("tokens", "all"), set())
+        if self.advantage_function or self.token_weight_function:
+            needs |= set(self._active.get("needs", ()))
+        if self.needs_reference and (self.advantage_function or self.config.kl_in != "loss"):
+            needs.add("reference")
+        return needs
+
     @property
-    def advantage_needs_reference(self) -> bool:
-        return self.needs_reference if self.advantage_function else self.needs_reference and self.config.kl_in != "loss"
+    def corrects_sampler(self) -> bool:
+        """Whether importance weights make up for the distance between π_old and the sampler."""
+        return self._active.get("importance_cap") is not None
+
+    @property
+    def _weighs_tokens(self) -> bool:
+        return bool(self.token_weight_function) or self._active.get("tokens", "all") != "all"
 
     @property
     def metric_names(self) -> list[str]:
         """The metrics that exist for this objective, even in a step whose samples all skip the forward pass."""
         exists = {
             "clipped_share": self._active.get("surrogate") in BOUNDED,
-            "capped_share": self._active.get("importance_cap") is not None,
+            "capped_share": self.corrects_sampler,
+            "token_weight": self._weighs_tokens and not self.loss_function,
             "kl": self.needs_reference and not self.loss_function,
         }
         return [name for name in exists if exists[name]]
@@ -60,26 +81,50 @@ class Objective:
         """Return the advantages [P, G, 1], or [P, G, T] where they differ by token."""
         return self.advantage_function(rollout) if self.advantage_function else advantages(self.config, rollout)
 
+    def token_weights(self, rollout: Rollout) -> Tensor | None:
+        """Return the weights [P, G, T] on the surrogate, if there are any. The rollout has its advantages."""
+        if not self._weighs_tokens:
+            return None
+        weights = self.token_weight_function(rollout) if self.token_weight_function else rollout.mask.double()
+        samples = rollout.selected & ~rollout.truncated if self.config.mask_truncated else rollout.selected
+        if (keep := TOKEN_SELECTIONS.get(self._active.get("tokens", "all"))) and samples.any():
+            return weights * keep(rollout, rollout.mask & samples[..., None], self.config)
+        return weights
+
     def loss(self, batch: Batch) -> Loss:
         """Return a micro-batch's share of the loss and of its metrics."""
         if self.loss_function:
             return self.loss_function(batch)
-        config, metrics = self.config, {}
-        gain, bounded = (
-            (self.surrogate_function(batch), None)
-            if self.surrogate_function
-            else SURROGATES[config.surrogate](batch, config)
-        )
-        if bounded is not None:
-            metrics["clipped_share"] = token_mean(bounded.float(), batch)
+        config, (gain, metrics) = self.config, self._surrogate(batch)
+        if batch.token_weights is not None:
+            gain, metrics["token_weight"] = gain * batch.token_weights, token_mean(batch.token_weights, batch)
         if config.importance_cap is not None and batch.sampler_logprobs is not None:
-            ratio = (batch.old_logprobs - batch.sampler_logprobs).exp()
-            gain = gain * ratio.clamp(max=config.importance_cap)
-            capped = (ratio > config.importance_cap) & (batch.advantages != 0)
-            metrics["capped_share"] = token_mean(capped.float(), batch)
+            weight, is_over = _importance_weight(batch.old_logprobs - batch.sampler_logprobs, config)
+            gain, metrics["capped_share"] = (
+                gain * weight,
+                token_mean((is_over & (batch.advantages != 0)).float(), batch),
+            )
         if batch.ref_logprobs is not None:
-            kl = ESTIMATORS[self._active.get("kl_estimator", "k3")](batch.ref_logprobs - batch.logprobs)
+            kl = ESTIMATORS[self._active.get("kl_estimator", "k3")](
+                batch.ref_logprobs - batch.logprobs, batch.log_ratio
+            )
             metrics["kl"] = token_mean(kl.detach(), batch)
             if config.kl_coef and config.kl_in == "loss":
                 gain = gain - config.kl_coef * kl
+        if config.entropy_coef and batch.entropy is not None:
+            gain = gain + config.entropy_coef * batch.entropy
         return Loss(-AGGREGATIONS[config.aggregation](gain, batch), metrics)
+
+    def _surrogate(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.surrogate_function:
+            gain, metrics = self.surrogate_function(batch)
+            return gain, dict(metrics)
+        gain, bounded = SURROGATES[self.config.surrogate](batch, self.config)
+        return gain, {} if bounded is None else {"clipped_share": token_mean(bounded.float(), batch)}
+
+
+def _importance_weight(log_ratio: Tensor, config: ObjectiveConfig) -> tuple[Tensor, Tensor]:
+    """Return w = π_old / π_sampler, truncated or masked at the cap, and where it is over the cap: [B, T] or [B, 1]."""
+    cap = config.importance_cap or torch.inf
+    ratio = (log_ratio if config.importance_level == "token" else log_ratio.sum(dim=1, keepdim=True)).exp()
+    return ratio.masked_fill(ratio > cap, cap if config.importance_mode == "truncate" else 0.0), ratio > cap

@@ -35,20 +35,39 @@ def sequence_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
     return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, config)
 
 
-def capped_weight(batch: Batch, config: ObjectiveConfig) -> Gain:
+def capped_weight(batch: Batch, config: ObjectiveConfig) -> tuple[Tensor, Tensor]:
     """min(ρ, cap)·A·log π, with no gradient through ρ."""
     weight = batch.log_ratio.detach().exp()
     capped = (weight > config.ratio_cap) & (batch.advantages != 0)
     return weight.clamp(max=config.ratio_cap) * batch.advantages * batch.logprobs, capped
 
 
+def masked_weight(batch: Batch, config: ObjectiveConfig) -> Gain:
+    """`capped_weight`, but 0 where a token's probability has already moved by more than δ in the direction of A."""
+    moved = batch.logprobs.detach().exp() - batch.old_logprobs.exp()
+    masked = torch.where(batch.advantages > 0, moved, -moved) > config.probability_margin
+    gain, capped = capped_weight(batch, config)
+    return gain.masked_fill(masked, 0.0), (masked & (batch.advantages != 0)) | capped
+
+
+def soft_gate(batch: Batch, config: ObjectiveConfig) -> Gain:
+    """A·(4/τ)·sigmoid(τ(ρ − 1)), whose slope is that of ρA at ρ = 1 and fades on both sides."""
+    tau = torch.where(batch.advantages > 0, config.tau_positive, config.tau_negative)
+    return batch.advantages * 4 / tau * torch.sigmoid(tau * batch.log_ratio.expm1()), None
+
+
 def _clipped(ratio: Tensor, batch: Batch, config: ObjectiveConfig) -> Gain:
     free = ratio * batch.advantages
     clipped = ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * batch.advantages
-    return torch.minimum(free, clipped), clipped < free
+    gain, is_clipped = torch.minimum(free, clipped), clipped < free
+    if config.dual_clip is None:
+        return gain, is_clipped
+    is_floored = (batch.advantages < 0) & (ratio > config.dual_clip)
+    return torch.where(is_floored, config.dual_clip * batch.advantages, gain), is_clipped | is_floored
 
 
 SURROGATES: dict[str, Callable[[Batch, ObjectiveConfig], Gain]] = {
-    each.__name__: each for each in (clipped_ratio, sequence_ratio, capped_weight, ratio, log_prob)
+    each.__name__: each
+    for each in (clipped_ratio, sequence_ratio, capped_weight, masked_weight, soft_gate, ratio, log_prob)
 }
-BOUNDED = ("clipped_ratio", "sequence_ratio", "capped_weight")
+BOUNDED = ("clipped_ratio", "sequence_ratio", "capped_weight", "masked_weight")

@@ -53,7 +53,7 @@ class UserCode:
 
     def run(self, *arguments: Any, **keywords: Any) -> Any:
         def fix(error: BaseException) -> str:
-            needs = "If it reads the entropy or π_ref, list that in objective.needs. "
+            needs = "If it reads the entropy, the logprobs of a rollout or π_ref, list that in objective.needs. "
             return needs + CORRECT_IT if "NoneType" in str(error) else CORRECT_IT
 
         function = self.function

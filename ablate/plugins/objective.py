@@ -1,4 +1,4 @@
-"""A user's advantage, surrogate or loss as a part of an objective. What it returns is checked at every call."""
+"""A user's advantage, token weights, surrogate or loss as a part of an objective. Each call's result is checked."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,14 +8,15 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ablate.config.metric_names import METRICS
+from ablate.config.metric_names import LATER_METRICS, METRICS
+from ablate.objectives.aggregation import token_mean
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.plugins.code import UserCode
 from ablate.system.errors import AblateError
 
-_TAKEN = set(METRICS) - {"kl", "clipped_share", "capped_share"}
+_TAKEN = set(METRICS) - {"kl", "clipped_share", "capped_share", *LATER_METRICS}
 
 
 def build_objective(config: ObjectiveConfig, functions: Mapping[str, UserCode]) -> Objective:
@@ -34,6 +35,7 @@ def build_objective(config: ObjectiveConfig, functions: Mapping[str, UserCode]) 
         bound("advantage_function", _advantage),
         bound("surrogate_function", _surrogate),
         bound("loss_function", _loss),
+        bound("token_weight_function", _token_weights),
     )
     return Objective(config, *own)
 
@@ -51,27 +53,54 @@ def _advantage(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> 
     return values.double()
 
 
-def _surrogate(code: UserCode, options: Mapping[str, Any], batch: Batch) -> Tensor:
-    gain = code.run(batch, **options)
+def _token_weights(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> Tensor:
+    weights = code.run(rollout, **options)
+    if not isinstance(weights, Tensor) or weights.shape != rollout.mask.shape:
+        _refuse(code, weights, f"a tensor [P, G, T], here {list(rollout.mask.shape)}")
+    if not (weights := weights.double().where(rollout.mask, 0.0)).isfinite().all():
+        raise AblateError(
+            f"Your function {code.name} gave a token weight that is NaN or infinite. Guard its divisions."
+        )
+    return weights
+
+
+def _surrogate(code: UserCode, options: Mapping[str, Any], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    gain, metrics = _with_metrics(code.run(batch, **options))
     if not isinstance(gain, Tensor) or gain.shape != batch.mask.shape or not gain.requires_grad:
         _refuse(code, gain, f"a tensor [B, T], here {list(batch.mask.shape)}, with a gradient through batch.logprobs")
-    return gain
+    return gain, _shares(code, metrics, batch)
 
 
 def _loss(code: UserCode, options: Mapping[str, Any], batch: Batch) -> Loss:
-    returned = code.run(batch, **options)
-    value, metrics = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, {})
-    value, metrics = (returned.value, returned.metrics) if isinstance(returned, Loss) else (value, metrics)
-    if not isinstance(value, Tensor) or value.dim() or not value.requires_grad or not isinstance(metrics, Mapping):
+    value, metrics = _with_metrics(code.run(batch, **options))
+    if not isinstance(value, Tensor) or value.dim() or not value.requires_grad:
         _refuse(code, value, "a scalar tensor with a gradient through batch.logprobs, alone or with a dict of metrics")
+    return Loss(value, _shares(code, metrics, batch))
+
+
+def _with_metrics(returned: Any) -> tuple[Any, Mapping[str, Any]]:
+    if isinstance(returned, Loss):
+        return returned.value, returned.metrics
+    has_metrics = isinstance(returned, tuple) and len(returned) == 2 and isinstance(returned[1], Mapping)
+    return returned if has_metrics else (returned, {})
+
+
+def _shares(code: UserCode, metrics: Mapping[str, Any], batch: Batch) -> dict[str, Tensor]:
+    """Return each metric as this micro-batch's share. One that is given for each token becomes its token mean."""
+    shares = {}
     for name, metric in metrics.items():
         if not re.fullmatch(r"[A-Za-z]\w*", str(name)) or name in _TAKEN or name.startswith("reward_"):
             raise AblateError(
                 f"Your function {code.name} has a metric {name!r}. That name is taken or no word: rename it."
             )
+        if isinstance(metric, Tensor) and metric.shape == batch.mask.shape:
+            metric = token_mean(metric.float(), batch)
         if not isinstance(metric, Tensor | int | float) or torch.as_tensor(metric).numel() != 1:
-            _refuse(code, metric, f"one number as the metric {name}")
-    return Loss(value, {name: torch.as_tensor(metric).detach().float().reshape(()) for name, metric in metrics.items()})
+            _refuse(code, metric, f"one number, or a tensor [B, T], as the metric {name}")
+        shares[f"logged_{name}" if name in LATER_METRICS else name] = (
+            torch.as_tensor(metric).detach().float().reshape(())
+        )
+    return shares
 
 
 def _refuse(code: UserCode, returned: object, wanted: str) -> NoReturn:

@@ -1,7 +1,8 @@
 """Try a user's parts on made-up numbers, for the faults that would give a wrong result that looks right."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,21 +18,26 @@ ADVANTAGES = (1.3, -0.6, 0.0, -1.1, 0.4, 0.0)
 DRIFTS = {"at the first update of a step": 0.0, "at a later update": 0.3}  # of log π from log π_old
 LATE_STEP = 1000  # a term may fade in
 _DIVIDE = "Sum over batch.mask and divide by batch.denominators, as ablate.objectives.aggregation does."
+_STEP_WIDE = (
+    "What needs the whole step, such as a quantile, a covariance or a random mask, belongs in "
+    "objective.token_weight_function, which sees every token at once."
+)
 
 
 def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_size: int, token_limit: int) -> None:
     """Raise if the user's functions, called `name`, are not repeatable, finite and independent of the batching."""
-    by_token = objective.config.kl_in == "return"
+    by_token, rollout = (
+        objective.config.kl_in == "return",
+        partial(_rollout, objective, reward_parts, group_size, token_limit),
+    )
     if objective.advantage_function:
-        rollout = _rollout(objective, reward_parts, group_size, token_limit)
-        later = replace(rollout, rewards=1 - rollout.rewards / 2, step=LATE_STEP)
-        first, _, again = (objective.advantages(each).clone() for each in (rollout, later, rollout))
-        if not first.equal(again):
-            raise AblateError(
-                f"The advantage of {name} is not the same twice, so a run could not be resumed. Remove its state, and "
-                "seed any randomness by rollout.step."
-            )
-        by_token = first.shape[2] > 1
+        by_token = _probe_repeats(objective.advantages, rollout, f"advantage of {name}").shape[2] > 1
+    if weights := objective.token_weight_function:
+        _probe_repeats(
+            lambda each: weights(replace(each, advantages=objective.advantages(each))),
+            rollout,
+            f"token weight of {name}",
+        )
     if objective.surrogate_function or objective.loss_function:
         for when, drift in DRIFTS.items():
             batch = _batch(objective, reward_parts, drift, token_limit)
@@ -39,13 +45,24 @@ def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_si
             _probe_loss(objective, batch, f"of {name} {when}")
 
 
+def _probe_repeats(function: Callable[[Rollout], Tensor], rollout: Callable[[], Rollout], what: str) -> Tensor:
+    later = replace(other := rollout(), rewards=1 - other.rewards / 2, step=LATE_STEP)
+    first, _, again = (function(each).clone() for each in (rollout(), later, rollout()))
+    if not first.equal(again):
+        raise AblateError(
+            f"The {what} is not the same twice, so a run could not be resumed. Remove its state, and draw any random "
+            "numbers with generator=rollout.generator."
+        )
+    return first
+
+
 def _probe_loss(objective: Objective, batch: Batch, where: str) -> None:
     rows, width = list(range(len(LENGTHS))), max(LENGTHS)
     whole = _summed(objective, batch, [(rows, width)])
     trials = {
-        "is not the same twice": ([(rows, width)], "Remove its randomness and its state."),
-        "depends on padding": ([(rows, width + 5)], _DIVIDE),
-        "depends on the micro-batch size": ([([row], LENGTHS[row]) for row in rows], _DIVIDE),
+        "is not the same twice": ([(rows, width)], f"Remove its randomness and its state. {_STEP_WIDE}"),
+        "depends on padding": ([(rows, width + 5)], f"{_DIVIDE} {_STEP_WIDE}"),
+        "depends on the micro-batch size": ([([row], LENGTHS[row]) for row in rows], f"{_DIVIDE} {_STEP_WIDE}"),
     }
     for fault, (pieces, fix) in trials.items():
         other = _summed(objective, batch, pieces)
@@ -101,7 +118,8 @@ def _batch(objective: Objective, reward_parts: Sequence[str], drift: float, toke
         groups=torch.arange(len(LENGTHS)) // 3,
         rewards={name: (advantages[:, 0] > 0).float() for name in reward_parts},
         step=LATE_STEP if drift else 1,
-        denominators=Denominators(len(LENGTHS), sum(LENGTHS), token_limit),
+        denominators=Denominators(len(LENGTHS), sum(LENGTHS), token_limit, (sum(LENGTHS[:3]), sum(LENGTHS[3:]))),
+        token_weights=noise(1.0).abs() if objective.token_weight_function else None,
     )
 
 
@@ -112,6 +130,8 @@ def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int,
     lengths = (torch.arange(3 * group_size).view(3, -1) % 7 + 1).clamp(max=token_limit)
     lengths[2] = lengths.max()
     mask = torch.arange(int(lengths.max())) < lengths[..., None]
+    needs, random = objective.rollout_needs, torch.Generator().manual_seed(0)
+    noise = torch.rand(mask.shape, generator=random, dtype=torch.float64) * mask
     return Rollout(
         rewards=correct.double(),
         reward_parts=parts,
@@ -119,7 +139,10 @@ def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int,
         lengths=lengths,
         truncated=torch.zeros_like(correct),
         selected=torch.ones_like(correct),
-        log_ratios=0.0 * mask.double() if objective.advantage_needs_reference else None,
+        log_ratios=0.0 * mask.double() if "reference" in needs else None,
         token_limit=token_limit,
         step=1,
+        entropy=noise if "entropy" in needs else None,
+        old_logprobs=-noise if "logprobs" in needs else None,
+        generator=random,
     )

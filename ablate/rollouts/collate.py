@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ablate.config.metric_names import REWARD_PARTS
 from ablate.config.schema import Config
 from ablate.models.logprobs import Scores
 from ablate.models.transfer import to_device
@@ -13,7 +14,7 @@ from ablate.objectives.advantages import select
 from ablate.objectives.batch import Batch, Denominators, Rollout
 from ablate.objectives.objective import Objective
 from ablate.rollouts.samples import Group, Logprobs, Sample
-from ablate.system.seeds import uniform
+from ablate.system.seeds import derive_seed, uniform
 
 
 def collate_rollout(
@@ -27,22 +28,28 @@ def collate_rollout(
     def part(name: str) -> Tensor:
         return table(lambda each: each.reward.parts[name])
 
+    def by_token(name: str) -> Tensor:
+        return table(lambda each: _pad(getattr(each, name), width))
+
     rewards, correct = table(lambda each: each.reward.total), table(lambda each: each.reward.correct, torch.bool)
     lengths = table(lambda each: len(each.completion), torch.long)
     draws = [[uniform(config.seed, "ties", step, s.group, i) for i, s in enumerate(group)] for group in groups]
-    width, first, log_ratios = int(lengths.max()), groups[0][0].reward, None
-    if objective.advantage_needs_reference:
-        log_ratios = table(lambda s: _pad(s.old_logprobs, width)) - table(lambda s: _pad(s.ref_logprobs, width))
+    width, first, needs = int(lengths.max()), groups[0][0].reward, objective.rollout_needs
+    names = list(first.parts) if first else []
     return Rollout(
         rewards=rewards,
-        reward_parts={name: part(name) for name in (first.parts if first else ())},
+        reward_parts={name: part(name) for name in names},
         correct=correct,
         lengths=lengths,
         truncated=table(lambda each: each.truncated, torch.bool),
         selected=select(objective.config, rewards, correct, torch.tensor(draws), max_groups),
-        log_ratios=log_ratios,
+        log_ratios=by_token("old_logprobs") - by_token("ref_logprobs") if "reference" in needs else None,
         token_limit=config.train.max_new_tokens,
         step=step,
+        entropy=by_token("entropy") if "entropy" in needs else None,
+        old_logprobs=by_token("old_logprobs") if "logprobs" in needs else None,
+        reward_weights=dict(zip(names[len(REWARD_PARTS) :], config.reward.weights or (), strict=False)),
+        generator=torch.Generator().manual_seed(derive_seed(config.seed, "objective", step)),
     )
 
 
@@ -54,6 +61,7 @@ def collate_batch(samples: Sequence[Sample], scores: Scores, denominators: Denom
         "ref": [sample.ref_logprobs for sample in samples],
         "sampler": [sample.sampler_logprobs for sample in samples],
         "advantages": [sample.token_advantages for sample in samples],
+        "weights": [sample.token_weights for sample in samples],
     }
     values: dict[str, list[Any]] = {"advantages": [[sample.advantage] for sample in samples]}
     for name, rows in by_token.items():
@@ -76,6 +84,7 @@ def collate_batch(samples: Sequence[Sample], scores: Scores, denominators: Denom
         rewards={name: tensors[f"reward {name}"] for name in names},
         step=step,
         denominators=denominators,
+        token_weights=tensors.get("weights"),
     )
 
 

@@ -11,6 +11,7 @@ from ablate.config.schema import RewardConfig
 from ablate.grading.judging import judge
 from ablate.plugins.rewards import Logs, UserFunction, load_function
 from ablate.plugins.trainer_state import TrainerState
+from ablate.rollouts.placebos import seen_as_correct
 from ablate.system.errors import AblateError
 from ablate.tasks.formats import AnswerFormat
 from ablate.tasks.prompts import Reply
@@ -26,11 +27,12 @@ class Reward:
     """What one completion earned."""
 
     parts: Mapping[str, float]  # already weighted
-    correct: bool
+    correct: bool  # as training sees it: the placebo's verdict, if there is one
     failure: str | None = None  # of the grader
     nans: tuple[str, ...] = ()  # the parts that were NaN, and count as 0
     metrics: Mapping[str, float] = field(default_factory=dict)  # from `log_metric`, for the whole batch
     extras: Mapping[str, Any] = field(default_factory=dict)  # from `log_extra`
+    truly_correct: bool = False  # for the metric `accuracy` alone
 
     @property
     def total(self) -> float:
@@ -46,13 +48,14 @@ class Rewarder:
     functions: WeightedFunctions = ()
     verifier: UserFunction | None = None
 
-    def __call__(self, replies: Sequence[Reply], state: TrainerState) -> list[Reward]:
+    def __call__(self, replies: Sequence[Reply], state: TrainerState, group_size: int = 1) -> list[Reward]:
         logs = Logs()
         verdicts = judge(replies, self.verifier, state, logs)
         formatted = [not reply.truncated and self.answer_format.is_followed(reply.whole) for reply in replies]
+        correct = seen_as_correct(self.weights.control, replies, verdicts, formatted, group_size)
         parts = {
             "format": [self.weights.format * each for each in formatted],
-            "correct": [self.weights.correct * verdict.correct for verdict in verdicts],
+            "correct": [self.weights.correct * each for each in correct],
         }
         for function, weight in self.functions:
             parts[function.name] = [weight * (value or 0.0) for value in function(replies, state, logs)]
@@ -62,7 +65,7 @@ class Rewarder:
             nans = tuple(name for name, values in parts.items() if math.isnan(values[index]))
             own = {name: 0.0 if name in nans else values[index] for name, values in parts.items()}
             extras = {name: values[index] for name, values in logs.extras.items() if len(values) == len(replies)}
-            rewards.append(Reward(own, verdict.correct, verdict.failure, nans, metrics, extras))
+            rewards.append(Reward(own, correct[index], verdict.failure, nans, metrics, extras, verdict.correct))
         return rewards
 
 

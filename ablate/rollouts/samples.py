@@ -25,17 +25,21 @@ class Sample:
     selected: bool = True
     advantage: float = 1.0  # of its first token, and mostly of all
     token_advantages: tuple[float, ...] | None = None
-    old_logprobs: Logprobs | None = None  # None while the weights are still those that sampled
+    token_weights: tuple[float, ...] | None = None
+    old_logprobs: Logprobs | None = None  # None while the weights are still those of π_old
     ref_logprobs: Logprobs | None = None
+    lagged_logprobs: Logprobs | None = None  # the trainer's own at the weights that sampled, if those lag behind
+    entropy: tuple[float, ...] | None = None
 
     @property
     def largest_advantage(self) -> float:
         return max(map(abs, self.token_advantages or [self.advantage]))
 
-    def with_advantage(self, advantages: list[float], selected: bool) -> "Sample":
-        """Return a copy with one advantage for all its tokens, or with one for each."""
+    def with_advantage(self, advantages: list[float], selected: bool, weights: list[float] | None = None) -> "Sample":
+        """Return a copy with one advantage for all its tokens or one for each, and perhaps a weight for each."""
         by_token = tuple(advantages[: len(self.completion)]) if len(advantages) > 1 else None
-        return replace(self, advantage=advantages[0], token_advantages=by_token, selected=selected)
+        own = tuple(weights[: len(self.completion)]) if weights else None
+        return replace(self, advantage=advantages[0], token_advantages=by_token, selected=selected, token_weights=own)
 
 
 Group = list[Sample]

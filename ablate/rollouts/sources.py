@@ -12,6 +12,7 @@ from ablate.config.schema import Config, PromptConfig
 from ablate.engines.interface import Engine, Request, Sampling
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.objectives.advantages import is_mixed
+from ablate.objectives.batch import Rollout
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import active_parts
 from ablate.plugins.trainer_state import TrainerState
@@ -48,20 +49,26 @@ class AdvantageEstimator:
 
     objective: Objective
     config: Config
-    with_logprobs: Callable[..., list[Sample]]  # the trainer's, for an advantage that reads the KL
+    with_logprobs: Callable[..., list[Sample]]  # the trainer's, for what reads more than rewards
     world: World
 
     def __call__(self, groups: Sequence[Group], step: int, max_groups: int | None = None) -> list[Group]:
         """Return the groups with their advantages. Dynamic sampling selects `max_groups` of them at most."""
-        if self.objective.advantage_needs_reference:
-            scored = iter(self.with_logprobs([each for group in groups for each in group], old=True, reference=True))
+        if needs := self.objective.rollout_needs:
+            samples, old = [each for group in groups for each in group], bool(needs - {"entropy"})
+            scored = iter(self.with_logprobs(samples, old, "reference" in needs, "entropy" in needs))
             groups = [[next(scored) for _ in group] for group in groups]
         rollout = collate_rollout(groups, self.objective, self.config, step, max_groups)
-        advantages = self.world.from_main(lambda: self.objective.advantages(rollout).tolist())
+        advantages, weights = self.world.from_main(lambda: self._compute(rollout))
         return [
             [sample.with_advantage(*each) for sample, *each in zip(*rows, strict=True)]
-            for rows in zip(groups, advantages, rollout.selected.tolist(), strict=True)
+            for rows in zip(groups, advantages, rollout.selected.tolist(), weights, strict=True)
         ]
+
+    def _compute(self, rollout: Rollout) -> tuple[list[Any], list[Any]]:
+        advantages = self.objective.advantages(rollout)
+        listed, weights = advantages.tolist(), self.objective.token_weights(replace(rollout, advantages=advantages))
+        return listed, [[None] * len(group) for group in listed] if weights is None else weights.tolist()
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ class Rollouts:
                 seed = derive_seed(self.config.seed, "reward", step, each.group, index)
                 replies.append(Reply(each.problem, prompt, each.text, each.completion, each.truncated, opening, seed))
         state = trainer_state(self.config, len(self.problems), step, self.history)
-        rewards = iter(self.world.from_main(lambda: self.rewarder(replies, state)))
+        rewards = iter(self.world.from_main(lambda: self.rewarder(replies, state, len(groups[0]))))
         return [[replace(sample, reward=next(rewards)) for sample in group] for group in groups]
 
     def resample(self, groups: Sequence[Group], step: int) -> list[Group]:
@@ -120,6 +127,7 @@ class Rollouts:
 def trainer_state(config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:
     """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
     train, steps = config.train, config.train.steps or step
+    hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy")
     steps_per_epoch = math.ceil(problems / train.prompts_per_step)
     return TrainerState(
         global_step=step - 1,
@@ -128,5 +136,5 @@ def trainer_state(config: Config, problems: int, step: int, history: Sequence[Ma
         num_train_epochs=math.ceil(steps / steps_per_epoch),
         train_batch_size=train.prompts_per_step * train.group_size,
         num_input_tokens_seen=sum(row["tokens"] for row in history),
-        log_history=[{k: v for k, v in row.items() if v is not None and k not in MACHINE_METRICS} for row in history],
+        log_history=[{k: v for k, v in row.items() if v is not None and k not in hidden} for row in history],
     )

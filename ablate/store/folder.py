@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ablate.system.errors import AblateError
 
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
+SAVED_AS = {"lora": "adapter", "full": "model"}  # by `model.finetune`
 STEP_LOGS = ("metrics.jsonl", "samples.jsonl")
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # quicker, where PyYAML was built with it
 
@@ -36,18 +38,28 @@ class CellFolder:
 
     path: Path
 
-    @property
-    def adapter(self) -> Path:
-        """The final adapter. It appears whole after the last step, and so marks the end of training."""
-        return self.path / "adapter"
+    def weights(self, finetune: str, step: int | None = None) -> Path:
+        """Return the folder of the final adapter or full model, or of the one that was kept after `step`."""
+        name = SAVED_AS[finetune]
+        return self.path / name if step is None else self.path / f"{name}s" / f"step-{step}"
+
+    def is_trained(self) -> bool:
+        """Return whether the final weights are there. They appear whole, after the last step."""
+        return any(self.weights(finetune).is_dir() for finetune in SAVED_AS)
+
+    def last_step(self, settings: Row | None = None) -> int:
+        """Return the step with which training ends, as far as is known. `settings` default to the cell's identity."""
+        settings = settings or self.provenance().get("identity", {})
+        if budget := settings.get("train.max_tokens"):
+            totals = accumulate(row["tokens"] for row in self.metrics())
+            if spent := [step for step, total in enumerate(totals, 1) if total >= budget]:
+                return spent[0]
+        return int(settings.get("train.steps", 0))
 
     @property
     def unfinished(self) -> Path:
         """The folder with the finished blocks of evaluations that are under way."""
         return self.path / ".blocks"
-
-    def kept_adapter(self, step: int) -> Path:
-        return self.path / "adapters" / f"step-{step}"
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step}.safetensors"
@@ -105,7 +117,7 @@ class CellFolder:
         entries = self.step_evaluations()
         if len(kept := [entry for entry in entries if entry["step"] <= step]) < len(entries):
             self.write_step_evaluations(kept)
-        for pattern in ("adapters/step-*", "eval_steps/*-step*.jsonl", ".blocks/*-step*"):
+        for pattern in ("adapters/step-*", "models/step-*", "eval_steps/*-step*.jsonl", ".blocks/*-step*"):
             for path in self.path.glob(pattern):
                 if (number := re.search(r"(\d+)(?:\.jsonl)?$", path.name)) and int(number[1]) > step:
                     files.remove(path)

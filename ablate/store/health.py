@@ -35,13 +35,16 @@ SELECTED_NOTHING = Fault(
 TRAINING_ERRORS = Fault("had many grader errors in training", "Correct the verifier, and train again.")
 NAN_REWARDS = Fault("had many NaN rewards", "Return a number, or None where the reward does not apply.")
 TRAINING_CUT_OFF = Fault("was mostly cut off in training", "Raise train.max_new_tokens.")
+BUDGET_UNSPENT = Fault("ran out of steps before it had spent train.max_tokens", "Set train.steps=null.")
 EVALUATION_ERRORS = Fault("had many grader errors in evaluation", "The same command grades those answers again.")
 EVALUATION_CUT_OFF = Fault("was mostly cut off in evaluation", "Raise eval.max_new_tokens.")
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:
     """Return the faults that the metrics of all steps so far show."""
-    if not steps or len(steps) < min(identity.get("train.steps", 0), FIRST_JUDGED_STEP):
+    budget, last = identity.get("train.max_tokens"), identity.get("train.steps", 0)
+    is_spent = budget and sum(row["tokens"] for row in steps) >= budget
+    if not steps or (len(steps) < min(last, FIRST_JUDGED_STEP) and not is_spent):
         return []
 
     def always_zero(metric: str) -> bool:
@@ -59,6 +62,7 @@ def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:
         TRAINING_ERRORS: share("grader_errors", "grader_timeouts") > MAX_FAILED,
         NAN_REWARDS: share("nan_rewards") > MAX_FAILED,
         TRAINING_CUT_OFF: fmean(row.get("truncated_share") or 0 for row in steps) > MAX_CUT_OFF,
+        BUDGET_UNSPENT: bool(budget) and not is_spent and len(steps) >= last,
     }
     return [fault for fault, has_it in found.items() if has_it]
 

@@ -9,6 +9,7 @@ A key that a later release adds must stay out while it has the value that gives 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, replace
+from operator import attrgetter
 from typing import Any
 
 from ablate.config.keys import flatten
@@ -25,6 +26,14 @@ from ablate.tasks.prompts import hints_used
 TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
 _ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
+# These stay out while they have the value that gives the behaviour of the releases without them.
+TRAINING_DEFAULTS = {
+    "model.finetune": "lora",
+    "train.adam_beta1": 0.9,
+    "train.adam_beta2": 0.999,
+    "train.adam_epsilon": 1e-8,
+}
+ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None}
 
 
 def identity(
@@ -50,12 +59,13 @@ def identity(
     }
     if objective.source == "none":
         return facts
-    facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
-    facts |= _section("train", config.train, _OPTIMISER)
+    if config.model.finetune == "lora":
+        facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
+    facts |= _section("train", config.train, _OPTIMISER) | _changed(config, TRAINING_DEFAULTS)
     facts |= data
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
-        facts |= {"reward.version": REWARD_VERSION}
+        facts |= {"reward.version": REWARD_VERSION} | _changed(config, ROLLOUT_DEFAULTS)
         if functions:
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]
@@ -87,6 +97,10 @@ def _content(problem: Problem, with_columns: bool) -> list[Any]:
     if problem.kind != "math" or len(problem.chat) > 1:
         content += [problem.kind, [astuple(message) for message in problem.chat[:-1]]]
     return [*content, dict(problem.columns)] if with_columns else content
+
+
+def _changed(config: Config, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, usual in defaults.items() if (value := attrgetter(key)(config)) != usual}
 
 
 def _section(name: str, settings: Any, keys: Sequence[str] | None = None) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         config = plan.config
         if plan.folder.result() and plan.needs_training():  # in this order, as another process may be finishing it
             raise AblateError(
-                f"{plan.folder.adapter} is missing, and the cell's results belong to it. "
+                f"{plan.weights()} is missing, and the cell's results belong to it. "
                 "Restore it, or move the cell's folder away to train again."
             )
         if is_new(config.device, config.processes, config.engine.name, plan.engine_needs):
@@ -65,7 +65,7 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         if unused := tokenizer.unused_kwargs():
             warn_once(f"no chat template of {config.model.name} reads {unused[0]}, so that setting has no effect.")
         # Most cells of a sweep share their prompts, and tokenising them is slow.
-        training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model.lora)
+        training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model)
         if plan.needs_training() and is_new(plan.model, training):
             _check_training(plan, tokenizer)
         evaluations = (*plan.missing_evaluations(), *plan.step_evaluations)
@@ -98,7 +98,7 @@ def _check_objective_functions(plan: Plan) -> None:
 def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     config = plan.config
     check_head_ahead(plan.model)
-    if config.model.lora.targets:
+    if plan.adapter_rank and config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
     prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
     if config.objective.source == "rollouts":

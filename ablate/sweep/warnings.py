@@ -31,6 +31,12 @@ def _correctness_warnings(plan: Plan) -> Iterator[str]:
     if config.objective.source != "rollouts":
         return
     name, selects = config.objective.name, reads_correctness(active_parts(config.objective))
+    if reward.control != "none":
+        if plan.reward_functions:
+            yield "reward.control does not reach your reward.functions. It is no placebo if they compare with the gold."
+        if not (selects or reward.correct or plan.objective_functions):
+            yield f"reward.control has no effect on {name} with reward.correct=0."
+        return
     if selects and not reward.correct:
         yield f"{name} {READS_TRUE_LABELS}"
     if reward.verifier or config.data.name != "file" or not (selects or reward.correct):
@@ -57,6 +63,8 @@ def _evaluation_warnings(plan: Plan) -> Iterator[str]:
                 f"{each.benchmark} is judged by the built-in grader, although reward.verifier judges the training. "
                 f"If it is the same task, set eval.verifier={config.reward.verifier}."
             )
+        if each.top_p < 1 and not each.temperature:
+            yield f"eval.top_p has no effect on {each.benchmark}, whose answers are greedy. Set eval.temperature."
         if (first := names.setdefault(repr(each.settings), each.benchmark)) != each.benchmark:
             yield f"{first} and {each.benchmark} are the same evaluation under these settings, so they count once."
 
@@ -65,6 +73,11 @@ def _cell_warnings(plan: Plan) -> Iterator[str]:
     every, folder = plan.config.eval.every, plan.folder
     if every and plan.trains and not plan.evaluation_steps():
         yield f"eval.every={every} has no effect on a run of {plan.steps} steps. Lower it."
+    train = plan.config.train
+    if train.max_tokens and plan.needs_training():
+        rounds = active_parts(plan.config.objective).get("max_rounds", 1)
+        if plan.steps * rounds * train.prompts_per_step * train.group_size * train.max_new_tokens < train.max_tokens:
+            yield f"train.steps={plan.steps} cannot generate train.max_tokens={train.max_tokens}. Set train.steps=null."
     if not plan.trains or plan.needs_training():
         return
     again = "Choose another output_dir to train it again."

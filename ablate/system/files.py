@@ -13,6 +13,8 @@ from typing import Any
 _UMASK = os.umask(0o022)  # it can only be read by setting it
 os.umask(_UMASK)
 
+CHECKSUM = "SHA256SUMS"
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
@@ -87,6 +89,15 @@ def append_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 def read_jsonl(path: Path) -> list[dict[str, Any]]:
     # Not splitlines(): it also splits on characters that may stand inside a JSON string.
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
+
+
+def write_checksum(file: Path) -> None:
+    """Write the file's checksum beside it, as `sha256sum` does."""
+    (file.parent / CHECKSUM).write_text(checksum_line(file))
+
+
+def checksum_line(file: Path) -> str:
+    return f"{file_sha256(file)}  {file.name}\n"
 
 
 def file_sha256(path: Path) -> str:

@@ -45,6 +45,11 @@ def tagged(text: str) -> str | None:
     return content.strip() if opened else None
 
 
+def marked(text: str) -> str | None:
+    """Return the answer that is in a box or else in answer tags."""
+    return boxed(text) or tagged(text)
+
+
 def boxed(text: str) -> str | None:
     """Return the last box's content. Boxes side by side, or joined by "or", "and" or a comma, are one answer."""
     text = tagged(text) or text  # where there are answer tags, a box outside them belongs to the reasoning

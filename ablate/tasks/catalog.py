@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
 
-from ablate.config.schema import DataConfig, FileConfig
+from ablate.config.schema import GYM, DataConfig, FileConfig
 from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation
-from ablate.tasks import countdown, gsm8k, published, stories, toy
+from ablate.tasks import countdown, gsm8k, gym, published, stories, toy
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_source
 from ablate.tasks.readers.rows import Reading
@@ -58,12 +58,16 @@ BENCHMARKS = {
 
 def split(data: DataConfig, needs_gold: bool = True) -> Split:
     """Draw training problems from the start of one seeded order and validation ones from its end, independently."""
+    if data.name == GYM:
+        return _gym_split(data)
     if data.name == "file":
         source: Sequence[Problem] = file_problems(data, "data", needs_gold)
     elif data.name in TRAINING_SETS:
         source = TRAINING_SETS[data.name]()
     else:
-        raise AblateError(f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, file.")
+        raise AblateError(
+            f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, {GYM}, file."
+        )
     total, name = len(source), data.path or data.name
     room = total - (data.validation or 0)
     if room < 1:
@@ -75,6 +79,20 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
     order = _permutation(total, "data", data.seed)
     train, validation = (tuple(source[i] for i in sorted(part)) for part in (order[:size], order[total - held_out :]))
     return Split(train, validation, total)
+
+
+def _gym_split(data: DataConfig) -> Split:
+    """Generate the training problems, and after them those for validation. `data.seed` has no draw to decide."""
+    size, held_out = data.size or gym.TRAINING_SIZE, gym.VALIDATION_SIZE if data.validation is None else data.validation
+    source = gym.problems(data.task, data.options, "train", size + held_out)
+    if data.size is None and len(source) < size + held_out:
+        size = len(source) - (data.validation or 0)
+    if not 0 < size <= len(source) - (data.validation or 0):
+        raise AblateError(
+            f"{data.task} has only {len(source)} different questions to train on. Lower data.size or data.validation, "
+            "or give it wider data.options."
+        )
+    return Split(source[:size], source[size:], len(source))
 
 
 def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:

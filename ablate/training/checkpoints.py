@@ -1,7 +1,7 @@
 """A checkpoint is one safetensors file, so it is written whole or not at all, and loading it runs no code.
 
-It holds the adapter and the optimiser's state. The learning rate, the problems and all random numbers follow from the
-step, so that is the whole position.
+It holds the trainable weights, any that lag behind, and the optimiser's state. The learning rate, the problems and all
+random numbers follow from the step, so that is the whole position.
 """
 
 import json

@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.models.logprobs import score
-from ablate.models.lora import Lora
+from ablate.models.trainable import Trainable
 from ablate.models.transfer import to_floats
 from ablate.system.errors import AblateError
 
@@ -72,7 +72,7 @@ def distances(sampler: Tensor, policy: Tensor, reference: Tensor | None) -> list
 @torch.no_grad()
 def spot_check(
     model: PreTrainedModel,
-    trainable: Lora | None,
+    trainable: Trainable | None,
     requests: Sequence[Request],
     groups: Sequence[Sequence[Completion]],
     sampling: Sampling,

@@ -28,10 +28,12 @@ def train(
         if isinstance(source, Solutions):
             groups = source.groups(problems)
         else:
-            source.engine.update_weights(trainer.weights())
-            groups = source.generate(problems, step)
-            groups = source.reward(groups, step)
-            groups = source.resample(groups, step)  # DAPO's dynamic sampling
+            with trainer.sampling_policy():  # an earlier one, under train.rollout_lag
+                source.engine.update_weights(trainer.weights())
+                groups = source.generate(problems, step)
+                groups = source.reward(groups, step)
+                groups = source.resample(groups, step)  # DAPO's dynamic sampling
+                groups = trainer.score_as_sampled(groups)
             groups = source.estimate_advantages(groups, step, len(problems))
 
         minibatches, updates = trainer.minibatches(groups), []

@@ -68,6 +68,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
             f"reward_{part}": fmean(reward.parts[part] for reward in rewards) if part not in always_nan else None
             for part in rewards[0].parts
         },
+        "accuracy": fmean(reward.truly_correct for reward in rewards),
         "length": fmean(len(sample.completion) for sample in samples),
         "truncated_share": fmean(sample.truncated for sample in samples),
         "equal_reward_share": fmean(len({s.reward.total for s in group if s.reward}) == 1 for group in groups),

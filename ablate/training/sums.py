@@ -1,13 +1,18 @@
 """The loss and the metrics of an update, which its micro-batches and so its ranks add up."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
 from ablate.models.transfer import to_floats
 from ablate.objectives.batch import Batch, Loss
+from ablate.rollouts.samples import Sample
 from ablate.training.logprob_mismatch import LogprobMismatch, distances
+
+LARGEST_LOG_WEIGHT = 300  # its square still fits float64
 
 
 @dataclass
@@ -16,21 +21,35 @@ class Sums:
 
     metrics: Counter[str] = field(default_factory=Counter)
     mismatch: LogprobMismatch = field(default_factory=LogprobMismatch)
+    weights: tuple[float, ...] = (0.0, 0.0, 0.0)  # the count, the sum and the sum of squares of w = π / π_sampler
 
 
 class RunningSums:
     """Each micro-batch's shares, which stay on the device until `read`. The host prepares the next one meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, weight_level: str | None = None) -> None:
+        self._weight_level = weight_level  # "token" or "sequence", if the effective sample size is wanted
         self._shares: list[tuple[str, Tensor]] = []
         self._distances: list[Tensor] = []  # to the policy and to the reference, in turn
+        self._weights: list[Tensor] = []
         self._sampled_tokens = 0
 
-    def add(self, loss: Loss, batch: Batch, tokens: int) -> None:
+    def add(self, loss: Loss, batch: Batch, samples: Sequence[Sample]) -> None:
         self._shares += [(name, share.detach()) for name, share in {"loss": loss.value, **loss.metrics}.items()]
-        if batch.sampler_logprobs is not None:
+        if batch.sampler_logprobs is None:
+            return
+        self._sampled_tokens += sum(len(sample.completion) for sample in samples)
+        if samples[0].lagged_logprobs is None:
             self._distances += distances(batch.sampler_logprobs, batch.old_logprobs, batch.ref_logprobs)
-            self._sampled_tokens += tokens
+        else:
+            sampler, lagged, reference = (_flat(samples, f"{name}_logprobs") for name in ("sampler", "lagged", "ref"))
+            self._distances += distances(sampler, lagged, reference if len(reference) else None)
+        if self._weight_level:
+            log_weights, counted = (batch.logprobs.detach() - batch.sampler_logprobs).double(), batch.mask
+            if self._weight_level == "sequence":
+                log_weights, counted = log_weights.sum(dim=1), counted[:, 0]
+            weights = log_weights.clamp(-LARGEST_LOG_WEIGHT, LARGEST_LOG_WEIGHT).exp() * counted
+            self._weights.append(torch.stack([counted.sum(), weights.sum(), weights.square().sum()]))
 
     def read(self) -> Sums:
         values, metrics = to_floats([*(share for _, share in self._shares), *self._distances]), Counter[str]()
@@ -39,4 +58,22 @@ class RunningSums:
         gaps, mismatch = values[len(self._shares) :], LogprobMismatch(self._sampled_tokens)
         for to_policy, to_reference in zip(gaps[::2], gaps[1::2], strict=True):
             mismatch += LogprobMismatch(0, to_policy, to_reference)
-        return Sums(metrics, mismatch)
+        if not self._weights:
+            return Sums(metrics, mismatch)
+        return Sums(metrics, mismatch, tuple(torch.stack(self._weights).sum(dim=0).tolist()))
+
+
+def over_ranks(ranks: Sequence[Sums], names: Sequence[str]) -> tuple[dict[str, float], LogprobMismatch]:
+    """Return an update's metrics, of which `names` exist even without samples, and its mismatch."""
+    totals = Counter(dict.fromkeys(names, 0.0))
+    for each in ranks:
+        totals.update(each.metrics)
+    metrics: dict[str, float] = dict(totals)
+    count, total, squares = map(sum, zip(*(each.weights for each in ranks), strict=True))
+    if count:
+        metrics["effective_sample_size"] = (total / count) ** 2 / (squares / count)
+    return metrics, sum((each.mismatch for each in ranks), LogprobMismatch())
+
+
+def _flat(samples: Sequence[Sample], name: str) -> Tensor:
+    return torch.tensor([value for sample in samples for value in getattr(sample, name) or ()])

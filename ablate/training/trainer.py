@@ -1,7 +1,7 @@
 """The trainer, which owns the weights, the optimiser and the policy version."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
 from ablate.models.fused.projection import adapted
 from ablate.models.logprobs import Scores
-from ablate.models.lora import Lora
+from ablate.models.trainable import Trainable
 from ablate.objectives.batch import Denominators
 from ablate.objectives.objective import Objective
 from ablate.rollouts.collate import collate_batch
@@ -29,10 +29,11 @@ from ablate.system import signals
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError, LostProcessError, NotFiniteError
 from ablate.training.data_parallel import all_reduce_gradients, share_of
-from ablate.training.logprob_mismatch import LogprobMismatch, LogprobMismatchLimit
+from ablate.training.lag import LaggedWeights
+from ablate.training.logprob_mismatch import LogprobMismatchLimit
 from ablate.training.loss_scaling import LossScaler
 from ablate.training.micro_batches import MicroBatch, MicroBatcher
-from ablate.training.sums import RunningSums, Sums
+from ablate.training.sums import RunningSums, Sums, over_ranks
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,23 @@ class Trainer:
     Every rank passes in all the samples. It computes its own share of them, and gets back the result of all ranks.
     """
 
-    def __init__(self, trainable: Lora, objective: Objective, config: Config, world: World) -> None:
+    def __init__(self, trainable: Trainable, objective: Objective, config: Config, world: World) -> None:
         self.trainable, self.objective, self.config, self.world = trainable, objective, config.train, world
         self.model, self.parameters = trainable.model, list(trainable.named_parameters.values())
-        self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=self.config.weight_decay, fused=True)
+        train = config.train
+        self.optimizer = torch.optim.AdamW(
+            self.parameters,
+            betas=(train.adam_beta1, train.adam_beta2),
+            eps=train.adam_epsilon,
+            weight_decay=train.weight_decay,
+            fused=True,
+        )
+        lag = train.rollout_lag * train.minibatches * train.updates_per_rollout
+        self._lagged = LaggedWeights(trainable.named_parameters, lag)
         self.version = 0  # the number of optimiser updates so far
         self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
         self._scaler = LossScaler(self.model.dtype)
-        self.is_fused = config.fast_paths and is_supported(self.model)
+        self.is_fused = config.fast_paths and config.model.finetune == "lora" and is_supported(self.model)
         padded.check_head(self.model)
         if self.is_fused:
             fused.check_model(self.model)
@@ -69,39 +79,68 @@ class Trainer:
         """Return the current policy, for an engine's `update_weights`."""
         return Weights(self.version, self.trainable.named_parameters)
 
-    @torch.no_grad()
+    @contextmanager
+    def sampling_policy(self) -> Iterator[None]:
+        """Hold the weights from which this step samples for the block: those of `train.rollout_lag` steps ago."""
+        present = self.version
+        self._lagged.remember(present)
+        if (lagged := self._lagged.sampling_version(present)) == present:
+            yield
+            return
+        try:
+            with self._lagged.swapped_in(present):
+                self.set_version(lagged)
+                yield
+        finally:
+            with signals.deferred():
+                self.set_version(present)
+
+    def score_as_sampled(self, groups: list[Group]) -> list[Group]:
+        """Under a lag, add the log-probabilities at the weights that sampled, while the trainer still holds those.
+
+        They are π_old, unless importance weights correct for the sampler. Then π_old is the step's own policy.
+        """
+        assert all(sample.policy_version == self.version for group in groups for sample in group)
+        if not self.config.rollout_lag:
+            return groups
+        rows, is_old = iter(self.logprobs(list(chain(*groups)))), not self.objective.corrects_sampler
+        return [
+            [replace(each, lagged_logprobs=(row := next(rows)), old_logprobs=row if is_old else None) for each in group]
+            for group in groups
+        ]
+
     def logprobs(self, samples: Sequence[Sample], reference: bool = False) -> list[Logprobs]:
         """Return the log-probabilities of each completion's tokens under π, or under π_ref."""
-
-        def compute(micro_batches: list[MicroBatch]) -> list[Logprobs]:
-            rows: dict[int, Logprobs] = {}
-            for micro, scores in self._forward(micro_batches, reference=reference):
-                for index, sample, row in zip(micro.indices, micro.samples, scores.logprobs.tolist(), strict=True):
-                    rows[index] = tuple(row[: len(sample.completion)])
-            return [rows[index] for index in sorted(rows)]
-
-        with self.trainable.reference() if reference else nullcontext():
-            own = self._batcher.run(compute, share_of(samples, self.world))
-        return list(chain.from_iterable(self.world.all_gather(own)))
+        return [logprobs for logprobs, _ in self._scores(samples, reference, with_entropy=False)]
 
     def minibatches(self, groups: Sequence[Group]) -> list[Minibatch]:
         """Cut a step into its updates, in the order in which they are taken. Fix log π_old and log π_ref first."""
-        assert all(sample.policy_version in (None, self.version) for group in groups for sample in group)
         count, passes, minibatches = self.config.minibatches, self.config.updates_per_rollout, []
-        if self.objective.config.selection == "mixed":  # dynamic sampling has replaced the groups that are dropped
+        if self.objective.config.selection in ("mixed", "varied"):  # these drop whole groups
             groups = [group for group in groups if group[0].selected]
         for index in range(count):
             selected = [sample for group in groups[index::count] for sample in group if sample.selected]
-            samples = [s for s in selected if s.completion and self.objective.can_matter(s.largest_advantage)]
+            counted = [s for s in selected if not (s.truncated and self.objective.config.mask_truncated)]
+            samples = [s for s in counted if s.completion and self.objective.can_matter(s.largest_advantage)]
             samples = self.with_logprobs(samples, old=count * passes > 1, reference=self.objective.needs_reference)
-            tokens = sum(len(sample.completion) for sample in selected)
-            minibatches.append(Minibatch(samples, Denominators(len(selected), tokens, self.config.max_new_tokens)))
+            tokens = [0] * max((sample.group + 1 for sample in counted), default=0)
+            for sample in counted:
+                tokens[sample.group] += len(sample.completion)
+            denominators = Denominators(len(selected), sum(tokens), self.config.max_new_tokens, tuple(tokens))
+            minibatches.append(Minibatch(samples, denominators))
         return minibatches * passes
 
-    def with_logprobs(self, samples: Sequence[Sample], old: bool, reference: bool) -> list[Sample]:
-        """Return the samples with log π_old and log π_ref, where these are wanted and still missing."""
-        if old and any(sample.old_logprobs is None for sample in samples):
-            samples = [replace(s, old_logprobs=row) for s, row in zip(samples, self.logprobs(samples), strict=True)]
+    def with_logprobs(
+        self, samples: Sequence[Sample], old: bool, reference: bool, entropy: bool = False
+    ) -> list[Sample]:
+        """Return the samples with log π_old, log π_ref and π's entropy, where these are wanted and still missing."""
+        old = old and any(sample.old_logprobs is None for sample in samples)
+        if old or entropy:
+            scored = zip(samples, self._scores(samples, False, entropy), strict=True)
+            samples = [
+                replace(each, old_logprobs=logprobs if old else each.old_logprobs, entropy=entropies or each.entropy)
+                for each, (logprobs, entropies) in scored
+            ]
         if reference and any(sample.ref_logprobs is None for sample in samples):
             rows = self.logprobs(samples, reference=True)
             samples = [replace(s, ref_logprobs=row) for s, row in zip(samples, rows, strict=True)]
@@ -117,12 +156,9 @@ class Trainer:
                 break
         if retries := self._batcher.take_retries():
             own.metrics["memory_retries"] = retries
-        metrics, mismatch = Counter(dict.fromkeys(["loss", *self.objective.metric_names], 0.0)), LogprobMismatch()
-        for sums in self.world.all_gather(own):
-            metrics.update(sums.metrics)
-            mismatch += sums.mismatch
+        metrics, mismatch = over_ranks(self.world.all_gather(own), ["loss", *self.objective.metric_names])
         if not mismatch.tokens:
-            return dict(metrics)
+            return metrics
         self._mismatch_limit.check(mismatch, self.config.temperature, f"At step {step}")
         return {**metrics, "logprob_gap": mismatch.mean}
 
@@ -135,7 +171,7 @@ class Trainer:
         self.optimizer.step()
         self.optimizer.zero_grad()
         metrics = {"grad_norm": norm} | self._scaler.after_update(self.version + 1)
-        self._set_version(self.version + 1)
+        self.set_version(self.version + 1)
         return metrics
 
     @contextmanager
@@ -158,13 +194,13 @@ class Trainer:
         for name, parameter in self.trainable.named_parameters.items():
             parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
             tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
-        return tensors | self._scaler.state_dict()
+        return tensors | self._scaler.state_dict() | self._lagged.state_dict(self.version)
 
     @torch.no_grad()
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Take what `state_dict` returned. Adam's step count is the policy version."""
         named, by_name = self.trainable.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
-        for key, tensor in self._scaler.load_state_dict(tensors).items():
+        for key, tensor in self._lagged.load_state_dict(self._scaler.load_state_dict(tensors)).items():
             name, _, part = key.rpartition("/")
             by_name[name][part] = tensor
         if set(by_name) != set(named):
@@ -175,7 +211,7 @@ class Trainer:
             parameter.copy_(by_name[name].pop("weight"))
         state = {index: by_name[name] for index, name in enumerate(named) if by_name[name]}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
-        self._set_version(int(state[0]["step"]) if state else 0)
+        self.set_version(int(state[0]["step"]) if state else 0)
 
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
         self.trainable.save_pretrained(folder, base_model, revision)
@@ -184,20 +220,44 @@ class Trainer:
         """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone calls `read` for them."""
         if (version := step * self.config.minibatches * self.config.updates_per_rollout) != self.version:
             self.trainable.load(self.world.from_main(read))
-            self._set_version(version)
+            self.set_version(version)
 
-    def _set_version(self, version: int) -> None:
+    def set_version(self, version: int) -> None:
+        """Note that the trainable weights have changed, and are now those of this version."""
+        self.trainable.refresh()
         self.version, self._decoder = version, None
+
+    @torch.no_grad()
+    def _scores(
+        self, samples: Sequence[Sample], reference: bool, with_entropy: bool
+    ) -> list[tuple[Logprobs, Logprobs]]:
+        """Return each completion's log-probabilities, and its entropies or nothing."""
+
+        def compute(micro_batches: list[MicroBatch]) -> list[tuple[Logprobs, Logprobs]]:
+            rows = {}
+            for micro, scores in self._forward(micro_batches, with_entropy, reference):
+                entropies = [[]] * len(micro.samples) if scores.entropy is None else scores.entropy.tolist()
+                for index, sample, *both in zip(
+                    micro.indices, micro.samples, scores.logprobs.tolist(), entropies, strict=True
+                ):
+                    rows[index] = tuple(both[0][: len(sample.completion)]), tuple(both[1][: len(sample.completion)])
+            return [rows[index] for index in sorted(rows)]
+
+        with self.trainable.reference() if reference else nullcontext():
+            own = self._batcher.run(compute, share_of(samples, self.world))
+        return list(chain.from_iterable(self.world.all_gather(own)))
 
     def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> Sums:
         for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter)  # now, so that it does not lie among the activations
-        sums = RunningSums()
+        objective, is_off_policy = self.objective.config, self.objective.corrects_sampler or self.config.rollout_lag
+        by_sequence = self.objective.corrects_sampler and objective.importance_level == "sequence"
+        sums = RunningSums(("sequence" if by_sequence else "token") if is_off_policy else None)
         for micro, scores in self._forward(micro_batches, self.objective.needs_entropy):
             batch = collate_batch(micro.samples, scores, minibatch.denominators, step)
             loss = self.objective.loss(batch)
             self._scaler.scaled(loss.value).backward()
-            sums.add(loss, batch, sum(len(sample.completion) for sample in micro.samples))
+            sums.add(loss, batch, micro.samples)
         if not math.isfinite((totals := sums.read()).metrics["loss"]):
             raise NotFiniteError(f"The loss at step {step}")
         return totals

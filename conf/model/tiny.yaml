@@ -19,6 +19,6 @@ train:
   checkpoint_every: 5
   rl:
     prompts_per_step: 16
-    learning_rate: 1.5e-3
+    learning_rate: ${lora_or_full:${model.finetune},1.5e-3,3.0e-4}
   sft:
-    learning_rate: 3.0e-3
+    learning_rate: ${lora_or_full:${model.finetune},3.0e-3,6.0e-4}

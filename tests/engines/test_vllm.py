@@ -35,7 +35,7 @@ def test_each_version_of_the_weights_goes_to_vllm_once(random_models, tmp_path):
     config, received = compose(*CONFIG), []
 
     def send(call):
-        file = call.new_adapter and f"{call.new_adapter}/adapter_model.safetensors"
+        file = call.new_weights and f"{call.new_weights}/adapter_model.safetensors"
         received.append(file and sum(each.abs().sum().item() for each in load_file(file).values()))
 
     trainer = make_trainer(random_models["llama"], config)

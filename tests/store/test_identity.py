@@ -36,6 +36,27 @@ DEFINING = {
     "objective.kl_coef": ("sft", 0.1),
     "objective.kl_estimator": ("grpo", "k2"),
     "objective.aggregation": ("sft", "constant"),
+    "objective.mask_truncated": ("raft", "true"),
+    "objective.batch_unit": ("reinforce_pp", "sequence"),
+    "objective.dual_clip": ("grpo", 3),
+    "objective.probability_margin": ("dppo", 0.1),
+    "objective.tau_positive": ("sapo", 2),
+    "objective.tau_negative": ("sapo", 2),
+    "objective.tokens": ("raft", "top_entropy"),
+    "objective.top_entropy_share": ("top_entropy", 0.5),
+    "objective.clip_cov_share": ("clip_cov", 0.5),
+    "objective.clip_cov_low": ("clip_cov", 0),
+    "objective.clip_cov_high": ("clip_cov", 9),
+    "objective.importance_level": ("grpo objective.importance_cap=2", "sequence"),
+    "objective.importance_mode": ("grpo objective.importance_cap=2", "mask"),
+    "objective.entropy_coef": ("sft", 0.1),
+    "model.finetune": ("sft train.learning_rate=1", "full"),
+    "reward.control": ("raft", "random"),
+    "train.max_tokens": ("raft", 7),
+    "train.rollout_lag": ("raft", 1),
+    "train.adam_beta1": ("sft", 0.5),
+    "train.adam_beta2": ("sft", 0.5),
+    "train.adam_epsilon": ("sft", 0.5),
     "data.size": ("sft", 100),
     "data.seed": ("sft", 1),
     "prompt.system": ("base", "Hello"),
@@ -78,6 +99,7 @@ PROVENANCE = {
     "eval.limit": 7,
     "eval.max_new_tokens": 7,
     "eval.temperature": 0.7,
+    "eval.top_p": 0.5,
     "eval.samples": 2,
     "eval.shots": 1,
     "eval.choice_shots": 1,
@@ -109,6 +131,7 @@ BY_CONTENT = {
     *(f"prompt.hints.{key}" for key in ("choice", "chinese", "chinese_choice")),
     *(f"objective.{key}" for key in (*FUNCTIONS, "options", "needs")),
     *(f"reward.{key}" for key in ("functions", "weights", "conversational", "verifier")),
+    *(f"{section}.{key}" for section in ("data", "eval") for key in ("task", "options")),
     "prompt.chat_template_kwargs",
 }
 
@@ -128,7 +151,8 @@ def test_every_key_is_either_part_of_the_identity_or_declared_not_to_be():
 @pytest.mark.parametrize("key", DEFINING)
 def test_a_defining_key_makes_a_new_cell(key):
     objective, value = DEFINING[key]
-    assert cell_hash(f"objective={objective}", f"{key}={value}") != cell_hash(f"objective={objective}")
+    cell = f"objective={objective}".split()
+    assert cell_hash(*cell, f"{key}={value}") != cell_hash(*cell)
 
 
 def test_provenance_does_not_make_a_new_cell():
@@ -143,6 +167,7 @@ def test_provenance_does_not_make_a_new_cell():
         ("sft", "objective.importance_cap=2"),
         ("raft", "objective.baseline=none objective.kl_estimator=k2 train.sft.learning_rate=1"),
         ("grpo", "objective.max_rounds=3 objective.ratio_cap=2 objective.needs=[entropy] +objective.options.a=1"),
+        ("sft", "reward.control=random train.rollout_lag=2 train.max_tokens=9 objective.tokens=top_entropy"),
         ("dr_grpo", "objective.kl_in=reward"),
         ("rgra", "objective.clip_high=0.28 objective.ties=first"),
     ],

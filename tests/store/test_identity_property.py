@@ -34,7 +34,8 @@ VALUES = {
     **{"eval.verifier": "own.py:odd", "reward.verifier": "own.py:odd", "prompt.chat_template_kwargs": "{a:1}"},
     **{"reward.functions": "[own.py:odd]", "reward.weights": "[2]", "reward.conversational": "true"},
     **{"objective.options": "{power:3}", "objective.needs": "[entropy]", "train.logged_samples": 1},
-    **{f"objective.{key}_function": f"own.py:{key}" for key in ("advantage", "surrogate", "loss")},
+    **{f"objective.{key}_function": f"own.py:{key}" for key in ("advantage", "surrogate", "loss", "token_weight")},
+    **{"data.task": "chain_sum", "eval.task": "chain_sum", "data.options": "{a:1}", "eval.options": "{a:1}"},
 }
 SOURCE = """
 def odd(completions):
@@ -45,6 +46,9 @@ def noise(completion_ids):
 
 def advantage(rollout, power=1):
     return rollout.rewards ** power
+
+def token_weight(rollout, **options):
+    return rollout.mask / 2
 
 def surrogate(batch, **options):
     return batch.logprobs

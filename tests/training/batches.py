@@ -6,7 +6,8 @@ from unittest.mock import patch
 
 import torch
 
-from ablate.models.lora import Lora
+from ablate.models.source import resolve
+from ablate.models.trainable import make_trainable
 from ablate.objectives.objective import Objective
 from ablate.rollouts.rewards import Reward
 from ablate.rollouts.samples import Sample
@@ -25,12 +26,13 @@ REWARDS = [[0.1, 1.1, 0.0, 1.0], [0.1, 0.1, 0.1, 0.1], [0.0, 0.0, 0.1, 0.0]]
 
 def make_trainer(folder, config, objective=None, device="cpu", dtype=torch.float32, world=None):
     """At LoRA's start B = 0, which leaves the gradients of A, the KL and the clip idle. So B is moved."""
-    lora = Lora(open_model(folder, dtype).to(device), config.model.lora, 0)
+    trainable = make_trainable(open_model(folder, dtype).to(device), resolve(str(folder), None), config.model, 0)
     generator = torch.Generator().manual_seed(1)
     with torch.no_grad():
-        for parameter in lora.named_parameters.values():
+        for parameter in trainable.named_parameters.values():
             parameter += 0.03 * torch.randn(parameter.shape, generator=generator).to(device)
-    return Trainer(lora, objective or Objective(config.objective), config, world or World())
+    trainable.refresh()
+    return Trainer(trainable, objective or Objective(config.objective), config, world or World())
 
 
 def make_groups(config, rewards=REWARDS, seed=0, trainer=None):

@@ -29,11 +29,14 @@ class Recorder(TrainerCallback):
 
 def their_model(folder, trainer, tmp_path):
     trainer.save_pretrained(tmp_path / "adapter", str(folder), None)
+    if "lora" not in next(iter(trainer.trainable.named_parameters)):
+        return AutoModelForCausalLM.from_pretrained(tmp_path / "adapter")
     base = AutoModelForCausalLM.from_pretrained(folder, attention_dropout=0.0)
     return PeftModel.from_pretrained(base, tmp_path / "adapter", is_trainable=True)
 
 
 NO_KL = {"beta": 0.0}
+WHOLE = {"per_device_train_batch_size": 12, "gradient_accumulation_steps": 1}
 RECIPES = {
     "objective=grpo": {"loss_type": "grpo"},
     "objective.aggregation=token_mean": {"loss_type": "dapo"},
@@ -44,19 +47,40 @@ RECIPES = {
     # TRL neither drops groups nor refills them, so these two get mixed groups only.
     "objective=dapo": NO_KL | {"loss_type": "dapo", "epsilon_high": 0.28},
     "objective=cispo objective.ratio_cap=1.5": NO_KL | {"loss_type": "cispo", "epsilon_high": 1.5},
+    "objective=trl_grpo": {"use_bias_correction_kl": GRPOConfig.use_bias_correction_kl},  # all of its defaults
+    "objective=sapo": NO_KL | {"loss_type": "sapo"},
+    "objective=gdpo": {"loss_type": "grpo", "multi_objective_aggregation": "normalize_then_sum"},
+    "objective=scalerl objective.aggregation=token_mean objective.selection=all objective.ratio_cap=1.5": NO_KL
+    | {"loss_type": "cispo", "epsilon_high": 1.5, "scale_rewards": "batch"},
+    "objective.mask_truncated=true": {"loss_type": "grpo", "mask_truncated_completions": True},
+    "objective.mask_truncated=true objective.aggregation=token_mean": {"mask_truncated_completions": True},
+    "model.finetune=full": {"loss_type": "grpo"},
+    # TRL takes these over a micro-batch, so it gets the step in one. Its quantile also moves with each update.
+    "objective=trl_grpo objective.entropy_coef=0.1": WHOLE | {"use_bias_correction_kl": True, "entropy_coef": 0.1},
+    "objective=top_entropy": WHOLE | {"loss_type": "grpo", "top_entropy_quantile": 0.2, "learning_rate": 0.0},
 }
 MIXED = [[0.1, 1.1, 0.0, 1.0], [1.1, 0.1, 0.1, 0.1], [1.0, 1.1, 0.1, 1.1]]
 
 
-def zero_the_reference(trainer):
-    """Given a trained adapter, TRL takes a frozen copy of it as the reference. Ours is the untrained model."""
+def zero_the_reference(trainer, folder):
+    """Given a trained model, TRL takes a frozen copy of it as the reference. Ours is the untrained model."""
+    if trainer.ref_model:
+        trainer.ref_model.load_state_dict(AutoModelForCausalLM.from_pretrained(folder).state_dict())
     for name, parameter in trainer.model.named_parameters():
         if ".ref." in name:
             parameter.data.zero_()
 
 
+def as_trl_sees_it(sample):
+    """Its reward has two parts, and it was cut off unless it ends in the end token."""
+    total = sample.reward.total
+    reward = replace(sample.reward, parts={"format": 0.1 * (total % 1 > 0), "correct": total // 1})
+    return replace(sample, reward=reward, truncated=sample.completion[-1] != 0)
+
+
 @pytest.mark.parametrize(
-    ("architecture", "recipe"), [("qwen2", "objective=grpo"), *(("llama", each) for each in RECIPES)]
+    ("architecture", "recipe"),
+    [("qwen2", "objective=grpo"), ("qwen2", "model.finetune=full"), *(("llama", each) for each in RECIPES)],
 )
 def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architecture, recipe):
     folder = random_models[architecture]
@@ -65,8 +89,12 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
     )
     config.objective.overlong_share *= 2  # so that it reaches these short completions
     trainer = make_trainer(folder, config)
-    groups = make_groups(config, MIXED if config.objective.selection == "mixed" else REWARDS)
+    groups = make_groups(compose(), MIXED if config.objective.selection == "mixed" else REWARDS)
+    groups = with_advantages([list(map(as_trl_sees_it, group)) for group in groups], config, trainer)
     samples = [sample for group in groups for sample in group]
+    rewards = [lambda part=part, **_: [s.reward.parts[part] for s in samples] for part in ("format", "correct")]
+    settings = {"beta": 0.005, "use_bias_correction_kl": False, "learning_rate": 5e-3}
+    settings |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 3} | RECIPES[recipe]
     penalties = [get_soft_overlong_punishment(15, 6)] if config.objective.overlong_share else []
     recorder = Recorder()
     trl = GRPOTrainer(
@@ -78,25 +106,21 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
             "completion_ids": [list(sample.completion) for sample in samples],
             "logprobs": None,
         },
-        reward_funcs=[lambda **_: [sample.reward.total for sample in samples], *penalties],
+        reward_funcs=[*rewards, *penalties],
         callbacks=[recorder],
         args=GRPOConfig(
             output_dir=tmp_path,
-            **{"beta": 0.005} | RECIPES[recipe],
-            use_bias_correction_kl=False,
+            **settings,
             temperature=0.8,
             max_completion_length=15,
             num_generations=4,
-            per_device_train_batch_size=4,
-            gradient_accumulation_steps=3,
             num_iterations=2,
             max_steps=2,
-            learning_rate=5e-3,
             logging_steps=1,
             **TRAINER,
         ),
     )
-    zero_the_reference(trl)
+    zero_the_reference(trl, folder)
     trl.train()
 
     minibatch = trainer.minibatches(groups)[0]
@@ -104,11 +128,15 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
     for weights, theirs in zip(recorder.weights, recorder.gradients, strict=True):
         for parameter, value in zip(trainer.parameters, weights, strict=True):
             parameter.data.copy_(value)
-        clipped.append(trainer.forward_backward(minibatch, step=1)["clipped_share"])
+        clipped.append(trainer.forward_backward(minibatch, step=1).get("clipped_share"))
+        if config.model.finetune == "full":  # each weight, since the embedding's gradient would swamp a norm's
+            pairs = zip(trainer.parameters, theirs.split([each.numel() for each in trainer.parameters]), strict=True)
+            assert max(relative_difference(own.grad.flatten(), other) for own, other in pairs) < 1e-5
         difference = relative_difference(take_gradient(trainer.parameters), theirs)
         print(f"relative difference {difference:.1e}")
         assert difference < 1e-5
-    assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
+    if settings["learning_rate"] and recipe != "objective=sapo":
+        assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
 
 
 def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path):
@@ -136,7 +164,7 @@ def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path
             **TRAINER,
         ),
     )
-    zero_the_reference(trl)
+    zero_the_reference(trl, folder)
     trl.train()
 
     theirs = iter([{"prompt": tuple(tokenizer.encode(prompt)), "completion": tuple(ids)} for prompt, ids in seen])

@@ -1,5 +1,8 @@
 """The objectives beyond the paper against their formulas, written out loop by loop with none of the product's parts."""
 
+import math
+import random
+from dataclasses import replace
 from itertools import chain
 from statistics import mean, stdev
 
@@ -7,7 +10,7 @@ import pytest
 import torch
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_trainer, take_gradient, take_step
+from tests.training.batches import make_groups, make_trainer, take_gradient, take_step, with_advantages
 from tests.training.test_formulas import TEMPERATURE, naive_logprobs
 
 LIMIT = 12
@@ -44,12 +47,7 @@ def by_token(rows):
 
 
 def grpo_neg(groups):
-    def kl(sample):
-        return [(ref - new).exp() - (ref - new) - 1 for new, ref in zip(sample.new, sample.ref, strict=True)]
-
-    return by_sequence(
-        [[x - 0.005 * k for x, k in zip(ppo(s, min(a, 0)), kl(s), strict=True)] for s, a in with_z(groups)]
-    )
+    return by_sequence([less_kl(s, ppo(s, min(a, 0))) for s, a in with_z(groups)])
 
 
 def dr_grpo(groups):
@@ -80,7 +78,6 @@ def gspo(groups):
 
 def cispo(groups):
     pairs = with_z(mixed(groups))
-    assert any((new - old).exp() > 5 for s, _ in pairs for new, old in zip(s.new, s.old, strict=True))
     return by_token(
         [[min((n - o).exp().item(), 5) * a * n for n, o in zip(s.new, s.old, strict=True)] for s, a in pairs]
     )
@@ -100,43 +97,198 @@ def raft_pp(groups):
     return by_sequence([ppo(s, 1) for s in chain(*groups) if s.r >= 1])
 
 
+def kl(sample):
+    return [(ref - new).exp() - (ref - new) - 1 for new, ref in zip(sample.new, sample.ref, strict=True)]
+
+
+def ratios(sample):
+    return [(new - old).exp() for new, old in zip(sample.new, sample.old, strict=True)]
+
+
+def less_kl(sample, row):
+    return [x - 0.005 * k for x, k in zip(row, kl(sample), strict=True)]
+
+
+def trl_grpo(groups):
+    return by_token(
+        [[x - 0.005 * r * k for x, r, k in zip(ppo(s, a), ratios(s), kl(s), strict=True)] for s, a in with_z(groups)]
+    )
+
+
+def dual_clip(groups):
+    return by_sequence([less_kl(s, [max(x, 3 * a) if a < 0 else x for x in ppo(s, a)]) for s, a in with_z(groups)])
+
+
+def top_entropy(groups):
+    entropies = sorted(float(h) for s in chain(*groups) for h in s.old_entropy)
+    least = entropies[math.ceil(0.8 * (len(entropies) - 1))] - 1e-5
+    rows = [(s, [x * (h >= least) for x, h in zip(ppo(s, a), s.old_entropy, strict=True)]) for s, a in with_z(groups)]
+    return by_sequence([less_kl(*each) for each in rows])
+
+
+def clip_cov(groups):
+    """With a share of 1, every eligible token is dropped, so no draw has to be repeated here."""
+    tokens = [(a, float(old)) for s, a in with_z(groups) for old in s.old]
+    mean_a, mean_old = map(mean, zip(*tokens, strict=True))
+    rows = [
+        (s, [x * (not 1 < (a - mean_a) * (old - mean_old) < 5) for x, old in zip(ppo(s, a), s.old, strict=True)])
+        for s, a in with_z(groups)
+    ]
+    assert any(1 < (a - mean_a) * (old - mean_old) < 5 for a, old in tokens)
+    return by_sequence([less_kl(*each) for each in rows])
+
+
+def dppo(groups):
+    def gain(a, new, old):
+        has_left = new.exp() - old.exp() > 0.003 if a > 0 else old.exp() - new.exp() > 0.003
+        return 0 if has_left else a * min((new - old).exp().item(), 20) * new
+
+    return by_token([[gain(a, *each) for each in zip(s.new, s.old, strict=True)] for s, a in with_z(groups)])
+
+
+def sapo(groups):
+    def gain(a, ratio):
+        tau = 1.0 if a > 0 else 1.05
+        return a * 4 / tau / (1 + (-tau * (ratio - 1)).exp())
+
+    return by_sequence([[gain(a, ratio) for ratio in ratios(s)] for s, a in with_z(groups)])
+
+
+def gdpo(groups):
+    sums = [
+        sum(each)
+        for g in groups
+        for each in zip(z([0.1 * (s.r % 1 > 0) for s in g]), z([s.r // 1 for s in g]), strict=True)
+    ]
+    return by_sequence([less_kl(s, ppo(s, a)) for s, a in zip(chain(*groups), z(sums), strict=True)])
+
+
+def maxrl(groups):
+    means = [mean(s.r for s in group) for group in groups]
+    return by_token([ppo(s, (s.r - m) / (m + 1e-6)) for group, m in zip(groups, means, strict=True) for s in group])
+
+
+def scalerl(groups):
+    kept = [group for group in groups if len({s.r for s in group}) > 1]
+    assert len(kept) < len(groups)
+    spread = stdev(s.r for s in chain(*kept)) + 1e-4
+
+    def row(s, group):
+        a = (s.r - mean(other.r for other in group)) / spread
+        return [min(ratio.item(), 5) * a * new for ratio, new in zip(ratios(s), s.new, strict=True)]
+
+    return sum(by_token([row(s, group) for s in group]) for group in kept) / len(kept)
+
+
+def entropy_bonus(groups):
+    rows = [(s, [x + 0.1 * h for x, h in zip(ppo(s, a), s.entropy, strict=True)]) for s, a in with_z(groups)]
+    return by_sequence([less_kl(*each) for each in rows])
+
+
+def mask_truncated(groups):
+    return by_sequence([[0] if s.sample.truncated else less_kl(s, ppo(s, a)) for s, a in with_z(groups)])
+
+
+def corrected(level, mode):
+    def formula(groups):
+        def weights(s):
+            found = [math.exp(old - sampler) for old, sampler in zip(s.old, s.sample.sampler_logprobs, strict=True)]
+            found = found if level == "token" else [math.prod(found)] * len(found)
+            return [each if each <= 1.002 else 1.002 if mode == "truncate" else 0 for each in found]
+
+        rows = [(s, [w * x for w, x in zip(weights(s), ppo(s, a), strict=True)]) for s, a in with_z(groups)]
+        return by_sequence([less_kl(*each) for each in rows])
+
+    return formula
+
+
+NAMED = grpo_neg, dr_grpo, dapo, rloo, gspo, cispo, reinforce_pp, reinforce_rej, raft_pp
+NAMED += trl_grpo, dual_clip, top_entropy, sapo, gdpo, maxrl, scalerl
+RECIPES = {
+    **{f"objective={formula.__name__}": formula for formula in NAMED},
+    "objective=clip_cov objective.clip_cov_share=1": clip_cov,
+    "objective=dppo objective.probability_margin=0.003": dppo,
+    "objective.entropy_coef=0.1": entropy_bonus,
+    "objective.mask_truncated=true": mask_truncated,
+    **{
+        f"objective.importance_cap=1.002 objective.importance_level={level} objective.importance_mode={mode}": corrected(
+            level, mode
+        )
+        for level in ("token", "sequence")
+        for mode in ("truncate", "mask")
+    },
+}
+
+
+def naive_entropy(model, sample):
+    logits = model(input_ids=torch.tensor([sample.prompt + sample.completion])).logits[0, len(sample.prompt) - 1 : -1]
+    return torch.distributions.Categorical(logits=logits / TEMPERATURE).entropy()
+
+
+def varied_groups(config, trainer):
+    """Rewards in two parts, some completions that were cut off, and a sampler that is slightly off."""
+    rng, groups = random.Random(0), []
+    for group in make_groups(compose(), [*REWARDS, [0.1] * 4]):
+        groups.append([])
+        for index, (sample, own) in enumerate(zip(group, trainer.logprobs(group), strict=True)):
+            total = sample.reward.total
+            reward = replace(sample.reward, parts={"format": 0.1 * (total % 1 > 0), "correct": total // 1})
+            sampler = tuple(each + rng.choice([-0.005, 0.0003, 0.005]) for each in own)
+            groups[-1].append(replace(sample, reward=reward, truncated=index == 1, sampler_logprobs=sampler))
+    return with_advantages(groups, config, trainer)
+
+
 class Naive:
     def __init__(self, sample, trainer):
         self.sample, self.r = sample, sample.reward.total
         with torch.no_grad():
-            self.old = naive_logprobs(trainer.model, sample)
+            self.old, self.old_entropy = naive_logprobs(trainer.model, sample), naive_entropy(trainer.model, sample)
             with trainer.trainable.peft.disable_adapter():
                 self.ref = naive_logprobs(trainer.model, sample)
 
 
-@pytest.mark.parametrize(
-    "formula",
-    [grpo_neg, dr_grpo, dapo, rloo, gspo, cispo, reinforce_pp, reinforce_rej, raft_pp],
-    ids=lambda f: f.__name__,
-)
-def test_it_has_the_loss_and_the_gradient_of_its_formula_off_policy(random_models, formula):
-    config = compose(
-        *(f"objective={formula.__name__}", "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40"),
-        *(f"train.max_new_tokens={LIMIT}", f"train.temperature={TEMPERATURE}", "train.updates_per_rollout=2"),
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_it_has_the_loss_and_the_gradient_of_its_formula_on_and_off_policy(random_models, recipe):
+    """The naive side has no micro-batches, so this also shows that their size does not matter."""
+    formula, config = (
+        RECIPES[recipe],
+        compose(
+            *(*recipe.split(), "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40"),
+            *(f"train.max_new_tokens={LIMIT}", f"train.temperature={TEMPERATURE}", "train.updates_per_rollout=2"),
+        ),
     )
     trainer = make_trainer(random_models["qwen2"], config)
-    groups = make_groups(config, REWARDS, trainer=trainer)
+    groups = varied_groups(config, trainer)
     naive = [[Naive(sample, trainer) for sample in group] for group in groups]
-    minibatch = trainer.minibatches(groups)[0]
-    trainer.forward_backward(minibatch, step=1)
-    if formula is gspo:  # any update along the gradient would leave every completion clipped
-        for parameter in trainer.parameters[::2]:
-            parameter.grad *= -1
-    trainer.optim_step(learning_rate=0.01)
+    minibatch, clipped_shares = trainer.minibatches(groups)[0], []
+    for _ in range(2):
+        for each in chain(*naive):
+            each.new = naive_logprobs(trainer.model, each.sample)
+            each.entropy = naive_entropy(trainer.model, each.sample) if formula is entropy_bonus else None
+        (loss := -formula(naive)).backward()
+        expected, metrics = take_gradient(trainer.parameters), trainer.forward_backward(minibatch, step=1)
+        assert relative_difference(torch.cat([each.grad.flatten() for each in trainer.parameters]), expected) < 2e-5
+        assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4, abs=1e-5)
+        clipped_shares.append(metrics.get("clipped_share"))
+        if formula is gspo:  # any update along the gradient would leave every completion clipped
+            for parameter in trainer.parameters[::2]:
+                parameter.grad *= -1
+        trainer.optim_step(learning_rate=0.01)
+    assert clipped_shares == [None] * 2 if formula in (rloo, sapo) else clipped_shares[0] == 0 < clipped_shares[1] < 1
+    if formula is dual_clip:
+        assert any(a < 0 and max(ratios(s)) > 3 for s, a in with_z(naive))
 
-    metrics, ours = trainer.forward_backward(minibatch, step=1), take_gradient(trainer.parameters)
-    for each in chain(*naive):
-        each.new = naive_logprobs(trainer.model, each.sample)
-    loss = -formula(naive)
-    loss.backward()
-    assert relative_difference(ours, take_gradient(trainer.parameters)) < 2e-5
-    assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4, abs=1e-5)
-    assert "clipped_share" not in metrics if formula is rloo else 0 < metrics["clipped_share"] < 1
+
+def test_clip_cov_drops_its_share_of_the_tokens_and_at_least_one(random_models):
+    def dropped(share, seed=0):
+        config = compose("objective=clip_cov", f"objective.clip_cov_share={share}", f"seed={seed}", "model.lora.rank=4")
+        groups = make_groups(config, REWARDS, trainer=make_trainer(random_models["qwen2"], config))
+        weights = [weight for sample in chain(*groups) for weight in sample.token_weights]
+        return {index for index, weight in enumerate(weights) if not weight}, len(weights)
+
+    (few, tokens), (eligible, _) = dropped(0.03), dropped(1)
+    assert (len(few), few < eligible, len(dropped(2e-4)[0])) == (int(0.03 * tokens), True, 1)
+    assert dropped(0.03)[0] == few != dropped(0.03, seed=1)[0]
 
 
 def test_minibatches_are_filled_with_the_groups_that_are_selected(random_models):

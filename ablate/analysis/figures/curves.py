@@ -41,15 +41,18 @@ def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line
         started = [cell for cell in started if not by_tokens or cumulative_tokens(cell).size]
         if not started:
             continue
-        longest = max(len(cell.metrics) for cell in started)
-        cells = [cell for cell in started if len(cell.metrics) == longest]
+        # Under a budget of tokens, finished seeds differ in their steps. The line ends with the shortest.
+        budget = variant.settings.get("train.max_tokens")
+        spent = [cell for cell in started if budget and cumulative_tokens(cell)[-1] >= budget]
+        longest = min(len(cell.metrics) for cell in spent) if spent else max(len(cell.metrics) for cell in started)
+        cells = spent or [cell for cell in started if len(cell.metrics) == longest]
         label = variant.label
-        if longest < variant.settings.get("train.steps", 0):
+        if longest < variant.settings.get("train.steps", 0) and not spent:
             label += " (unfinished)"
         elif len(cells) < len(variant.cells):
             label += f" ({len(cells)} of {len(variant.cells)} seeds)"
-        values = {metric: np.array([running_mean(cell, metric) for cell in cells]) for metric in PANELS}
-        tokens = np.mean([cumulative_tokens(cell) for cell in cells], axis=0) if by_tokens else None
+        values = {metric: np.array([running_mean(cell, metric)[:longest] for cell in cells]) for metric in PANELS}
+        tokens = np.mean([cumulative_tokens(cell)[:longest] for cell in cells], axis=0) if by_tokens else None
         found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values, tokens))
     return found
 

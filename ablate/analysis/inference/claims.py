@@ -36,6 +36,7 @@ _CLAIMS = (
 )
 # With another value of one of these, an objective is no longer what the claims are about.
 _DEFINING = {f"objective.{part}" for part in ("source", "selection", "weight", "baseline", "negatives", "surrogate")}
+_UNTUNED = (*UPDATE_KEYS, "train.rollout_lag", "model.finetune")
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,6 @@ def _full_label(variant: Variant) -> str:
 
 def _is_controlled(test: Comparison, was_tuned: bool) -> bool:
     """Whether only the part differs. Settings picked on validation may differ too, unless they define the loss."""
-    if any(set(each.overridden) & _DEFINING for each in (test.first, test.second)):
+    if any(set(each.overridden) & _DEFINING or each.placebo for each in (test.first, test.second)):
         return False
-    return all(was_tuned and key not in UPDATE_KEYS and not key.startswith("objective.") for key in test.confounders)
+    return all(was_tuned and key not in _UNTUNED and not key.startswith("objective.") for key in test.confounders)

@@ -11,6 +11,7 @@ from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, co
 from ablate.analysis.inference.effects import Factorial, factorials
 from ablate.analysis.inference.gains import Gain, gains
 from ablate.analysis.inference.noise import NoiseFloor, noise_floors, noise_sentences
+from ablate.analysis.inference.placebos import PlaceboGain, placebo_gains, placebo_sentences
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points, signed
@@ -29,11 +30,12 @@ class Findings:
     sentences: dict[str, list[str]]  # by model
     factorials: list[Factorial]
     warnings: list[str]
+    placebos: list[PlaceboGain]
 
 
 def make_findings(study: Study) -> Findings:
     comparisons, collapsed = compare(study), collapses(study.variants)
-    gained = gains(study, comparisons)
+    gained, placebos = gains(study, comparisons), placebo_gains(comparisons)
     crossed, warnings = factorials(study)
     sentences = {}
     for model in study.models:
@@ -48,11 +50,13 @@ def make_findings(study: Study) -> Findings:
             *(sentence for each in own for sentence in _effects(each)),
             *([f"In that grid, {counted(len(runs), 'run')} collapsed. The tables list its pairs."] if many else []),
             *(_differences(pairs, list(noise_floors(study, described))) if described else ()),
+            *placebo_sentences([each for each in placebos if each.over_placebo.first in described]),
             *_readability([each for each in gained if each.comparison.first in described]),
             *_collapses([each for each in collapsed if each.variant in described]),
             *noise_sentences(study, described),
         ]
-    return Findings(comparisons, gained, collapsed, judge(study, comparisons, collapsed), sentences, crossed, warnings)
+    claims = judge(study, comparisons, collapsed)
+    return Findings(comparisons, gained, collapsed, claims, sentences, crossed, warnings, placebos)
 
 
 def _faults(comparisons: Sequence[Comparison]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from ablate.config.schema import labelled
 from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, training_faults
-from ablate.store.identity import TEMPLATE_KWARGS
+from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
 from ablate.store.status import status
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
@@ -77,7 +77,10 @@ def _read(folder: CellFolder) -> Cell:
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
     data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
+    data = {key: value for key, value in data.items() if value != {}}
     unset = _omitted_defaults(identity) if "reward.version" in identity else {}
+    unset |= TRAINING_DEFAULTS if "train.steps" in identity else {}
+    unset |= {"objective.entropy_coef": 0.0} if "objective.aggregation" in identity else {}
     unset |= {"prompt.example": None, "prompt.chat_template": True} if identity else {}
     if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
         data |= {"data.columns": identity["data.content"], "data.content": provenance.get("inputs", {}).get("problems")}
@@ -131,6 +134,12 @@ def _omitted_defaults(identity: Row) -> dict[str, Any]:
     """Return the settings that an RL cell's identity omits while they have their default value."""
     unset: dict[str, Any] = dict.fromkeys(["reward.functions", "reward.verifier", "objective.importance_cap"])
     unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
+    unset |= ROLLOUT_DEFAULTS | {"objective.mask_truncated": False, "objective.tokens": "all"}
+    unset |= {"objective.dual_clip": None} if "objective.clip_low" in identity else {}
+    if "objective.importance_cap" in identity:
+        unset |= {"objective.importance_level": "token", "objective.importance_mode": "truncate"}
+    if identity.get("objective.baseline") == "batch_mean" or identity.get("objective.scale") == "batch_std":
+        unset |= {"objective.batch_unit": "token"}
     unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
     unset |= {"objective.overlong_share": 0.0} if "objective.baseline" in identity else {}
     return unset | ({"objective.kl_in": "loss"} if identity.get("objective.kl_coef") else {})

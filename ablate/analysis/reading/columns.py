@@ -12,7 +12,16 @@ from ablate.store.folder import Row
 
 VALIDATION = ("validation", "toy_validation")
 
-_DECODING = ("temperature", "max_new_tokens", "samples", "shots", "verifier", "conversational", "grader_version")
+_DECODING = (
+    "temperature",
+    "top_p",
+    "max_new_tokens",
+    "samples",
+    "shots",
+    "verifier",
+    "conversational",
+    "grader_version",
+)
 _SAMPLED_AS = {"toy_greedy": "toy", "stories_greedy": "stories"}  # the same problems
 
 
@@ -97,7 +106,11 @@ def _names(entries: Sequence[Row]) -> dict[str, str]:
 
 def _settings(entry: Row) -> dict[str, Any]:
     settings = {key: entry.get(key) for key in ("problems", "total", "partial", "data", *_DECODING)}
-    return settings | {"shots": "/".join(map(str, entry["shots"].values())) if "shots" in entry else None}
+    return (
+        settings
+        | {"top_p": entry.get("top_p", 1.0)}
+        | {"shots": "/".join(map(str, entry["shots"].values())) if "shots" in entry else None}
+    )
 
 
 def _split_by_prompts(group: Sequence[tuple[Cell, Row]]) -> list[tuple[dict[str, Any], dict[Cell, Row]]]:

@@ -10,13 +10,17 @@ from ablate.analysis.reading.cells import Cell
 from ablate.system.files import json_sha256
 
 UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
-_RATIO_KEYS = ("objective.surrogate", "objective.clip_low", "objective.clip_high", "objective.ratio_cap")
+_RATIO_KEYS = tuple(
+    f"objective.{part}"
+    for part in ["surrogate", "clip_low", "clip_high", "dual_clip", "ratio_cap", "probability_margin", "tau_positive", "tau_negative"]
+)
 # A key that follows from others, and how those begin. It is shown only where they do not explain it.
 _EXPLAINED_BY = {
     "data.content": "data.",
     "data.columns": "data.",
     "model.revision": "model.path",
     "reward.weights": "reward.functions",
+    "train.steps": "train.max_tokens",
 }
 
 
@@ -46,8 +50,15 @@ class Variant:
 
     @property
     def on_policy(self) -> bool:
-        """Whether the variant is known to make exactly one update per rollout."""
-        return bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATE_KEYS)
+        """Whether the variant is known to make exactly one update per rollout, at the weights that sampled it."""
+        has_one_update = bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATE_KEYS)
+        return has_one_update and not self.settings.get("train.rollout_lag")
+
+    @property
+    def placebo(self) -> str | None:
+        """The placebo reward that it was trained with, if any."""
+        control = self.settings.get("reward.control", "none")
+        return None if control == "none" else str(control)
 
     @property
     def gradient_hash(self) -> str | None:

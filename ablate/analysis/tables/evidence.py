@@ -10,6 +10,7 @@ from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, de
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.gains import Gain
+from ablate.analysis.inference.placebos import PlaceboGain
 from ablate.analysis.selection import Selection
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
@@ -17,11 +18,12 @@ from ablate.analysis.words import counted, listed, percent, signed
 
 _PAIR = "model", "objective", "against", "benchmark"
 _TEST = "p", "p_corrected", "verdict"
-_TEXT_COLUMNS = {*_PAIR, "kind", "change", "metric", "verdict", "picked"}
+_TEXT_COLUMNS = {*_PAIR, "kind", "change", "metric", "verdict", "picked", "placebo"}
 
 
 def findings_sheets(findings: Findings) -> list[Sheet]:
     sheets = [
+        _placebo_sheet(findings.placebos),
         _effects_sheet(findings.factorials),
         _differences_sheet(findings.comparisons),
         _wins_sheet(findings.comparisons),
@@ -55,6 +57,20 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
     if any(each.one_seed for each in comparisons):
         notes.append("'These runs only' means significant over problems, but with one seed, so it may not replicate.")
     return Sheet("differences", "Paired differences", headings, rows, notes)
+
+
+def _placebo_sheet(gains: Sequence[PlaceboGain]) -> Sheet:
+    headings, rows = _headings("model", "objective", "placebo", "benchmark", "over_base", "over_placebo", "verdict"), []
+    for gain in gains:
+        test, base = gain.over_placebo, Entry.gap(gain.over_base) if gain.over_base else Entry.empty()
+        (model, objective, _, benchmark), placebo = _pair(test), Entry(str(test.second.placebo))
+        verdict = Entry(test.verdict, mark="; ".join(test.faults), strong=test.is_real)
+        rows.append([model, objective, placebo, benchmark, base, Entry.gap(test), verdict])
+    note = (
+        "Gains are in percentage points, with 95% confidence intervals. The gain over the placebo is the part that "
+        "needs the true reward, and the verdict is on that. The rest comes from training with any such signal."
+    )
+    return Sheet("placebos", "Gains over the untrained model and over a placebo reward", headings, rows, [note])
 
 
 def _effects_sheet(factorials: Sequence[Factorial]) -> Sheet:

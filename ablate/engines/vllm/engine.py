@@ -57,34 +57,39 @@ class GenerateCall:
 
     requests: Sequence[Request]
     sampling: Sampling
-    new_adapter: str | None  # a folder. None keeps the one before
+    new_weights: str | None  # the folder of an adapter, or else of a whole model. None keeps those before
 
 
 class VllmEngine:
-    """An engine with a copy of the model in vLLM. Each new version of the adapter goes there through a file."""
+    """An engine with a copy of the model in vLLM. Each new version of the weights goes there through a file."""
 
     name = "vllm"
     policy_version: int | None = None
 
     def __init__(self, model: PreTrainedModel, server: Subprocess, log: IO[bytes], scratch: Path) -> None:
         self._model, self._server, self._log, self._scratch = model, server, log, scratch
-        self._new_adapter: str | None = None
+        self._new_weights: str | None = None
         self.sleeps = False
 
     def update_weights(self, weights: Weights) -> None:
-        """Write the adapter for the next call to `generate`, since a sleeping vLLM cannot load it."""
+        """Write the weights for the next call to `generate`, since a sleeping vLLM cannot load them."""
         if weights.version != self.policy_version:
-            folder = self._scratch / f"adapter-{weights.version}"
-            write_adapter(self._model, weights.tensors, folder)
-            self.policy_version, self._new_adapter = weights.version, str(folder)
+            folder = self._scratch / f"weights-{weights.version}"
+            if hasattr(self._model, "peft_config"):
+                write_adapter(self._model, weights.tensors, folder)
+            elif widening(self._model.config) > 1:  # in full fine-tuning, the model holds this version
+                save_widened(self._model, folder)
+            else:
+                self._model.save_pretrained(folder)
+            self.policy_version, self._new_weights = weights.version, str(folder)
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
-        groups: list[list[Completion]] = self.ask(GenerateCall(requests, sampling, self._new_adapter))
-        if self._new_adapter:
-            remove(Path(self._new_adapter))
-            self._new_adapter = None
+        groups: list[list[Completion]] = self.ask(GenerateCall(requests, sampling, self._new_weights))
+        if self._new_weights:
+            remove(Path(self._new_weights))
+            self._new_weights = None
         if on_finished and groups:
             on_finished(sum(map(len, groups)))
         return groups

@@ -26,8 +26,8 @@ class Server:
     def generate(self, call: GenerateCall) -> list[list[Completion]]:
         if self._sleeps:
             self.llm.wake_up()  # first: the adapter's slot is among the weights
-        if call.new_adapter:
-            self._replace_adapter(call.new_adapter)
+        if call.new_weights:
+            (self._replace_adapter if self._config.lora_rank else self._replace_model)(call.new_weights)
         asked = [(request.prompt, seed) for request in call.requests for seed in request.seeds]
         outputs = self.llm.generate(
             [{"prompt_token_ids": list(prompt)} for prompt, _ in asked],
@@ -49,13 +49,19 @@ class Server:
         if (held := set(engine.list_loras())) != {number}:
             raise RuntimeError(f"it holds the adapters {sorted(held)} where it should hold {number} alone")
 
+    def _replace_model(self, folder: str) -> None:
+        """Load all weights anew, and forget the prefixes that the old ones computed."""
+        self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        if self.llm.reset_prefix_cache() is False:
+            raise RuntimeError("it could not empty its prefix cache")
+
     def _parameters(self, sampling: Sampling, seed: int) -> SamplingParams:
         return SamplingParams(
             seed=seed,
             temperature=sampling.temperature,
             max_tokens=sampling.max_new_tokens,
             top_k=0,
-            top_p=1.0,
+            top_p=sampling.top_p,
             min_p=0.0,
             repetition_penalty=1.0,
             ignore_eos=True,  # its own idea of the end tokens; ours follow

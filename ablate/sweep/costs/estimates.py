@@ -26,11 +26,15 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     """Estimate a cell's costs. Without `this_machine`, assume the usual GPU of a cluster."""
     placement = place(plan, this_machine=this_machine)
     memory = plan_memory(plan, placement)
-    answered = [*plan.evaluations, *plan.step_evaluations * len(plan.evaluation_steps())]
+    train, steps = plan.config.train, plan.steps
+    if train.max_tokens:  # with completions of half the limit
+        steps = min(steps, 2 * train.max_tokens // (train.prompts_per_step * train.group_size * train.max_new_tokens))
+    evaluated, kept = (sum(step <= steps for step in each) for each in (plan.evaluation_steps(), plan.keeping_steps()))
+    answered = [*plan.evaluations, *plan.step_evaluations * evaluated]
     answers = sum(
         each.answers * (BYTES_PER_ROW + BYTES_PER_TOKEN * min(each.max_new_tokens, ANSWER_TOKENS)) for each in answered
     )
-    checkpoint, adapters = 12 * memory.trainable, 4 * memory.trainable * (1 + len(plan.keeping_steps()))
+    checkpoint, adapters = (12 + 4 * train.rollout_lag) * memory.trainable, 4 * memory.trainable * (1 + kept)
     disk, download = checkpoint + adapters + answers, 2 * skeleton(plan.model).num_parameters()
     return Estimate(memory.trainable, placement.hardware.is_gpu, memory.peak, disk, 2 * checkpoint, download)
 

@@ -29,14 +29,21 @@ class Trials:
 
     starts: dict[Hashable, float] = field(default_factory=dict)
     steps: dict[Hashable, float] = field(default_factory=dict)
+    tokens: dict[Hashable, int] = field(default_factory=dict)  # that such a step generates
     answers: dict[Hashable, float] = field(default_factory=dict)
     counted: set[Hashable] = field(default_factory=set)  # work that several plans may ask for
 
     def seconds_left(self, plan: Plan) -> float:
         """Return the time that a cell still needs, measuring whatever no earlier cell has shown."""
         trains = plan.needs_training() and self._is_new(plan.folder)
-        steps = plan.steps - max(plan.folder.checkpoint_steps(), default=0) if trains else 0
-        asked = [*plan.missing_step_evaluations().items(), (plan.steps, plan.missing_evaluations())]
+        last, budget = plan.steps, plan.config.train.max_tokens
+        if trains and budget:
+            if _training(plan) not in self.steps:
+                self._measure(plan, True, [])
+            last = min(last, math.ceil(budget / self.tokens[_training(plan)]))
+        steps = max(last - max(plan.folder.checkpoint_steps(), default=0), 0) if trains else 0
+        asked = [each for each in plan.missing_step_evaluations().items() if each[0] <= last]
+        asked.append((last, plan.missing_evaluations()))
         evaluations = [each for step, own in asked for each in own if self._is_new((plan.folder, step, each.key))]
         if not steps and not evaluations:
             return 0.0
@@ -56,10 +63,10 @@ class Trials:
 
     def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
         local_folder(plan.model, weights=True)  # a download is no part of a cell's time
-        start, step, answers = run_on_all_ranks(partial(_trial, monotonic(), with_steps, evaluations), plan)
+        start, (step, tokens), answers = run_on_all_ranks(partial(_trial, monotonic(), with_steps, evaluations), plan)
         self.starts[_machine(plan)] = start
         if with_steps:
-            self.steps[_training(plan)] = step
+            self.steps[_training(plan)], self.tokens[_training(plan)] = step, tokens
             say(f"  {step:.3g} s for a step")
         for evaluation, seconds in zip(evaluations, answers, strict=True):
             self.answers[_machine(plan), evaluation.key] = seconds
@@ -68,16 +75,16 @@ class Trials:
 
 def _trial(
     started: float, with_steps: bool, evaluations: Sequence[Evaluation], runtime: Runtime
-) -> tuple[float, float, list[float]]:
-    """Return the seconds that it takes to start, to take a step, and to answer a problem of each evaluation."""
-    start, step, config, facts = monotonic() - started, 0.0, runtime.plan.config, runtime.description()
+) -> tuple[float, tuple[float, int], list[float]]:
+    """Return the seconds of a start, the seconds and tokens of a step, and the seconds of each evaluation's answer."""
+    start, step, config, facts = monotonic() - started, (0.0, 0), runtime.plan.config, runtime.description()
     if runtime.world.is_main:
         say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
     if with_steps and runtime.trainer:
         *_, last = train(
             runtime.trainer, runtime.source(), Schedule(runtime.plan.problems, config.train, STEPS, config.seed)
         )
-        step = last.metrics["seconds"]
+        step = last.metrics["seconds"], last.metrics["tokens"]
     return start, step, [_seconds_per_answer(runtime, evaluation) for evaluation in evaluations]
 
 
@@ -110,7 +117,7 @@ def _machine(plan: Plan) -> str:
 def _training(plan: Plan) -> str:
     """Return the settings that decide a step's time. With a KL term all samples run, so such objectives cost alike."""
     config, objective = plan.config, plan.config.objective
-    passes: object = (objective.source, objective.selection, objective.max_rounds, objective.kl_in)
+    passes: object = (objective.source, objective.selection, objective.max_rounds, objective.kl_in, objective.tokens)
     passes = passes if objective.kl_coef and not plan.objective_functions else objective
     train = replace(config.train, steps=None, learning_rate=0.0)
-    return repr((_machine(plan), config.model.lora, config.data, config.prompt, config.reward, train, passes))
+    return repr((_machine(plan), config.model, config.data, config.prompt, config.reward, train, passes))

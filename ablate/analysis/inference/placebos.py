@@ -1,0 +1,37 @@
+"""What the true reward adds: each objective's gain over its placebo, beside its gain over the untrained model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ablate.analysis.inference.comparisons import Comparison
+from ablate.analysis.words import points
+
+
+@dataclass(frozen=True)
+class PlaceboGain:
+    """A variant with the true reward, against the same variant with a placebo and against the untrained model."""
+
+    over_placebo: Comparison
+    over_base: Comparison | None
+
+
+def placebo_gains(comparisons: Sequence[Comparison]) -> list[PlaceboGain]:
+    """Return the gains on each benchmark, and on their mean, of the pairs that differ in `reward.control` alone."""
+    both_ways = [each.seen_from(side) for each in comparisons for side in (each.first, each.second)]
+    over_base = {(each.first, each.columns): each for each in both_ways if not each.second.trains}
+    return [
+        PlaceboGain(each, over_base.get((each.first, each.columns)))
+        for each in both_ways
+        if each.second.placebo and each.first.settings == {**each.second.settings, "reward.control": "none"}
+    ]
+
+
+def placebo_sentences(gains: Sequence[PlaceboGain]) -> Iterator[str]:
+    for gain in gains:
+        if (test := gain.over_placebo).overall and test.is_tested:
+            base = f"{points(gain.over_base.gap)} over the untrained model, and " if gain.over_base else ""
+            verdict = "real" if test.is_real else "not shown to be real"
+            yield (
+                f"With the true reward, {test.first.label} gains {base}{points(test.gap)} over its "
+                f"{test.second.placebo} placebo. The difference from the placebo is {verdict}."
+            )

@@ -1,0 +1,91 @@
+"""Full fine-tuning: every weight is trainable, and the reference policy is a frozen copy of the untrained model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import cached_property, partial
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn import Parameter
+from transformers import PreTrainedModel
+
+from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.source import ModelSource
+from ablate.system import signals
+from ablate.system.files import atomic_write, write_checksum
+
+
+class Full:
+    """All of a model's weights. Those in 16 bits get fp32 master weights, since most updates are below their rounding."""
+
+    weights_file = "model.safetensors"
+
+    def __init__(self, model: PreTrainedModel, source: ModelSource) -> None:
+        self.model, self._source = model.requires_grad_(True), source
+        self._own = dict(model.named_parameters())
+        self.named_parameters = dict(self._own)
+        for name, own in self._own.items():
+            own.data = own.data.clone()  # it may be mapped from the model's file
+            if own.dtype != torch.float32:
+                master = self.named_parameters[name] = Parameter(own.detach().float())
+                own.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+
+    @contextmanager
+    def reference(self) -> Iterator[None]:
+        policy = {name: each.data for name, each in self._own.items()}
+        try:
+            self._point_at(self._frozen)
+            yield
+        finally:
+            self._point_at(policy)
+
+    @torch.no_grad()
+    def refresh(self) -> None:
+        for name, own in self._own.items():
+            if own is not self.named_parameters[name]:
+                own.copy_(self.named_parameters[name])
+
+    def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
+        """Write the master weights as a model that transformers alone loads, with its tokenizer."""
+        config = deepcopy(self.model.config)
+        config.dtype = torch.float32
+        with atomic_write(folder) as draft:
+            config.save_pretrained(draft)
+            load_tokenizer(self._source).save_for_generation(draft)
+            save_file(self.as_saved(self.named_parameters), draft / self.weights_file, {"format": "pt"})
+            write_checksum(draft / self.weights_file)
+
+    def as_saved(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        stored = self.model.state_dict()
+        buffers = {name: each for name, each in self.model.named_buffers() if name in stored}
+        return {name: each.detach() for name, each in {**buffers, **weights}.items()}
+
+    @torch.no_grad()
+    def load(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, master in self.named_parameters.items():
+            master.copy_(tensors[name])
+        self.refresh()
+
+    def merged(self) -> PreTrainedModel:
+        return self.model
+
+    @cached_property
+    def _frozen(self) -> dict[str, Tensor]:
+        """The untrained weights. They are loaded only for an objective that reads π_ref."""
+        untrained = load_model(self._source, self.model.dtype).to(self.model.device)
+        return {name: each.data for name, each in untrained.named_parameters()}
+
+    def _point_at(self, tensors: Mapping[str, Tensor]) -> None:
+        with signals.deferred():
+            for name, own in self._own.items():
+                own.data = tensors[name]
+
+
+def _move_gradient(master: Parameter, own: Tensor) -> None:
+    """Add a micro-batch's gradient to the master's in fp32, and free it."""
+    if own.grad is not None:
+        master.grad = own.grad.float() if master.grad is None else master.grad.add_(own.grad)
+        own.grad = None
