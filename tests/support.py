@@ -138,6 +138,8 @@ def record(cell):
     patterns = (
         "adapter/*",
         "adapters/*/*",
+        "model/*",
+        "models/*/*",
         "checkpoints/*",
         "eval/*",
         "eval_steps/*",

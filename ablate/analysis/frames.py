@@ -19,7 +19,7 @@ _NAMES = ("cell", "model", "objective", "variant", "seed", "state")
 _RESULTS = (
     *("benchmark", "evaluation", "accuracy", "correct", "n", "problems", "partial", "truncated", "unanswered"),
     *("timeouts", "errors", "temperature", "max_new_tokens", "samples", "shots", "grader_version", "file"),
-    "health",
+    *("health", "top_p"),
 )
 _COMPARISONS = {
     **dict.fromkeys(["model", "variant", "against", "evaluation"], str),
@@ -39,6 +39,7 @@ def load_results(folder: str | PathLike[str] = "outputs") -> pd.DataFrame:
     def results(cell: Cell) -> list[Row]:
         found = [
             {**column.entries[cell], "evaluation": column.name, "shots": column.settings["shots"]}
+            | {"top_p": column.settings["top_p"]}
             | {"health": summary(cell_faults(cell, [column]))}
             for column in study.columns
             if cell in column.entries

@@ -19,7 +19,7 @@ from ablate.system.files import atomic_write, write_checksum
 
 
 class Full:
-    """All of a model's weights. Those in 16 bits get fp32 master weights, since most updates are below their rounding."""
+    """All the weights. Those in 16 bits get fp32 master weights, since they would round most updates away."""
 
     weights_file = "model.safetensors"
 

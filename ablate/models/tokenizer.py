@@ -67,7 +67,7 @@ class ChatTokenizer:
         return str(self.pretrained.decode(list(tokens), clean_up_tokenization_spaces=False))
 
     def save_for_generation(self, folder: Path) -> None:
-        """Write the tokenizer and greedy settings. Its template makes the same prompts on any day, without arguments."""
+        """Write the tokenizer and greedy settings. Its template needs no arguments, and is the same on any day."""
         GenerationConfig(
             do_sample=False, eos_token_id=list(self.end_tokens), pad_token_id=self.end_tokens[0]
         ).save_pretrained(folder)

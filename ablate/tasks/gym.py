@@ -8,6 +8,7 @@ import json
 import os
 import random
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from multiprocessing.connection import Connection
@@ -79,7 +80,9 @@ def serve(connection: Connection) -> None:
     reply: list[dict[str, Any]] | AblateError
     try:
         if task not in DATASETS:
-            raise AblateError(f"Set data.task or eval.task to a task of reasoning-gym: {', '.join(sorted(DATASETS))}.")
+            close = ", ".join(get_close_matches(task or "sum", DATASETS, n=6, cutoff=0))
+            problem = f"reasoning-gym has no task {task}" if task else f"{GYM} needs a task"
+            raise AblateError(f"{problem}. Set data.task or eval.task to one of its {len(DATASETS)}, such as {close}.")
         if not (reply := list(islice(_entries(task, options, split), count))):
             raise AblateError(f"{task} has too few different questions to split. Give it wider data.options.")
     except AblateError as error:

@@ -19,7 +19,7 @@ class LaggedWeights:
         self._copies: dict[int, dict[str, Tensor]] = {}
 
     def sampling_version(self, version: int) -> int:
-        """Return the version that samples for a step that begins at `version`. The first steps use the untrained one."""
+        """Return the version that samples for a step that begins at `version`. The first steps use version 0."""
         return max(version - self._updates, 0)
 
     def remember(self, version: int) -> None:

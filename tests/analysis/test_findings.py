@@ -270,3 +270,21 @@ def test_a_lead_within_the_noise_floor_is_marked(root, report):
     for name, right in {"grpo": 150, "rgra": 110, "raft": 130}.items():
         seeds(root, name, [right] * 3)
     assert "grpo beats raft (+10.0, which is within the noise floor)." in report().findings.sentences["m"]
+
+
+def test_the_gain_over_a_placebo_stands_beside_the_gain_over_base(root, report, table):
+    seeds(root, "base", [80])
+    for name in ("grpo", "raft"):
+        seeds(root, name, HIGH, settings={"reward.version": 1})
+        seeds(root, name, LOW, settings={"reward.version": 1, "reward.control": "random"})
+    rows = table("placebos")
+    assert [(row["placebo"], row["over_base"], row["verdict"]) for row in rows] == [("random", 36, "real")] * 2
+    assert rows[0]["over_placebo"] == pytest.approx(24.83, abs=0.01)
+    assert sum("over its random placebo" in each for each in report().findings.sentences["m"]) == 2
+    assert "random" not in " ".join(report().findings.claims[0].evidence)
+
+
+def test_under_a_lag_grpo_and_rgra_have_other_gradients(root, table):
+    for name in ("grpo", "rgra"):
+        seeds(root, name, HIGH, settings={"train.rollout_lag": 2})
+    assert [row["verdict"] for row in table("differences")] == ["not shown"]

@@ -4,6 +4,7 @@ from itertools import chain
 
 import pytest
 import torch
+from transformers import TopPLogitsWarper
 
 from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
@@ -194,3 +195,13 @@ def test_broken_weights_are_reported_rather_than_sampled_from(model, temperature
     model.model.norm.weight.data[0] = torch.nan
     with pytest.raises(NotFiniteError):
         NativeEngine(model, END_TOKENS, 100).generate([Request((1,), (0,))], Sampling(temperature, 3))
+
+
+@pytest.mark.parametrize("top_p", [0.05, 0.6, 0.95])
+def test_top_p_keeps_the_tokens_that_transformers_keeps(top_p):
+    logits = 2 * torch.randn(1, 700, generator=torch.Generator().manual_seed(0))
+    expected = TopPLogitsWarper(top_p)(None, logits / 0.7).log_softmax(dim=1)[0]
+    draws = (torch.arange(20_000, dtype=torch.float64) + 0.5) / 20_000
+    tokens, logprobs = sample_tokens(logits.expand(len(draws), -1).clone(), draws, 0.7, top_p)
+    assert set(tokens.tolist()) == set(expected.isfinite().nonzero()[:, 0].tolist())
+    assert logprobs.tolist() == pytest.approx(expected[tokens].tolist(), abs=1e-4)

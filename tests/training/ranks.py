@@ -16,6 +16,7 @@ from tests.training.batches import REWARDS, gradient, make_groups, make_trainer,
 
 # Three groups of four, one group of three, and a single sample, which leaves some ranks with nothing.
 BATCHES = [("grpo", REWARDS), ("rgra", [[1.0, 0.0, 0.1]]), ("raft", REWARDS[:1]), ("sft", REWARDS)]
+BATCHES += [(name, REWARDS) for name in ("top_entropy", "clip_cov", "scalerl", "gdpo model.finetune=full")]
 
 
 def compare_with_one_rank(folder, runtime):
@@ -23,11 +24,11 @@ def compare_with_one_rank(folder, runtime):
     world = runtime.world
     for objective, rewards in BATCHES:
         small = "model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=40"
-        config = compose(f"objective={objective}", "train.updates_per_rollout=2", *small)
+        config = compose(*f"objective={objective}".split(), "train.updates_per_rollout=2", *small)
         alone, shared = make_trainer(folder, config), make_trainer(folder, config, world=world)
-        groups = make_groups(config, rewards)
+        groups, own_groups = (make_groups(config, rewards, trainer=each) for each in (shared, alone))
         for step in (1, 2):
-            (metrics, ours), expected = gradient(shared, groups), gradient(alone, groups)
+            (metrics, ours), expected = gradient(shared, groups), gradient(alone, own_groups)
             print(f"{objective}: relative difference {relative_difference(ours, expected[1]):.1e}")
             assert relative_difference(ours, expected[1]) < 1e-5
             assert metrics == pytest.approx(expected[0], rel=1e-4, abs=1e-6)

@@ -116,7 +116,7 @@ def trl_grpo(groups):
 
 
 def dual_clip(groups):
-    return by_sequence([less_kl(s, [max(x, 3 * a) if a < 0 else x for x in ppo(s, a)]) for s, a in with_z(groups)])
+    return by_sequence([less_kl(s, [max(x, 1.5 * a) if a < 0 else x for x in ppo(s, a)]) for s, a in with_z(groups)])
 
 
 def top_entropy(groups):
@@ -202,18 +202,18 @@ def corrected(level, mode):
     return formula
 
 
+CAP = "objective.importance_cap=1.002"
 NAMED = grpo_neg, dr_grpo, dapo, rloo, gspo, cispo, reinforce_pp, reinforce_rej, raft_pp
-NAMED += trl_grpo, dual_clip, top_entropy, sapo, gdpo, maxrl, scalerl
+NAMED += trl_grpo, top_entropy, sapo, gdpo, maxrl, scalerl
 RECIPES = {
     **{f"objective={formula.__name__}": formula for formula in NAMED},
     "objective=clip_cov objective.clip_cov_share=1": clip_cov,
     "objective=dppo objective.probability_margin=0.003": dppo,
+    "objective=dual_clip objective.dual_clip=1.5": dual_clip,
     "objective.entropy_coef=0.1": entropy_bonus,
     "objective.mask_truncated=true": mask_truncated,
     **{
-        f"objective.importance_cap=1.002 objective.importance_level={level} objective.importance_mode={mode}": corrected(
-            level, mode
-        )
+        f"{CAP} objective.importance_level={level} objective.importance_mode={mode}": corrected(level, mode)
         for level in ("token", "sequence")
         for mode in ("truncate", "mask")
     },
@@ -276,7 +276,7 @@ def test_it_has_the_loss_and_the_gradient_of_its_formula_on_and_off_policy(rando
         trainer.optim_step(learning_rate=0.01)
     assert clipped_shares == [None] * 2 if formula in (rloo, sapo) else clipped_shares[0] == 0 < clipped_shares[1] < 1
     if formula is dual_clip:
-        assert any(a < 0 and max(ratios(s)) > 3 for s, a in with_z(naive))
+        assert any(a < 0 and max(ratios(s)) > 1.5 for s, a in with_z(naive))
 
 
 def test_clip_cov_drops_its_share_of_the_tokens_and_at_least_one(random_models):

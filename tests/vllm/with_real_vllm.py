@@ -74,6 +74,22 @@ def test_smollm2_trains_and_its_greedy_answers_agree(ablate):
     assert max(gaps(cell)) < GAP
 
 
+def test_smollm2_trains_in_full_and_its_greedy_answers_agree(ablate):
+    full = *SMOL, "model.finetune=full", "train.learning_rate=3e-5"
+    cell = cell_of(ablate, "full", *full, "engine=vllm")
+    assert all(row["grad_norm"] > 0 for row in read_jsonl(cell / "metrics.jsonl"))
+    assert max(gaps(cell)) < GAP
+    assert agreement(ablate, cell, "gsm8k", *full) >= (0.5 if ON_GPU else 1)
+
+
+@pytest.mark.parametrize("finetune", ["lora", "full"])
+def test_lagged_weights_reach_vllm_and_top_p_passes_the_check(ablate, finetune):
+    lag = "train.steps=5", "train.rollout_lag=2", "train.learning_rate=3e-3", "train.warmup_steps=0", "eval.top_p=0.7"
+    cell = cell_of(ablate, "lag", *BRIEF, *lag, f"model.finetune={finetune}", "engine=vllm")
+    assert max(gaps(cell)) < GAP
+    assert read_jsonl(cell / "metrics.jsonl")[-1]["effective_sample_size"] < 0.999
+
+
 def test_a_healthy_run_in_bf16_passes_the_guard(ablate):
     bf16 = "model.dtype=bfloat16", "train.steps=2", "objective.importance_cap=2", "eval=none", "model.lora.rank=16"
     assert 1e-3 < max(gaps(cell_of(ablate, "bf16", *SMOL, *bf16, "engine=vllm"))) < 0.2

@@ -36,4 +36,6 @@ def health_warnings(cells: Sequence[Cell], columns: Sequence[Column]) -> Iterato
 
 def _is_false_control(cell: Cell) -> bool:
     parts = {key.removeprefix("objective."): value for key, value in cell.identity.items()}
-    return cell.identity.get("reward.correct") == 0 and reads_correctness(parts)
+    return (
+        cell.identity.get("reward.correct") == 0 and reads_correctness(parts) and "reward.control" not in cell.identity
+    )

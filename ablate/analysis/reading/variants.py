@@ -10,10 +10,8 @@ from ablate.analysis.reading.cells import Cell
 from ablate.system.files import json_sha256
 
 UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
-_RATIO_KEYS = tuple(
-    f"objective.{part}"
-    for part in ["surrogate", "clip_low", "clip_high", "dual_clip", "ratio_cap", "probability_margin", "tau_positive", "tau_negative"]
-)
+_RATIO_PARTS = ("surrogate", "clip_low", "clip_high", "dual_clip", "ratio_cap", "probability_margin")
+_RATIO_KEYS = tuple(f"objective.{part}" for part in (*_RATIO_PARTS, "tau_positive", "tau_negative"))
 # A key that follows from others, and how those begin. It is shown only where they do not explain it.
 _EXPLAINED_BY = {
     "data.content": "data.",

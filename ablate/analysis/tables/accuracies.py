@@ -126,6 +126,7 @@ def _method(column: Column) -> str:
     has_example = any(cell.settings.get("prompt.example") for cell in column.entries)
     facts = [
         f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
+        *([f"top-p {settings['top_p']:g}"] if settings["top_p"] < 1 else []),
         *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
         f"{shots} plus the worked example in prompt.example" if has_example else shots,
         f"up to {settings['max_new_tokens']:,} tokens",
