@@ -10,6 +10,7 @@ import random
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from importlib.metadata import PackageNotFoundError, version
+from itertools import count as counting
 from itertools import islice
 from multiprocessing.connection import Connection
 from subprocess import DEVNULL
@@ -28,6 +29,7 @@ RECIPE = 1  # raise it when the same settings would give other problems
 TRAINING_SIZE, VALIDATION_SIZE, TEST_SIZE, MAX_SIZE = 1800, 200, 300, 100_000
 TEST_SHARE = 0.25
 SEEDS = {"train": 0, "test": 10**9}  # item i is drawn from seed + i, so near seeds would share most items
+CHUNK = 100  # items of one data set. Some tasks generate all of them at once
 PATIENCE = 300  # items in a row without a new question, after which a task has no more
 
 
@@ -53,11 +55,11 @@ def problems(task: str | None, options: Mapping[str, Any], split: str, count: in
     )
 
 
-def create(task: str, options: Mapping[str, Any], seed: int = 0) -> Any:
+def create(task: str, options: Mapping[str, Any], seed: int = 0, size: int = 1) -> Any:
     """Return reasoning-gym's data set of a task."""
     import reasoning_gym  # slow, and an extra
 
-    return reasoning_gym.create_dataset(task, seed=seed, size=SEEDS["test"], **options)
+    return reasoning_gym.create_dataset(task, seed=seed, size=size, **options)
 
 
 def _generated(task: str | None, options: Mapping[str, Any], split: str, count: int) -> list[dict[str, Any]]:
@@ -99,7 +101,7 @@ def _entries(task: str, options: Mapping[str, Any], split: str) -> Iterator[dict
     random.seed(SEEDS[split])  # a few tasks draw from the global generators
     np.random.seed(SEEDS[split])
     seen, idle = set(), 0
-    for entry in create(task, options, SEEDS[split]):
+    for entry in (each for seed in counting(SEEDS[split], CHUNK) for each in create(task, options, seed, CHUNK)):
         question, idle = entry["question"], idle + 1
         if question not in seen and (uniform(GYM, question) < TEST_SHARE) == (split == "test"):
             seen.add(question)

@@ -67,6 +67,26 @@ def reweighted(batch):
 def fading_in(batch):
     return whole(batch)[0] + min(1, (batch.step - 1) / 10) * batch.logprobs.mean()
 
+def with_metrics(batch):
+    return plain(batch), {"surprise": -batch.logprobs, "accuracy": token_mean(batch.logprobs, batch)}
+
+def uncertain(rollout):
+    return rollout.entropy >= rollout.entropy[rollout.mask].quantile(0.8) - 1e-5
+
+def covariant(rollout):
+    advantages, logprobs = rollout.advantages.expand_as(rollout.mask), rollout.old_logprobs
+    covariance = (advantages - advantages[rollout.mask].mean()) * (logprobs - logprobs[rollout.mask].mean())
+    return (covariance <= 1) | (covariance >= 5)
+
+def weighted(batch):
+    return -sequence_mean(batch.token_weights * plain(batch), batch)
+
+def unseeded(rollout):
+    return torch.rand(rollout.mask.shape) < 0.5
+
+def local_quantile(batch):
+    return plain(batch) * (batch.entropy >= batch.entropy[batch.mask].quantile(0.8))
+
 def entropic(batch):
     return batch.entropy.sum()
 """
@@ -84,6 +104,12 @@ def own_file(tmp_path, monkeypatch):
         ("objective.advantage_function=own.py:centred", "objective.scale=none"),
         ("objective.surrogate_function=own.py:plain", "objective=rgra"),
         ("objective.loss_function=own.py:whole", "objective=rgra objective.kl_coef=0"),
+        ("objective.token_weight_function=own.py:uncertain objective.needs=[entropy]", "objective=top_entropy"),
+        (
+            "objective.token_weight_function=own.py:covariant objective.needs=[logprobs] "
+            "objective.loss_function=own.py:weighted",
+            "objective=clip_cov objective.clip_cov_share=1 objective.kl_coef=0",
+        ),
         (
             "objective.advantage_function=own.py:returns +objective.options.beta=0.5 objective.kl_coef=0 "
             "objective.needs=[reference]",
@@ -114,6 +140,13 @@ def test_a_labelled_loss_logs_its_metric_and_leaves_its_source_in_the_cell(ablat
     assert "tiny   grpo+v2" in command("report").out
 
 
+def test_a_surrogate_logs_its_metrics_and_replaces_none_of_ours(ablate):
+    steps = read_jsonl(ablate(*BRIEF, "objective.surrogate_function=own.py:with_metrics").cell / "metrics.jsonl")
+    assert [row["surprise"] for row in steps] == pytest.approx([row["entropy"] for row in steps], abs=1e-4)
+    assert [row["logged_accuracy"] for row in steps] == pytest.approx([-row["surprise"] for row in steps])
+    assert [row["accuracy"] for row in steps] == [row["reward_correct"] for row in steps]
+
+
 def test_an_edit_or_an_option_makes_a_new_cell_and_a_replaced_part_does_not(tmp_path):
     def cell(*overrides):
         return make_plan(compose("model=tiny", "objective.loss_function=own.py:whole", *overrides)).folder
@@ -140,6 +173,10 @@ def test_an_edit_or_an_option_makes_a_new_cell_and_a_replaced_part_does_not(tmp_
         ("advantage_function=own.py:moving", ["Remove its state"]),
         ("surrogate_function=own.py:reweighted", ["later update", "depends on padding"]),
         ("loss_function=own.py:fading_in", ["later update", "depends on padding"]),
+        ("surrogate_function=own.py:local_quantile objective.needs=[entropy]", ["objective.token_weight_function"]),
+        ("token_weight_function=own.py:unseeded", ["not the same twice", "rollout.generator"]),
+        ("token_weight_function=own.py:uncertain", ["objective.needs"]),
+        ("token_weight_function=own.py:centred", ["a tensor [3, 8]", "[P, G, T]"]),
         ("advantage_function=own.py:flat", ["a tensor [24]", "[3, 8]"]),
         ("advantage_function=own.py:missing", ["objective.advantage_function", "no function missing"]),
         ("loss_function=own.py:whole +objective.options.scael=2", ["scael", "no argument of whole"]),

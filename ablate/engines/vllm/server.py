@@ -52,6 +52,8 @@ class Server:
     def _replace_model(self, folder: str) -> None:
         """Load all weights anew, and forget the prefixes that the old ones computed."""
         self.llm.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+        if self._config.cache_bytes is None:
+            self.llm.apply_model(_pack_head)
         if self.llm.reset_prefix_cache() is False:
             raise RuntimeError("it could not empty its prefix cache")
 
@@ -81,6 +83,11 @@ class Server:
     def _sleep(self) -> None:
         if self._sleeps:
             self.llm.sleep(level=1)  # the weights go to the CPU's memory, and the KV cache is dropped
+
+
+def _pack_head(model: Any) -> None:
+    """On a CPU the head multiplies with a packed copy of its weight, which a reload leaves stale if that is tied."""
+    model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
 
 
 def settings(config: ServerConfig) -> dict[str, Any]:
