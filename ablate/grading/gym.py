@@ -4,6 +4,8 @@ import json
 import os
 import re
 import sys
+from ast import literal_eval
+from copy import deepcopy
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,7 @@ from ablate.grading.limits import cpu_limit
 from ablate.tasks import gym
 from ablate.tasks.boxes import marked
 
+NONSENSE = "zzq qzz"
 _EFFECTS = ("os.", "subprocess.", "socket.", "shutil.", "ctypes.", "signal.", "webbrowser.")
 _HARMLESS = ("os.listdir", "os.scandir")
 _scoring: list[bool] = []  # not empty while a scorer runs
@@ -26,14 +29,23 @@ def final_answer(response: str, truncated: bool, gold: str) -> Extracted | None:
     return Extracted(response.strip(), "stated") if response.strip() and not truncated else None
 
 
-def is_right(item: str, answer: str) -> bool:
-    """Return whether the answer scores 1. Less is partial credit, which mostly rewards being short."""
-    given = json.loads(item)
+def is_right(item: str, gold: str, answer: str) -> bool:
+    """Return whether the answer scores 1. Less is partial credit, which mostly rewards being short.
+
+    A scorer that refuses the gold or accepts nonsense cannot judge the problem. The answer must then be the gold.
+    """
+    task, options, entry = literal_eval(item)
     with cpu_limit(None):  # importing it takes seconds
-        scorer = _scorer(given["task"], json.dumps(given["options"]))
+        scorer = _scorer(task, json.dumps(options))
+    if gold and (not _scores_1(scorer, entry, gold) or _scores_1(scorer, entry, NONSENSE)):
+        return answer.casefold().split() == gold.casefold().split()
+    return _scores_1(scorer, entry, answer)
+
+
+def _scores_1(scorer: Any, entry: dict[str, Any], answer: str) -> bool:
     _scoring.append(True)
     try:
-        return bool(scorer.score_answer(answer, given["entry"]) >= 1)
+        return bool(scorer.score_answer(answer, deepcopy(entry)) >= 1)
     except (Exception, SystemExit):  # several scorers raise on an answer that they cannot parse
         return False
     finally:

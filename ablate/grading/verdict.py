@@ -15,7 +15,7 @@ class Attempt:
     truncated: bool = False  # cut off at the token limit
     kind: str = "math"
     other_golds: tuple[str, ...] = ()  # further answers that are accepted
-    item: str = ""  # as JSON, what the scorer of a reasoning-gym task needs
+    item: str = ""  # as a Python literal, what the scorer of a reasoning-gym task needs
 
 
 @dataclass(frozen=True)

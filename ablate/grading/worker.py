@@ -20,7 +20,7 @@ def judge(attempt: Attempt) -> Verdict:
     response = after_thinking(attempt.response)
     if attempt.item:
         found = gym.final_answer(response, truncated, attempt.gold)
-        correct = found is not None and gym.is_right(attempt.item, found.answer)
+        correct = found is not None and gym.is_right(attempt.item, attempt.gold, found.answer)
     elif attempt.kind == "choice":
         found = choices.extract(response, truncated)
         correct = found is not None and found.answer in map(choices.letters, golds)

@@ -7,6 +7,7 @@ They are generated once, in a process with a fixed hash seed: some tasks draw fr
 import json
 import os
 import random
+from ast import literal_eval
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from importlib.metadata import PackageNotFoundError, version
@@ -46,12 +47,8 @@ def problems(task: str | None, options: Mapping[str, Any], split: str, count: in
     if not (file := cache_dir() / GYM / f"{files.json_sha256(settings)[:16]}.jsonl").is_file():
         files.write_jsonl(file, _generated(task, options, split, count))
     return tuple(
-        Problem(
-            *(f"{split}-{index}", entry["question"], entry["answer"] or ""),
-            kind=GYM,
-            item=json.dumps({"task": task, "options": options, "entry": entry}, sort_keys=True),
-        )
-        for index, entry in enumerate(files.read_jsonl(file))
+        Problem(f"{split}-{index}", row["question"], row["gold"], kind=GYM, item=row["item"])
+        for index, row in enumerate(files.read_jsonl(file))
     )
 
 
@@ -106,6 +103,14 @@ def _entries(task: str, options: Mapping[str, Any], split: str) -> Iterator[dict
         if question not in seen and (uniform(GYM, question) < TEST_SHARE) == (split == "test"):
             seen.add(question)
             idle = 0
-            yield json.loads(json.dumps(entry))
+            yield {"question": question, "gold": entry["answer"] or "", "item": _literal((task, options, entry))}
         if idle > PATIENCE:
             return
+
+
+def _literal(value: object) -> str:
+    """Return the value as a Python literal. JSON would turn tuples into lists, which some scorers tell apart."""
+    try:
+        return repr(literal_eval(repr(value)))
+    except (ValueError, SyntaxError):  # it holds numbers of NumPy or the like
+        return repr(json.loads(json.dumps(value)))

@@ -33,7 +33,7 @@ class Problem:
     columns: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns, as JSON values
     subset: str | None = None  # the part that it comes from, if its benchmark pools several
     other_golds: tuple[str, ...] = ()  # further answers that are accepted
-    item: str = ""  # as JSON, what the scorer of a reasoning-gym task needs
+    item: str = ""  # as a Python literal, what the scorer of a reasoning-gym task needs
 
 
 def with_options(question: str, options: Sequence[str]) -> str:

@@ -44,6 +44,17 @@ def test_only_a_full_score_of_the_extracted_answer_counts():
     assert verdicts(word, *texts, f"<think>{texts[0]}", "") == [True, True, False, False, False]
 
 
+@pytest.mark.parametrize("task", ["game_of_life_halting", "rearc"], ids=["accepts any text", "compares tuples"])
+def test_a_scorers_quirk_gives_no_wrong_verdict(task):
+    (problem,) = gym.problems(task, {}, "test", 1)
+    other = {"True": "False", "False": "True"}.get(problem.gold, "1 2")
+    assert verdicts(problem, *(rf"\boxed{{{each}}}" for each in (problem.gold, other, "no idea"))) == [
+        True,
+        False,
+        False,
+    ]
+
+
 def test_an_answer_that_a_scorer_evaluates_has_no_effect(tmp_path):
     (matrix,) = gym.problems("spiral_matrix", {}, "test", 1)
     as_a_list, writing = matrix.gold.replace(" ", ", "), f"open('{tmp_path}/written', 'w')"

@@ -1,4 +1,4 @@
-"""The process in which vLLM runs. Each call here is read against the oldest and newest vLLM in pyproject.toml."""
+"""The process in which vLLM runs. docs/measurements.md has the versions that its calls were read against."""
 
 import traceback
 from inspect import signature
