@@ -8,7 +8,7 @@ from ablate.cell.plan import Plan
 from ablate.engines.continuous import MAX_ROWS
 from ablate.engines.native import cache_tokens
 from ablate.engines.vllm.engine import MAX_SEQUENCES
-from ablate.evaluation.answers import BLOCK_SIZE
+from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.models.dry_run import trainable_parameters
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import Sizes

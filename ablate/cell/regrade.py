@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ablate.cell.plan import Plan
-from ablate.evaluation.answers import BLOCK_SIZE
 from ablate.evaluation.scores import scores
+from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.grading import GRADER_VERSION, Attempt, grade_all
 from ablate.store.folder import CellFolder, Row

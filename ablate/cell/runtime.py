@@ -15,7 +15,7 @@ from ablate.engines.choice import vllm_version
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.vllm.engine import ServerConfig, cache_bytes, running_vllm
-from ablate.evaluation.answers import BLOCK_SIZE
+from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.models.device import describe
 from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported

@@ -13,7 +13,6 @@ from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
 
-BLOCK_SIZE = 256  # answers, on a CPU
 SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one would pass its memory budget
 
 

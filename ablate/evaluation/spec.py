@@ -17,6 +17,8 @@ from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
 from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
 
+BLOCK_SIZE = 256  # answers, on a CPU
+
 
 @dataclass(frozen=True)
 class Evaluation:

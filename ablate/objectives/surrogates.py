@@ -68,6 +68,6 @@ def _clipped(ratio: Tensor, batch: Batch, config: ObjectiveConfig) -> Gain:
 
 SURROGATES: dict[str, Callable[[Batch, ObjectiveConfig], Gain]] = {
     each.__name__: each
-    for each in (clipped_ratio, sequence_ratio, capped_weight, masked_weight, soft_gate, ratio, log_prob)
+    for each in (clipped_ratio, sequence_ratio, capped_weight, soft_gate, masked_weight, ratio, log_prob)
 }
 BOUNDED = ("clipped_ratio", "sequence_ratio", "capped_weight", "masked_weight")

@@ -7,6 +7,7 @@ from ablate.analysis import paper
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.report import make_report
 from ablate.cell.plan import make_plans
+from ablate.store.identity import ROLLOUT_DEFAULTS, TRAINING_DEFAULTS
 from ablate.system.errors import AblateError
 from ablate.tasks.catalog import BENCHMARKS
 from tests.analysis.made_up import answers, cell, evaluate, first, grid
@@ -48,7 +49,8 @@ def test_our_defaults_are_the_settings_by_which_cells_are_matched():
     for plan in real(lambda: make_plans(configs)):
         parts = paper.OBJECTIVES[plan.config.objective.name]
         stated = parts | paper.TRAINING[parts["objective.source"]] | {"model.path": paper.MODELS["llama1b"]}
-        ours = plan.identity | {"data.name": plan.config.data.name, "data.size": plan.config.data.size}
+        ours = TRAINING_DEFAULTS | ROLLOUT_DEFAULTS | plan.identity
+        ours |= {"data.name": plan.config.data.name, "data.size": plan.config.data.size}
         assert {key: ours.get(key) for key in stated} == stated
         usual = paper.OUR_CHOICES | paper.usual_parts(plan.config.objective.name)
         assert all(usual[key] == value for key, value in ours.items() if key in usual or key.startswith("objective."))

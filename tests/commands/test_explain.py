@@ -38,9 +38,11 @@ def test_anything_but_the_objective_has_to_be_the_same(command):
 
 def test_every_shipped_objective_has_a_formula_of_its_own():
     names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
-    assert len({tuple(formula(compose(f"objective={name}").objective)) for name in names}) == len(names) == 16
+    assert len({tuple(formula(compose(f"objective={name}").objective)) for name in names}) == len(names) == 25
 
 
 @pytest.mark.parametrize("part", sorted(CHOICES.keys() - {"ties"}))
 def test_every_choice_shows_in_the_formula(part):
-    assert len({tuple(formula(ObjectiveConfig(**{part: choice}))) for choice in CHOICES[part]}) == len(CHOICES[part])
+    acting = {"batch_unit": {"scale": "batch_std"}}.get(part, {"importance_cap": 2.0})
+    formulas = {tuple(formula(ObjectiveConfig(**{part: choice}, **acting))) for choice in CHOICES[part]}
+    assert len(formulas) == len(CHOICES[part])

@@ -87,5 +87,5 @@ def test_every_choice_has_its_function():
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_kl_estimator_averages_to_the_true_kl_of_near_policies(name):
     policy, reference = torch.tensor([0.5, 0.3, 0.2]), torch.tensor([0.48, 0.33, 0.19])
-    estimate = (policy * ESTIMATORS[name](reference.log() - policy.log())).sum()
+    estimate = (policy * ESTIMATORS[name](reference.log() - policy.log(), torch.zeros(3))).sum()
     assert estimate.item() == pytest.approx((policy * (policy / reference).log()).sum().item(), rel=0.03)

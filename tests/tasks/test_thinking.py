@@ -73,7 +73,7 @@ def test_keyword_arguments_reach_the_template_and_an_exported_tokenizer(tmp_path
     prompt = own.decode(own.encode_prompt(PROMPT))
     assert prompt.endswith("<think>\n\n</think>\n\n")
     assert own.opening(own.encode_prompt(PROMPT)) == ""
-    own.save(tmp_path)
+    own.save_for_generation(tmp_path)
     saved = AutoTokenizer.from_pretrained(tmp_path)
     assert saved.apply_chat_template(PROMPT.messages(), tokenize=False, add_generation_prompt=True) == prompt
 

@@ -55,7 +55,8 @@ def test_an_evaluation_checks_every_rank(random_models, stale_rank):
             return groups
 
     engine = ThreeRanks(trainer.model, (0,), None)
-    runtime = Runtime(SimpleNamespace(config=config), World(0, 3), None, trainer.model, engine, trainer)
+    plan = SimpleNamespace(config=config, adapter_rank=config.model.lora.rank)
+    runtime = Runtime(plan, World(0, 3), None, None, trainer.model, engine, trainer, block_size=256)
     asked = [Request((i + 1,), (i,)) for i in range(24)], Sampling(1.0, 40)
     if stale_rank is None:
         assert runtime.generate_answers(*asked, None) == current.generate(*asked)

@@ -6,7 +6,7 @@ from ablate.training.metrics import rollout_metrics
 
 
 def sample(length, formatted, correct, failure=None, **rest):
-    reward = Reward({"format": 0.1 * formatted, "correct": 1.0 * correct}, correct, failure)
+    reward = Reward({"format": 0.1 * formatted, "correct": 1.0 * correct}, correct, failure, truly_correct=correct)
     return Sample(None, 0, (1,), (2,) * length, "", sampler_logprobs=(-length,) * length, reward=reward, **rest)
 
 
@@ -20,6 +20,7 @@ def test_means_cover_all_rollouts_whether_selected_or_not():
             "reward": 1.3 / 4,
             "reward_format": 0.3 / 4,
             "reward_correct": 1 / 4,
+            "accuracy": 1 / 4,
             "length": 2.5,
             "truncated_share": 1 / 4,
             "equal_reward_share": 1 / 2,

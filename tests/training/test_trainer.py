@@ -231,7 +231,7 @@ def test_samples_of_another_policy_version_are_not_taken_for_on_policy(setup):
     groups = [[replace(sample, policy_version=0) for sample in group] for group in groups]
     take_step(trainer, groups, step=1, learning_rate=0.01)
     with pytest.raises(AssertionError):
-        trainer.minibatches(groups)
+        trainer.score_as_sampled(groups)
 
 
 @pytest.mark.parametrize(
