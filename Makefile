@@ -5,7 +5,7 @@ VLLM := .venv-vllm
 # Once vLLM is in .venv, every target keeps to the versions that it was built for.
 CONSTRAINTS := $(if $(wildcard .venv/lib/*/site-packages/vllm),constraints-vllm.txt,constraints.txt)
 
-.PHONY: install install-gpu quickstart test lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
+.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
@@ -24,7 +24,10 @@ quickstart: $(INSTALLED)
 	$(BIN)/python -m ablate report
 
 test: $(INSTALLED)
-	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: $(INSTALLED)
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m tests.chaos --kills 200

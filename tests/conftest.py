@@ -38,7 +38,7 @@ def own_cache_and_wandb_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("WANDB_")] + ["ABLATE_TRACEBACK"]:
             patch.delenv(name, raising=False)
-        patch.setenv("ABLATE_CACHE", str(shared / "cache"))
+        patch.setenv("ABLATE_CACHE", os.environ.get("ABLATE_TEST_CACHE", str(shared / "cache")))
         patch.setenv("NETRC", str(base / "no-netrc"))
         for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
             patch.setenv(name, str(base / "wandb"))

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -54,6 +56,11 @@ def compose(*overrides):
 
 def compose_raw(*overrides):
     register()
+    return deepcopy(_composed(overrides))
+
+
+@cache
+def _composed(overrides):
     with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
         return hydra.compose("config", list(overrides))
 

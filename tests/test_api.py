@@ -158,6 +158,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_hydra_script_without_a_main_guard_runs_once_and_imports_no_torch(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT.format(cell=CELL))
     done = subprocess.run([sys.executable, "script.py", "+own=7"], capture_output=True, text=True, check=False)

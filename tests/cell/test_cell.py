@@ -152,6 +152,7 @@ def test_a_home_folder_in_output_dir_is_expanded(ablate, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
+@pytest.mark.slow
 def test_an_ascii_locale_does_not_break_the_table(ablate, tmp_path):
     arguments = "-m", *QUICK, "objective=base", "seed=0,1"
     assert ablate(*arguments).code == 0

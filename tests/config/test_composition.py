@@ -96,6 +96,7 @@ def test_the_papers_sweep_is_its_grid_with_the_base_rows_and_takes_overrides(com
     ("name", "few", "cells"),
     [("length", "objective=raft", 2), ("offpolicy", "objective=rgra", 5), ("factorial", "", 64), ("laptop", "", 7)],
 )
+@pytest.mark.slow
 def test_a_study_can_be_pointed_at_another_model(composed_cells, name, few, cells):
     moved = composed_cells(f"sweep={name}", "model=qwen05", "seed=0", *few.split())
     assert len({repr(cell) for cell in moved}) == cells

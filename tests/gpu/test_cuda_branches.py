@@ -125,6 +125,7 @@ def test_the_stand_in_catches_a_fault_that_the_cpu_does_not(random_models, monke
         work("cuda")
 
 
+@pytest.mark.slow
 def test_the_papers_command_completes_offline(tmp_path):
     """The Hub's cache holds small random models under the three names, with the real chat templates."""
     for name, (_, (*_, heads, _)) in ARCHITECTURES.items():

@@ -37,6 +37,7 @@ def own_file(tmp_path):
     (tmp_path / "own.py").write_text(SOURCE)
 
 
+@pytest.mark.slow
 def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
     settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=20", "train.prompts_per_step=8"
     outcome = ablate("-m", *PUZZLE, *settings, "objective=base,grpo,raft_pp,dapo")

@@ -67,7 +67,9 @@ def test_every_key_has_a_value_to_try():
     assert set(VALUES) == set(KEYS)
 
 
-@pytest.mark.parametrize("objective", ["base", "sft", "raft", "grpo"])
+@pytest.mark.parametrize(
+    "objective", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("base", "sft", "raft")), "grpo"]
+)
 def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_models, tmp_path):
     """Keys that leave the hashes alone are tried in seeded groups, since each run trains a real cell."""
     (tmp_path / "model").symlink_to(random_models["qwen2"])

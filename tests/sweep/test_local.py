@@ -157,6 +157,7 @@ def test_two_evaluations_of_one_cell_train_it_once_and_both_stay(ablate, command
     assert (outcome.out.count("train 2/2"), command("status").out.splitlines()[-1]) == (1, "1 done")
 
 
+@pytest.mark.slow
 def test_the_same_command_twice_splits_the_work(tmp_path):
     own = "reward.functions=[own.py:meeting]", "+hydra.job.env_set.BONUS=0", "hydra.launcher.workers=1"
     command = [sys.executable, "-m", "ablate", "-m", *BRIEF, "seed=0,1,2", "wandb.mode=offline", *own]

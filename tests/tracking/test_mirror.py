@@ -71,6 +71,7 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
         assert responses == [row["response"] for row in read_jsonl(cell / "samples.jsonl")]
 
 
+@pytest.mark.slow
 def test_a_later_evaluation_leaves_one_whole_run_and_keeps_the_full_result(logged):
     first = records(logged("eval.limit=null").cell, "run")[0]
     cell = logged("eval.benchmarks=[toy_validation,toy_greedy]").cell
@@ -84,6 +85,7 @@ def test_online_without_a_key_is_refused_rather_than_prompted_for(logged):
     logged("wandb.mode=online").assert_refused("wandb login", "wandb.mode=offline")
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_stops_no_cell_and_upload_says_so(logged, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("WANDB_API_KEY", "a" * 40)

@@ -28,11 +28,13 @@ def test_a_rank_that_dies_within_the_all_reduce_ends_rank_0(random_models):
         run_on_all_ranks(die_within_the_all_reduce, plan_for(random_models["qwen2"], 2))
 
 
+@pytest.mark.slow
 def test_the_tiny_model_is_saved_whole_on_a_rank_above_0(random_models, tmp_path):
     run_on_all_ranks(partial(save_the_tiny_model_on_rank_1, tmp_path), plan_for(random_models["qwen2"], 2))
     assert (tmp_path / "tiny-v1" / "model" / "model.safetensors").is_file()
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_and_evaluate_kept_adapters_as_an_unbroken_cell_does(ablate, tripwire, tmp_path):
     cell = *BRIEF, "train.steps=3", "train.keep_adapter_every=1", "device=cpu", "processes=2", tripwire.reward
     cell += "objective=reinforce_pp", "train.updates_per_rollout=2", "train.learning_rate=0.01"
