@@ -103,9 +103,9 @@ def test_two_processes_with_a_vllm_each_resume_exactly(ablate, tripwire):
     assert ablate(*cell, "output_dir=broken").code == 143
     assert record(cell_of(ablate, "broken", *cell)) == record(unbroken)
     assert max(gaps(unbroken)) < GAP
-    assert not [
-        each for each in psutil.Process().children(True) if "ablate.system.subprocess" in " ".join(each.cmdline())
-    ]
+    commands = [each.cmdline() for each in psutil.Process().children(True)]
+    left = {command[3] for command in commands if "ablate.system.subprocess" in " ".join(command)}
+    assert left <= {"ablate.grading.worker"}  # the grader stays for the next cell
 
 
 @pytest.fixture(scope="module")
