@@ -67,8 +67,9 @@ def _placebo_sheet(gains: Sequence[PlaceboGain]) -> Sheet:
         verdict = Entry(test.verdict, mark="; ".join(test.faults), strong=test.is_real)
         rows.append([model, objective, placebo, benchmark, base, Entry.gap(test), verdict])
     note = (
-        "Gains are in percentage points, with 95% confidence intervals. The gain over the placebo is the part that "
-        "needs the true reward, and the verdict is on that. The rest comes from training with any such signal."
+        "Gains are in percentage points, with uncorrected 95% confidence intervals. The gain over the placebo is the "
+        "part that needs the true reward, and the rest comes from training with any such signal. The verdict is on "
+        "the gain over the placebo, after the same correction as in the table of differences."
     )
     return Sheet("placebos", "Gains over the untrained model and over a placebo reward", headings, rows, [note])
 
