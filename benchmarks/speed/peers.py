@@ -15,7 +15,7 @@ from ablate.cell.plan import Plan
 from ablate.evaluation.answers import blocks
 from ablate.models.device import Hardware, choose_device
 from ablate.models.loading import load_model, load_tokenizer, local_folder
-from ablate.tasks.prompts import prompt_for
+from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.training.schedule import Schedule
 from benchmarks.speed.reward import alternating
 from benchmarks.speed.same_products import same_products
@@ -35,8 +35,11 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     dtype = Hardware.of(device).dtype(config.model.dtype)
     problems = Schedule(plan.problems, train, plan.steps, config.seed).problems_at(2)
     prompts = [prompt_for(problem, config.prompt) for problem in problems]
-    chats = [[{"role": "user", "content": "Hi"}]] * len(prompts) + [prompt.messages() for prompt in prompts]
-    timing.prompt_tokens = sum(len(load_tokenizer(plan.model).encode_prompt(prompt)) for prompt in prompts)
+    tokenizer = load_tokenizer(plan.model)
+    rows = [  # TRL refuses messages for a model that has no chat template
+        prompt.messages() if tokenizer.has_template else tokenizer.decode(tokenizer.encode_prompt(prompt))
+        for prompt in [Prompt(None, "Hi")] * len(prompts) + prompts
+    ]
     with_vllm = place(plan).engine == "vllm"  # the same engine on both sides
     settings = FASTEST[device.type] | {"use_vllm": with_vllm, "vllm_mode": "colocate"} | settings
 
@@ -57,7 +60,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
         trainer = GRPOTrainer(
             model=str(local_folder(plan.model, weights=True)),
             reward_funcs=reward,
-            train_dataset=Dataset.from_dict({"prompt": chats}),
+            train_dataset=Dataset.from_dict({"prompt": rows}),
             peft_config=LoraConfig(
                 r=config.model.lora.rank, lora_alpha=config.model.lora.alpha, target_modules="all-linear"
             ),
@@ -85,7 +88,13 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
                 **settings,
             ),
         )
-        trainer._generate_single_turn = clocked(trainer._generate_single_turn, timing)
+        generate = clocked(trainer._generate_single_turn, timing)
+
+        def counted(prompt_ids: list[list[int]], *others: Any, **keywords: Any) -> Any:
+            timing.prompt_tokens = sum(map(len, prompt_ids)) // train.group_size
+            return generate(prompt_ids, *others, **keywords)
+
+        trainer._generate_single_turn = counted
         with same_products(plan) if onednn else nullcontext():
             trainer.train()
     return timing

@@ -1,0 +1,24 @@
+"""The speed benchmark is fair only if both sides do the same work. Nothing here is timed."""
+
+import pytest
+
+from ablate.cell.plan import make_plan
+from ablate.models.tiny import byte_tokenizer
+from benchmarks.architectures import saved
+from benchmarks.speed import ours, peers
+from benchmarks.speed.__main__ import PAPER
+from tests.support import compose
+
+SMALL = {"vocab_size": 300, "hidden_size": 56, "intermediate_size": 32, "num_hidden_layers": 1}
+
+
+@pytest.mark.parametrize("template", [None, "{% for each in messages %}<{{ each.content }}>{% endfor %}"])
+def test_both_sides_take_a_step_on_the_same_prompts(tmp_path, template):
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = template
+    model = saved("qwen05", tokenizer, tmp_path / "model", **SMALL)
+    work = "train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=3"
+    plan = make_plan(compose(f"model.path={model}", *PAPER, *work))
+    mine, theirs = ours.step(plan), peers.trl_step(plan, onednn=False)
+    assert mine.prompt_tokens == theirs.prompt_tokens > 0
+    assert [2 * 4 * 2 < side.tokens <= 2 * 4 * 3 for side in (mine, theirs)] == [True, True]
