@@ -70,9 +70,9 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 
 
-def measured(sides: Sequence[Side], overrides: Sequence[str]) -> list[dict[str, Any]]:
-    """On a GPU one after the other, since a stopped process would keep its memory there."""
-    if len(sides) > 1 and torch.cuda.is_available():
+def measured(sides: Sequence[Side], overrides: Sequence[str], large: bool = False) -> list[dict[str, Any]]:
+    """On a GPU or with a large model, one side runs after the other, since a stopped process keeps its memory."""
+    if len(sides) > 1 and (large or torch.cuda.is_available()):
         return [run for side in sides for run in measured([side], overrides)]
     with ExitStack() as stack:
         players = {}
@@ -97,7 +97,7 @@ def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[s
     """Print a table of the sides, and return each one's runs."""
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
-        for own, run in zip(runs, measured(sides, overrides), strict=True):
+        for own, run in zip(runs, measured(sides, overrides, large=part == "architectures"), strict=True):
             own.append(run)
         if part != "evaluation":
             configs = [composed([*side.overrides, *overrides]) for side in sides]
