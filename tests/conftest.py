@@ -32,7 +32,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_and_wandb_settings(tmp_path_factory):
-    """The tiny model is built afresh, once for all workers. The developer's W&B account is never touched."""
+    """The tiny model is built afresh, once for all workers, unless ABLATE_TEST_CACHE names a cache that holds it.
+
+    The developer's W&B account is never touched.
+    """
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
     with pytest.MonkeyPatch.context() as patch:
