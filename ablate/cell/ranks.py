@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -18,8 +19,10 @@ from ablate.cell.runtime import Runtime, open_runtime
 from ablate.models.device import explained_memory_errors, using_threads
 from ablate.system import signals
 from ablate.system.distributed import World
-from ablate.system.errors import LostProcessError
+from ablate.system.errors import LostProcessError, LostRankError
 from ablate.system.subprocess import Subprocess
+
+DYING_SECONDS = 10  # a dying process closes its sockets before its parent can learn how it ended
 
 T = TypeVar("T")
 
@@ -117,7 +120,16 @@ def _watched(others: Sequence[Subprocess]) -> Iterator[None]:
                 done.set()
                 watcher.join()
     except (signals.Interrupted, LostProcessError) as error:
-        if dead := next((other for other in others if other.has_ended()), None):
+        if dead := _first_dead(others, DYING_SECONDS if isinstance(error, LostRankError) else 0):
             signals.forget(signal.SIGUSR1)
             raise dead.exit_error() from error
         raise
+
+
+def _first_dead(others: Sequence[Subprocess], seconds: float) -> Subprocess | None:
+    """Return a rank that has ended, or that does so within `seconds`."""
+    deadline = time.monotonic() + seconds
+    with signals.winding_down():
+        while not (dead := [other for other in others if other.has_ended()]) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    return dead[0] if dead else None

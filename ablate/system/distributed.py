@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import torch.distributed as dist
 from torch import Tensor
 
-from ablate.system.errors import LostProcessError, first_line, portable
+from ablate.system.errors import LostProcessError, LostRankError, portable
 
 # The other ranks wait while rank 0 downloads, grades or waits for the cell's lock.
 TIMEOUT = timedelta(days=7)
@@ -95,4 +95,4 @@ def _lost_rank_explained() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise LostProcessError("Another rank of the cell", "has ended", f"\n  | {first_line(error)}") from error
+        raise LostRankError(error) from error

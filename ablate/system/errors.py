@@ -31,6 +31,13 @@ class LostProcessError(AblateError):
         super().__init__(f"{who} {how}. Run the same command to go on: all finished work is kept.{details}")
 
 
+class LostRankError(LostProcessError):
+    """A collective has failed, because a rank of the cell is gone."""
+
+    def __init__(self, cause: BaseException) -> None:
+        super().__init__("Another rank of the cell", "has ended", f"\n  | {first_line(cause)}")
+
+
 def first_line(error: BaseException) -> str:
     """Return the first line of a library's error, to quote in one of ours."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

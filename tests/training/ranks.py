@@ -2,8 +2,11 @@
 
 import os
 import signal
+import socket
+import time
 from dataclasses import replace
 
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
@@ -47,8 +50,17 @@ def compare_with_one_rank(folder, runtime):
 
 
 def die_within_the_all_reduce(runtime):
+    """Its sockets close first, as those of any dying process do, but for long enough that rank 0 always notices."""
+
+    def die(*_, **__):
+        for connection in psutil.Process().net_connections("tcp"):
+            if connection.status == psutil.CONN_ESTABLISHED:
+                socket.fromfd(connection.fd, connection.family, connection.type).shutdown(socket.SHUT_RDWR)
+        time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGKILL)
+
     if not runtime.world.is_main:
-        dist.all_reduce = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        dist.all_reduce = die
     runtime.world.all_reduce(torch.ones(1000))
 
 
