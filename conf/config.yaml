@@ -65,6 +65,7 @@ train:
   rollout_lag: 0  # each step samples from the policy of so many steps before
 
   # These change memory, speed and logs, not the experiment.
+  sharding: none  # fsdp splits the weights, their gradients and the optimiser over the `processes`
   micro_batch_tokens: null  # null is 400 on a CPU and 8,192 on a GPU
   gradient_checkpointing: null  # null is only where the activations would take over a third of the memory
   logged_samples: 4

@@ -50,7 +50,7 @@ def _stored_weights(adapter: Path, trainable: Trainable) -> dict[str, Tensor] | 
 
 
 def _checkpoint_weights(folder: CellFolder, step: int, trainable: Trainable) -> dict[str, Tensor] | None:
-    with suppress(FileNotFoundError, KeyError, checkpoints.DamagedCheckpointError):
+    with suppress(FileNotFoundError, SafetensorError, checkpoints.DamagedCheckpointError):
         if (checkpoint := checkpoints.load(folder.checkpoint(step))).step == step:
             return trainable.as_saved(
                 {name: checkpoint.tensors[f"{name}/weight"] for name in trainable.named_parameters}

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from transformers import PreTrainedModel
+
 from ablate.cell.placement import Placement
 from ablate.cell.plan import Plan
 from ablate.engines.continuous import MAX_ROWS
@@ -45,11 +47,17 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     room, token = own * (USABLE if on_gpu else 1), itemsize * sizes.cache_per_token
     adapter = trainable_parameters(plan.model, lora.rank, tuple(lora.targets or ())) if plan.adapter_rank else 0
     trainable, weights = adapter or (model.num_parameters() if plan.trains else 0), itemsize * model.num_parameters()
-    resident = RUNTIME + weights + 16 * trainable  # in fp32: what is trained, its gradient and two moments
-    if trainable and not adapter:  # an fp32 model is its own master copy, and the reference is one more
-        resident += weights * (Objective(config.objective).needs_reference - (itemsize == 4))
+    state = 16.0 * trainable  # in fp32: what is trained, its gradient and two moments
     if config.train.rollout_lag and not on_gpu:
-        resident += 4 * trainable * (config.train.rollout_lag + 1)
+        state += 4 * trainable * (config.train.rollout_lag + 1)
+    is_full, gathered, in_a_pass = bool(trainable and not adapter), 0.0, 0.0
+    reference = weights * (is_full and Objective(config.objective).needs_reference)
+    if config.train.sharding == "none" or config.processes == 1 or not trainable:
+        resident = RUNTIME + state + reference + (0 if is_full and itemsize == 4 else weights)  # fp32 is its own master
+    else:
+        resident = RUNTIME + (state + (reference if is_full else weights)) / config.processes
+        gathered = 4 * adapter + (weights if is_full or placement.engine == "native" else 0)  # for the engine
+        in_a_pass = _gathered_at_once(model) * (2 * itemsize + (itemsize + 4 if is_full else 0))
 
     sample = _longest_sample(plan, tokenizer) if plan.trains else 0
     samples = config.train.prompts_per_step * config.train.group_size
@@ -57,7 +65,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     tokens = max(min(budget, samples * sample), sample)
     is_tight = tokens > sizes.checkpointing_threshold(itemsize, own)
     recomputed = is_tight if config.train.gradient_checkpointing is None else config.train.gradient_checkpointing
-    activations = itemsize * tokens * sizes.activations_per_token(recomputed)
+    activations = in_a_pass + itemsize * tokens * sizes.activations_per_token(recomputed)
 
     # The tokens that the KV cache needs for a step, that it has room for, and that it could ever fill.
     uses_vllm, evaluations = placement.engine == "vllm", (*plan.evaluations, *plan.step_evaluations)
@@ -68,21 +76,29 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     if uses_vllm:
         overhead = RUNTIME + weights + itemsize * adapter + (VLLM_WORKSPACE if on_gpu else 0)
         allowed, beside = (
-            (each - overhead) / token for each in (config.engine.memory_share * own, room - resident - activations)
+            (each - overhead) / token
+            for each in (config.engine.memory_share * own, room - resident - max(activations, gathered))
         )
         sleeps = on_gpu and (beside < min(needed, allowed) if config.engine.sleep is None else config.engine.sleep)
         most = max(int(allowed if sleeps else min(allowed, beside)), answer, sample)
     elif on_gpu:  # the other half is for the prefill and the logits
-        most = config.engine.batch_tokens or max(int((room - resident) / 2 / token), 1)
+        most = config.engine.batch_tokens or max(int((room - resident - gathered) / 2 / token), 1)
     else:
         most = cache_tokens(config.engine.batch_tokens, sizes, placement.dtype)
     block = config.eval.block_size or (_block_size(most // answer) if on_gpu else BLOCK_SIZE)
     held = min(most, max([needed, *(min(each.answers, block, rows) * answer for each in evaluations)]))
 
     engine = overhead + held * token
-    peak = resident + (engine + activations if uses_vllm and not sleeps else max(engine, activations))
+    peak = resident + max(engine + gathered, activations + (engine if uses_vllm and not sleeps else 0))
     is_roomy = peak <= room and most >= needed and not (sleeps or is_tight)
     return MemoryPlan(trainable, held if uses_vllm else most, block, engine if uses_vllm else 0, sleeps, peak, is_roomy)
+
+
+def _gathered_at_once(model: PreTrainedModel) -> float:
+    """Return the parameters that FSDP holds whole in a pass: the embeddings, the head and two layers."""
+    outer = {each.weight for each in (model.get_input_embeddings(), model.get_output_embeddings())}
+    outside = sum(weight.numel() for weight in outer)
+    return float(outside + 2 * (model.num_parameters() - outside) / Sizes.of(model.config).layers)
 
 
 def _block_size(rows_at_once: int) -> int:

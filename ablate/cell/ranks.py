@@ -57,7 +57,7 @@ def as_main_rank(world: World, store: dist.Store | None = None) -> Iterator[None
 def as_other_rank(world: World, store: dist.Store | None = None) -> None:
     """Join the world, and do this rank's part of each cell that rank 0 starts. Rank 0 reports every failure."""
     signals.ignore()  # they are for rank 0, which saves the cell and then leaves
-    with suppress(LostProcessError), world.joined(store):
+    with suppress(LostProcessError, signals.Interrupted), world.joined(store):
         try:
             while job := world.from_main(lambda: None):
                 _run(*job, world)

@@ -78,7 +78,8 @@ def continue_shorter_cell(plan: Plan) -> None:
                 files.atomic_copy(other.path / name, folder.path / name)
         runs = [run for run in other.provenance()["runs"] if run["trains"]]
         folder.write_json("provenance.json", folder.provenance() | {"continues": other.path.name, "runs": runs})
-        files.atomic_copy(other.checkpoint(steps), folder.checkpoint(steps))  # last: it makes the rest count
+        for file in other.checkpoint_files(steps):  # last, since the checkpoint makes the rest count
+            files.atomic_copy(file, folder.checkpoint(steps).with_name(file.name))
         return
 
 

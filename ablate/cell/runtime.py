@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from ablate.models.device import describe
 from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import load_model, local_folder, tokenizer_for
+from ablate.models.logprobs import score
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.models.trainable import Trainable, make_trainable
 from ablate.plugins.objective import build_objective
@@ -60,9 +62,9 @@ class Runtime:
     def generate_answers(self, requests: list[Request], sampling: Sampling, advance: Advance) -> list[list[Completion]]:
         """Generate for an evaluation, from the current policy. Copies of the weights are checked against rank 0's."""
         if self.trainer:
-            self.engine.update_weights(self.trainer.weights())
+            self.engine.update_weights(self.trainer.weights(self.engine.shares_model))
         groups = self.engine.generate(requests, sampling, lambda count: advance(count, ""))
-        if self.engine.name != "native" or self.world.size > 1:
+        if not self.engine.shares_model or self.world.size > 1:
             self._spot_check(requests, groups, sampling)
         return groups
 
@@ -75,10 +77,12 @@ class Runtime:
             groups = self.engine.generate(requests, sampling)
         limit, trainer = LogprobMismatchLimit(self.model.dtype, self.plan.config.engine.max_logprob_gap), self.trainer
         has_reference = trainer and (self.plan.adapter_rank or trainer.objective.needs_reference)
-        trainable = trainer.trainable if trainer and has_reference else None
-        for rank in range(min(self.world.size, len(requests)) if self.world.is_main else 0):
+        scorer = trainer.score if trainer else partial(score, self.model)
+        reference = trainer.reference if trainer and has_reference else None
+        takes_part = self.world.is_main or (trainer and trainer.is_sharded)
+        for rank in range(min(self.world.size, len(requests)) if takes_part else 0):
             share = slice(rank, None, self.world.size)
-            spot_check(self.model, trainable, requests[share], groups[share], sampling, limit)
+            spot_check(scorer, reference, requests[share], groups[share], sampling, limit)
 
     def description(self) -> dict[str, object]:
         """Return the facts that decide how this run rounds."""
@@ -87,6 +91,7 @@ class Runtime:
             "engine": self.engine.name,
             "fast_paths": self.plan.config.fast_paths and is_supported(self.model),
             "processes": self.world.size,
+            "sharding": "fsdp" if self.trainer and self.trainer.is_sharded else "none",
         }
         return facts | ({"vllm": vllm_version()} if self.engine.name == "vllm" else {})
 
@@ -116,8 +121,7 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine
-        trainable = make_trainable(model, plan.model, config.model, config.seed) if plan.trains else None
-        trainer = new_trainer(plan, trainable, world) if trainable else None
+        trainer = _first_trainer(plan, model, world) if plan.trains else None
         block_size = memory.block_size if memory else config.eval.block_size or BLOCK_SIZE
         yield Runtime(plan, world, placement, tokenizer, model, engine, trainer, world.from_main(lambda: block_size))
 
@@ -136,6 +140,15 @@ def _prepare_device(plan: Plan, placement: Placement) -> MemoryPlan | None:
         own = hardware.share(plan.config.cells_per_gpu) - RUNTIME - (0 if memory.sleeps else memory.vllm)
         torch.cuda.set_per_process_memory_fraction(max(own, 0) / hardware.memory, hardware.device)
     return memory
+
+
+def _first_trainer(plan: Plan, model: PreTrainedModel, world: World) -> Trainer:
+    config = plan.config
+    if config.train.sharding == "none" or world.size == 1:
+        return new_trainer(plan, make_trainable(model, plan.model, config.model, config.seed), world)
+    from ablate.training.sharded_trainer import ShardedTrainer  # FSDP is slow to import
+
+    return ShardedTrainer(model, plan.model, build_objective(config.objective, plan.objective_functions), config, world)
 
 
 def new_trainer(plan: Plan, trainable: Trainable, world: World) -> Trainer:

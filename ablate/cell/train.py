@@ -1,6 +1,7 @@
 """Train a cell from its latest checkpoint to its adapter."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from time import monotonic
@@ -37,7 +38,7 @@ def train_cell(runtime: Runtime) -> None:
 
     def after(step: int) -> None:
         """Keep the step's adapter and evaluate it where that is due, and not done before the cell was resumed."""
-        if is_main and step in plan.keeping_steps() and not plan.weights(step).is_dir():
+        if runtime.world.from_main(lambda: step in plan.keeping_steps() and not plan.weights(step).is_dir()):
             _save_adapter(plan, trainer, plan.weights(step))
         evaluate_step(runtime, step)
 
@@ -58,23 +59,25 @@ def train_cell(runtime: Runtime) -> None:
                     "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown),
                 )
                 after(report.metrics["step"])
-    except (signals.Interrupted, LostProcessError):
-        if is_main:
-            with signals.winding_down():
-                recorder.save_checkpoint()
-                say(f"  stopped; step {recorder.step}{'' if budget else f' of {schedule.steps}'} is kept")
+    except (signals.Interrupted, LostProcessError) as stop:
+        with signals.winding_down():
+            recorder.save_after(stop)
+            if is_main:
+                say(f"  stopped; step {recorder.saved_step}{'' if budget else f' of {schedule.steps}'} is kept")
         raise
+    _save_adapter(plan, trainer, plan.weights())
     if is_main:
-        _save_adapter(plan, trainer, plan.weights())
         _warn_of_faults(plan.folder)
 
 
 def _resume(plan: Plan, trainer: Trainer) -> int:
-    """Give every rank the latest sound checkpoint, which rank 0 reads. Return its step, or 0."""
+    """Give every rank the latest sound checkpoint, which rank 0 finds. Return its step, or 0."""
     checkpoint = trainer.world.from_main(lambda: latest_checkpoint(plan.folder))
     step, lines = (checkpoint.step, checkpoint.lines) if checkpoint else (0, {})
     if checkpoint:
-        trainer.load_state_dict(checkpoint.tensors)
+        stored = checkpoint.tensors  # only ranks that write shards need to see the folder
+        tensors = stored if trainer.is_sharded else trainer.world.from_main(lambda: dict(stored))
+        trainer.load_state_dict({name: trainer.own_part(tensors[name]) for name in tensors})
     if trainer.world.is_main:
         plan.folder.rewind(step, lines)
         if step:
@@ -84,30 +87,47 @@ def _resume(plan: Plan, trainer: Trainer) -> int:
 
 
 class _Recorder:
-    """Writes each step to the cell's logs, and a checkpoint when one is due. It does nothing on ranks above 0."""
+    """Writes each step to the cell's logs, and a checkpoint when one is due. Ranks above 0 write only their shards."""
 
     def __init__(self, plan: Plan, trainer: Trainer, step: int) -> None:
-        self._plan, self._trainer = plan, trainer
-        self.step, self._saved_step, self._saved_at = step, step, monotonic()
+        self._plan, self._trainer, self._world = plan, trainer, trainer.world
+        self.step, self.saved_step, self._saved_at = step, step, monotonic()
 
     def record(self, report: StepReport) -> None:
-        if self._trainer.world.is_main:
+        self.step = report.metrics["step"]
+        if self._world.is_main:
             self._plan.folder.record_step(report.metrics, report.samples)
-            self.step = report.metrics["step"]
             if budget := self._plan.config.train.max_tokens:  # `status` gets the steps that it takes at this pace
                 pace = fmean(row["tokens"] for row in self._plan.folder.metrics())
                 update_state(self._plan.folder, steps=min(math.ceil(budget / pace), self._plan.steps))
-            if self._is_due():
-                self.save_checkpoint()
+        if self._world.from_main(self._is_due):
+            self._save_checkpoint()
 
-    def save_checkpoint(self) -> None:
-        folder, step = self._plan.folder, self.step
-        if step > self._saved_step:
+    def save_after(self, stop: BaseException) -> None:
+        """Save the last whole step, unless that needs the shards of a rank that is gone."""
+        if not self._trainer.is_sharded:
+            self._save_checkpoint()
+        elif isinstance(stop, signals.Interrupted):
+            with suppress(LostProcessError):
+                if self._world.is_main:
+                    self._world.interrupt_others(stop)
+                self._save_checkpoint()
+
+    def _save_checkpoint(self) -> None:
+        folder, step, trainer, lines = self._plan.folder, self.step, self._trainer, {}
+        if step == self.saved_step:
+            return
+        if self._world.is_main:
             check_unchanged(self._plan.model)  # weights that are mapped from a file follow its changes
             lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
-            checkpoints.save(checkpoints.Checkpoint(step, self._trainer.state_dict(), lines), folder.checkpoint(step))
-            folder.keep_checkpoints([self._saved_step, step])
-            self._saved_step, self._saved_at = step, monotonic()
+        checkpoint = checkpoints.Checkpoint(step, trainer.state_dict(), lines)
+        if trainer.is_sharded:
+            checkpoints.save_sharded(checkpoint, folder.checkpoint(step), self._world)
+        elif self._world.is_main:
+            checkpoints.save(checkpoint, folder.checkpoint(step))
+        if self._world.is_main:
+            folder.keep_checkpoints([self.saved_step, step])
+        self.saved_step, self._saved_at = step, monotonic()
 
     def _is_due(self) -> bool:
         plan, step = self._plan, self.step

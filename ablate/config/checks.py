@@ -20,6 +20,7 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     "prompt.format": ("boxed", "tags"),
     "reward.control": ("none", "random", "format", "flipped", "majority"),
     "train.schedule": ("constant", "linear"),
+    "train.sharding": ("none", "fsdp"),
     "wandb.mode": ("auto", "online", "offline", "disabled"),
 }
 POSITIVE = (

@@ -165,6 +165,7 @@ class TrainConfig:
     updates_per_rollout: int = MISSING
     minibatches: int = MISSING
     rollout_lag: int = 0
+    sharding: str = "none"
     micro_batch_tokens: int | None = MISSING
     gradient_checkpointing: bool | None = MISSING
     logged_samples: int = MISSING

@@ -47,6 +47,7 @@ class Engine(Protocol):
     """A generator of completions."""
 
     name: str
+    shares_model: bool  # whether it computes with the trainer's own model, and not with a copy
     policy_version: int | None  # of the weights that it samples from. None is the model as it was loaded
 
     def update_weights(self, weights: Weights) -> None:

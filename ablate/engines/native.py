@@ -23,7 +23,7 @@ def cache_tokens(wanted: int | None, sizes: Sizes, dtype: torch.dtype) -> int:
 class NativeEngine:
     """An engine that shares the trainer's model, and so always has its weights."""
 
-    name = "native"
+    name, shares_model = "native", True
     policy_version: int | None = None
 
     def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int | None, fast: bool = True) -> None:

@@ -90,7 +90,8 @@ def explained_memory_errors() -> Iterator[None]:
             raise
         raise AblateError(
             "Out of memory. For generation lower engine.batch_tokens, or with vLLM engine.memory_share. For the update "
-            "set train.gradient_checkpointing=true and engine.sleep=true. None of these changes the experiment."
+            "set train.gradient_checkpointing=true and engine.sleep=true, lower train.micro_batch_tokens, or use "
+            "train.sharding=fsdp with more processes. None of these changes the experiment."
         ) from error
 
 

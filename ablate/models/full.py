@@ -23,11 +23,12 @@ class Full:
 
     weights_file = "model.safetensors"
 
-    def __init__(self, model: PreTrainedModel, source: ModelSource) -> None:
+    def __init__(self, model: PreTrainedModel, source: ModelSource, trains: bool = True) -> None:
+        """Without `trains` there are no master weights, as where a sharded copy of the model holds them."""
         self.model, self._source = model.requires_grad_(True), source
         self._own = dict(model.named_parameters())
         self.named_parameters = dict(self._own)
-        for name, own in self._own.items():
+        for name, own in self._own.items() if trains else ():
             own.data = own.data.clone()  # it may be mapped from the model's file
             if own.dtype != torch.float32:
                 master = self.named_parameters[name] = Parameter(own.detach().float())

@@ -69,9 +69,17 @@ class CellFolder:
         names = (re.fullmatch(r"step-(\d+)", file.stem) for file in self.path.glob("checkpoints/*.safetensors"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
+    def checkpoint_files(self, step: int) -> list[Path]:
+        """Return a checkpoint's files: its shards if it has any, and then the main one."""
+        return [*sorted(self.path.glob(f"checkpoints/step-{step}.rank-*.safetensors")), self.checkpoint(step)]
+
     def keep_checkpoints(self, steps: Sequence[int]) -> None:
+        """Remove all other checkpoints, and the shards of any that was never finished."""
         for step in set(self.checkpoint_steps()) - set(steps):
             self.checkpoint(step).unlink()
+        for shard in self.path.glob("checkpoints/step-*.rank-*.safetensors"):
+            if shard.name.partition(".")[0] not in {f"step-{step}" for step in steps}:
+                shard.unlink()
 
     def locked(self, wait: bool = True) -> AbstractContextManager[None]:
         """Keep other processes out of the cell. Without `wait`, raises BusyError."""

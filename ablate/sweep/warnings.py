@@ -10,6 +10,7 @@ from ablate.objectives.parts import active_parts, reads_correctness
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS
 from ablate.store.health import READS_TRUE_LABELS
+from ablate.system.torchrun import launched_ranks
 from ablate.tasks.catalog import BENCHMARKS
 
 _WORDS = re.compile(r"[^\d\\]*[^\W\d]{3}[^\d\\]*")
@@ -74,6 +75,8 @@ def _cell_warnings(plan: Plan) -> Iterator[str]:
     if every and plan.trains and not plan.evaluation_steps():
         yield f"eval.every={every} has no effect on a run of {plan.steps} steps. Lower it."
     train = plan.config.train
+    if train.sharding != "none" and plan.config.processes == 1 and plan.needs_training() and not launched_ranks():
+        yield f"train.sharding={train.sharding} has no effect with one process. Set processes to 2 or more."
     if train.max_tokens and plan.needs_training():
         rounds = active_parts(plan.config.objective).get("max_rounds", 1)
         if plan.steps * rounds * train.prompts_per_step * train.group_size * train.max_new_tokens < train.max_tokens:

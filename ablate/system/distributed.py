@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ablate.system import signals
 from ablate.system.errors import LostProcessError, LostRankError, portable
 
 # The other ranks wait while rank 0 downloads, grades or waits for the cell's lock.
@@ -50,32 +52,52 @@ class World:
             dist.destroy_process_group()
 
     def all_gather(self, value: T) -> list[T]:
-        """Return every rank's value, in the order of the ranks. If a rank has failed, raise its error."""
-        values = self._exchange(value) if self.size > 1 else [value]
-        for each in values:
-            if isinstance(each, Exception):
-                raise each
+        """Return every rank's value, in the order of the ranks. If a rank has failed or is stopping, raise that."""
+        if self.size == 1:
+            return [value]
+        with signals.deferred():  # an exchange is two collectives, and leaving between them would put ranks out of step
+            values = self._exchange(value)
+            for each in values:
+                if isinstance(each, BaseException):
+                    raise each
         return values
 
     def from_main(self, compute: Callable[[], T]) -> T:
         """Call `compute` on rank 0 alone, and return its result on every rank."""
         holder = [compute() if self.is_main else None]
         if self.size > 1:
-            self.all_gather(None)
-            with _lost_rank_explained():
+            with self.collective():
                 dist.broadcast_object_list(holder, src=0)
         return cast(T, holder[0])
 
+    @contextmanager
+    def collective(self) -> Iterator[None]:
+        """Guard a collective of torch's. NCCL cannot tell a dead peer from a slow one, so all first meet by gloo."""
+        with signals.deferred():
+            self.all_gather(None)
+            with _lost_rank_explained():
+                yield
+
+    def tensor_group(self, device: torch.device) -> Any:
+        """Return the process group for tensors on this device. Its time limit is torch's, as ranks have just met."""
+        if self._tensor_group is None:
+            with self.collective():
+                self._tensor_group = dist.new_group(backend="nccl" if device.type == "cuda" else "gloo")
+        return self._tensor_group
+
     def all_reduce(self, tensor: Tensor) -> None:
         """Replace the tensor with its sum over the ranks."""
-        self.all_gather(None)  # NCCL cannot tell a dead peer from a slow one, so all ranks first meet by gloo
+        group = self.tensor_group(tensor.device)
+        with self.collective():
+            work = dist.all_reduce(tensor, group=group, async_op=True)
         with _lost_rank_explained():
-            if self._tensor_group is None:
-                self._tensor_group = dist.new_group(backend="nccl" if tensor.is_cuda else "gloo")
-            work = dist.all_reduce(tensor, group=self._tensor_group, async_op=True)
             while not work.is_completed():  # a wait inside torch could not be interrupted if a rank died now
                 time.sleep(0.0005)
             work.wait()
+
+    def interrupt_others(self, stop: signals.Interrupted) -> None:
+        """Make the other ranks raise rank 0's interruption at their next collective, and wait until they have."""
+        self._exchange(stop)
 
     def report_failure(self, error: Exception) -> None:
         """Make the other ranks raise this rank's error at their next collective. Return once rank 0 has left."""
@@ -94,5 +116,7 @@ class World:
 def _lost_rank_explained() -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
         raise LostRankError(error) from error

@@ -19,6 +19,7 @@ class Interrupted(KeyboardInterrupt):
     """A signal has asked the process to stop."""
 
     def __init__(self, number: int) -> None:
+        super().__init__(number)
         self.number = number
 
 

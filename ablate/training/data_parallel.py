@@ -17,7 +17,7 @@ class DataParallelEngine:
     policy_version: int | None = None
 
     def __init__(self, engine: Engine, world: World) -> None:
-        self.name, self._engine, self._world = engine.name, engine, world
+        self.name, self.shares_model, self._engine, self._world = engine.name, engine.shares_model, engine, world
 
     def update_weights(self, weights: Weights) -> None:
         self._engine.update_weights(weights)

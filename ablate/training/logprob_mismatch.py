@@ -1,15 +1,14 @@
 """The sampler and the trainer must hold the same policy. Their log-probabilities then differ by rounding alone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.models.logprobs import score
-from ablate.models.trainable import Trainable
+from ablate.models.logprobs import Scores
 from ablate.models.transfer import to_floats
 from ablate.system.errors import AblateError
 
@@ -71,8 +70,8 @@ def distances(sampler: Tensor, policy: Tensor, reference: Tensor | None) -> list
 
 @torch.no_grad()
 def spot_check(
-    model: PreTrainedModel,
-    trainable: Trainable | None,
+    score: Callable[..., Scores],
+    as_reference: Callable[[], AbstractContextManager[None]] | None,
     requests: Sequence[Request],
     groups: Sequence[Sequence[Completion]],
     sampling: Sampling,
@@ -82,10 +81,10 @@ def spot_check(
     mismatch, temperature = LogprobMismatch(), sampling.temperature or 1.0
     for request, (completion, *_) in zip(requests[:CHECKED_COMPLETIONS], groups, strict=False):
         asked = [request.prompt], [completion.tokens[:CHECKED_TOKENS]], temperature
-        policy, reference = score(model, *asked).logprobs[0], None
-        if trainable:
-            with trainable.reference():
-                reference = score(model, *asked).logprobs[0]
+        policy, reference = score(*asked).logprobs[0], None
+        if as_reference:
+            with as_reference():
+                reference = score(*asked).logprobs[0]
         sampler = policy.new_tensor(completion.logprobs[:CHECKED_TOKENS])
         mismatch += LogprobMismatch(len(policy), *to_floats(distances(sampler, policy, reference)))
     limit.check(mismatch, temperature, "In an evaluation")

@@ -29,7 +29,7 @@ def train(
             groups = source.groups(problems)
         else:
             with trainer.sampling_policy():  # an earlier one, under train.rollout_lag
-                source.engine.update_weights(trainer.weights())
+                source.engine.update_weights(trainer.weights(source.engine.shares_model))
                 groups = source.generate(problems, step)
                 groups = source.reward(groups, step)
                 groups = source.resample(groups, step)  # DAPO's dynamic sampling

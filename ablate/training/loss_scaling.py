@@ -4,7 +4,7 @@ torch's `GradScaler` skips an update that overflows, so an fp16 cell would train
 is compared with. Here the pass is repeated at a lower scale, and no update is lost.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -26,13 +26,12 @@ class LossScaler:
     def scaled(self, loss: Tensor) -> Tensor:
         return loss * self._scale if self._scale else loss
 
-    def unscale(self, parameters: Sequence[Parameter]) -> bool:
+    def unscale(self, parameters: Sequence[Parameter], norm: Callable[[], Tensor]) -> bool:
         """Divide the gradients by the scale. If they have overflowed, lower it instead and return False."""
         if not self._scale:
             return True
-        gradients = [each.grad for each in parameters if each.grad is not None]
-        torch._foreach_div_(gradients, self._scale)
-        if torch.nn.utils.get_total_norm(gradients).isfinite():
+        torch._foreach_div_([each.grad for each in parameters if each.grad is not None], self._scale)
+        if norm().isfinite():
             return True
         if self._scale <= LOWEST:
             raise NotFiniteError("At every loss scale, the gradient in fp16")

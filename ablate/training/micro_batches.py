@@ -36,12 +36,13 @@ class MicroBatcher:
     Checkpointing changes no bit, so it may follow the machine. The size changes the gradient by rounding only.
     """
 
-    def __init__(self, model: PreTrainedModel, config: Config, packed: bool) -> None:
+    def __init__(self, model: PreTrainedModel, config: Config, packed: bool, retries: bool = True) -> None:
+        """A pass that runs out of memory is repeated only with `retries`: ranks that pass in step cannot."""
         self._budget, self._packed = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[model.device.type], packed
         self._checkpointing = config.train.gradient_checkpointing  # None until a micro-batch needs it
         memory = Hardware.of(model.device).share(config.cells_per_gpu)
         self._threshold = Sizes.of(model.config).checkpointing_threshold(model.dtype.itemsize, memory)
-        self._retries = 0
+        self._may_retry, self._retries = retries, 0
 
     def run(self, compute: Callable[[list[MicroBatch]], T], samples: Sequence[Sample]) -> T:
         """Call `compute` on the samples' micro-batches. Out of memory halves the budget for good, and tries again."""
@@ -51,7 +52,7 @@ class MicroBatcher:
                 return compute(micro_batches)
             except RuntimeError as error:
                 costs = [memory_cost(each.samples, self._packed) for each in micro_batches if len(each.samples) > 1]
-                if not is_out_of_memory(error) or not (costs or self._checkpointing is None):
+                if not (self._may_retry and is_out_of_memory(error) and (costs or self._checkpointing is None)):
                     raise
             gc.collect()  # outside the handler, whose traceback holds the activations
             torch.cuda.empty_cache()

@@ -3,14 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from ablate.config.schema import Config
 from ablate.engines.interface import Weights
@@ -45,14 +47,24 @@ class Minibatch:
 
 
 class Trainer:
-    """The policy π with its optimiser. Each rank has one, and all of them hold the same weights.
+    """The policy π with its optimiser. Each rank has one, and unless it is sharded all of them hold the same weights.
 
     Every rank passes in all the samples. It computes its own share of them, and gets back the result of all ranks.
     """
 
-    def __init__(self, trainable: Trainable, objective: Objective, config: Config, world: World) -> None:
+    is_sharded = False
+
+    def __init__(
+        self,
+        trainable: Trainable,
+        objective: Objective,
+        config: Config,
+        world: World,
+        shards: dict[str, Parameter] | None = None,
+    ) -> None:
         self.trainable, self.objective, self.config, self.world = trainable, objective, config.train, world
-        self.model, self.parameters = trainable.model, list(trainable.named_parameters.values())
+        self.named_parameters = shards or trainable.named_parameters  # what this rank's optimiser updates
+        self.model, self.parameters = trainable.model, list(self.named_parameters.values())
         train = config.train
         self.optimizer = torch.optim.AdamW(
             self.parameters,
@@ -62,22 +74,31 @@ class Trainer:
             fused=True,
         )
         lag = train.rollout_lag * train.minibatches * train.updates_per_rollout
-        self._lagged = LaggedWeights(trainable.named_parameters, lag)
+        self._lagged = LaggedWeights(self.named_parameters, lag)
         self.version = 0  # the number of optimiser updates so far
         self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
         self._scaler = LossScaler(self.model.dtype)
-        self.is_fused = config.fast_paths and config.model.finetune == "lora" and is_supported(self.model)
+        is_whole_lora = config.model.finetune == "lora" and not self.is_sharded
+        self.is_fused = config.fast_paths and is_whole_lora and is_supported(self.model)
         padded.check_head(self.model)
         if self.is_fused:
             fused.check_model(self.model)
         elif self.config.gradient_checkpointing is not False:
             padded.allow_checkpointing(self.model)
-        self._batcher = MicroBatcher(self.model, config, packed=self.is_fused)
+        self._batcher = MicroBatcher(self.model, config, packed=self.is_fused, retries=not self.is_sharded)
         self._mismatch_limit = LogprobMismatchLimit(self.model.dtype, config.engine.max_logprob_gap)
 
-    def weights(self) -> Weights:
-        """Return the current policy, for an engine's `update_weights`."""
-        return Weights(self.version, self.trainable.named_parameters)
+    def weights(self, with_frozen: bool = True) -> Weights:
+        """Return the current policy, for `update_weights`. An engine with a copy of the model needs no frozen ones."""
+        return Weights(self.version, self.named_parameters)
+
+    def reference(self) -> AbstractContextManager[None]:
+        """Return a context within which the passes are those of the reference policy π_ref."""
+        return self.trainable.reference()
+
+    def score(self, *arguments: Any) -> Scores:
+        """Call `logprobs.score`, the plain path, on this trainer's model."""
+        return padded.score(self.model, *arguments)
 
     @contextmanager
     def sampling_policy(self) -> Iterator[None]:
@@ -151,8 +172,8 @@ class Trainer:
         compute, samples = partial(self._accumulate, minibatch, step), share_of(minibatch.samples, self.world)
         while True:  # in fp16, an overflow repeats the pass at a lower loss scale
             own = self._batcher.run(compute, samples)
-            all_reduce_gradients(self.parameters, self.world)
-            if self._scaler.unscale(self.parameters):
+            self._sum_gradients()
+            if self._scaler.unscale(self.parameters, self._gradient_norm):
                 break
         if retries := self._batcher.take_retries():
             own.metrics["memory_retries"] = retries
@@ -164,8 +185,9 @@ class Trainer:
 
     def optim_step(self, learning_rate: float) -> dict[str, float]:
         """Clip the gradient and update the weights, also if it is 0. Return its norm before clipping."""
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_grad_norm or math.inf).item()
-        if not math.isfinite(norm):
+        total = self._gradient_norm()
+        torch.nn.utils.clip_grads_with_norm_(self.parameters, self.config.max_grad_norm or math.inf, total)
+        if not math.isfinite(norm := total.item()):
             raise NotFiniteError("The gradient")
         self.optimizer.param_groups[0]["lr"] = learning_rate
         self.optimizer.step()
@@ -178,7 +200,7 @@ class Trainer:
     def all_or_nothing(self, updates: int) -> Iterator[None]:
         """Undo the block's updates if it is interrupted before the last of them, so that a whole step is saved."""
         goal, before = self.version + updates, None
-        if updates > 1 and self.world.is_main:
+        if updates > 1 and (self.world.is_main or self.is_sharded):
             before = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
         try:
             yield
@@ -191,7 +213,7 @@ class Trainer:
     def state_dict(self) -> dict[str, Tensor]:
         """Return the trainable weights and the optimiser's state. The tensors are not copies."""
         tensors: dict[str, Tensor] = {}
-        for name, parameter in self.trainable.named_parameters.items():
+        for name, parameter in self.named_parameters.items():
             parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
             tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
         return tensors | self._scaler.state_dict() | self._lagged.state_dict(self.version)
@@ -199,7 +221,7 @@ class Trainer:
     @torch.no_grad()
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Take what `state_dict` returned. Adam's step count is the policy version."""
-        named, by_name = self.trainable.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
+        named, by_name = self.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
         for key, tensor in self._lagged.load_state_dict(self._scaler.load_state_dict(tensors)).items():
             name, _, part = key.rpartition("/")
             by_name[name][part] = tensor
@@ -213,19 +235,41 @@ class Trainer:
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
         self.set_version(int(state[0]["step"]) if state else 0)
 
+    def own_part(self, tensor: Tensor) -> Tensor:
+        """Return what this rank holds of a checkpoint's tensor."""
+        return tensor
+
     def save_pretrained(self, folder: Path, base_model: str, revision: str | None) -> None:
-        self.trainable.save_pretrained(folder, base_model, revision)
+        """Save the adapter or the full model. All ranks call this, and rank 0 writes."""
+        if self.world.is_main:
+            self.trainable.save_pretrained(folder, base_model, revision)
 
     def load_pretrained(self, read: Callable[[], Mapping[str, Tensor]], step: int) -> None:
         """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone calls `read` for them."""
         if (version := step * self.config.minibatches * self.config.updates_per_rollout) != self.version:
-            self.trainable.load(self.world.from_main(read))
+            self._load_saved(read)
             self.set_version(version)
 
     def set_version(self, version: int) -> None:
         """Note that the trainable weights have changed, and are now those of this version."""
-        self.trainable.refresh()
+        self._refresh()
         self.version, self._decoder = version, None
+
+    def _refresh(self) -> None:
+        self.trainable.refresh()
+
+    def _load_saved(self, read: Callable[[], Mapping[str, Tensor]]) -> None:
+        self.trainable.load(self.world.from_main(read))
+
+    def _zero_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = torch.zeros_like(parameter)
+
+    def _sum_gradients(self) -> None:
+        all_reduce_gradients(self.parameters, self.world)
+
+    def _gradient_norm(self) -> Tensor:
+        return torch.nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
 
     @torch.no_grad()
     def _scores(
@@ -243,13 +287,12 @@ class Trainer:
                     rows[index] = tuple(both[0][: len(sample.completion)]), tuple(both[1][: len(sample.completion)])
             return [rows[index] for index in sorted(rows)]
 
-        with self.trainable.reference() if reference else nullcontext():
+        with self.reference() if reference else nullcontext():
             own = self._batcher.run(compute, share_of(samples, self.world))
         return list(chain.from_iterable(self.world.all_gather(own)))
 
     def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> Sums:
-        for parameter in self.parameters:
-            parameter.grad = torch.zeros_like(parameter)  # now, so that it does not lie among the activations
+        self._zero_gradients()  # now, so that they do not lie among the activations
         objective, is_off_policy = self.objective.config, self.objective.corrects_sampler or self.config.rollout_lag
         by_sequence = self.objective.corrects_sampler and objective.importance_level == "sequence"
         sums = RunningSums(("sequence" if by_sequence else "token") if is_off_policy else None)

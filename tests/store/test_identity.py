@@ -118,6 +118,7 @@ PROVENANCE = {
     "engine.sleep": "false",
     "engine.max_logprob_gap": 7,
     "processes": 7,
+    "train.sharding": "fsdp",
     "cells_per_gpu": 7,
     "fast_paths": "false",
     "wandb.mode": "disabled",

@@ -18,7 +18,7 @@ from tests.tasks.readers.files import write
 # docs/outputs.md lists these as the keys that affect rounding.
 ROUNDING = {
     *("device", "threads", "processes", "fast_paths", "engine.name", "engine.batch_tokens"),
-    *("train.micro_batch_tokens", "train.gradient_checkpointing", "eval.block_size", "cells_per_gpu"),
+    *("train.micro_batch_tokens", "train.gradient_checkpointing", "eval.block_size", "cells_per_gpu", "train.sharding"),
 }
 FILE_KEYS = {
     **{"path": "b.csv", "question_column": "other", "answer_column": "extra", "solution_column": "other"},

@@ -63,7 +63,7 @@ class GenerateCall:
 class VllmEngine:
     """An engine with a copy of the model in vLLM. Each new version of the weights goes there through a file."""
 
-    name = "vllm"
+    name, shares_model = "vllm", False
     policy_version: int | None = None
 
     def __init__(self, model: PreTrainedModel, server: Subprocess, log: IO[bytes], scratch: Path) -> None:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from ablate.cell.memory import plan_memory
+from ablate.cell.memory import USABLE, plan_memory
 from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.models.loading import skeleton
 
 ANSWER_TOKENS, BYTES_PER_TOKEN, BYTES_PER_ROW = 400, 4, 700  # of a stored answer, with its question
+SHARDED_RANKS = (2, 4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Estimate:
 
     trainable: int  # parameters
     on_gpu: bool
+    ranks: int
     memory: float  # of one process at its peak, with its vLLM
     disk: float  # of the finished cell
     disk_in_training: float  # in addition, while it trains
@@ -36,7 +38,20 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     )
     checkpoint, adapters = (12 + 4 * train.rollout_lag) * memory.trainable, 4 * memory.trainable * (1 + kept)
     disk, download = checkpoint + adapters + answers, 2 * skeleton(plan.model).num_parameters()
-    return Estimate(memory.trainable, placement.hardware.is_gpu, memory.peak, disk, 2 * checkpoint, download)
+    return Estimate(
+        memory.trainable, placement.hardware.is_gpu, plan.config.processes, memory.peak, disk, 2 * checkpoint, download
+    )
+
+
+def sharding_that_fits(plan: Plan, this_machine: bool) -> tuple[int, float] | None:
+    """Return the fewest ranks over which the sharded cell fits each one's GPU, and the memory of one of them."""
+    placement = place(plan, this_machine=this_machine)
+    for ranks in (each for each in SHARDED_RANKS if each >= plan.config.processes):
+        train = replace(plan.config.train, sharding="fsdp")
+        sharded = replace(plan, config=replace(plan.config, processes=ranks, cells_per_gpu=1, train=train))
+        if (peak := plan_memory(sharded, placement).peak) <= USABLE * placement.hardware.memory:
+            return ranks, peak
+    return None
 
 
 def fits_with(plan: Plan, cells_per_gpu: int) -> bool:

@@ -5,10 +5,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ablate.cell.placement import place
 from ablate.cell.plan import Plan
-from ablate.models.device import Hardware, capacity, choose_device
+from ablate.models.device import capacity
 from ablate.models.source import has_weights
-from ablate.sweep.costs.estimates import Estimate, fits_with
+from ablate.sweep.costs.estimates import Estimate, fits_with, sharding_that_fits
 from ablate.sweep.costs.trial import Trials
 from ablate.system.progress import duration, say, warn
 
@@ -18,6 +19,7 @@ MOST_CELLS_PER_GPU = 4
 def describe_cost(cost: Estimate) -> str:
     trainable = f"{cost.trainable / 1e6:.1f}M" if cost.trainable >= 1e5 else f"{cost.trainable:,}"
     memory = f"{_size(cost.memory)} of {'GPU memory' if cost.on_gpu else 'memory'}"
+    memory += f" for each of {cost.ranks} ranks" if cost.ranks > 1 else ""
     return f"{f'{trainable} trainable, ' if cost.trainable else ''}about {memory} and {_size(cost.disk)} of disk"
 
 
@@ -61,13 +63,15 @@ def _shortages(plans: Sequence[Plan], costs: Sequence[Estimate], disk: float, th
     if disk > free:
         yield f"{output} has {_size(free)} free, which is too little. Choose another output_dir, or free some space."
     plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].memory)
-    config = plan.config
-    needed = cost.memory * (1 if cost.on_gpu else config.processes)
-    if this_machine and needed > (room := Hardware.of(choose_device(config.device)).share(config.cells_per_gpu)):
-        yield (
-            f"{plan.folder.path.name} needs about {_size(needed)} of memory, and there are {_size(room)}. Lower "
-            "train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."
-        )
+    needed = cost.memory * (1 if cost.on_gpu else cost.ranks)
+    room = place(plan, this_machine=this_machine).hardware.share(plan.config.cells_per_gpu)
+    if needed <= room or not (this_machine or cost.on_gpu):
+        return
+    fix = "Lower train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."
+    if cost.on_gpu and plan.trains and (fitting := sharding_that_fits(plan, this_machine)):
+        fix = f"It needs sharding: with train.sharding=fsdp processes={fitting[0]}, each GPU holds {_size(fitting[1])}."
+    has = "there are" if this_machine else "this estimate assumes GPUs of"
+    yield f"{plan.folder.path.name} needs about {_size(needed)} of memory, and {has} {_size(room)}. {fix}"
 
 
 def _size(count: float) -> str:
