@@ -5,7 +5,7 @@ VLLM := .venv-vllm
 # Once vLLM is in .venv, every target keeps to the versions that it was built for.
 CONSTRAINTS := $(if $(wildcard .venv/lib/*/site-packages/vllm),constraints-vllm.txt,constraints.txt)
 
-.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-browser test-processes test-vllm test-gpu test-install bench
+.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-ray test-browser test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
@@ -39,6 +39,12 @@ test-slurm: $(INSTALLED)
 	which slurmctld slurmd sbatch munged >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge; }
 	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py
+
+# In a network namespace that has only loopback, since Ray's own start-up reaches for the network.
+test-ray: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[ray]'
+	CUDA_VISIBLE_DEVICES= unshare --map-root-user --net sh -c \
+	    'ip link set lo up && $(BIN)/python -m pytest tests/ray_cluster/on_real_ray.py $(ARGS)'
 
 test-browser: $(INSTALLED)
 	which "$${CHROMIUM:-chromium}" >/dev/null || \

@@ -5,12 +5,14 @@ from threading import Lock
 from typing import NoReturn
 
 import pandas as pd
+from hydra.types import RunMode
 
 from ablate.analysis.frames import load_results
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.plugins.snapshot import imports_restored
 from ablate.sweep.launchers.in_process import run_in_process
+from ablate.sweep.search import needs_score
 from ablate.system.errors import AblateError
 
 _running = Lock()
@@ -38,6 +40,11 @@ def run(*overrides: str) -> pd.DataFrame:
         )
     try:
         with private_hydra(arguments) as hydra, imports_restored():
+            if needs_score(hydra.compose_config(arguments.config_name, arguments.overrides, RunMode.MULTIRUN).hydra):
+                raise AblateError(
+                    "ablate.run does not take a sweeper that chooses its own cells. Use the command line for that, or "
+                    "call ablate.run from your optimiser's own loop, and read the accuracy from its rows."
+                )
             batches = hydra.multirun(arguments.config_name, run_in_process, arguments.overrides, False)
     finally:
         _running.release()

@@ -1,13 +1,14 @@
-"""Hydra's way into ablate's local launcher, which runs each cell of a sweep in a process of its own.
+"""Hydra's way into ablate's local launcher, and into that for Ray.
 
-Hydra imports this file at every start, so it leaves ablate's own imports to its methods.
+Hydra imports this file at every start, so it leaves ablate's own imports to the methods.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from hydra.core.config_store import ConfigStore
-from hydra.core.utils import JobReturn, JobStatus
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
@@ -21,34 +22,49 @@ class AblateLauncherConf:
     workers: int | None = None  # cells at once; null is as many as the cores, the memory or the GPUs allow
 
 
+@dataclass
+class AblateRayLauncherConf:
+    """The keys under `hydra.launcher`, with `hydra/launcher=ray`. conf/ has their values."""
+
+    _target_: str = "hydra_plugins.ablate_launcher.AblateRayLauncher"
+    address: str | None = None
+    cpus_per_cell: int | None = None
+    retries: int = 0
+
+
 ConfigStore.instance().store(group="hydra/launcher", name="ablate", node=AblateLauncherConf, provider="ablate")
+ConfigStore.instance().store(group="hydra/launcher", name="ablate_ray", node=AblateRayLauncherConf, provider="ablate")
 
 
-class AblateLauncher(Launcher):
-    """The default launcher. It fires Hydra's callbacks around each cell."""
+class _OurLauncher(Launcher):
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        from ablate.sweep.config_cache import cache_composition
+        from ablate.sweep.hydra_jobs import HydraJobs
+
+        self.jobs = HydraJobs(hydra_context, config, task_function)
+        cache_composition(hydra_context.config_loader)
+
+
+class AblateLauncher(_OurLauncher):
+    """The default launcher, which runs each cell of a sweep in a process of its own."""
 
     def __init__(self, workers: int | None) -> None:
         self.workers = workers
 
-    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from ablate.sweep.config_cache import cache_composition
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        from ablate.sweep.launchers.local import LocalLauncher
 
-        self.context, self.task_function, self.config = hydra_context, task_function, config
-        cache_composition(hydra_context.config_loader)
+        return self.jobs.launch(job_overrides, LocalLauncher(self.workers))
+
+
+class AblateRayLauncher(_OurLauncher):
+    """Runs each cell of a sweep as a Ray task."""
+
+    def __init__(self, address: str | None, cpus_per_cell: int | None, retries: int) -> None:
+        self.settings = address, cpus_per_cell, retries
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from ablate.sweep.compose import compose_jobs
-        from ablate.sweep.launchers.local import LocalLauncher
-        from ablate.sweep.pipeline import job_returns, run_sweep
+        from ablate.sweep.launchers.ray import RayLauncher
 
-        jobs = compose_jobs(self.context.config_loader, self.config, job_overrides)
-        return job_returns(jobs, run_sweep(jobs, LocalLauncher(self.workers, self._on_start, self._on_end)))
-
-    def _on_start(self, composed: DictConfig) -> None:
-        self.context.callbacks.on_job_start(config=composed, task_function=self.task_function)
-
-    def _on_end(self, composed: DictConfig, outcome: str) -> None:
-        returned = JobReturn(cfg=composed, status=JobStatus.COMPLETED)
-        if outcome != "done":
-            returned.status, returned.return_value = JobStatus.FAILED, RuntimeError(f"The cell's outcome is: {outcome}")
-        self.context.callbacks.on_job_end(config=composed, job_return=returned)
+        with ExitStack() as stack:
+            return self.jobs.launch(job_overrides, RayLauncher(stack, *self.settings))

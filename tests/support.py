@@ -31,6 +31,19 @@ QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_va
 GUESSES = ("train.max_new_tokens=11", "eval.max_new_tokens=11")
 BRIEF = (*QUICK, *GUESSES)
 
+# A Hydra callback, to be saved as notes.py, and the override that turns it on.
+CALLBACK = """
+from hydra.experimental.callback import Callback
+
+class Notes(Callback):
+    def on_job_start(self, config, **_):
+        print("start", config.label, file=open("notes.txt", "a"))
+
+    def on_job_end(self, config, job_return, **_):
+        print("end", config.label, job_return.status.name, file=open("notes.txt", "a"))
+"""
+NOTING = "+hydra.callbacks.notes._target_=notes.Notes"
+
 _SIZES = {
     "hidden_size": 32,
     "intermediate_size": 64,

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from transformers import PreTrainedModel
+from typing import Any
 
 from ablate.cell.placement import Placement
 from ablate.cell.plan import Plan
@@ -94,7 +93,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     return MemoryPlan(trainable, held if uses_vllm else most, block, engine if uses_vllm else 0, sleeps, peak, is_roomy)
 
 
-def _gathered_at_once(model: PreTrainedModel) -> float:
+def _gathered_at_once(model: Any) -> float:
     """Return the parameters that FSDP holds whole in a pass: the embeddings, the head and two layers."""
     outer = {each.weight for each in (model.get_input_embeddings(), model.get_output_embeddings())}
     outside = sum(weight.numel() for weight in outer)

@@ -13,11 +13,11 @@ from ablate.cell.resume import continue_shorter_cell, record_run
 from ablate.cell.runtime import Runtime
 from ablate.cell.train import train_cell
 from ablate.cell.trials import unrepeatable_functions
-from ablate.store.lock import BusyError
 from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
+from ablate.system.claims import BusyError
 from ablate.system.distributed import World
-from ablate.system.errors import described, report
+from ablate.system.errors import AblateError, described, report
 from ablate.system.progress import say
 from ablate.tracking.mirror import mirrored
 
@@ -80,7 +80,7 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
         (folder.path / "error.txt").unlink(missing_ok=True)  # it would be shown as the cause of a later failure
         yield
     except KeyboardInterrupt:
-        with signals.winding_down(), suppress(OSError):
+        with signals.winding_down(), suppress(OSError, AblateError):
             update_state(folder, state="interrupted")
         raise
     except Exception as error:

@@ -28,10 +28,10 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--measure", action="store_true", help="also time two steps and some answers, for the hours")
     options = Arguments.add_to(parser).parse_intermixed_args(arguments, Arguments())
     jobs = compose_sweep(options)
-    this_machine = not jobs[0].runs_on_slurm
+    this_machine = not jobs[0].runs_elsewhere
     if options.measure and not this_machine:
         raise AblateError(
-            "--measure times this machine, not Slurm's nodes. Run it on one of them, without hydra/launcher=slurm."
+            "--measure times this machine, not the cluster's nodes. Run it on one of them, without hydra/launcher."
         )
     sweep = Sweep(jobs)
     plans, pending = sweep.plans, sweep.pending_plans

@@ -40,11 +40,11 @@ def _run_hydra(world: "World | None") -> None:
     """Hand the command line to Hydra. With -m it calls a launcher in hydra_plugins/, and not `one_cell`."""
 
     @hydra.main(config_path=str(paths.CONF), config_name="config", version_base="1.3")
-    def one_cell(composed: DictConfig) -> None:
+    def one_cell(composed: DictConfig) -> object:
         from ablate.sweep.launchers.in_process import run_in_process  # kept out of --help and --cfg
 
         try:
-            run_in_process(composed, world)
+            return run_in_process(composed, world)
         except Exception as error:
             fail(reworded(error))  # here, before Hydra adds a heading of its own
 

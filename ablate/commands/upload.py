@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ablate.config.schema import WandbConfig
 from ablate.store.folder import CellFolder, cell_folders
-from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state
 from ablate.store.sweep_folder import SweepFolder, sweeps_with_tables
+from ablate.system.claims import BusyError
 from ablate.system.errors import AblateError
 from ablate.system.progress import say
 from ablate.tracking.client import choose_mode

@@ -27,12 +27,20 @@ def register() -> None:
         "lora_or_full", lambda kind, lora, full: full if kind == "full" else lora, replace=True
     )
     OmegaConf.register_new_resolver("expanduser", lambda path: str(Path(path).expanduser()), replace=True)
+    OmegaConf.register_new_resolver("unless_set", lambda usual, *others: None if any(others) else usual, replace=True)
+    OmegaConf.register_new_resolver("gpus_in", gpus_in, replace=True)
     store = ConfigStore.instance()
     # Hydra copies the whole store for each look at a group, 85 times for --help. It only reads it, and loading copies.
     vars(store)["__deepcopy__"] = lambda _: store
     store.store(name="schema", node=Config)
     for file in sorted(paths.SWEEPS.glob("*.yaml")):
         store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")
+
+
+def gpus_in(gres: str | None) -> int:
+    """Return the GPUs that Slurm's generic resources ask for, as in "gpu:a100:2,scratch:10"."""
+    asked = [each.removeprefix("gres/").split(":") for each in (gres or "").split(",")]
+    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in asked if parts[0] == "gpu")
 
 
 def load(composed: DictConfig) -> Config:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 from typing import Literal
@@ -14,6 +14,7 @@ from typing import Literal
 from ablate.system.errors import AblateError, first_line
 from ablate.system.files import file_sha256, json_sha256
 from ablate.system.progress import say
+from ablate.system.rate_limits import patiently_from_the_hub
 
 TINY_PATH = "builtin:tiny"
 # Raise this with any change to the tiny model's recipe or to the toy problems that it is warm-started on.
@@ -55,18 +56,34 @@ def resolve(path: str, revision: str | None) -> ModelSource:
 @cache
 def download(source: ModelSource, weights: bool) -> Path:
     """Return the cached folder of a Hub model. Without `weights` it may hold only the config and the tokenizer."""
-    from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import HfApi, hf_hub_download, snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError
+
+    def fetch() -> Path:
+        # A gated model lists its files to anyone, so ask for one before starting on many.
+        hf_hub_download(source.path, "config.json", revision=source.revision)
+        folder = snapshot()
+        if has_weights(source) if weights else any(folder.glob("*token*")):
+            return folder
+        try:  # if the files cannot be listed, the client hands over what it has cached and keeps the reason to itself
+            HfApi().list_repo_files(source.path, revision=source.revision)
+        except HfHubHTTPError:
+            raise
+        except Exception:  # offline mode, or any failure of the client's HTTP library
+            return folder
+        return snapshot()
+
+    def snapshot() -> Path:
+        patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
+        return Path(
+            snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
+        )
 
     with _hub_errors_explained(source.path):
         has_config = try_to_load_from_cache(source.path, "config.json", revision=source.revision)
         if not (has_weights(source) if weights else has_config):
             say(f"Fetching the {'weights' if weights else 'tokenizer'} of {source.path}.")
-        # A gated model lists its files to anyone, so ask for one before starting on many.
-        hf_hub_download(source.path, "config.json", revision=source.revision)
-        patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
-        folder = Path(
-            snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
-        )
+        folder = patiently_from_the_hub(fetch)
     if weights and not has_weights(source):  # offline, the client hands over whatever part it has cached
         raise AblateError(
             f"The weights of {source.path} are not in the cache and could not be fetched. "
@@ -99,8 +116,9 @@ def check_access(source: ModelSource) -> None:
 
         with _hub_errors_explained(source.path):
             try:
-                get_hf_file_metadata(hf_hub_url(source.path, "config.json", revision=source.revision))
-            except HfHubHTTPError:
+                url = hf_hub_url(source.path, "config.json", revision=source.revision)
+                patiently_from_the_hub(partial(get_hf_file_metadata, url))
+            except (HfHubHTTPError, AblateError):
                 raise
             except Exception as error:  # offline mode, or any failure of the client's HTTP library
                 raise LocalEntryNotFoundError(str(error)) from error
@@ -114,7 +132,7 @@ def _commit(repo: str, revision: str | None) -> str:
     with _hub_errors_explained(repo):
         config = try_to_load_from_cache(repo, "config.json", revision=revision)
         if not isinstance(config, str):
-            config = hf_hub_download(repo, "config.json", revision=revision)
+            config = patiently_from_the_hub(partial(hf_hub_download, repo, "config.json", revision=revision))
     return Path(config).parent.name
 
 

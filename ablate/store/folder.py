@@ -14,6 +14,7 @@ import yaml
 
 from ablate.store import lock, logs
 from ablate.system import files
+from ablate.system.claims import check_owner
 from ablate.system.errors import AblateError
 
 FORMAT_VERSION = 1
@@ -75,6 +76,7 @@ class CellFolder:
 
     def keep_checkpoints(self, steps: Sequence[int]) -> None:
         """Remove all other checkpoints, and the shards of any that was never finished."""
+        check_owner(self.path)
         for step in set(self.checkpoint_steps()) - set(steps):
             self.checkpoint(step).unlink()
         for shard in self.path.glob("checkpoints/step-*.rank-*.safetensors"):
@@ -83,10 +85,10 @@ class CellFolder:
 
     def locked(self, wait: bool = True) -> AbstractContextManager[None]:
         """Keep other processes out of the cell. Without `wait`, raises BusyError."""
-        return lock.locked(self.path / ".lock", wait)
+        return lock.locked(self.path, wait)
 
     def is_locked(self) -> bool:
-        return lock.is_locked(self.path / ".lock")
+        return lock.is_locked(self.path)
 
     def check_format(self) -> None:
         """Raise if the cell is of a newer format or is damaged. Call this before anything is written."""

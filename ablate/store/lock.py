@@ -1,18 +1,26 @@
-"""A lock that the kernel frees when its owner dies. It holds between machines where the file system has flock."""
+"""One owner for a folder, by three means that must all agree.
 
+- `flock`, which the kernel frees when its owner dies. It also keeps out other threads, and earlier releases.
+- A POSIX lock, which unlike `flock` holds between the nodes of GPFS. It needs a file of its own, since NFS turns
+  `flock` into a POSIX lock, and the two would block each other.
+- A claim, for where a mount makes both kinds local to a node, as NFS's `nolock` and Lustre's `localflock` do.
+"""
+
+import errno
 import fcntl
 import os
+import random
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ablate.system.claims import BusyError, claimed, is_claimed
 from ablate.system.errors import AblateError
 from ablate.system.progress import say
 
-
-class BusyError(Exception):
-    """Another process holds the lock."""
-
+LOCKS = {".lock": "flock", ".lock-posix": "lockf"}  # each file, with the function of fcntl that locks it
+_TAKEN = (errno.EAGAIN, errno.EACCES)
 
 _held: set[int] = set()  # file descriptors
 
@@ -29,36 +37,56 @@ os.register_at_fork(after_in_child=_disown)
 
 
 @contextmanager
-def locked(file: Path, wait: bool) -> Iterator[None]:
-    """Hold the lock for the block. If another process has it, wait, or without `wait` raise BusyError."""
-    file.parent.mkdir(parents=True, exist_ok=True)
+def locked(folder: Path, wait: bool) -> Iterator[None]:
+    """Own the folder for the block. If another process does, wait, or without `wait` raise BusyError."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        has_waited = False
+        while True:
+            try:
+                for name, function in LOCKS.items():
+                    stack.enter_context(_kernel_lock(folder / name, function))
+                stack.enter_context(claimed(folder))
+                break
+            except BusyError:
+                stack.close()
+                if not wait:
+                    raise
+            if not has_waited:
+                say("  waiting for another process that works on this cell")
+                has_waited = True
+            time.sleep(random.SystemRandom().uniform(0.2, 1))  # two that have both stepped back must not meet again
+        yield
+
+
+def is_locked(folder: Path) -> bool:
+    """Return whether a process owns the folder. This needs no right to write."""
+    if is_claimed(folder):  # first: the owner would lose its POSIX lock by opening and closing that file
+        return True
+    for name, function in LOCKS.items():
+        with suppress(OSError), (folder / name).open("rb") as stream:
+            try:
+                getattr(fcntl, function)(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno in _TAKEN:
+                    return True
+    return False
+
+
+@contextmanager
+def _kernel_lock(file: Path, function: str) -> Iterator[None]:
     with file.open("a") as stream:  # never removed: a second file under the same name would be a second lock
         try:
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if not wait:
-                raise BusyError from None
-            say("  waiting for another process that works on this cell")
-            fcntl.flock(stream, fcntl.LOCK_EX)
+            getattr(fcntl, function)(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
+            if error.errno in _TAKEN:
+                raise BusyError from None
             raise AblateError(
-                f"{file} cannot be locked ({error.strerror}), so two processes could train the same cell. "
-                "Choose an output_dir on a file system that has flock."
+                f"{file} cannot be locked ({error.strerror}). Choose an output_dir on a file system that has locks. "
+                "Lustre needs the mount option flock or localflock."
             ) from error
         _held.add(stream.fileno())
         try:
             yield
         finally:
             _held.discard(stream.fileno())
-
-
-def is_locked(file: Path) -> bool:
-    """Return whether a process holds the lock. This needs no right to write."""
-    try:
-        with file.open("rb") as stream:
-            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return False

@@ -29,7 +29,7 @@ class SweepFolder:
 
     def locked(self, wait: bool) -> AbstractContextManager[None]:
         """Keep other processes out of the folder. Without `wait`, raises BusyError."""
-        return lock.locked(self.path / ".lock", wait)
+        return lock.locked(self.path, wait)
 
     def summary(self) -> dict[str, Any]:
         """Return summary.json, or an empty dict if it is unusable. `tables` holds each table's columns and rows."""

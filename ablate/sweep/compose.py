@@ -11,10 +11,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ablate.config.loading import load
+from ablate.config.loading import gpus_in, load
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.config.schema import Config
 from ablate.sweep.config_cache import cache_composition
+from ablate.sweep.search import check_search, needs_score
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.system.torchrun import launched_ranks
@@ -37,6 +38,11 @@ class Job:
     @property
     def runs_on_slurm(self) -> bool:
         return "slurm" in self.composed.hydra.launcher._target_.lower()
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        """Whether it runs on a cluster's nodes, of which this machine may know nothing."""
+        return self.runs_on_slurm or bool(self.composed.hydra.launcher.get("address"))
 
 
 def compose_sweep(arguments: Arguments) -> list[Job]:
@@ -61,21 +67,31 @@ def compose_jobs(loader: ConfigLoader, base: DictConfig, overrides: Overrides) -
         )
     if not overrides:
         raise AblateError("The sweep has no cells. Give each swept key at least one value.")
-    jobs, name = [], _default_name(overrides)
+    is_search = needs_score(base.hydra)  # it comes in batches, which share one name
+    jobs, name = [], _default_name([base.hydra.overrides.task] if is_search else overrides)
     for number, own in enumerate(overrides):
         composed = loader.load_sweep_config(base, list(own))
         composed.hydra.job.id = composed.hydra.job.num = number
         composed.sweep_name = composed.sweep_name or name
         HydraConfig.instance().set_config(composed)  # for values that refer to ${hydra:...}
         jobs.append(Job(composed, load(composed)))
-    workers, gpus = (base.hydra.launcher.get(key) for key in ("workers", "gpus_per_node"))
-    if workers is not None and workers < 1:
-        raise AblateError(f"hydra.launcher.workers={workers} is not allowed. Give a number above 0, or null.")
-    if gpus and (most := max(job.config.processes for job in jobs)) > gpus:  # all jobs of an array ask for the same
-        raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.gpus_per_node={most}.")
+        if is_search:
+            check_search(base.hydra, jobs[-1].config)
+    _check_launcher(base.hydra.launcher, jobs)
+    return jobs
+
+
+def _check_launcher(launcher: DictConfig, jobs: Sequence[Job]) -> None:
+    for key, least in (("workers", 1), ("cpus_per_cell", 1), ("retries", 0)):
+        if launcher.get(key) is not None and launcher[key] < least:
+            raise AblateError(f"hydra.launcher.{key}={launcher[key]} is not allowed. Give {least} or more.")
+    most = max(job.config.processes for job in jobs)  # all jobs of an array ask for the same
+    for key in ("gpus_per_node", "gpus_per_task", "gres"):
+        if 0 < ((gpus_in(launcher.get(key)) if key == "gres" else launcher.get(key)) or 0) < most:
+            value = f"gpu:{most}" if key == "gres" else most
+            raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.{key}={value}.")
     if jobs[0].runs_on_slurm and any(job.config.cells_per_gpu > 1 for job in jobs):
         raise AblateError("Slurm gives each cell a job with GPUs of its own, so none is shared. Drop cells_per_gpu.")
-    return jobs
 
 
 def _default_name(overrides: Overrides) -> str:

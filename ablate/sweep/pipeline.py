@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from hydra.core.utils import JobReturn, JobStatus
-
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, regrade, retry_errors
 from ablate.store.folder import CellFolder
-from ablate.store.lock import BusyError
 from ablate.store.state import OPEN, read_state, update_state
 from ablate.sweep.compose import Job
 from ablate.sweep.summary import show_summary
 from ablate.sweep.warnings import sweep_warnings
 from ablate.system import signals
+from ablate.system.claims import BusyError
 from ablate.system.errors import AblateError, report
 from ablate.system.progress import say, warn
 
@@ -28,14 +26,22 @@ class Launcher(Protocol):
         ...
 
     def launch(self, sweep: "Sweep") -> None:
-        """Run the pending cells, wait for them, and fill in `sweep.outcomes`."""
+        """Run the pending cells, wait for them, and tell the sweep as each starts, ends or dies."""
         ...
 
 
-def run_sweep(jobs: Sequence[Job], launcher: Launcher) -> list[Plan]:
+class Callbacks(Protocol):
+    """Who is told as each job is handed over to run, and as it ends."""
+
+    def on_start(self, job: Job) -> None: ...
+
+    def on_end(self, job: Job, plan: Plan, outcome: str) -> None: ...
+
+
+def run_sweep(jobs: Sequence[Job], launcher: Launcher, callbacks: Callbacks | None = None) -> list[Plan]:
     """Take composed jobs through check → queue → launch → summary. Return their plans, or raise if a cell failed."""
     with signals.handled():
-        sweep = Sweep(jobs)
+        sweep = Sweep(jobs, callbacks)
         if sweep.pending:
             launcher.check(sweep)
         sweep.queue()
@@ -45,23 +51,17 @@ def run_sweep(jobs: Sequence[Job], launcher: Launcher) -> list[Plan]:
     return sweep.plans
 
 
-def job_returns(jobs: Sequence[Job], plans: Sequence[Plan]) -> list[JobReturn]:
-    """Return what a Hydra launcher owes its sweeper for a sweep that has succeeded."""
-    pairs = zip(jobs, plans, strict=True)
-    return [JobReturn(cfg=job.composed, status=JobStatus.COMPLETED, _return_value=plan) for job, plan in pairs]
-
-
 class Sweep:
     """The plan of each job, and which of them are still to do. Making one checks the data, and writes nothing."""
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
+    def __init__(self, jobs: Sequence[Job], callbacks: Callbacks | None = None) -> None:
         self.jobs, self.plans = jobs, make_plans([job.config for job in jobs])
         for plan in self.plans:
             plan.folder.check_format()
         check_reward_inputs(self.plans)
         self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
         self.pending_plans = [self.plans[index] for index in self.pending]
-        self.outcomes: dict[int, str] = {}
+        self._callbacks, self._outcomes, self._deaths = callbacks, dict[int, str](), dict[int, str]()
 
     def number(self, index: int) -> str:
         return f"[{index + 1}/{len(self.plans)}] "
@@ -91,16 +91,31 @@ class Sweep:
                 with suppress(BusyError), folder.locked(wait=False):
                     _write_queued_state(folder, plans)
 
-    def record_death(self, index: int, cause: str) -> None:
-        """Report and record the failure of a cell whose process died before it could do so."""
-        folder = self.plans[index].folder
+    def start(self, indices: Sequence[int]) -> None:
+        """Note that these jobs are handed over to run."""
+        for index in indices:
+            if self._callbacks:
+                self._callbacks.on_start(self.jobs[index])
+
+    def end(self, indices: Sequence[int], outcomes: Sequence[str]) -> None:
+        """Note how these jobs have ended."""
+        for index, outcome in zip(indices, outcomes, strict=True):
+            self._outcomes[index] = outcome
+            if self._callbacks:
+                self._callbacks.on_end(self.jobs[index], self.plans[index], outcome)
+
+    def record_death(self, indices: Sequence[int], cause: str) -> None:
+        """Report and record the failure of a cell's jobs, whose process died before it could do so."""
+        folder = self.plans[indices[0]].folder
         report(AblateError(f"{folder.path.name}: {cause}"))
+        self._deaths |= dict.fromkeys(indices, cause)
         with suppress(BusyError, OSError), folder.locked(wait=False):
             update_state(folder, state="failed", error=cause)
+        self.end(indices, ["failed"] * len(indices))
 
     def summarise(self) -> None:
         """Show the sweep's tables, and then raise if any cell is unfinished."""
-        unfinished = [index for index in self.pending if self.outcomes.get(index) != "done"]
+        unfinished = [index for index in self.pending if self._outcomes.get(index) != "done"]
         try:
             show_summary(self.plans)
         except OSError as error:
@@ -112,7 +127,7 @@ class Sweep:
             for index in unfinished:
                 folder = self.plans[index].folder
                 trace = f" (traceback: {file})" if (file := folder.path / "error.txt").exists() else ""
-                cause = read_state(folder).error or self.outcomes.get(index, "not finished")
+                cause = self._deaths.get(index) or read_state(folder).error or self._outcomes.get(index, "not finished")
                 lines.append(f"  {folder.path.name}: {cause.splitlines()[0]}{trace}")
             raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
 

@@ -13,8 +13,8 @@ from ablate.analysis.reading.cells import Cell, read_cells
 from ablate.cell.plan import Plan
 from ablate.config.schema import Config
 from ablate.store.folder import CellFolder
-from ablate.store.lock import BusyError
 from ablate.store.sweep_folder import SweepFolder
+from ablate.system.claims import BusyError
 from ablate.system.files import atomic_write, json_sha256, write_text
 from ablate.system.progress import say
 from ablate.tracking.mirror import mirror

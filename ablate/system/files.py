@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from ablate.system.claims import check_owner
+
 _UMASK = os.umask(0o022)  # it can only be read by setting it
 os.umask(_UMASK)
 
@@ -19,6 +21,7 @@ CHECKSUM = "SHA256SUMS"
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a path at which to build a file or a folder. It becomes `path` once the block succeeds."""
+    check_owner(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -27,6 +30,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
             file.chmod(0o666 & ~_UMASK)  # safetensors writes for the owner alone, which breaks a shared folder
             with file.open("rb") as stream:
                 os.fsync(stream.fileno())
+        check_owner(path)
         draft.replace(path)
         _sync_folder(path.parent)
     except Exception as error:
@@ -36,10 +40,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
             raise OSError(number, os.strerror(number), str(path)) from error
         raise
     finally:
-        remove(draft)
+        _remove(draft)
 
 
 def remove(path: Path) -> None:
+    check_owner(path)
+    _remove(path)
+
+
+def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
@@ -82,6 +91,7 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def append_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    check_owner(path)
     with path.open("a", encoding="utf-8") as stream:
         stream.write(_lines(rows))
 

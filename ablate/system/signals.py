@@ -9,7 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_CATCHABLE = {each.name: each for each in signal.Signals if each not in (signal.SIGKILL, signal.SIGSTOP)}
+# The one that submitit has Slurm send before the time limit.
+PREEMPTION = _CATCHABLE.get(f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL')}", signal.SIGUSR2)
+SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, PREEMPTION}
 # Signals often come in pairs: to the process group, and passed on by the parent. The second must not cut into the
 # handling of the first. A later one raises again, in case a library has swallowed the exception.
 QUIET_SECONDS = 2.0
@@ -47,8 +50,8 @@ def handled() -> Iterator[None]:
         received, _state.received = _state.received, []
         for number, handler in before.items():
             signal.signal(number, handler)
-        if signal.SIGUSR2 in received and callable(requeue := before[signal.SIGUSR2]):
-            requeue(signal.SIGUSR2, None)  # submitit's handler, now that the work is saved
+        if PREEMPTION in received and callable(requeue := before[PREEMPTION]):
+            requeue(PREEMPTION, None)  # submitit's handler, now that the work is saved
 
 
 @contextmanager

@@ -3,12 +3,14 @@
 import logging
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ablate.system.errors import AblateError
 from ablate.system.files import file_sha256
 from ablate.system.paths import cache_dir
 from ablate.system.progress import warn
+from ablate.system.rate_limits import patiently
 
 PUBLIC_ROOT = "https://raw.githubusercontent.com"
 ATTEMPTS = 3
@@ -40,9 +42,10 @@ def fetch(file: PublicFile, root: str = PUBLIC_ROOT) -> Path:
     path = cache_dir() / "data" / file.path
     path.parent.mkdir(parents=True, exist_ok=True)
     elsewhere = f"set ABLATE_DATA_MIRROR to a folder that holds {file.path}."
+    retrieve = partial(pooch.retrieve, url, f"sha256:{file.sha256}", fname=path.name, path=path.parent)
     for _ in range(ATTEMPTS):
         try:  # pooch checks a cached file too, and moves a download into place only if its hash is right
-            return Path(pooch.retrieve(url, f"sha256:{file.sha256}", fname=path.name, path=path.parent))
+            return Path(patiently(retrieve, "GitHub", elsewhere.removesuffix(".")))
         except (ChunkedEncodingError, ContentDecodingError):
             warn(f"the download of {url} broke off, and has been discarded.")
         except OSError as error:

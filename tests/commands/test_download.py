@@ -1,21 +1,37 @@
-"""The Hub's real client, against a local server that holds one gated model."""
+"""The Hub's real client, against a local server that holds one gated model or data set."""
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
+import time
 from http.server import BaseHTTPRequestHandler
+
+import pytest
 
 from tests.support import BRIEF, serving
 
 COMMIT = "c" * 40
 
 
-def hub_of(folder):
+def hub_of(folder, limited=None):
+    """`limited` holds how many more requests are refused as too many, by a part of their path."""
+
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             name = self.path.partition("?")[0].rpartition("/")[2]
+            self.rfile.read(int(self.headers["Content-Length"] or 0))
+            if part := next((part for part, count in (limited or {}).items() if count and part in self.path), None):
+                limited[part] -= 1
+                return self.refuse(429, RateLimit='"api";r=0;t=7')
+            if "/resolve/" in self.path and not (folder / name).is_file():
+                return self.refuse(404, **{"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
+            if "/tree/" in self.path and name != COMMIT:
+                return self.refuse(404, **{"X-Error-Code": "EntryNotFound"})
             if "/resolve/" in self.path:
                 body = (folder / name).read_bytes()
-            elif "/tree/" in self.path:
+            elif "/tree/" in self.path or "/paths-info/" in self.path:
                 files = folder.iterdir()
                 body = json.dumps(
                     [
@@ -40,8 +56,15 @@ def hub_of(folder):
             self.end_headers()
             if self.command == "GET" and not refused:
                 self.wfile.write(body)
+            return None
 
-        do_GET = do_HEAD
+        do_GET = do_POST = do_HEAD
+
+        def refuse(self, status, **headers):
+            self.send_response(status)
+            for key, value in {"Content-Length": 0, **headers}.items():
+                self.send_header(key, value)
+            self.end_headers()
 
         def log_message(self, *_):
             pass
@@ -61,3 +84,49 @@ def test_a_gated_model_is_checked_fetched_ahead_and_then_trained_offline(command
         assert "Data: toy, toy_validation" in anew("download", token="mine").out
     assert "Still to fetch" not in anew("check", offline=True).out
     assert (anew(offline=True).cell / "result.json").is_file()
+
+
+@pytest.mark.parametrize("part", ["/tree/", "/resolve/"])
+def test_a_rate_limit_is_waited_out_or_called_one(command, hub_at, random_models, monkeypatch, part):
+    waits, limited = [], {part: 1000}
+    monkeypatch.setattr(time, "sleep", waits.append)
+    download = "download", *BRIEF, "model.path=own/gated", f"model.revision={COMMIT}"
+    with serving(hub_of(random_models["llama"], limited)) as address:
+        hub_at(address, token="mine")
+        refused = command(*download)
+        limited[part] = 10  # more than the client's own retries
+        fetched = command(*download)
+    assert refused.code == 1
+    assert "Error: Hugging Face's rate limit is reached (HTTP 429)" in refused.err
+    assert refused.err.count("Trying again in 7 seconds") == 3
+    assert "All is here" in fetched.out
+
+
+READ = """
+import time, datasets
+datasets.config.USE_PARQUET_EXPORT = False  # it would ask another host than the stand-in
+from ablate.config.schema import FileConfig
+from ablate.tasks.readers import read_problems
+time.sleep = lambda seconds: None
+print([(each.question, each.gold) for each in read_problems(FileConfig(path="own/set"), "data")])
+"""
+
+
+def test_a_data_set_from_the_hub_is_read_again_offline(tmp_path):
+    def read(**more):
+        homes = {"HF_HOME": str(tmp_path / "hf"), "ABLATE_CACHE": str(tmp_path / "cache")}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= homes | {"HF_ENDPOINT": address, "HF_TOKEN": "mine", "HF_UPDATE_DOWNLOAD_COUNTS": "0"} | more
+        return subprocess.run([sys.executable, "-c", READ], env=environment, capture_output=True, text=True)
+
+    (folder := tmp_path / "set").mkdir()
+    (folder / "train.csv").write_text("question,answer\nWhich agent?,007\n")
+    with serving(hub_of(folder, {"/tree/": 7})) as address:
+        online = read()
+    assert online.stdout == "[('Which agent?', '007')]\n", online.stderr
+    assert "Hugging Face's rate limit is reached. Trying again" in online.stderr
+    offline = read(HF_HUB_OFFLINE="1")
+    assert (offline.stdout, offline.stderr) == (online.stdout, "")
+    unreachable = read()
+    assert unreachable.stdout == online.stdout
+    assert "the copy that was fetched earlier is used" in unreachable.stderr

@@ -29,9 +29,11 @@ ReturnToService=2
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=2,batch_sched_delay=0
+MaxArraySize=2
+GresTypes=gpu
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4096
+NodeName={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4096 Gres=gpu:1
 PartitionName=usual Nodes={host} Default=YES PriorityTier=1
 PartitionName=urgent Nodes={host} PriorityTier=2 PreemptMode=OFF
 """
@@ -60,6 +62,7 @@ def cluster(monkeypatch):
             ports = [each.getsockname()[1] for each in (one, other)]
         host = socket.gethostname().partition(".")[0]
         (root / "slurm.conf").write_text(CONFIG.format(root=root, host=host, ports=ports))
+        (root / "gres.conf").write_text("Name=gpu File=/dev/null\n")  # Slurm hands it out like a real one
         monkeypatch.setenv("SLURM_CONF", str(root / "slurm.conf"))
 
         def start(*command):

@@ -1,11 +1,13 @@
 """`make test-slurm`. The file's name keeps it out of `make test`."""
 
 import json
+import re
 import subprocess
 import sys
+import time
 
 from tests.slurm.cluster import cluster, slurm, wait_for
-from tests.support import QUICK, record
+from tests.support import BRIEF, CALLBACK, NOTING, QUICK, ablate_process, record
 
 PAUSE = """
 import os, pathlib, time
@@ -74,3 +76,71 @@ def test_a_cell_that_is_requeued_preempted_and_timed_out_ends_like_an_unbroken_o
     logs = "".join(file.read_text() for file in tmp_path.glob("outputs/.hydra/.submitit/*/*.out"))
     assert [f"resuming after step {step - 1}" in logs for step in blows] == [True] * 3
     assert "Caught signal SIGUSR2" in logs
+
+
+FATES = """
+import os, pathlib, signal, time
+
+def fate(completions, trainer_state):
+    here = pathlib.Path(__file__).parent
+    if "SLURM_JOB_ID" in os.environ:
+        if os.environ["FATE"] == "fails":
+            raise ValueError("a reward that fails")
+        if (order := here / os.environ["FATE"]).exists():
+            order.write_text(os.environ["SLURM_JOB_ID"])
+            order.rename(paused := order.with_suffix(".paused"))
+            while paused.exists():
+                time.sleep(0.1)
+    return [0.0] * len(completions)
+"""
+
+
+def paused_job(folder, fate, sweep):
+    wait_for(lambda: (folder / f"{fate}.paused").exists() or sweep.poll() is not None)
+    return (folder / f"{fate}.paused").read_text()
+
+
+def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(command, tmp_path, monkeypatch):
+    (tmp_path / "fates.py").write_text(FATES)
+    (tmp_path / "notes.py").write_text(CALLBACK)
+    for fate in ("lost", "suspended", "signalled"):
+        (tmp_path / fate).touch()
+    cells = (
+        "label=fails,lost,suspended,signalled",
+        "+hydra.job.env_set.FATE=${label}",
+        "reward.functions=[fates.py:fate]",
+    )
+    # With the defaults beside them, sbatch would refuse each of these.
+    gpu = "hydra.launcher.gres='gpu:1'", "hydra.launcher.mem_per_gpu=2G", "hydra.launcher.cpus_per_task=1"
+    arguments = *BRIEF, *cells, *gpu, "hydra/launcher=slurm", "device=cpu", "wandb.mode=disabled", NOTING
+    monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "URG")
+    with cluster(monkeypatch):
+        refused = ablate_process(tmp_path, "-m", *arguments, "hydra.launcher.partition=none", "output_dir=refused")
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        sweep = subprocess.Popen([sys.executable, "-m", "ablate", "-m", *arguments], **pipes)
+        try:
+            slurm("scancel", "--signal=KILL", "--full", paused_job(tmp_path, "lost", sweep))
+            slurm("scontrol", "suspend", job := paused_job(tmp_path, "suspended", sweep))
+            signalled = paused_job(tmp_path, "signalled", sweep)  # it has the node meanwhile
+            slurm("scancel", "--signal=URG", signalled)
+            wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", signalled))
+            wait_for(lambda: slurm("squeue", "--noheader", "--format=%T").split() == ["SUSPENDED"])
+            time.sleep(10)
+            assert sweep.poll() is None
+            (tmp_path / "suspended.paused").unlink()
+            slurm("scontrol", "resume", job)
+            errors = sweep.communicate(timeout=600)[1]
+        finally:
+            sweep.kill()
+        states = dict(map(str.split, slurm("squeue", "-h", "--array", "--states=all", "-o%i %T").splitlines()))
+
+    assert "Slurm refused the job: invalid partition specified: none" in refused.err
+    assert sweep.returncode == 1
+    assert [states[job] for job in sorted(states)] == ["FAILED", "CANCELLED", "COMPLETED", "COMPLETED"]
+    assert len({job.partition("_")[0] for job in states}) == 2
+    assert "2 of 4 cells failed" in errors
+    assert re.search(r"tiny-grpo\+lost-s0-\w+: Slurm job \d+_1 ended as CANCELLED", errors)
+    assert re.search(r"tiny-grpo\+fails-s0-\w+: .*a reward that fails", errors)
+    assert command("status").out.endswith("2 failed, 2 done\n")
+    ends = sorted(line for line in (tmp_path / "notes.txt").read_text().splitlines() if line.startswith("end"))
+    assert ends == ["end fails FAILED", "end lost FAILED", "end signalled COMPLETED", "end suspended COMPLETED"]

@@ -1,26 +1,75 @@
-"""What is submitted. `make test-slurm` has a real Slurm run it."""
+"""What is submitted, and how the queue is read. `make test-slurm` has a real Slurm for both."""
 
 import os
 import shutil
-import sys
+from types import SimpleNamespace
 
-from hydra.core.plugins import Plugins
+import hydra
+import pytest
+import submitit
 
+from ablate.config.loading import register
+from ablate.sweep.launchers import slurm, slurm_queue
+from ablate.system import paths
 from tests.support import BRIEF
 
 
 def test_a_cell_gets_one_job_for_all_that_is_asked_of_it_with_the_jobs_environment(ablate, command, monkeypatch):
     submitted = []
 
-    def run_here(self, jobs, first):
-        submitted.extend(jobs)
-        return [self(files) for files in jobs]
+    def run_here(self, job, files):
+        for file in files:
+            submitted.append(file)
+            job(file)
+        return [SimpleNamespace(job_id="7")]
 
-    monkeypatch.setattr(shutil, "which", lambda name, which=shutil.which: name if name == "sbatch" else which(name))
-    Plugins.instance()  # Hydra loads its plug-ins anew, once
-    monkeypatch.setattr(sys.modules["hydra_plugins.ablate_slurm"].AblateSlurmLauncher.__base__, "launch", run_here)
+    monkeypatch.setattr(shutil, "which", lambda name, which=shutil.which: name if name[:2] in "sb sr" else which(name))
+    monkeypatch.setattr(submitit.AutoExecutor, "map_array", run_here)
+    monkeypatch.setattr(slurm, "array_limit", lambda: 1001)
+    monkeypatch.setattr(slurm, "ended_jobs", lambda ids: [("7", "COMPLETED")])
     monkeypatch.setenv("BONUS", "0")
     own = "hydra/launcher=slurm", "+hydra.job.env_set.BONUS=3", "objective=base", "eval=toy_validation,toy_greedy"
     outcome = ablate("-m", *BRIEF, *own)
     assert (len(list(outcome.cell.glob("eval/*"))), len(submitted), os.environ["BONUS"]) == (2, 1, "3")
     assert command("status").out.endswith("1 done\n")
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("partition=any", (2, 8, 48)),
+        ("gres='gpu:a100:2'", (None, 8, 48)),
+        ("gres='scratch:10'", (2, 8, 48)),
+        ("gpus_per_task=2", (None, 8, 48)),
+        ("cpus_per_gpu=4", (2, None, 48)),
+        ("mem_per_gpu=40G", (2, 8, None)),
+        ("mem_per_cpu=4G", (2, 8, None)),
+    ],
+)
+def test_a_setting_drops_the_default_that_sbatch_refuses_beside_it(setting, expected):
+    register()
+    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
+        overrides = ["hydra/launcher=slurm", "processes=2", f"hydra.launcher.{setting}"]
+        launcher = hydra.compose("config", overrides, return_hydra_config=True).hydra.launcher
+    assert (launcher.gpus_per_node, launcher.cpus_per_task, launcher.mem_gb) == expected
+
+
+def test_too_few_gpus_in_gres_are_refused(ablate):
+    outcome = ablate("-m", *BRIEF, "hydra/launcher=slurm", "processes=2", "hydra.launcher.gres='gpu:a100'")
+    outcome.assert_refused("processes=2 needs a GPU for each", "gres=gpu:2")
+
+
+def test_only_a_job_that_stays_ended_has_ended(monkeypatch):
+    """These polls are made up, since a Slurm without cgroups and accounts never shows some of the states."""
+    polls = [
+        "1_0 RUNNING\n1_1 SUSPENDED\n1_2 PREEMPTED\n1_3 RUNNING",
+        None,
+        "1_0 OUT_OF_MEMORY\n1_1 SUSPENDED\n1_2 PENDING",
+        "1_0 OUT_OF_MEMORY\n1_1 SUSPENDED\n1_2 RUNNING",
+        "1_1 COMPLETED\n1_2 COMPLETED",
+        "1_2 COMPLETED",
+    ]
+    monkeypatch.setattr(slurm_queue, "_ask", lambda name, *_: polls.pop(0) if name == "squeue" else "CANCELLED by 0")
+    monkeypatch.setattr(slurm_queue, "POLL_SECONDS", (0, 0))
+    ended = list(slurm_queue.ended_jobs(["1_0", "1_1", "1_2", "1_3"]))
+    assert ended == [("1_0", "OUT_OF_MEMORY"), ("1_3", "CANCELLED"), ("1_1", "COMPLETED"), ("1_2", "COMPLETED")]

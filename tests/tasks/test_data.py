@@ -110,3 +110,21 @@ def test_a_mirror_is_checked_too(public, monkeypatch):
         fetch(FILE)
     public.write_text("rows")
     assert fetch(FILE) == public
+
+
+def test_githubs_rate_limit_is_waited_out(public, monkeypatch, capsys):
+    statuses, waits = [429, 429, 200], []
+    monkeypatch.setattr("time.sleep", waits.append)
+
+    class Limited(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(statuses.pop(0))
+            if len(statuses) == 2:
+                self.send_header("Retry-After", "3")
+            self.end_headers()
+            self.wfile.write(b"rows")
+
+    with serving(Limited) as root:
+        assert fetch(FILE, root).read_text() == "rows"
+    assert waits == [3, 60]
+    assert "GitHub's rate limit is reached" in capsys.readouterr().err

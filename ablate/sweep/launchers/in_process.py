@@ -1,14 +1,16 @@
 """One cell in this very process, as a command without -m runs it. Hydra's other launchers call this too."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from ablate.cell.plan import Plan
 from ablate.config.loading import load
 from ablate.sweep.compose import Job
 from ablate.sweep.pipeline import Sweep, run_sweep
+from ablate.sweep.search import check_search, needs_score, score
 from ablate.system.progress import say
 
 if TYPE_CHECKING:
@@ -31,9 +33,13 @@ class InProcessLauncher:
 
         for index in sweep.pending:
             say(sweep.heading(index))
-            sweep.outcomes[index] = run_cell(sweep.plans[index], wait=True, world=self.world)
+            sweep.end([index], [run_cell(sweep.plans[index], wait=True, world=self.world)])
 
 
-def run_in_process(composed: DictConfig, world: "World | None" = None) -> Plan:
-    """Run the cell of a composed config. This is the task function that Hydra is given."""
-    return run_sweep([Job(composed, load(composed))], InProcessLauncher(world))[0]
+def run_in_process(composed: DictConfig, world: "World | None" = None) -> Plan | float:
+    """Run the cell of a composed config, as Hydra's task function. Return its plan, or the score for a sweeper."""
+    job, hydra = Job(composed, load(composed)), cast(DictConfig, HydraConfig.get())
+    if is_search := needs_score(hydra):
+        check_search(hydra, job.config)
+    (plan,) = run_sweep([job], InProcessLauncher(world))
+    return score(plan) if is_search else plan

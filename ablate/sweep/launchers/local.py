@@ -1,14 +1,12 @@
 """Run a sweep on this machine: each cell in a process of its own, and as many at once as there is room for."""
 
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from multiprocessing.connection import wait
 from time import monotonic
-
-from omegaconf import DictConfig
 
 from ablate.cell.plan import Plan
 from ablate.sweep.launchers.forked import ForkedProcess
@@ -23,14 +21,12 @@ POLL_SECONDS = 0.5
 
 
 class LocalLauncher:
-    """Runs `workers` cells at once, or as many as fit. `on_start` and `on_end` are Hydra's callbacks for a job."""
+    """Runs `workers` cells at once, or as many as fit."""
 
     _machine: Machine
 
-    def __init__(
-        self, workers: int | None, on_start: Callable[[DictConfig], None], on_end: Callable[[DictConfig, str], None]
-    ) -> None:
-        self._workers, self._on_start, self._on_end = workers, on_start, on_end
+    def __init__(self, workers: int | None) -> None:
+        self._workers = workers
 
     def check(self, sweep: Sweep) -> None:
         """Run the checks in a forked process too, since they need torch and this process does without it."""
@@ -75,17 +71,17 @@ class LocalLauncher:
 
     def _start(self, sweep: Sweep, index: int, gpus: dict[str, str], running: dict[int, ForkedProcess]) -> None:
         say(sweep.heading(index))
-        self._on_start((job := sweep.jobs[index]).composed)
+        sweep.start([index])
         task = partial(_run_cell, sweep.plans[index])
         with signals.deferred():  # a process that is not in `running` would never be told to stop
-            running[index] = ForkedProcess(task, sweep.number(index), job.environment | gpus)
+            running[index] = ForkedProcess(task, sweep.number(index), sweep.jobs[index].environment | gpus)
 
     def _end(self, sweep: Sweep, index: int, process: ForkedProcess) -> None:
         if process.result is None:
             fix = " If so, lower hydra.launcher.workers." if "memory" in process.exit_reason else ""
-            sweep.record_death(index, f"The cell's process {process.exit_reason}.{fix}")
-        sweep.outcomes[index] = process.result or "failed"
-        self._on_end(sweep.jobs[index].composed, sweep.outcomes[index])
+            sweep.record_death([index], f"The cell's process {process.exit_reason}.{fix}")
+        else:
+            sweep.end([index], [process.result])
 
 
 @contextmanager

@@ -1,82 +1,132 @@
-"""A sweep as a Slurm job array, with a job for each cell that is still to do."""
+"""A sweep as Slurm job arrays, with a job for each cell that is still to do. submitit submits and requeues them."""
 
-import os
-import pickle
+import json
+import re
 import secrets
 import shutil
+import signal
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from ablate.sweep.launchers.remote import by_cell, packed, run_packed
+from ablate.sweep.launchers.slurm_queue import array_limit, ended_jobs
 from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
-from ablate.system.errors import AblateError, first_line
-from ablate.system.files import atomic_write
+from ablate.system.errors import AblateError
+from ablate.system.files import atomic_write, write_json
 from ablate.system.progress import say
 
-# Takes a file for each job, waits for all, and returns what `run_job` returned for each.
-Submit = Callable[[list[str]], Sequence[list[str]]]
+# submitit takes these under their own names, and all others with "slurm_" before them.
+_GENERAL = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name"}
+_GENERAL |= {"stderr_to_stdout"}
+_FIXES = {
+    "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb or mem_per_gpu.",
+    "TIMEOUT": "It did not save in time: raise hydra.launcher.signal_delay_s.",
+}
 
 
 @dataclass(frozen=True)
 class SlurmLauncher:
-    """Submits the pending cells as one job array, and waits for it. The jobs' plans and logs go under `scratch`."""
+    """Submits the pending cells and waits for them. `settings` are the keys under `hydra.launcher`."""
 
-    scratch: str
-    submit: Submit
+    scratch: str  # the folder for the jobs' plans
+    settings: Mapping[str, Any]
 
     def check(self, sweep: Sweep) -> None:
         if not shutil.which("sbatch"):
             raise AblateError("There is no sbatch here. Run this on a Slurm login node, or drop hydra/launcher=slurm.")
+        if (name := submitit.JobEnvironment.USR_SIG) != signal.Signals(signals.PREEMPTION).name.removeprefix("SIG"):
+            raise AblateError(f"SUBMITIT_PREEMPT_SIGNAL={name} names no signal that can be caught. Try USR1 or USR2.")
         from ablate.sweep import preflight
 
         preflight.check(sweep.pending_plans, this_machine=False)
 
     def launch(self, sweep: Sweep) -> None:
-        # A sweep may ask several things of one cell. A second job would hold its GPU while it waited for the lock.
-        by_cell: dict[Path, list[int]] = defaultdict(list)
-        for index in sweep.pending:
-            by_cell[sweep.plans[index].folder.path].append(index)
-        # A job gets its plans as they are now, whatever happens to the configs and the data while it waits.
         folder = Path(self.scratch).absolute() / "plans" / secrets.token_hex(8)
-        files = [folder / f"{number}.pickle" for number in range(len(by_cell))]
-        for indices, file in zip(by_cell.values(), files, strict=True):
-            plans = pickle.dumps([sweep.plans[index] for index in indices])
+        cells = {folder / f"{number}.pickle": indices for number, indices in enumerate(by_cell(sweep))}
+        for file, indices in cells.items():
             with atomic_write(file) as draft:
-                draft.write_bytes(pickle.dumps((sweep.jobs[indices[0]].environment, plans)))
-        for indices, outcomes in zip(by_cell.values(), self._submit_and_wait(files), strict=True):
-            sweep.outcomes |= dict(zip(indices, outcomes, strict=True))
-        shutil.rmtree(folder)
-
-    def _submit_and_wait(self, files: Sequence[Path]) -> Sequence[list[str]]:
-        from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
-
-        logs = f"Their logs are under {self.scratch}/.submitit, and `python -m ablate status` shows how far they are."
-        say(f"Submitting {len(files)} cells to Slurm, and waiting for them. {logs}")
+                draft.write_bytes(packed(sweep, indices))
+        logs = Path(self.settings["submitit_folder"].partition("%")[0])
+        say(
+            f"Submitting {len(cells)} cells to Slurm, and waiting for them. Their logs are under {logs}, and "
+            "`python -m ablate status` shows how far they are."
+        )
         try:
-            return self.submit([str(file) for file in files])
+            jobs = self._submit(sweep, cells)
+            for job_id, state in ended_jobs(list(jobs)):
+                job, file = jobs[job_id]
+                _end(sweep, cells[file], _outcomes_file(file), job, state)
         except KeyboardInterrupt:
             say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
             raise
-        except (FailedJobError, FailedSubmissionError, UncompletedJobError) as error:
-            raise AblateError(
-                f"Slurm refused or lost a job: {first_line(error)}. Check the keys under hydra.launcher. "
-                f"Other jobs may still run. {logs}"
-            ) from error
+        shutil.rmtree(folder)
+
+    def _submit(self, sweep: Sweep, cells: Mapping[Path, list[int]]) -> dict[str, tuple[Any, Path]]:
+        """Submit as many arrays as the cluster's limit takes, and return each job with its file, by its id."""
+        files, size, jobs = list(cells), array_limit(), dict[str, tuple[Any, Path]]()
+        arrays = [files[start : start + size] for start in range(0, len(files), size)]
+        executor = self._executor(len(arrays))
+        for array in arrays:
+            try:
+                submitted = executor.map_array(SlurmJob(), map(str, array))
+            except (FailedJobError, FailedSubmissionError) as error:
+                refusal = f"Slurm refused the job: {_reason(error)}."
+                if not jobs:
+                    raise AblateError(f"{refusal} Check the keys under hydra.launcher.") from error
+                for file in files[len(jobs) :]:  # as at a limit on the jobs of one user
+                    sweep.record_death(cells[file], refusal)
+                break
+            for job, file in zip(submitted, array, strict=True):
+                jobs[job.job_id] = job, file
+                sweep.start(cells[file])
+        return jobs
+
+    def _executor(self, arrays: int) -> Any:
+        settings = {key: value for key, value in self.settings.items() if value is not None}
+        folder, requeues = settings.pop("submitit_folder"), settings.pop("max_num_timeout")
+        settings["array_parallelism"] = max(settings["array_parallelism"] // arrays, 1)
+        executor = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=requeues)
+        executor.update_parameters(**{key if key in _GENERAL else f"slurm_{key}": v for key, v in settings.items()})
+        return executor
 
 
-def run_job(file: str) -> list[str]:
-    """Run a job's plans. On SIGUSR2 submitit requeues it once the cell is saved. On SIGTERM that is up to Slurm."""
-    try:
-        with signals.handled():
-            environment, pickled = pickle.loads(Path(file).read_bytes())
-            os.environ.update(environment)  # before torch and a user's module read it
-            from ablate.cell.run import run_cell
+class SlurmJob(submitit.helpers.Checkpointable):
+    """What a job runs on its node, and again after each requeue."""
 
-            plans = pickle.loads(pickled)
-            say(str(plans[0].folder.path))
-            return [run_cell(plan, wait=True) for plan in plans]
-    except signals.Interrupted as stop:
-        sys.exit(128 + stop.number)  # not an exception, which submitit would store as the job's last word
+    def __call__(self, file: str) -> None:
+        """On the preemption signal submitit requeues it, once the cell is saved. On SIGTERM that is up to Slurm."""
+        try:
+            with signals.handled():
+                outcomes = run_packed(Path(file).read_bytes())
+        except signals.Interrupted as stop:
+            sys.exit(128 + stop.number)  # not an exception, which submitit would store as the job's last word
+        write_json(_outcomes_file(Path(file)), outcomes)
+        if set(outcomes) != {"done"}:
+            sys.exit(1)  # Slurm then calls the job FAILED, for its mails and for jobs that depend on it
+
+
+def _outcomes_file(plans: Path) -> Path:
+    return plans.with_suffix(".json")
+
+
+def _end(sweep: Sweep, indices: Sequence[int], outcomes: Path, job: Any, state: str) -> None:
+    if outcomes.exists():
+        sweep.end(indices, json.loads(outcomes.read_bytes()))
+    elif state == "COMPLETED":  # the file may not show on this machine yet
+        sweep.end(indices, ["done"] * len(indices))
+    else:
+        fix = f" {_FIXES[state]}" if state in _FIXES else ""
+        log = f" Its log is {job.paths.stdout}." if job.paths.stdout.exists() else ""
+        sweep.record_death(indices, f"Slurm job {job.job_id} ended as {state}.{fix}{log}")
+
+
+def _reason(error: Exception) -> str:
+    """Return what sbatch said, on one line."""
+    return "; ".join(re.sub(r"^sbatch: (error: )?", "", line) for line in str(error).strip().splitlines()).rstrip(".")

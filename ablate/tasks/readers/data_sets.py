@@ -1,15 +1,34 @@
-"""Read folders and Hub data sets through the datasets library, which runs no code from a data set."""
+"""Read folders and Hub data sets through the datasets library, which runs no code from a data set.
 
-from dataclasses import replace
+The library needs the Hub to find a data set's files, even cached ones. So ablate notes which they were.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import datasets
 
 from ablate.system.errors import AblateError, first_line
+from ablate.system.files import json_sha256, write_json
+from ablate.system.paths import cache_dir
+from ablate.system.progress import warn
+from ablate.system.rate_limits import RateLimitError, patiently_from_the_hub
 from ablate.tasks.readers.arrow import read_arrow
 from ablate.tasks.readers.files import FORMATS, extension, read_file
 from ablate.tasks.readers.table import ReadSettings, Table, check_size
 from ablate.tasks.readers.values import listed
+
+
+@dataclass(frozen=True)
+class _Split:
+    """The files of one split, on this machine."""
+
+    name: str
+    paths: list[str]
+    urls: list[str] | None  # of the original files. None if `paths` are Arrow files, which datasets has made of them
 
 
 def read_data_set(source: str, name: str, settings: ReadSettings) -> Table:
@@ -17,13 +36,19 @@ def read_data_set(source: str, name: str, settings: ReadSettings) -> Table:
     try:
         if any(Path(source, marker).is_file() for marker in ("state.json", "dataset_dict.json")):
             return _load_from_disk(source, name, settings)
-        return replace(_load_dataset(source, name, settings), is_one_split=True)
+        split = (_find_split if Path(source).is_dir() else _fetch_split)(source, name, settings)
+        return replace(_read_split(split, settings), is_one_split=True)
     except AblateError:
         raise
     except Exception as error:  # datasets passes on the errors of the Hub's client, fsspec, pandas and pyarrow
-        what = "cannot be opened as a data set" if Path(source).is_dir() else "does not exist here, and the Hub failed"
-        cause = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else error
-        raise AblateError(f"{name} {what} ({first_line(cause or error)}). Check {settings.key('path')}.") from None
+        inner = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else None
+        cause, check = first_line(inner or error), f"Check {settings.key('path')}."
+        if Path(source).is_dir():
+            raise AblateError(f"{name} cannot be opened as a data set ({cause}). {check}") from None
+        raise AblateError(
+            f"{name} does not exist here, and the Hub failed ({cause}). {check} To work offline, first run "
+            "`python -m ablate download` with the same settings."
+        ) from None
 
 
 def _load_from_disk(folder: str, name: str, settings: ReadSettings) -> Table:
@@ -35,7 +60,28 @@ def _load_from_disk(folder: str, name: str, settings: ReadSettings) -> Table:
     return replace(read_arrow(saved[split][:], f"{name}, split {split!r}"), is_one_split=True)
 
 
-def _load_dataset(source: str, name: str, settings: ReadSettings) -> Table:
+def _fetch_split(source: str, name: str, settings: ReadSettings) -> _Split:
+    """Return the split as the Hub has it now or, without the Hub, as it was last fetched."""
+    note = cache_dir() / "data_sets" / f"{json_sha256([source, settings.file.subset, settings.split])[:16]}.json"
+    earlier = None
+    with suppress(OSError, ValueError, TypeError):
+        noted = _Split(**json.loads(note.read_bytes()))
+        earlier = noted if all(Path(path).is_file() for path in noted.paths) else None
+    if earlier and datasets.config.HF_HUB_OFFLINE:
+        return earlier
+    try:
+        split = patiently_from_the_hub(partial(_find_split, source, name, settings))
+    except Exception as error:
+        if not earlier or (isinstance(error, AblateError) and not isinstance(error, RateLimitError)):
+            raise
+        warn(f"the Hub failed for {name} ({first_line(error)}), so the copy that was fetched earlier is used.")
+        return earlier
+    if split != earlier:
+        write_json(note, asdict(split))
+    return split
+
+
+def _find_split(source: str, name: str, settings: ReadSettings) -> _Split:
     subset = settings.file.subset
     try:
         builder = datasets.load_dataset_builder(source, subset)
@@ -54,11 +100,19 @@ def _load_dataset(source: str, name: str, settings: ReadSettings) -> Table:
     # files, unless it is needed for their format or for class names.
     has_classes = any(isinstance(kind, datasets.ClassLabel) for kind in (builder.info.features or {}).values())
     if has_classes or any(extension(url) not in FORMATS for url in files[split]):
-        return read_arrow(datasets.load_dataset(source, subset, split=split).with_format("arrow")[:], name)
-    paths = [Path(path) for path in datasets.DownloadManager().download(files[split])]
+        prepared = datasets.load_dataset(source, subset, split=split, keep_in_memory=False)
+        return _Split(name, [each["filename"] for each in prepared.cache_files], None)
+    return _Split(name, list(map(str, datasets.DownloadManager().download(files[split]))), files[split])
+
+
+def _read_split(split: _Split, settings: ReadSettings) -> Table:
+    name, paths = split.name, list(map(Path, split.paths))
+    if split.urls is None:
+        joined = datasets.concatenate_datasets(list(map(datasets.Dataset.from_file, split.paths)))
+        return read_arrow(joined.with_format("arrow")[:], name)
     check_size(name, size=sum(path.stat().st_size for path in paths))
     whole_file = replace(settings, file=replace(settings.file, subset=None, split=None))
-    shards = [read_file(path, url, whole_file) for path, url in zip(paths, files[split], strict=True)]
+    shards = [read_file(path, url, whole_file) for path, url in zip(paths, split.urls, strict=True)]
     if any(shard.class_names != shards[0].class_names for shard in shards):
         raise AblateError(f"{name}: its files name their classes differently. Save them as one data set.")
     rows = [row for shard in shards for row in shard.rows]

@@ -1,0 +1,34 @@
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+OURS = {"ablate", "benchmarks", "tests"}
+OPTIONAL = {"gym", "ray", "vllm"}
+
+
+def normalised(name):
+    return re.sub(r"[-_.]+", "-", re.match(r"[\w.-]+", name)[0]).lower()
+
+
+def imported(folder):
+    nodes = [node for file in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
+    names = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
+    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    return {name.partition(".")[0] for name in names} - OURS - sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("folder", ["ablate", "hydra_plugins", "examples", "benchmarks", "tests"])
+def test_every_imported_package_is_declared(folder):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    usable = extras if folder in ("benchmarks", "tests") else OPTIONAL
+    declared = {normalised(each) for each in project["dependencies"] + [x for name in usable for x in extras[name]]}
+    providers = packages_distributions()
+    missing = [name for name in imported(folder) if declared.isdisjoint(map(normalised, providers.get(name, [name])))]
+    assert missing == []
