@@ -30,7 +30,7 @@ test-slow: $(INSTALLED)
 	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
 
 chaos: $(INSTALLED)
-	$(BIN)/python -m tests.chaos --kills 200
+	$(BIN)/python -m tests.chaos --kills 200 $(ARGS)
 
 fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzz $(ARGS)
@@ -38,7 +38,7 @@ fuzz: $(INSTALLED)
 test-slurm: $(INSTALLED)
 	which slurmctld slurmd sbatch munged >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge; }
-	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py
+	$(BIN)/python -m pytest tests/slurm/on_real_slurm.py $(ARGS)
 
 # In a network namespace that has only loopback, since Ray's own start-up reaches for the network.
 test-ray: $(INSTALLED)
@@ -61,7 +61,7 @@ $(VLLM)/.installed: pyproject.toml constraints-vllm.txt tests/vllm/install.py
 	touch $@
 
 test-vllm: $(VLLM)/.installed
-	$(VLLM)/bin/python -m pytest -rP tests/vllm/with_real_vllm.py
+	$(VLLM)/bin/python -m pytest -rP tests/vllm/with_real_vllm.py $(ARGS)
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -rsP tests/gpu/on_a_real_gpu.py

@@ -38,6 +38,7 @@ SWEEP = (
 LANES = (
     ["wandb.mode=disabled"],
     ["wandb.mode=offline", "train.updates_per_rollout=2", "eval.every=4", "train.keep_adapter_every=3"],
+    ["wandb.mode=disabled", "model.finetune=full", "train.rollout_lag=2", "train.keep_adapter_every=3"],
 )
 MOMENTS = {"start-up": 1, "training": 6, "checkpoint": 4, "epoch boundary": 3, "evaluation": 6}
 MUST_BE_HIT = {"first build", "checkpoint write", "epoch boundary", "evaluation"}
@@ -162,14 +163,18 @@ def main():
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--lane", nargs="+", metavar="OVERRIDE", help="one sweep with these, in place of the usual ones"
+    )
     options = parser.parse_args()
+    settings = [options.lane] if options.lane else LANES
     root = Path(tempfile.mkdtemp(prefix="ablate-chaos-"))
     print(f"Working in {root}, which is kept if anything differs.", flush=True)
-    with ThreadPoolExecutor(len(LANES)) as threads:
-        share = -(-options.kills // len(LANES))
+    with ThreadPoolExecutor(len(settings)) as threads:
+        share = -(-options.kills // len(settings))
         lanes = [
             threads.submit(run_lane, root / f"lane{i}", f"{options.seed}/{i}", each, share)
-            for i, each in enumerate(LANES)
+            for i, each in enumerate(settings)
         ]
         hits = sum((lane.result() for lane in lanes), Counter())
     print("\n".join(f"{count:4} {name}" for name, count in hits.most_common()))

@@ -16,6 +16,7 @@ from torch.nn.functional import cross_entropy
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
 from ablate.models.device import using_threads
+from ablate.models.saving import save_on_any_rank
 from ablate.models.source import TINY_VERSION
 from ablate.models.tokenizer import Tokens
 from ablate.system.files import atomic_write, file_sha256, remove
@@ -45,7 +46,10 @@ def folder(weights: bool) -> Path:
                     remove(draft)
                 with atomic_write(path) as draft, using_threads(1):
                     byte_tokenizer().save_pretrained(draft)
-                    (_warm_started() if weights else _config()).save_pretrained(draft)
+                    if weights:
+                        save_on_any_rank(_warm_started(), draft)
+                    else:
+                        _config().save_pretrained(draft)
     return path
 
 
@@ -97,7 +101,6 @@ def _warm_started() -> Qwen2ForCausalLM:
             torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
             optimizer.step()
             advance(1, f"loss {loss.item():.3f}")
-    vars(model)["should_save_on_this_rank"] = lambda _: True  # transformers would write nothing on a rank above 0
     return model
 
 

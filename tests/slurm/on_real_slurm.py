@@ -106,7 +106,7 @@ def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(c
     for fate in ("lost", "suspended", "signalled"):
         (tmp_path / fate).touch()
     cells = (
-        "label=fails,lost,suspended,signalled",
+        "label=fails,lost,signalled,suspended",
         "+hydra.job.env_set.FATE=${label}",
         "reward.functions=[fates.py:fate]",
     )
@@ -120,13 +120,11 @@ def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(c
         sweep = subprocess.Popen([sys.executable, "-m", "ablate", "-m", *arguments], **pipes)
         try:
             slurm("scancel", "--signal=KILL", "--full", paused_job(tmp_path, "lost", sweep))
+            slurm("scancel", "--signal=URG", job := paused_job(tmp_path, "signalled", sweep))
+            wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job))
             slurm("scontrol", "suspend", job := paused_job(tmp_path, "suspended", sweep))
-            signalled = paused_job(tmp_path, "signalled", sweep)  # it has the node meanwhile
-            slurm("scancel", "--signal=URG", signalled)
-            wait_for(lambda: "Restarts=1" in slurm("scontrol", "show", "job", signalled))
-            wait_for(lambda: slurm("squeue", "--noheader", "--format=%T").split() == ["SUSPENDED"])
-            time.sleep(10)
-            assert sweep.poll() is None
+            time.sleep(15)  # several polls
+            assert "JobState=SUSPENDED" in slurm("scontrol", "show", "job", job)
             (tmp_path / "suspended.paused").unlink()
             slurm("scontrol", "resume", job)
             errors = sweep.communicate(timeout=600)[1]

@@ -28,8 +28,10 @@ def test_the_sweeper_gets_the_validation_accuracy(ablate, launcher):
 @pytest.mark.parametrize("launcher", ["ablate", "basic"])
 def test_a_search_without_a_validation_split_or_for_the_worst_cell_is_refused(ablate, launcher):
     search = "-m", *SEARCH, f"hydra/launcher={launcher}"
-    ablate(*search).assert_refused("not set to maximise", UP)
-    ablate(*search, UP, "eval=toy_greedy").assert_refused("Add eval=validation")
+    for more, fix in (([], f"Add {UP}"), ([UP, "eval=toy_greedy"], "Add eval=validation")):
+        outcome = ablate(*search, *more)
+        assert fix in outcome.err
+        assert (outcome.code, outcome.cells) == (1, [])
 
 
 def test_a_search_from_python_is_refused(tmp_path):

@@ -18,7 +18,7 @@ from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from tests.support import BRIEF, compose, record
+from tests.support import BRIEF, compose, record, save_random_model
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
 GAP = 0.2 if ON_GPU else 1e-3
@@ -106,6 +106,18 @@ def test_two_processes_with_a_vllm_each_resume_exactly(ablate, tripwire):
     commands = [each.cmdline() for each in psutil.Process().children(True)]
     left = {command[3] for command in commands if "ablate.system.subprocess" in " ".join(command)}
     assert left <= {"ablate.grading.worker"}  # the grader stays for the next cell
+
+
+@pytest.mark.skipif(ON_GPU, reason="needs two GPUs")
+@pytest.mark.parametrize("finetune", ["lora", "full"])
+def test_sharded_weights_reach_the_vllm_of_each_rank(ablate, tmp_path, finetune):
+    """The model's heads are wide enough for vLLM to take its weights as transformers saves them."""
+    model = save_random_model("llama", tmp_path / "model", head_dim=32)
+    fast = "train.learning_rate=0.01", "train.warmup_steps=0", "objective.entropy_coef=0.1", "train.steps=3"
+    sharded = "processes=2", "train.sharding=fsdp", f"model.finetune={finetune}", f"model.path={model}"
+    cell = cell_of(ablate, "sharded", *BRIEF, *fast, *sharded, "engine=vllm")
+    assert max(gaps(cell)) < GAP
+    assert read_jsonl(cell / "metrics.jsonl")[-1]["kl"] > 10 * GAP
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling, Weights
 from ablate.engines.vllm.narrow_heads import save_widened, widened, widening
+from ablate.models.saving import save_on_any_rank
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 from ablate.system.errors import AblateError, LostProcessError
@@ -80,7 +81,7 @@ class VllmEngine:
             elif widening(self._model.config) > 1:  # in full fine-tuning, the model holds this version
                 save_widened(self._model, folder)
             else:
-                self._model.save_pretrained(folder)
+                save_on_any_rank(self._model, folder)
             self.policy_version, self._new_weights = weights.version, str(folder)
 
     def generate(
