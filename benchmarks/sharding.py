@@ -35,11 +35,11 @@ def measure(overrides: list[str]) -> str:
     if cell.returncode or not all(row["grad_norm"] > 0 for row in steps):
         sys.exit("The cell failed, or had no gradient.")
     sizes = " | ".join(f"{size / 1e9:.2f}" for size in (estimate(plan).memory, *peaks.values()))
-    return f"| `{plan.config.train.sharding}` | {sizes} | {steps[-1]['seconds']:.1f} | {steps[-1]['grad_norm']:.6g} |"
+    return f"| `{plan.config.train.sharding}` | {sizes} | {steps[0]['grad_norm']:.5g} |"
 
 
 if __name__ == "__main__":
-    print("| Sharding | Estimated GB | Peak GB of each rank | Seconds of step 2 | Its gradient's norm |")
+    print("| Sharding | Estimated GB | Peak GB of each rank | The first gradient's norm |")
     for sharding in ("none", "fsdp"):
         with TemporaryDirectory() as folder:
             print(measure([*CELL, *sys.argv[1:], f"output_dir='{folder}'", f"train.sharding={sharding}"]), flush=True)

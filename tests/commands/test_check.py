@@ -110,3 +110,19 @@ def test_it_counts_the_adapter_of_a_mixture_of_experts_as_the_cell_builds_it(tmp
     built = Lora(open_model(folder), LoraConfig(rank=4), seed=0).named_parameters
     assert any("experts" in name for name in built)
     assert trainable_parameters(resolve(str(folder), None), 4, ()) == sum(each.numel() for each in built.values())
+
+
+def test_it_says_when_a_cell_needs_sharding_and_gives_the_memory_of_one_rank(command, tmp_path, gpu):
+    cell = *weightless("qwen15", tmp_path), "model.finetune=full", "engine=native"
+    assert "needs sharding" not in command("check", *cell).err
+    config = config_of("qwen15")  # as Qwen2.5-7B
+    config.update({"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28})
+    config.update({"num_key_value_heads": 4, "tie_word_embeddings": False})
+    config.save_pretrained(tmp_path)
+    advice = re.search(
+        r"It needs sharding: with (\S+) processes=4, each GPU holds (\d+\.\d) GB", command("check", *cell).err
+    )
+    assert 7.6 * (16 + 2) / 4 + 7.6 * 2 < float(advice[2]) < 72  # a quarter of all state, and the gathered weights
+    with_ray = command("check", *cell, advice[1], "processes=4", "hydra/launcher=ray", "hydra.launcher.address=auto")
+    assert "GB of GPU memory for each of 4 ranks" in with_ray.out
+    assert "needs about" not in with_ray.err
