@@ -6,11 +6,27 @@ from typing import TYPE_CHECKING, Any
 from ablate.system.errors import AblateError
 
 if TYPE_CHECKING:
-    from ablate.analysis.frames import load_comparisons, load_curves, load_results
+    from ablate.analysis.frames import (
+        load_accuracy_curves,
+        load_comparisons,
+        load_curves,
+        load_mean_curves,
+        load_pass_at_k,
+        load_results,
+    )
     from ablate.api import run
 
 __version__ = "0.1.0"
-__all__ = ["AblateError", "load_comparisons", "load_curves", "load_results", "run"]
+__all__ = [
+    "AblateError",
+    "load_accuracy_curves",
+    "load_comparisons",
+    "load_curves",
+    "load_mean_curves",
+    "load_pass_at_k",
+    "load_results",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

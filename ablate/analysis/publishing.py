@@ -1,18 +1,19 @@
 """Render a report for the terminal, and as a folder of files."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ablate.analysis import paper
+from ablate.analysis.figures import forest
 from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
-from ablate.analysis.figures.curves import caption, draw_curves
-from ablate.analysis.figures.forest import CAPTION, draw_forest
+from ablate.analysis.figures.lines import draw
 from ablate.analysis.inference import claims, collapse
 from ablate.analysis.inference.comparisons import sign_tests
 from ablate.analysis.page import page
 from ablate.analysis.report import Report
-from ablate.analysis.tables.latex import as_latex, document
+from ablate.analysis.tables.latex import as_latex, document, figure_as_latex
 from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markdown, wrapped
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
@@ -21,41 +22,58 @@ MANIFEST = ".report.json"  # lists the files that the next report may replace
 MIN_SIGN_TEST_SIZE = 6  # a smaller sign test cannot reach p = 0.05, so the terminal omits it
 
 
+@dataclass(frozen=True)
+class _Picture:
+    name: str
+    caption: str
+    is_wide: bool  # whether it spans both columns of a paper
+    files: dict[str, bytes]  # by format
+
+
 def terminal_text(report: Report) -> str:
-    """Return the report as plain text. The findings come last, so that they stay on the screen."""
+    """Return the report as plain text. The answer comes first and again last, where it stays on the screen."""
     has_signs = any(each.wins + each.losses >= MIN_SIGN_TEST_SIZE for each in sign_tests(report.findings.comparisons))
     shown = ["effects"] if report.findings.factorials else ["wins"] if has_signs else []
     sheets = [*report.accuracies, *(sheet for sheet in report.evidence if sheet.name in shown)]
-    lines = [*map(for_terminal, sheets)]
+    lines = [answer := wrapped(" ".join(report.answer)), "", *map(for_terminal, sheets)]
     for model, sentences in report.findings.sentences.items():
         lines += [f"Findings for {model}", *(wrapped(sentence, "  - ") for sentence in sentences), ""]
-    lines.append("The paper's claims")
-    for each in report.findings.claims:
-        lines.append(wrapped(f"{each.claim}: {each.verdict.upper()}. {each.reason}", "  - "))
-        lines += [wrapped(line, "      ") for line in each.evidence]
-    return "\n".join([*lines, "", *(wrapped(warning, "Note: ") for warning in report.warnings)]).rstrip() + "\n"
+    if report.claims:
+        lines.append("The paper's claims")
+        for each in report.claims:
+            lines.append(wrapped(f"{each.claim}: {each.verdict.upper()}. {each.reason}", "  - "))
+            lines += [wrapped(line, "      ") for line in each.evidence]
+        lines.append("")
+    return "\n".join([*lines, *(wrapped(each, "Note: ") for each in report.warnings), f"In short: {answer}"]) + "\n"
 
 
 def report_files(report: Report) -> dict[str, bytes]:
     """Return the contents of the report's folder, by file name."""
-    sheets, pictures = [*report.accuracies, *report.evidence], {}
-    if report.curves:
-        pictures["figure1"] = draw_curves(report.curves)
-    if report.findings.factorials:
-        pictures["forest"] = draw_forest(report.findings.factorials)
-    if report.countdown:
-        pictures["figure2"] = draw_countdown(report.countdown)
-        sheets.append(countdown_sheet(report.countdown))
+    pictures, puzzle = _pictures(report), [countdown_sheet(report.countdown)] if report.countdown else []
+    sheets = [*report.accuracies, report.glossary, *report.evidence, *puzzle, *report.setup]
     texts = {
         f"{sheet.name}.{ending}": write(sheet)
         for sheet in sheets
         for ending, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex))
     }
-    texts["report.tex"] = document(sheets, [f"{name}.pdf" for name in pictures])
-    texts["report.md"] = "\n".join([_findings_in_markdown(report), *map(as_markdown, sheets)])
-    texts["index.html"] = page(report)
-    files = {f"{name}.{ending}": content for name, each in pictures.items() for ending, content in each.items()}
+    texts |= {f"{x.name}_figure.tex": figure_as_latex(x.name, x.caption, x.is_wide) for x in pictures}
+    order = [*(x.name for x in report.accuracies), *(f"{x.name}_figure" for x in pictures), *(x.name for x in sheets)]
+    floats = {name: texts[f"{name}.tex"] for name in order}
+    texts["report.tex"] = document(report.title, [" ".join(report.answer), *report.warnings], floats)
+    texts["report.md"] = "\n".join([_findings_in_markdown(report, pictures), *map(as_markdown, sheets)])
+    texts["index.html"] = page(report, texts)
+    files = {f"{each.name}.{ending}": content for each in pictures for ending, content in each.files.items()}
     return files | {name: text.encode(errors="replace") for name, text in texts.items()}
+
+
+def _pictures(report: Report) -> list[_Picture]:
+    found = [_Picture(x.name, f"{x.title}. {x.caption}", x.columns > 1, draw(x)) for x in report.plots]
+    if factorials := report.findings.factorials:
+        found.insert(0, _Picture("forest", forest.caption(factorials), True, forest.draw_forest(factorials)))
+    if puzzle := report.countdown:
+        caption = f"Each objective's answer to one puzzle: {puzzle.question} {puzzle.note}"
+        found.append(_Picture("figure2", caption, True, draw_countdown(puzzle)))
+    return found
 
 
 def check_destination(folder: Path) -> None:
@@ -85,18 +103,17 @@ def _earlier_files(folder: Path) -> set[str]:
         return set()
 
 
-def _findings_in_markdown(report: Report) -> str:
-    lines = [f"# {markdown(report.title)}", "", markdown(report.subtitle), ""]
+def _findings_in_markdown(report: Report, pictures: Sequence[_Picture]) -> str:
+    lines = [f"# {markdown(report.title)}", "", markdown(" ".join(report.answer)), "", markdown(report.subtitle), ""]
     lines += [f"> {markdown(warning)}\n" for warning in report.warnings]
     for model, sentences in report.findings.sentences.items():
         lines += [f"## Findings for {markdown(model)}", "", *(f"- {markdown(each)}" for each in sentences), ""]
-    if report.findings.factorials:
-        lines += ["## Effects", "", f"![{CAPTION}](forest.png)", ""]
-    lines += [f"## The claims of {paper.CREDIT}", ""]
-    for each in report.findings.claims:
-        lines += [f"- {each.claim}: **{each.verdict}**. {markdown(each.reason)}"]
-        lines += [f"  - {markdown(line)}" for line in each.evidence]
-    lines += ["", claims.RULE, ""]
-    if report.curves:
-        lines += ["## Figure 1", "", f"![{caption(report.curves)}](figure1.png)", "", collapse.RULE, ""]
-    return "\n".join(lines)
+    if report.claims:
+        lines += [f"## The claims of {paper.CREDIT}", ""]
+        for each in report.claims:
+            lines += [f"- {each.claim}: **{each.verdict}**. {markdown(each.reason)}"]
+            lines += [f"  - {markdown(line)}" for line in each.evidence]
+        lines += ["", claims.RULE, ""]
+    if pictures:
+        lines += ["## Figures", "", *(f"![{x.name}]({x.name}.png)\n\n{markdown(x.caption)}\n" for x in pictures)]
+    return "\n".join([*lines, collapse.RULE, ""] if report.curves else lines)

@@ -1,8 +1,9 @@
 """Pick each objective's settings on a validation split. The other settings' test scores never reach the report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ablate.analysis.inference.intervals import Scores
 from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
@@ -11,6 +12,7 @@ from ablate.analysis.study import Study, cells_with, unfinished
 from ablate.analysis.words import listed
 from ablate.system.errors import AblateError
 
+CONTROLS = ("reward.control", "train.rollout_lag", "model.finetune")
 MAX_OVERLAP = 0.05  # the share of a test benchmark's problems that may also be in the validation split
 
 
@@ -24,8 +26,11 @@ class Selection:
     tried: int  # the number of candidates that competed
 
 
-def select(study: Study, benchmark: str) -> tuple[Study, list[Selection], list[str]]:
-    """Return a study of the best settings alone, how each was picked, and warnings. See `report --select-on`."""
+def select(study: Study, benchmark: str, keys: Sequence[str] = ()) -> tuple[Study, list[Selection], list[str]]:
+    """Return a study of the best settings alone, how each was picked, and warnings. See `report --select-on`.
+
+    With `keys`, only those are tuned, and each value of any other setting keeps a row of its own.
+    """
     present = list(dict.fromkeys(column.benchmark for column in study.columns))
     names = [name for name in (VALIDATION if benchmark == "validation" else [benchmark]) if name in present]
     if not names:
@@ -35,8 +40,7 @@ def select(study: Study, benchmark: str) -> tuple[Study, list[Selection], list[s
         )
     name = names[0]
     columns = [column for column in study.columns if column.benchmark == name]
-    groups = groupby(study.variants, lambda variant: (variant.model, variant.objective))
-    selections = [_choose(study, list(candidates), columns) for _, candidates in groups]
+    selections = [_choose(study, candidates, columns) for candidates in _rivals(study, keys)]
 
     tried = sum(each.tried for each in selections)
     warnings = [f"Each objective is shown with the settings that scored best on {name} ({tried} tried in all)."]
@@ -54,7 +58,59 @@ def select(study: Study, benchmark: str) -> tuple[Study, list[Selection], list[s
         warnings.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
     picked = [cell for selection in selections for cell in selection.pick.cells]
     warnings += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
-    return Study(picked, study.read_errors, used_to_select), selections, warnings
+    warnings += [*_tuned_controls(selections), *_edges(selections)]
+    narrowed = Study(picked, study.read_errors, used_to_select)
+    chosen = {each.pick.cells[0]: each.pick.swept for each in selections}  # they stand beside each row of a table
+    variants = [replace(each, shown={**each.shown, **chosen[each.cells[0]]}) for each in narrowed.variants]
+    return narrowed.showing(variants), selections, warnings
+
+
+def _rivals(study: Study, keys: Sequence[str]) -> list[list[Variant]]:
+    """Return the groups of variants among which one is picked."""
+    swept = sorted({key for variant in study.variants for key in variant.swept})
+    if unknown := [key for key in keys if key not in swept]:
+        raise AblateError(
+            f"--select-keys names {unknown[0]}, in which no objective's cells differ. "
+            f"Choose from: {', '.join(swept) or 'nothing, since no setting is swept'}."
+        )
+    if "train.prompts_per_step" in keys:  # with one epoch, the steps follow from it
+        keys = [*keys, "train.steps"]
+    groups: dict[str, list[Variant]] = defaultdict(list)
+    for variant in study.variants:
+        kept = {key: value for key, value in variant.swept.items() if keys and key not in keys}
+        groups[repr((variant.model, variant.objective, kept))].append(variant)
+    return list(groups.values())
+
+
+def _tuned(selection: Selection) -> dict[str, list[Any]]:
+    """Return the values that each tuned setting had among the candidates with a score."""
+    scored = [each for each, scores in selection.candidates.items() if scores]
+    values = {key: [each.swept[key] for each in scored if key in each.swept] for key in selection.pick.swept}
+    return {key: own for key, own in values.items() if len(set(map(repr, own))) > 1}
+
+
+def _tuned_controls(selections: Sequence[Selection]) -> Iterator[str]:
+    if tuned := [key for key in CONTROLS if any(key in _tuned(each) for each in selections)]:
+        yield (
+            f"The pick also chose {listed(tuned)}, so that control is tuned away. To keep it as rows, name what to "
+            "tune, as in --select-keys train.learning_rate."
+        )
+
+
+def _edges(selections: Sequence[Selection]) -> Iterator[str]:
+    """Yield a warning for each setting whose best value may lie beyond those that were tried. None lies below 0."""
+    found: dict[tuple[str, str, float], list[str]] = defaultdict(list)
+    for selection in selections:
+        for key, values in _tuned(selection).items():
+            picked, numbers = selection.pick.swept[key], [each for each in values if type(each) in (int, float)]
+            if key not in CONTROLS and len(numbers) > 1 and picked and picked in (min(numbers), max(numbers)):
+                side = "largest" if picked == max(numbers) else "smallest"
+                found[key, side, picked].append(f"{selection.pick.objective} on {selection.pick.model}")
+    for (key, side, value), names in found.items():
+        yield (
+            f"The pick for {listed(list(dict.fromkeys(names)))} is at the edge of the grid: {key}={value} is the "
+            f"{side} that was tried. Try one beyond it, or the comparison may be unfair."
+        )
 
 
 def _choose(study: Study, candidates: Sequence[Variant], columns: Sequence[Column]) -> Selection:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -25,19 +26,29 @@ class Study:
         self.cells = [cell for variant in self.variants for cell in variant.cells]
         self.models = list(dict.fromkeys(variant.model for variant in self.variants))
         self.columns = columns(self.cells)
+        self.everything = self.variants  # also those that `showing` leaves out
         self.read_errors = [*read_errors, *copies]  # grows as answers are read
         self.selected_on = selected_on  # benchmarks that were used to pick these cells, and so cannot test them
         self._verdicts: dict[tuple[Cell, Column], Verdicts | None] = {}
 
     @classmethod
-    def of(cls, path: Path) -> "Study":
-        """Read an output folder, one cell's folder, or a CSV table of accuracies."""
-        if path.is_file():
-            return cls(read_score_table(path))
-        cells, read_errors = read_cells(cell_folders(path))
-        if not cells:
-            raise AblateError(f"No cell of {path} can be read. {read_errors[0]}")
-        return cls(cells, read_errors)
+    def of(cls, *paths: Path) -> "Study":
+        """Read output folders, single cells' folders and CSV tables of accuracies as one study."""
+        distinct = {path.resolve(): path for path in paths}.values()
+        folders = {each.path.resolve(): each for path in distinct if not path.is_file() for each in cell_folders(path)}
+        cells, read_errors = read_cells(list(folders.values()))
+        if folders and not cells:
+            raise AblateError(f"No cell of {' or '.join(map(str, distinct))} can be read. {read_errors[0]}")
+        return cls([*cells, *(x for path in distinct if path.is_file() for x in read_score_table(path))], read_errors)
+
+    def showing(self, variants: Sequence[Variant], columns: Sequence[Column] | None = None) -> "Study":
+        """Return a view with some of the rows, or with all rows and columns under other names. Labels stay."""
+        view = copy(self)
+        view.variants, view.models = list(variants), list(dict.fromkeys(variant.model for variant in variants))
+        view.cells = [cell for variant in variants for cell in variant.cells]
+        view.columns = [each for each in columns or self.columns if not each.entries.keys().isdisjoint(view.cells)]
+        view.everything = self.everything if len(variants) < len(self.variants) else view.variants
+        return view
 
     def of_model(self, model: str) -> list[Variant]:
         return [variant for variant in self.variants if variant.model == model]
@@ -96,7 +107,8 @@ class Study:
         yield from unfinished(self.cells)
         yield from self.read_errors
         for model in self.models:
-            runs = [run for cell in self.cells if cell.model == model for run in cell.runs]
+            own = {cell for variant in self.of_model(model) for cell in variant.cells}
+            runs = [run for cell in self.cells if cell in own for run in cell.runs]
             for key, what in _PROVENANCE_KEYS.items():
                 relevant = [run for run in runs if key in run and (run.get("trains") or key != "grader_version")]
                 if len(values := sorted({str(run[key]) for run in relevant})) > 1:

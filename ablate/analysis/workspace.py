@@ -1,11 +1,13 @@
 """Saved views for W&B. A panel cannot choose its own runs there, so each model gets a view."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces import expr
+from wandb_workspaces.workspaces._api import get_view_dict
 
 from ablate.analysis.figures.styles import colours
 from ablate.analysis.inference.collapse import WINDOW
@@ -13,19 +15,21 @@ from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import listed
 from ablate.config.keys import KEYS, flatten
+from ablate.config.metric_names import METRICS
 from ablate.store.sweep_folder import SweepFolder
 from ablate.system.progress import warn
+from ablate.tracking.server import Folder, Project, run_id
 
 CURVES = ("reward", "length")
 DIAGNOSTICS = (
     *("reward_correct", "reward_format", "truncated_share", "equal_reward_share", "entropy", "kl", "clipped_share"),
-    *("loss", "grad_norm", "logprob_gap", "learning_rate", "tokens_per_second"),
+    *("loss", "grad_norm", "logprob_gap", "loss_scale", "learning_rate", "tokens_per_second"),
 )
 _OVER_SEEDS: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
 _SMOOTHED: dict[str, Any] = {"smoothing_type": "average", "smoothing_factor": WINDOW}
 
 
-def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, project: str) -> workspaces.Workspace:
+def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Project) -> workspaces.Workspace:
     """Return one model's W&B workspace, grouped by objective and swept settings so that only seeds are averaged."""
     variants = study.of_model(model)
     cells = [cell for variant in variants for cell in variant.cells]
@@ -39,29 +43,42 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], entity: str, p
         warn(f"W&B has no config key that tells {listed(alike)} apart, so it averages them. The report does not.")
     logged = {name for cell in cells for row in cell.metrics for name, value in row.items() if value is not None}
     benchmarks = [column.benchmark for column in study.columns if any(cell in column.entries for cell in cells)]
+    in_training = dict.fromkeys(entry["benchmark"] for cell in cells for entry in cell.step_evaluations)
     tables = dict.fromkeys(name for sweep in sweeps for name in sweep.summary()["tables"])
     sections: dict[str, list[Any]] = {
         "Reward and length": [_curve(metric) for metric in CURVES if metric in logged],
+        "Accuracy in training": [_curve(f"eval_steps/{name}", f"eval_steps/{name}_step") for name in in_training],
+        "Your rewards and metrics": [_curve(metric) for metric in sorted(logged - {*METRICS, *DIAGNOSTICS})],
         "Diagnostics": [_curve(metric) for metric in DIAGNOSTICS if metric in logged],
         "Results": [
             *(panels.WeavePanelSummaryTable(table_name=f"tables/{name}") for name in tables),
             # A run's summary holds one accuracy for a benchmark, so bars would mix several evaluations of it.
             *(_bars(benchmark) for benchmark in benchmarks if benchmarks.count(benchmark) == 1),
         ],
+        "Samples": [panels.WeavePanelSummaryTable(table_name="samples")] if "reward" in logged else [],
     }
-    names = [*(cell.name for cell in cells), *(sweep.run_name for sweep in sweeps)]
+    folders: list[Folder] = [*(cell.folder for cell in cells if cell.folder), *sweeps]
+    ids = list(filter(None, (run_id(folder, project) for folder in folders)))  # names are not unique in a project
     return workspaces.Workspace(
-        entity=entity,
-        project=project,
+        entity=project.entity,
+        project=project.name,
         name=f"ablate: {model}",
         sections=[workspaces.Section(name, each, is_open=True) for name, each in sections.items() if each],
-        settings=workspaces.WorkspaceSettings(x_axis="step", max_runs=max(len(names), 10)),
+        settings=workspaces.WorkspaceSettings(x_axis="step", max_runs=max(len(folders), 10)),
         runset_settings=workspaces.RunsetSettings(
-            filters=expr.And(expr.Metric("Name").isin(names)),
+            filters=expr.And(expr.Metric("ID").isin(ids)),
             groupby=[expr.Config(key) for key in keys],
             group_colors=dict(colours(variant.objective for variant in study.variants).items()),
         ),
     )
+
+
+def save(workspace: workspaces.Workspace, key: str) -> str:
+    """Save the view under a name that follows from `key`, in place of any earlier one. Return its address."""
+    workspace._internal_name = f"nw-{key}-v"  # the library would draw a new name, and so add a view each time
+    with suppress(ValueError):  # there is none yet
+        workspace._internal_id = get_view_dict(workspace.entity, workspace.project, key)["id"]
+    return str(workspace.save().url)
 
 
 def _config(variant: Variant) -> dict[str, Any]:
@@ -69,9 +86,9 @@ def _config(variant: Variant) -> dict[str, Any]:
     return flatten(started[0].config()) if started else {"objective.name": variant.label}
 
 
-def _curve(metric: str) -> panels.LinePlot:
+def _curve(metric: str, axis: str = "step") -> panels.LinePlot:
     smoothing = _SMOOTHED if metric in CURVES else {"smoothing_type": "none"}
-    return panels.LinePlot(title=metric, x="step", y=[metric], **_OVER_SEEDS, **smoothing)
+    return panels.LinePlot(title=metric, x=axis, y=[metric], **_OVER_SEEDS, **smoothing)
 
 
 def _bars(benchmark: str) -> panels.BarPlot:

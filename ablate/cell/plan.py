@@ -57,6 +57,7 @@ class Plan:
     verifier: UserFunction | None = None  # decides what is correct in training
     inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
     peers: Peers = field(default=Peers(), compare=False)
+    command: str | None = field(default=None, compare=False)  # that asked for it
 
     @property
     def trains(self) -> bool:
@@ -101,8 +102,8 @@ class Plan:
         return [code for code in trained + judged if code]
 
     def evaluation_steps(self) -> range:
-        """Return the steps after which `step_evaluations` run."""
-        return self._every(self.config.eval.every)
+        """Return the steps after which `step_evaluations` run. The untrained model gives every curve its step 0."""
+        return self._every(self.config.eval.every) if self.trains else range(bool(self.step_evaluations))
 
     def keeping_steps(self) -> range:
         """Return the steps whose adapters are kept beside the last one's."""
@@ -116,7 +117,7 @@ class Plan:
         return self.weights(None if step == self.steps else step)
 
     def has_adapter_of(self, step: int) -> bool:
-        return self.adapter_of(step).is_dir()
+        return not self.trains or self.adapter_of(step).is_dir()
 
     def needs_training(self) -> bool:
         return self.trains and not self.folder.is_trained()
@@ -145,14 +146,14 @@ class Plan:
         return range(count, self.steps + 1, count) if count else range(0)
 
 
-def make_plans(configs: Sequence[Config]) -> list[Plan]:
+def make_plans(configs: Sequence[Config], command: str | None = None) -> list[Plan]:
     """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow."""
     shared: dict[str, Any] = {}
     plans = [make_plan(config, shared) for config in configs]
     free = [plan for plan in plans if plan.config.engine.name == "auto"]
     needs, used = dict.fromkeys(plan.engine_needs for plan in free), filter(None, map(_engine_used, free))
     peers = Peers(tuple(needs), frozenset(used))
-    return [replace(plan, peers=peers) for plan in plans]
+    return [replace(plan, peers=peers, command=command) for plan in plans]
 
 
 def _engine_used(plan: Plan) -> str | None:
@@ -201,6 +202,8 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
     asked = config.eval, config.data, config.prompt, reward, config.needs_gold
     final, interim = once(partial(_evaluations, config), *asked)
+    if source == "none":  # its evaluations at the end stand for step 0 already
+        interim = tuple(each for each in interim if each.key not in {own.key for own in final})
     return Plan(
         *(config, model, split, functions, objective_functions, generator),
         *(final, interim, facts, folder, verifier, inputs),

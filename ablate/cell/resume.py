@@ -22,7 +22,16 @@ from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
 from ablate.training.schedule import Schedule
 
 # These differ between runs without changing a result.
-_INCIDENTAL = ("started", "commit", "trains", "evaluates", "changed", "versions.wandb", "versions.hydra-core")
+_INCIDENTAL = (
+    "started",
+    "command",
+    "commit",
+    "trains",
+    "evaluates",
+    "changed",
+    "versions.wandb",
+    "versions.hydra-core",
+)
 
 
 def latest_checkpoint(folder: CellFolder) -> Checkpoint | None:
@@ -123,7 +132,7 @@ def choose_threads(plan: Plan) -> int:
 def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeatable: Sequence[str] = ()) -> None:
     """Note all that decides this process's rounding, and warn of what differs from the process before."""
     config = plan.config
-    run = circumstances() | dict(machine)
+    run = circumstances() | {"command": plan.command} | dict(machine)
     run |= {
         "batches": {
             "engine.batch_tokens": config.engine.batch_tokens,

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Literal
 
-from ablate.cell.evaluate import evaluate_at_the_end, evaluate_stored_adapters
+from ablate.cell.evaluate import evaluate_at_the_end, evaluate_step, evaluate_stored_adapters
 from ablate.cell.plan import Plan
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.resume import continue_shorter_cell, record_run
@@ -49,6 +49,7 @@ def _run(plan: Plan, world: World | None) -> None:
     files.remove_drafts(folder.path)
     inputs = {"inputs": plan.inputs} if plan.inputs else {}
     folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity} | inputs)
+    update_state(folder, queued_as={})
     for code in plan.user_code:
         folder.keep_source(code.sha256, code.sources)
     with mirrored(folder, config.wandb):
@@ -68,6 +69,8 @@ def _train_and_evaluate(runtime: Runtime) -> None:
         train_cell(runtime)
     if runtime.trainer:
         evaluate_stored_adapters(runtime)
+    else:
+        evaluate_step(runtime, 0)
     evaluate_at_the_end(runtime)
 
 

@@ -1,5 +1,6 @@
 """`python -m ablate dashboard [OUTPUT_DIR]`."""
 
+import secrets
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,9 +8,12 @@ from pathlib import Path
 from ablate.store.folder import CellFolder, cell_folders
 from ablate.store.sweep_folder import sweeps_with_tables
 from ablate.system.errors import AblateError, first_line
+from ablate.system.files import json_sha256, write_text
 from ablate.system.progress import say, warn
-from ablate.tracking.client import choose_mode
-from ablate.tracking.runs import is_uploaded
+from ablate.tracking.client import require_online
+from ablate.tracking.server import Folder, Project, Server, content, ending_of, first_run_id
+
+TIMEOUT_SECONDS = 60
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -23,33 +27,42 @@ def run(arguments: Sequence[str]) -> None:
     folders = [folder for folder in cell_folders(path) if folder.provenance()]
     if not folders:
         raise AblateError(f"No cell of {path} has started, so W&B has nothing to show. Run the sweep first.")
-    project, entity = _setting("project", folders, options), _setting("entity", folders, options)
-    if not options.dry_run and choose_mode("auto") != "online":
-        raise AblateError("A dashboard needs a key, and WANDB_MODE unset. Run `wandb login`, or set WANDB_API_KEY.")
-
-    import wandb
+    name, entity = _setting("project", folders, options), _setting("entity", folders, options)
+    project, server, sweeps = Project("", entity or "", name or "ablate"), None, sweeps_with_tables(path)
+    if not options.dry_run:
+        require_online("A dashboard")
+        project = (server := Server(TIMEOUT_SECONDS)).project(entity, name)
+        runs: list[Folder] = [*cell_folders(path), *sweeps]
+        for folder in runs:  # so that the view also shows the runs that are sent later
+            first_run_id(folder)
 
     from ablate.analysis.study import Study
-    from ablate.analysis.workspace import view
+    from ablate.analysis.workspace import save, view
 
-    study, sweeps = Study.of(path), sweeps_with_tables(path)
-    views = [view(study, model, sweeps, entity or "", project or "ablate") for model in study.models]
-    for each in views:
-        say(each.name)
+    study = Study.of(path)
+    for model in study.models:
+        say((each := view(study, model, sweeps, project)).name)
         for section in each.sections:
             titles = [getattr(panel, "title", None) or getattr(panel, "table_name", "") for panel in section.panels]
             say(f"  {section.name}: {', '.join(titles)}")
-        if not options.dry_run:
+        if server:
+            key = json_sha256([_folder_id(path), model])[:11]
             try:
-                each.entity = entity or wandb.Api().default_entity or ""
-                say(f"  {each.save().url}")
+                say(f"  {save(each, key)}")
             except Exception as error:
                 raise AblateError(
                     f"W&B did not save the view: {first_line(error)}. Check --project and --entity. The project exists "
                     "once a run is in it: `python -m ablate upload` sends them."
                 ) from error
-    if waiting := sum(not is_uploaded(folder) for folder in folders):
+    if server and (waiting := sum(not server.holds(x, project, content(x, ending_of(x))) for x in folders)):
         warn(f"{waiting} of {len(folders)} cells are not whole on the server. `python -m ablate upload` sends them.")
+
+
+def _folder_id(path: Path) -> str:
+    """Return what tells this output folder's views from another's, also after it has been moved."""
+    if not (file := path / ".dashboard-id").exists():
+        write_text(file, secrets.token_hex(8))
+    return file.read_text()
 
 
 def _setting(key: str, folders: Sequence[CellFolder], options: Namespace) -> str | None:

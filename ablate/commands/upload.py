@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ablate.config.schema import WandbConfig
-from ablate.store.folder import CellFolder, cell_folders
-from ablate.store.state import OPEN, read_state
+from ablate.store.folder import NewerFormatError, cell_folders
 from ablate.store.sweep_folder import SweepFolder, sweeps_with_tables
 from ablate.system.claims import BusyError
-from ablate.system.errors import AblateError
+from ablate.system.errors import AblateError, described
 from ablate.system.progress import say
-from ablate.tracking.client import choose_mode
-from ablate.tracking.runs import Folder, is_uploaded
+from ablate.tracking.client import require_online
+from ablate.tracking.server import Folder, Server, content, ending_of
 from ablate.tracking.uploader import Uploader
 
 
@@ -23,29 +22,38 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--entity", help="in place of each cell's wandb.entity")
     parser.add_argument("--timeout", type=float, default=90, help="seconds to wait for each cell")
     options = parser.parse_args(arguments)
-    folders = cell_folders(options.folder.expanduser())
-    for folder in folders:
+    path = options.folder.expanduser()
+    folders: dict[str, Folder] = {each.path.absolute().name: each for each in cell_folders(path)}
+    folders |= {sweep.run_name: sweep for sweep in sweeps_with_tables(path)}
+    require_online("Uploading")
+    server, failed = Server(options.timeout), 0
+    for name, folder in folders.items():
+        try:
+            say(f"{name}: {_upload(folder, server, options)}")
+        except BusyError:
+            say(f"{name}: running, skipped")
+        except NewerFormatError:
+            raise
+        except (AblateError, OSError) as error:
+            say(f"{name}: not uploaded: {described(error)}")
+            failed += 1
+    if failed:
+        raise AblateError(
+            f"{failed} of {len(folders)} runs were not uploaded. Nothing is lost: run the same command later."
+        )
+
+
+def _upload(folder: Folder, server: Server, options: Namespace) -> str:
+    if not isinstance(folder, SweepFolder):
         folder.check_format()
-    if choose_mode("auto") != "online":
-        raise AblateError("Uploading needs a key, and WANDB_MODE unset. Run `wandb login`, or set WANDB_API_KEY.")
-    for folder in folders:
-        outcome = _upload(folder, options) if folder.provenance() else "not started, skipped"
-        say(f"{folder.path.absolute().name}: {outcome}")
-    for sweep in sweeps_with_tables(options.folder.expanduser()):
-        say(f"{sweep.run_name}: {_upload(sweep, options)}")
-
-
-def _upload(folder: Folder, options: Namespace) -> str:
-    if is_uploaded(folder) and not (options.project or options.entity):
-        return "uploaded already"
+        if not folder.provenance():
+            return "not started, skipped"
     own = (folder.summary() if isinstance(folder, SweepFolder) else folder.config())["wandb"]
-    config = WandbConfig("online", options.project or own["project"], options.entity or own["entity"])
-    try:
-        with folder.locked(wait=False):
-            is_open = isinstance(folder, CellFolder) and read_state(folder).state in OPEN
-            fault = Uploader(folder, config, "online").finish(int(is_open), options.timeout)
-    except BusyError:
-        return "running, skipped"
-    if fault:
-        raise AblateError(f"W&B did not take {folder.path.name}: {fault}. Nothing is lost: run the same command later.")
+    project = server.project(options.entity or own["entity"], options.project or own["project"])
+    if server.holds(folder, project, content(folder, ending_of(folder))):
+        return "uploaded already"
+    with folder.locked(wait=False):
+        uploader = Uploader(folder, WandbConfig("online", project.name, project.entity), "online")
+        if fault := uploader.finish(ending_of(folder), options.timeout):
+            raise AblateError(f"{fault}.")
     return "uploaded"

@@ -45,6 +45,48 @@ _AGGREGATIONS = {
     "sequence_sum": "(1/N) Σᵢ Σₜ xᵢₜ",
     "constant": "Σᵢ Σₜ xᵢₜ / (N × the token limit)",
 }
+_IN_WORDS = {
+    "weight": {"reward": "reward", "normalised_parts": "the reward's normalised parts", "sign": "+1 if right, else −1"},
+    "baseline": {
+        "group_mean": " minus the mean of the same problem's samples",
+        "others_mean": " minus the mean of the same problem's other samples",
+        "batch_mean": " minus the step's mean",
+    },
+    "scale": {
+        "group_std": ", over their standard deviation",
+        "batch_std": ", over the step's standard deviation",
+        "mean_reward": ", over their mean",
+    },
+    "negatives": {"zero": ", with negative weights set to 0", "only": ", with positive weights set to 0"},
+}
+_USES = {
+    "surrogate": {
+        "clipped_ratio": "PPO's clipped ratio",
+        "sequence_ratio": "one clipped ratio for each completion",
+        "capped_weight": "the ratio as a capped weight",
+        "masked_weight": "a bound on the change of each token's probability",
+        "soft_gate": "a smooth gate in place of a clip",
+        "ratio": "the ratio without a clip",
+        "log_prob": "the plain log-probability",
+    },
+    "tokens": {"top_entropy": "only the tokens of highest entropy", "clip_cov": "a mask on tokens of high covariance"},
+    "aggregation": {
+        "token_mean": "a mean over all tokens",
+        "prompt_mean": "a mean over each problem's tokens",
+        "sequence_sum": "a sum over each completion's tokens",
+        "constant": "a constant divisor in place of the length",
+    },
+}
+_USES_IF_SET = {
+    "dual_clip": "a second clip",
+    "overlong_share": "a penalty near the token limit",
+    "importance_cap": "importance weights for the sampler",
+    "entropy_coef": "an entropy bonus",
+    "kl_coef": "a KL penalty",
+    "token_weight_function": "the experimenter's own token weights",
+    "surrogate_function": "the experimenter's own surrogate",
+    "loss_function": "the experimenter's own loss",
+}
 
 
 def formula(config: ObjectiveConfig) -> list[str]:
@@ -54,6 +96,28 @@ def formula(config: ObjectiveConfig) -> list[str]:
     options = active_parts(config).get("options")
     given = [f"options: {', '.join(f'{name}={value}' for name, value in options.items())}"] if options else []
     return [*_loss(config), *_advantage(config), f"on {_samples(config)}", *given]
+
+
+def in_words(config: ObjectiveConfig) -> str:
+    """Return what an objective does in one or two sentences without symbols, for the report."""
+    if config.source == "none":
+        return "The untrained model."
+    if config.source == "solutions" and not (config.loss_function or config.surrogate_function):
+        return "Supervised fine-tuning: it imitates the data set's own solutions."
+    active = active_parts(config)
+    if config.advantage_function:
+        weight = ", weighted by the experimenter's own advantage"
+    elif "baseline" not in active:
+        weight = ", all with the same weight"
+    else:
+        words = [_IN_WORDS[part].get(active[part], "") for part in ("weight", "baseline", "scale", "negatives")]
+        weight = f", weighted by {''.join(words)}"
+    uses = [words[active[part]] for part, words in _USES.items() if active.get(part) in words]
+    uses += [words for part, words in _USES_IF_SET.items() if active.get(part)]
+    if "clip_high" in active and config.clip_high != config.clip_low:
+        uses.insert(1, "unequal bounds for the clip")
+    listed = " and ".join(filter(None, [", ".join(uses[:-1]), *uses[-1:]]))
+    return f"Learns from {_samples(config)}{weight}." + (f" It uses {listed}." if uses else "")
 
 
 def _loss(config: ObjectiveConfig) -> list[str]:

@@ -22,6 +22,7 @@ class State:
     activity: str | None = None  # the evaluation that is under way
     seconds_left: float | None = None  # of all evaluations, while one is under way
     error: str | None = None
+    queued_as: dict[str, Any] = field(default_factory=dict)  # its identity and data, until it has a provenance.json
 
 
 def read_state(folder: CellFolder) -> State:

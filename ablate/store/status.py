@@ -1,7 +1,8 @@
 """Where a cell stands, from a few small reads of its folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
+from typing import Any
 
 from ablate.store import logs
 from ablate.store.folder import CellFolder
@@ -26,6 +27,7 @@ class Status:
     activity: str | None = None
     error: str | None = None
     health: str | None = None  # left to those who read all of the cell's metrics
+    settings: dict[str, Any] = field(default_factory=dict)  # that tell it from others of its name. Left to the same
 
 
 def status(folder: CellFolder) -> Status:

@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 from ablate.config.loading import gpus_in, load
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.config.schema import Config
+from ablate.sweep.command_line import command_line
 from ablate.sweep.config_cache import cache_composition
 from ablate.sweep.search import check_search, needs_score
 from ablate.system.errors import AblateError
@@ -29,6 +30,7 @@ class Job:
 
     composed: DictConfig
     config: Config
+    command: str  # of the whole sweep
 
     @property
     def environment(self) -> dict[str, str]:
@@ -67,6 +69,7 @@ def compose_jobs(loader: ConfigLoader, base: DictConfig, overrides: Overrides) -
         )
     if not overrides:
         raise AblateError("The sweep has no cells. Give each swept key at least one value.")
+    command = command_line(base.hydra, is_sweep=True)
     is_search = needs_score(base.hydra)  # it comes in batches, which share one name
     jobs, name = [], _default_name([base.hydra.overrides.task] if is_search else overrides)
     for number, own in enumerate(overrides):
@@ -74,7 +77,7 @@ def compose_jobs(loader: ConfigLoader, base: DictConfig, overrides: Overrides) -
         composed.hydra.job.id = composed.hydra.job.num = number
         composed.sweep_name = composed.sweep_name or name
         HydraConfig.instance().set_config(composed)  # for values that refer to ${hydra:...}
-        jobs.append(Job(composed, load(composed)))
+        jobs.append(Job(composed, load(composed), command))
         if is_search:
             check_search(base.hydra, jobs[-1].config)
     _check_launcher(base.hydra.launcher, jobs)

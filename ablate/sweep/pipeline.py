@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Protocol
 
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
@@ -55,7 +56,7 @@ class Sweep:
     """The plan of each job, and which of them are still to do. Making one checks the data, and writes nothing."""
 
     def __init__(self, jobs: Sequence[Job], callbacks: Callbacks | None = None) -> None:
-        self.jobs, self.plans = jobs, make_plans([job.config for job in jobs])
+        self.jobs, self.plans = jobs, make_plans([job.config for job in jobs], jobs[0].command)
         for plan in self.plans:
             plan.folder.check_format()
         check_reward_inputs(self.plans)
@@ -138,4 +139,6 @@ def _write_queued_state(folder: CellFolder, plans: Sequence[Plan]) -> None:
         state = "done" if all(plan.has_results() for plan in plans) else "queued"
     labels = {"model": config.model.name, "objective": config.variant, "seed": config.seed}
     wanted = {evaluation.key: evaluation.answers for plan in plans for evaluation in plan.evaluations}
-    update_state(folder, state=state, steps=plans[0].steps, wanted=wanted, **labels)
+    facts = {"identity": plans[0].identity, "data": asdict(config.data), "inputs": plans[0].inputs}
+    queued_as = {} if folder.provenance() else facts
+    update_state(folder, state=state, steps=plans[0].steps, wanted=wanted, queued_as=queued_as, **labels)

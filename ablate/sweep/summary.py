@@ -86,16 +86,23 @@ def _notes(study: "Study") -> list[str]:
 
 
 def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> list[str]:
-    from ablate.analysis.figures.curves import draw_curves, lines_by_model
+    from ablate.analysis.figures.curves import training_plots
+    from ablate.analysis.figures.lines import draw
+    from ablate.analysis.figures.styles import styles
+    from ablate.analysis.inference.collapse import WINDOW
+    from ablate.analysis.inference.training_curves import lines_by_model
     from ablate.analysis.tables.text import as_markdown, markdown
 
     table, picture = folder / "results.md", folder / "curves.png"
     for file in (table, picture):  # an earlier command's must not stay beside this one's
         file.unlink(missing_ok=True)
-    if sheets:
-        notes = [f"{markdown(note)}\n" for note in _notes(study)]
-        write_text(table, "\n".join([*map(as_markdown, sheets), *notes]))
-    if lines := lines_by_model(study):
+    notes = [f"{markdown(note)}\n" for note in _notes(study)]
+    plots = [x for x in training_plots(lines_by_model(study), styles(study), WINDOW, False) if "figure1" in x.name]
+    if plots:
         with atomic_write(picture) as draft:
-            draft.write_bytes(draw_curves(lines, ["png"])["png"])
+            whole = replace(plots[0], panels=[panel for each in plots for panel in each.panels])
+            draft.write_bytes(draw(whole, ["png"])["png"])
+        notes.append(f"![{whole.title}]({picture.name})\n\n{markdown(whole.caption)}\n")
+    if sheets:
+        write_text(table, "\n".join([*map(as_markdown, sheets), *notes]))
     return [file.name for file in (table, picture) if file.exists()]

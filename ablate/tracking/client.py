@@ -1,60 +1,104 @@
-"""How W&B's client is set up: whether it goes online, and where its temporary files lie."""
+"""How W&B's client is set up: whether it goes online, where to, and where its temporary files lie."""
 
-import netrc
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
-from urllib.parse import urlsplit
+from typing import Any, Literal
 
-from ablate.system.errors import AblateError
+from ablate.system.errors import AblateError, first_line
 
 Mode = Literal["online", "offline", "disabled"]
 
+# `wandb agent` and `wandb launch` set these for one run of theirs. The client would then ignore our ids.
+_OF_ANOTHER_RUN = ("SWEEP_ID", "SWEEP_PARAM_PATH", "RUN_ID", "RESUME", "LAUNCH", "SERVICE")
 
-def choose_mode(asked: str) -> Mode:
-    """Return the mode to log in. `auto` obeys a WANDB_MODE that turns syncing off, and is else online with a key."""
-    wanted = os.environ.get("WANDB_MODE", asked) if asked == "auto" else asked
-    if wanted == "disabled":
-        return "disabled"
+
+def client_settings() -> Any:
+    """Return what the client would read: its settings files, which `wandb offline` writes, and its variables.
+
+    Its own session is left alone, since that may be the session of a script that has called `ablate.run`.
+    """
     # The client reads this once, at its first use. Without it even an offline run reports to W&B's servers.
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    if wanted not in ("offline", "dryrun") and _has_key():
+    import wandb
+
+    folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
+    settings = wandb.Settings(silent=True, settings_system=str(folder / "settings"))
+    try:
+        settings.update_from_system_settings()
+        settings.update_from_env_vars({name: value for name, value in os.environ.items() if value})
+    except (ValueError, wandb.Error) as error:
+        fault = " ".join(str(error).splitlines()[1:3]).partition(" [type=")[0] or first_line(error)
+        raise AblateError(
+            f"W&B refuses one of its settings ({fault}). Correct it, or set wandb.mode=disabled."
+        ) from error
+    return settings
+
+
+def choose_mode(asked: str) -> Mode:
+    """Return the mode to log in. `auto` is the client's own, except that without a key it is offline."""
+    if asked == "disabled" or (asked == "auto" and os.environ.get("WANDB_MODE") == "disabled"):
+        return "disabled"
+    settings = client_settings()
+    wanted = settings.mode if asked == "auto" else asked
+    if wanted == "disabled":
+        return "disabled"
+    if wanted not in ("offline", "dryrun") and _has_key(settings):
         return "online"
     if asked == "online":
         raise AblateError(
-            "wandb.mode=online needs a key, and WANDB_MODE unset. "
-            "Run `wandb login` or set WANDB_API_KEY, or use wandb.mode=offline."
+            "wandb.mode=online needs a key. Run `wandb login` or set WANDB_API_KEY, or use wandb.mode=offline."
         )
     return "offline"
 
 
-def _has_key() -> bool:
-    """Look for an API key where the client does. `wandb.login` would ask the server, even when told not to."""
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    try:
-        hosts = netrc.netrc(Path(os.environ.get("NETRC") or "~/.netrc").expanduser()).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
-    import wandb
+def require_online(what: str) -> None:
+    """Raise unless the client may reach its server. `what` starts the message."""
+    if (mode := client_settings().mode) in ("offline", "dryrun", "disabled"):
+        undo = "Unset WANDB_MODE" if os.environ.get("WANDB_MODE") else "Run `wandb online`"
+        raise AblateError(f"{what} needs W&B's server, and its client is set to {mode}. {undo}.")
+    if choose_mode("auto") != "online":
+        raise AblateError(f"{what} needs a key. Run `wandb login`, or set WANDB_API_KEY.")
 
-    settings = wandb.Settings()
-    settings.update_from_system_settings()  # `wandb login --host` stores the server there
-    server = urlsplit(os.environ.get("WANDB_BASE_URL") or settings.base_url).netloc
-    return server in hosts or "api.wandb.ai" in hosts
+
+def _has_key(settings: Any) -> bool:
+    """Ask the client's own lookups. `wandb.login` would ask the server, even when told not to."""
+    import wandb
+    from wandb.sdk.lib import wbauth
+
+    try:
+        return bool(settings.api_key or settings.identity_token_file or wbauth.read_netrc_auth(host=settings.base_url))
+    except wandb.Error as error:
+        raise AblateError(f"W&B refuses its stored key ({first_line(error)}). Run `wandb login --relogin`.") from error
+
+
+@contextmanager
+def apart_from_other_runs() -> Iterator[None]:
+    with _variables(dict.fromkeys(f"WANDB_{name}" for name in _OF_ANOTHER_RUN)):
+        yield
 
 
 @contextmanager
 def temporary_files_in(folder: str) -> Iterator[None]:
     """Put the client's temporary files in `folder`. It removes them only at an orderly exit, which forks skip."""
-    usual, variable = tempfile.tempdir, os.environ.get("TMPDIR")
-    tempfile.tempdir = os.environ["TMPDIR"] = folder  # the variable is for the client's service
+    usual, tempfile.tempdir = tempfile.tempdir, folder
+    try:
+        with _variables({"TMPDIR": folder}):  # for the client's service
+            yield
+    finally:
+        tempfile.tempdir = usual
+
+
+@contextmanager
+def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    """Set environment variables for the block. None unsets one."""
+    before = {name: os.environ.pop(name, None) for name in values}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
     try:
         yield
     finally:
-        tempfile.tempdir = usual
-        del os.environ["TMPDIR"]
-        os.environ.update({} if variable is None else {"TMPDIR": variable})
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

@@ -1,69 +1,90 @@
 """The runs in Weights & Biases: one for each cell, and one for a sweep's tables. Each is written from its files."""
 
-import secrets
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ablate.config.schema import WandbConfig, labelled
+from ablate.store import logs
 from ablate.store.folder import SCORES, CellFolder
 from ablate.store.sweep_folder import SweepFolder
-from ablate.system.files import json_sha256, write_text
-from ablate.tracking.client import Mode
+from ablate.system.errors import AblateError
+from ablate.system.files import json_sha256
+from ablate.tracking.client import Mode, apart_from_other_runs
+from ablate.tracking.server import SEAL, Ending, Folder, Project, Server, content, first_run_id
 
-Folder = CellFolder | SweepFolder
+LONGEST = {"job_type": 64, "group": 128, "name": 128}  # characters that the server takes
+READ_BACK_WAITS = (0, 1, 2, 4)  # seconds. The server may take a moment to show what it has accepted
+READ_SECONDS = 60
 
 
 class Run:
     """A W&B run that is written from the files of a folder."""
 
     def __init__(self, folder: Folder, config: WandbConfig, mode: Mode, settings: Any = None, **labels: Any) -> None:
-        import wandb
-
-        self._path, self._online = folder.path, mode == "online"
-        self._run = wandb.init(
-            mode=mode,
-            id=_run_id(folder),
-            resume="allow" if self._online else None,
-            dir=folder.path,
-            project=config.project,
-            entity=config.entity,
-            config=settings,
-            settings=wandb.Settings(
-                silent=True,
-                console="off",
-                init_timeout=10**6 if self._online else 90,  # the uploader's owner decides how long to wait
-                x_disable_stats=not self._online,  # written after the work, they would show an idle machine
-            ),
-            **labels,
-        )
-        self.url = self._run.url if self._online else None
+        self._folder, self._online = folder, mode == "online"
+        labels = {key: text and _fitted(text, LONGEST[key]) for key, text in labels.items()}
+        identifier, self._rows = first_run_id(folder), 0
+        if self._online and any(folder.path.glob("wandb/run-*/")):  # it has been online before
+            server = Server(READ_SECONDS)
+            identifier, self._rows = server.place_to_go_on(folder, server.project(config.entity, config.project))
+        self._run = run = _start(folder, config, mode, id=identifier, config=settings, **labels)
+        self.url = run.url if self._online else None
+        self._sent: set[str] = set()  # what the run has, each as an axis and a step on it
+        if self._online:
+            self._project = Project(run.settings.base_url, run.entity, run.project)
+            # The server says how many rows it has, and this file what each of them was. The run's summary could be
+            # behind them after a kill.
+            self._journal = folder.path / "wandb" / f"sent-{json_sha256([str(self._project), run.id])[:8]}.txt"
+            logs.cut(self._journal, self._rows)
+            lines = [line.decode() for line in logs.whole_lines(self._journal)[0]]
+            self._sent = set(lines)
+            self._is_journal_whole = len(lines) == self._rows
 
     def catch_up(self) -> None:
         """Send what has been added to the files, while they still grow."""
 
-    def finish(self, exit_code: int) -> None:
-        """Send all that is left, and end the run and W&B's service."""
+    def finish(self, ending: Ending) -> None:
+        """Send all that is left, and end the run and W&B's service. Online, raise unless the server then has it."""
         import wandb
 
+        sent, current = content(self._folder, ending), Path(self._run.dir).parent
         try:
-            content = self._send_the_rest()
+            self._send_the_rest()
+            self._run.summary[SEAL] = f"{sent} {self._rows}"
+            if ending == "preempted":
+                self._run.mark_preempting()
         finally:
-            current = Path(self._run.dir).parent
-            self._run.finish(exit_code)
+            self._run.finish(int(ending != "done"))
+        if self._online:
+            self._read_back(sent)
         with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
             wandb.teardown()
-        if self._online:
-            write_text(self._path / "wandb" / "uploaded", content)
         # Offline pieces of one run replace each other when synced. This one holds all that the others did.
-        for piece in self._path.glob("wandb/offline-run-*"):
+        for piece in self._folder.path.glob("wandb/offline-run-*"):
             if piece.name != current.name:
                 shutil.rmtree(piece)
 
-    def _send_the_rest(self) -> str:
-        """Send what the run still lacks, and return a hash of all that it then holds."""
+    def _send_the_rest(self) -> None:
         raise NotImplementedError
+
+    def _log(self, values: dict[str, Any], what: str) -> None:
+        if self._online:
+            with self._journal.open("a") as stream:
+                stream.write(f"{what}\n")
+        self._run.log(values)
+        self._sent.add(what)
+        self._rows += 1
+
+    def _read_back(self, sent: str) -> None:
+        server = Server(READ_SECONDS)
+        for seconds in READ_BACK_WAITS:
+            time.sleep(seconds)
+            if server.holds(self._folder, self._project, sent):
+                return
+        raise AblateError("the server does not hold all that it was sent, perhaps for lack of rights or of quota")
 
 
 class CellRun(Run):
@@ -74,43 +95,47 @@ class CellRun(Run):
         name, group = folder.path.absolute().name, settings["sweep_name"]
         job_type = labelled(settings["objective"]["name"], settings.get("label"))
         super().__init__(folder, config, mode, name=name, group=group, job_type=job_type, settings=settings)
-        self._folder = folder
+        self._cell, self._curves = folder, set[str]()
         # W&B drops points whose own step goes backwards, so each curve has an axis of ours.
         self._run.define_metric("*", step_metric="step")
-        self._logged: dict[str, int] = {}  # by axis, the last step that the run has
+        if self._online and not self._is_journal_whole:
+            self._rebuild_journal()
 
     def catch_up(self) -> None:
-        for metrics in self._folder.metrics():
-            self._log("step", metrics["step"], {name: value for name, value in metrics.items() if value is not None})
-        for entry in self._folder.step_evaluations():
-            curve = f"eval_steps/{entry['benchmark']}"
-            if f"{curve}_step" not in self._logged:
+        for metrics in self._cell.metrics():
+            self._point("step", metrics["step"], {name: value for name, value in metrics.items() if value is not None})
+        for entry in self._cell.step_evaluations():
+            if (curve := f"eval_steps/{entry['benchmark']}") not in self._curves:
+                self._curves.add(curve)
                 self._run.define_metric(curve, step_metric=f"{curve}_step")
                 self._run.define_metric(f"{curve}_step", hidden=True)
-            self._log(f"{curve}_step", entry["step"], {curve: entry["accuracy"]})
+            self._point(f"{curve}_step", entry["step"], {curve: entry["accuracy"]})
 
-    def _send_the_rest(self) -> str:
+    def _send_the_rest(self) -> None:
         import wandb
 
-        folder, content = self._folder, _content(self._folder)
         self.catch_up()
         # The last one written stays: the latest, except that a quick look never replaces a full evaluation.
-        for entry in sorted(folder.evaluations().values(), key=lambda entry: not entry["partial"]):
+        for entry in sorted(self._cell.evaluations().values(), key=lambda entry: not entry["partial"]):
             figures = {name: entry[name] for name in SCORES}
             figures |= {f"pass@{k}": chance for k, chance in entry.get("pass_at", {}).items()}
             self._run.summary.update({f"eval/{entry['benchmark']}/{name}": each for name, each in figures.items()})
-        if samples := folder.samples():
+        if samples := self._cell.samples():
             columns = list(dict.fromkeys(name for row in samples for name in row))
             rows = [list(map(row.get, columns)) for row in samples]
-            self._run.log({"samples": wandb.Table(list(columns), rows, allow_mixed_types=True)})
-        return content
+            self._log({"samples": wandb.Table(list(columns), rows, allow_mixed_types=True)}, "samples")
 
-    def _log(self, axis: str, step: int, values: dict[str, Any]) -> None:
-        if axis not in self._logged:
-            self._logged[axis] = self._run.summary.get(axis, 0) if self._run.resumed else 0
-        if step > self._logged[axis]:
-            self._run.log({**values, axis: step})
-            self._logged[axis] = step
+    def _point(self, axis: str, step: int, values: dict[str, Any]) -> None:
+        if f"{axis} {step}" not in self._sent:
+            self._log({**values, axis: step}, f"{axis} {step}")
+
+    def _rebuild_journal(self) -> None:
+        """Go by the summary for a run that an earlier release began, or whose journal is lost."""
+        points = [("step", row["step"]) for row in self._cell.metrics()]
+        points += [(f"eval_steps/{each['benchmark']}_step", each["step"]) for each in self._cell.step_evaluations()]
+        known = dict.fromkeys(f"{axis} {step}" for axis, step in points if step <= self._run.summary.get(axis, -1))
+        self._sent = set(known)
+        self._journal.write_text("".join(f"{line}\n" for line in [*known, *["-"] * self._rows][: self._rows]))
 
 
 class TablesRun(Run):
@@ -120,33 +145,33 @@ class TablesRun(Run):
         super().__init__(folder, config, mode, name=folder.run_name, group=folder.path.name, job_type="tables")
         self._tables = folder.summary()["tables"]
 
-    def _send_the_rest(self) -> str:
+    def _send_the_rest(self) -> None:
         import wandb
 
         for name, (columns, rows) in self._tables.items():
-            self._run.log({f"tables/{name}": wandb.Table(columns, rows, allow_mixed_types=True)})
-        return json_sha256(self._tables)
+            self._log({f"tables/{name}": wandb.Table(columns, rows, allow_mixed_types=True)}, name)
 
 
 def open_run(folder: Folder, config: WandbConfig, mode: Mode) -> Run:
     return CellRun(folder, config, mode) if isinstance(folder, CellFolder) else TablesRun(folder, config, mode)
 
 
-def is_uploaded(folder: Folder) -> bool:
-    """Return whether the server has had all that the folder now holds."""
-    marker = folder.path / "wandb" / "uploaded"
-    return marker.exists() and marker.read_text() == _content(folder)
+def _start(folder: Folder, where: WandbConfig, mode: Mode, **facts: Any) -> Any:
+    """Start or resume a run."""
+    import wandb
+
+    is_online = mode == "online"
+    settings = wandb.Settings(
+        silent=True,
+        console="off",
+        init_timeout=10**6 if is_online else 90,  # the uploader's owner decides how long to wait
+        x_disable_stats=not is_online,  # written after the work, they would show an idle machine
+    )
+    place: dict[str, Any] = {"dir": folder.path, "project": where.project, "entity": where.entity}
+    with apart_from_other_runs():
+        return wandb.init(mode=mode, resume="allow" if is_online else None, settings=settings, **place, **facts)
 
 
-def _content(folder: Folder) -> str:
-    if isinstance(folder, SweepFolder):
-        return json_sha256(folder.summary()["tables"])
-    return json_sha256([len(folder.metrics()), folder.step_evaluations(), folder.result()])
-
-
-def _run_id(folder: Folder) -> str:
-    """Return the folder's run id. It is random, because the id of a deleted run can never be used again."""
-    file = folder.path / "wandb" / "run-id"
-    if not file.exists():
-        write_text(file, secrets.token_hex(8))
-    return file.read_text().strip()
+def _fitted(text: str, limit: int) -> str:
+    """Return a label of at most `limit` characters. One that is cut ends in its hash, so that two stay apart."""
+    return text if len(text) <= limit else f"{text[: limit - 9]}-{json_sha256(text)[:8]}"

@@ -13,7 +13,8 @@ from ablate.system.errors import LostProcessError, first_line
 from ablate.system.progress import say
 from ablate.system.subprocess import Subprocess
 from ablate.tracking.client import Mode
-from ablate.tracking.runs import Folder, open_run
+from ablate.tracking.runs import open_run
+from ablate.tracking.server import Ending, Folder
 
 POLL_SECONDS = 2
 
@@ -28,11 +29,11 @@ class Uploader:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def finish(self, exit_code: int, seconds: float | None) -> str | None:
+    def finish(self, ending: Ending, seconds: float | None) -> str | None:
         """End the run, and return None if all was sent in time, or else the reason why not."""
         try:
             with suppress(LostProcessError):
-                self._process.send(exit_code)
+                self._process.send(ending)
             self._listener.join(seconds)
             return f"no answer within {seconds:g} s" if self._listener.is_alive() else self._fault
         finally:
@@ -46,7 +47,7 @@ class Uploader:
 
 
 def serve(connection: Connection) -> None:
-    """Follow the folder until the parent sends the run's exit code. Then report the fault, or None."""
+    """Follow the folder until the parent says how the run has ended. Then report the fault, or None."""
     folder, config, mode = connection.recv()
     fault = None
     try:

@@ -1,5 +1,6 @@
 import pytest
 
+from ablate.analysis.options import Options
 from ablate.analysis.report import make_report
 
 
@@ -10,7 +11,7 @@ def root(tmp_path):
 
 @pytest.fixture
 def report(root):
-    return lambda **options: make_report(root, **options)
+    return lambda **options: make_report([root], Options(**options))
 
 
 @pytest.fixture
@@ -19,7 +20,9 @@ def table(report):
 
     def rows(name, **options):
         made = report(**options)
-        (sheet,) = (sheet for sheet in (*made.accuracies, *made.evidence) if sheet.name == name)
+        (sheet,) = (
+            sheet for sheet in (*made.accuracies, *made.evidence, *made.setup, made.glossary) if sheet.name == name
+        )
         names, records = sheet.records()
         return [dict(zip(names, record, strict=True)) for record in records]
 

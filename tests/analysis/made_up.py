@@ -63,7 +63,9 @@ def cell(root, objective="grpo", seed=0, model="m", settings=None, curves=None, 
     if state != "queued":
         names = {"model": {"name": model}, "objective": {"name": objective}, "seed": seed, "data": data}
         names["train"] = {key.removeprefix("train."): identity[key] for key in identity if key.startswith("train.")}
-        folder.start(names | {"wandb": {"project": "ablate", "entity": None}}, {"identity": identity})
+        folder.start(
+            names | {"sweep_name": None, "wandb": {"project": "ablate", "entity": None}}, {"identity": identity}
+        )
     for step, values in enumerate(zip(*(curves or {}).values(), strict=True), 1):
         folder.record_step({"step": step, "seconds": 1.0, **dict(zip(curves, map(float, values), strict=True))}, [])
     for benchmark, verdicts in benchmarks.items():
@@ -71,12 +73,16 @@ def cell(root, objective="grpo", seed=0, model="m", settings=None, curves=None, 
     return folder
 
 
-def evaluate(folder, benchmark, rows, **settings):
+def evaluate(folder, benchmark, rows, step=None, **settings):
     figures = scores(rows)
     entry = {"benchmark": benchmark, "partial": False, "total": figures["problems"], "shots": {"math": 0}}
     entry |= {"data": json_sha256([benchmark, figures["problems"]]), "prompts": "usual", "temperature": 0.0}
     entry |= {"max_new_tokens": 2048, "samples": len(rows) // figures["problems"], "verifier": None, **settings}
-    entry = folder.record_evaluation({"key": f"{benchmark}-{json_sha256(entry)[:8]}", **entry, **figures}, rows)
+    entry = {"key": f"{benchmark}-{json_sha256(entry)[:8]}", **entry, **figures}
+    if step is not None:
+        folder.record_step_evaluation(step, entry, rows)
+        return
+    entry = folder.record_evaluation(entry, rows)
     config = folder.config()
     labels = {"model": config["model"]["name"], "objective": config["objective"]["name"], "seed": config["seed"]}
     folder.write_result(labels, [*folder.evaluations().values(), entry])

@@ -1,8 +1,13 @@
+from itertools import product
+
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
+import ablate
+from ablate.analysis.figures import forest, lines
 from ablate.analysis.figures.countdown import shows_working
-from tests.analysis.made_up import answers, cell, evaluate
+from tests.analysis.made_up import answers, cell, evaluate, first
 
 
 def test_curves_are_running_means_of_ten_steps_for_each_seed(root, report):
@@ -22,16 +27,101 @@ def test_a_seed_that_is_still_training_does_not_bend_the_curve(root, report):
     ]
 
 
-def test_an_objective_keeps_its_colour_and_no_two_lines_look_alike(root, report):
+def test_an_objective_keeps_its_colour_and_no_two_lines_look_alike_without_it(root, report):
     curves = {"reward": [1], "length": [1]}
     cell(root, "rgra", curves=curves)
-    (alone,) = report().curves["m"]
+    (alone,) = report().plots[0].legend.values()
     for name, settings in [("grpo", {}), ("rgra", {"train.learning_rate": 1}), ("mine", {"objective.kl_coef": 1})]:
         cell(root, name, settings=settings, curves=curves)
-    assert [line.style.colour == alone.style.colour for line in report().curves["m"]] == [False, True, True, False]
+    assert [style.colour == alone.colour for style in report().plots[0].legend.values()] == [False, True, True, False]
     for rate in range(8):
         cell(root, "raft", settings={"train.learning_rate": rate}, curves=curves)
-    assert len({line.style for line in report().curves["m"]}) == 12
+    assert len({(style.dashes, style.marker) for style in report().plots[0].legend.values()}) == 12
+
+
+def test_entropy_and_kl_have_t_intervals_and_the_smoothing_can_be_chosen(root, report):
+    for seed in range(3):
+        rising = np.arange(4.0) + seed + 10
+        cell(root, seed=seed, curves={"reward": [1] * 4, "length": [5] * 4, "entropy": rising, "kl": [0.1] * 4})
+        cell(root, "raft", seed, curves={"reward": [1] * 4, "length": [5] * 4, "entropy": rising})
+    entropy, kl = report(smoothing=2).plots[1].panels
+    assert ([each.label for each in entropy.series], [each.label for each in kl.series]) == (["grpo", "raft"], ["grpo"])
+    assert entropy.series[0].y.tolist() == [11, 11.5, 12.5, 13.5]
+    assert entropy.series[0].band[1][0] == pytest.approx(11 + 4.3027 / 3**0.5, abs=1e-3)
+    frame = ablate.load_mean_curves(root, smoothing=2).query("variant == 'grpo' and metric == 'entropy'")
+    assert frame[["mean", "mean_high"]].to_numpy().T.tolist() == [[*entropy.series[0].y], [*entropy.series[0].band[1]]]
+
+
+def with_evaluations_in_training(root, objective, seed, rights, **more):
+    """The cell has two steps for each evaluation and one more, and 10 tokens in each step."""
+    steps = 2 * len(rights) - 1
+    folder = cell(
+        root, objective, seed, curves={"reward": [0] * steps, "length": [1] * steps, "tokens": [10] * steps}, **more
+    )
+    for step, right in enumerate(rights[:-1], 1):
+        evaluate(folder, "test", answers(first(right)), step=2 * step)
+    evaluate(folder, "test", answers(first(rights[-1])))
+
+
+def test_accuracy_runs_from_the_untrained_model_to_the_last_step(root, report):
+    evaluate(cell(root, "base"), "test", answers(first(20)))
+    evaluate(cell(root, "base", settings={"prompt.system": "Another prompt."}), "test", answers(first(2)))
+    for seed in (0, 1):
+        with_evaluations_in_training(root, "grpo", seed, [40 + 20 * seed, 80, 100])
+    frame = ablate.load_accuracy_curves(root)
+    assert frame[["step", "tokens", "seeds"]].to_numpy().tolist() == [[0, 0, 1], [2, 20, 2], [4, 40, 2], [5, 50, 2]]
+    assert frame.accuracy.tolist() == pytest.approx([0.1, 0.25, 0.4, 0.5])
+    assert frame.accuracy_low.iloc[0] == pytest.approx(0.0622, abs=1e-4)  # Clopper and Pearson's, for 20 of 200
+    by_step, by_tokens = (plot.panels[0].series[0] for plot in report(rows=["grpo"]).plots[:2])
+    assert (list(by_step.x), list(by_tokens.x)) == ([0, 2, 4, 5], [0, 0.02, 0.04, 0.05])
+    assert list(by_tokens.y) == pytest.approx([10, 25, 40, 50])
+
+
+def test_a_seed_that_lags_behind_ends_the_curve_and_does_not_bend_it(root, report):
+    with_evaluations_in_training(root, "grpo", 0, [40, 80, 100])
+    folder = cell(root, seed=1, settings={"train.steps": 5}, curves={"reward": [0] * 3}, state="running")
+    evaluate(folder, "test", answers(first(0)), step=2)
+    assert ablate.load_accuracy_curves(root)[["step", "accuracy"]].to_numpy().tolist() == [[2, 0.1]]
+    assert "Step 0 needs objective=base" in report().plots[0].caption
+
+
+def test_pass_at_k_shows_a_model_that_was_only_sharpened(root, report):
+    """Before, each problem has one right sample of four. After, half of them have four, and the others none."""
+    for seed in range(3):
+        cell(root, "base", seed, test=[np.roll([1, 0, 0, 0], index + seed) for index in range(100)])
+        cell(root, "grpo", seed, test=[[1] * 4] * 50 + [[0] * 4] * 50)
+    curves = ablate.load_pass_at_k(root)
+    assert curves[["variant", "k", "pass_at_k"]].to_numpy().tolist() == [
+        *(["base", k, chance] for k, chance in ((1, 0.25), (2, 0.5), (4, 1.0))),
+        *(["grpo", k, 0.5] for k in (1, 2, 4)),
+    ]
+    tests = ablate.load_comparisons(root, pass_at_k=True)
+    assert tests[["variant", "k", "difference", "verdict"]].to_numpy().tolist() == [
+        ["grpo", 2, 0.0, "not shown"],
+        ["grpo", 4, -0.5, "real"],
+    ]
+    assert tests.difference_high.iloc[1] == pytest.approx(-0.5 + 1.96 * (0.25 / 100 + 2 / 100**2) ** 0.5, abs=1e-3)
+    assert [each.label for each in report().plots[0].panels[0].series] == ["base", "grpo"]
+
+
+def test_no_label_is_cut_and_no_caption_is_in_the_picture(root, report, monkeypatch):
+    figures = []
+    for module in (lines, forest):
+        monkeypatch.setattr(
+            module, "render", lambda figure, *_: figure.draw_without_rendering() or figures.append(figure)
+        )
+    long = "an_objective_" * 6
+    for name, system in product(["grpo", long], ["Think it through.", "Answer at once."]):
+        settings = {"prompt.system": system}
+        cell(root, name, model="m" * 70, settings=settings, curves={"reward": [1], "length": [1]}, test=first(9))
+    made = report()
+    lines.draw(made.plots[0], ["png"])
+    forest.draw_forest(made.findings.factorials)
+    for figure in figures[:2]:
+        written = "".join("".join(text.get_text().split()) for text in figure.findobj(Text))
+        assert (long in written, "m" * 70 in written, "seed" in written, "interval" in written) == (1, 1, 0, 0)
+        drawn = figure.get_tightbbox()
+        assert min(drawn.x0, drawn.y0, figure.get_figwidth() - drawn.x1, figure.get_figheight() - drawn.y1) >= 0
 
 
 @pytest.mark.parametrize(

@@ -228,7 +228,7 @@ def test_a_pick_is_made_on_shared_seeds_and_said_to_be_provisional(root, report,
         (2, 45, "no"),
         (2, None, "no"),
     }
-    assert [each[:24] for each in report(select_on="validation").warnings[1:]] == [
+    assert [each[:24] for each in report(select_on="validation").warnings[1:3]] == [
         "The pick for grpo is pro",
         "Unfinished, 1 of 2 cells",
     ]

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from ablate.analysis import paper
+from ablate.analysis.options import Options
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.report import make_report
 from ablate.cell.plan import make_plans
@@ -97,7 +98,7 @@ def test_a_table_from_a_spreadsheet_with_seeds_and_gaps(tmp_path):
     (file := tmp_path / "scores.csv").write_bytes(
         "Model;Objective;Seed;GSM8K;MATH\r\nm;grpo;0;41,5;\r\nm;grpo;1;43,5 %;2\r\n".encode("utf-8-sig")
     )
-    (row,) = make_report(file).accuracies[0].rows
+    (row,) = make_report([file], Options()).accuracies[0].rows
     assert [(each.text, each.mark) for each in row[2:5]] == [("2", ""), ("42.5", ""), ("2.0", "1 of 2 seeds")]
 
 

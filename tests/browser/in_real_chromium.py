@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from ablate.analysis.options import Options
 from ablate.analysis.publishing import report_files, write_folder
 from ablate.analysis.report import make_report
 from ablate.system.files import read_jsonl
@@ -23,7 +24,7 @@ def sweeps(tmp_path_factory):
     grid(roots["grid"], ["qwen05", "llama1b"], seed_count=3, problems=120)
     hostile_sweep(roots["hostile"])
     for root in roots.values():
-        write_folder(root / "report", report_files(make_report(root)))
+        write_folder(root / "report", report_files(make_report([root], Options())))
     return roots
 
 

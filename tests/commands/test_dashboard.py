@@ -7,6 +7,7 @@ import pytest
 from ablate.analysis.study import Study
 from ablate.analysis.workspace import view
 from ablate.store.sweep_folder import SweepFolder
+from ablate.tracking.server import Project, first_run_id
 from tests.analysis.made_up import answers, cell, evaluate, first
 
 CURVES = {"reward": [1], "length": [1], "kl": [0]}
@@ -26,12 +27,13 @@ def sweep(tmp_path):
 
 def test_a_view_holds_one_models_runs_and_averages_only_seeds(sweep):
     root, cells, folder = sweep
-    spec = view(Study.of(root), "m", [folder], "team", "ablate")._to_model().spec
+    ids = [first_run_id(each) for each in (*cells, folder)]
+    spec = view(Study.of(root), "m", [folder], Project("", "team", "ablate"))._to_model().spec
     (runs,) = json.loads(spec.model_dump_json(by_alias=True, exclude_none=True))["section"]["runSets"]
     assert [key["name"] for key in runs["grouping"]] == ["objective.value.name", "train.value.learning_rate"]
     (rule,) = runs["filters"]["filters"]
-    assert (rule["key"]["name"], rule["op"]) == ("displayName", "IN")
-    assert rule["value"] == [*(each.path.name for each in cells), "mine-tables"]
+    assert (rule["key"]["name"], rule["op"]) == ("name", "IN")
+    assert rule["value"] == ids
     reward = spec.section.panel_bank_config.sections[0].panels[0].config
     assert (reward.metrics, reward.x_axis) == (["reward"], "step")
 
@@ -43,11 +45,12 @@ def test_it_warns_of_experiments_that_no_key_tells_apart(sweep, command):
 
 
 def test_a_dry_run_lists_the_panels_and_a_real_one_needs_a_key(sweep, command):
-    assert command("dashboard", "--dry-run").out.splitlines()[:5] == [
+    assert command("dashboard", "--dry-run").out.splitlines()[:6] == [
         "ablate: m",
         "  Reward and length: reward, length",
         "  Diagnostics: kl",
         "  Results: tables/benchmarks, accuracy on a",
+        "  Samples: samples",
         "ablate: other",
     ]
     outcome = command("dashboard")

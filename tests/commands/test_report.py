@@ -4,11 +4,13 @@ import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 from matplotlib.image import imread
 from rich.cells import cell_len
 
+from ablate.analysis.options import Options
 from ablate.analysis.publishing import report_files, write_folder
 from ablate.analysis.report import make_report
 from ablate.analysis.tables.latex import latex
@@ -33,7 +35,7 @@ class Page(HTMLParser):
 def written(tmp_path_factory):
     root = tmp_path_factory.mktemp("hostile")
     hostile_sweep(root)
-    write_folder(root / "report", report_files(make_report(root)))
+    write_folder(root / "report", report_files(make_report([root], Options())))
     return root / "report"
 
 
@@ -51,7 +53,16 @@ def test_text_stays_text_in_the_page_which_needs_nothing_else(written):
     sets = json.loads(next(text for text in page.texts if text.startswith('[{"model"')))
     assert sets[0]["problems"][0]["answers"][0]["text"] == HOSTILE
     links = {value for _, each in page.tags for name, value in each.items() if name.endswith(("src", "href"))}
-    assert {link for link in links if not link.startswith("#")} == {"data:,"}
+    assert [link for link in links if not link.startswith(("#", "data:"))] == []
+
+
+def test_the_page_offers_each_table_as_the_file_beside_it(written):
+    offered = {each["download"]: each["href"] for _, each in Page(written / "index.html").tags if "download" in each}
+    tables = [file.stem for file in written.glob("*.csv")]
+    assert set(offered) == {f"{name}.{ending}" for name in tables for ending in ("csv", "tex")}
+    assert {name: urlopen(address).read() for name, address in offered.items()} == {
+        name: (written / name).read_bytes() for name in offered
+    }
 
 
 def test_text_stays_text_in_the_csv_and_numbers_stay_numbers(written):
@@ -77,7 +88,7 @@ def test_a_narrow_terminal_gets_intervals_below_their_figures(tmp_path, monkeypa
     cell(tmp_path, model="模型", **{f"benchmark{place}": first(50) for place in range(2)})
     monkeypatch.setenv("COLUMNS", "70")
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    lines = for_terminal(make_report(tmp_path).accuracies[0]).splitlines()
+    lines = for_terminal(make_report([tmp_path], Options()).accuracies[0]).splitlines()
     assert max(map(cell_len, lines)) <= 70
     assert cell_len(lines[4].partition("25.0")[0]) == lines[5].index("(") == lines[2].index("benchmark0")
 

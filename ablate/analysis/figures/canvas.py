@@ -4,19 +4,27 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import matplotlib
+import rich.console
+import rich.text
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager
+from matplotlib.font_manager import FontProperties, fontManager
 from matplotlib.text import Text
+from matplotlib.textpath import text_to_path
+from rich.cells import cell_len
 
-from ablate.system.progress import warn
+from ablate.system.progress import printable, warn
 
 FORMATS = ("pdf", "svg", "png")
+COLUMN, FULL_WIDTH = 3.35, 7.0  # inches, of a two-column paper. Figures are drawn at the size at which they are printed
 
 _SETTINGS: dict[str, Any] = {
     "text.parse_math": False,
+    "font.size": 8,
+    "axes.titlesize": 8.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3
@@ -49,6 +57,26 @@ def fonts(first: str) -> list[str]:
     return [first, *[name for name in _CHINESE_FONTS if name in installed][:1]]
 
 
+def wrapped(text: str, inches: float, **font: Any) -> str:
+    """Break a label into lines no wider than this, so that none of it is cut off. Call it within `figure_style`."""
+    characters = max(cell_len(text), 1)
+    while (width := inches_of(lines := in_lines(text, characters), **font)) > inches and characters > 4:
+        characters = min(characters - 1, int(1.1 * characters * inches / width) + 1)
+    return lines
+
+
+def in_lines(text: str, characters: int) -> str:
+    lines = rich.text.Text(printable(text)).wrap(rich.console.Console(), characters)
+    return "\n".join(line.plain.rstrip() for line in lines)
+
+
+def inches_of(text: str, **font: Any) -> float:
+    """Return the width of a text's widest line."""
+    with warnings.catch_warnings(action="ignore"):  # of missing characters, which `render` reports
+        measure = partial(text_to_path.get_text_width_height_descent, prop=FontProperties(**font), ismath=False)
+        return max(float(measure(line)[0]) for line in text.split("\n")) / 72
+
+
 def render(figure: Figure, format: str, transparent: bool = False) -> bytes:
     stream = io.BytesIO()
     # Noto's Chinese fonts are no TrueType, and make a faulty PDF if they are embedded as one.
@@ -56,7 +84,7 @@ def render(figure: Figure, format: str, transparent: bool = False) -> bytes:
     settings: Any = {"pdf.fonttype": 3} if is_chinese else {}
     with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(settings):
         warnings.simplefilter("always")
-        figure.savefig(stream, format=format, dpi=150, metadata=_NO_DATES[format], transparent=transparent)
+        figure.savefig(stream, format=format, dpi=200, metadata=_NO_DATES[format], transparent=transparent)
     if format == "png" and any("missing from font" in str(each.message) for each in caught):
         warn(
             "a figure has characters that no font here can draw; the page shows them all. For Chinese, install Noto "

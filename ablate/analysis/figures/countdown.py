@@ -6,10 +6,8 @@ from itertools import groupby
 
 import numpy as np
 from matplotlib.figure import Figure
-from rich.console import Console
-from rich.text import Text
 
-from ablate.analysis.figures.canvas import FORMATS, figure_style, fonts, render
+from ablate.analysis.figures.canvas import FORMATS, FULL_WIDTH, figure_style, fonts, in_lines, render, wrapped
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.variants import Variant
@@ -17,7 +15,6 @@ from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.words import truncated
-from ablate.system.progress import printable
 from ablate.tasks.boxes import boxes
 
 RULE = (
@@ -29,7 +26,7 @@ _CALCULATION = re.compile(
     r"(?:[\d)}] ?(?:[-+*/×÷−x·]|\\times|\\div|\\cdot) ?(?:\\left)?[(\d]|\\[dt]?frac\{)"
     r"[^=\n]{0,80}(?:=|≈|\\approx) ?\$?-?[\d\\]"
 )
-_PER_ROW, _WIDTH, _LINES = 4, 40, 24  # answers in a row of the picture, and the characters and lines of each
+_PER_ROW, _WIDTH, _LINES = 3, 39, 20  # answers in a row of the picture, and the characters and lines of each
 
 
 @dataclass(frozen=True)
@@ -92,32 +89,32 @@ def countdown_sheet(found: Countdown) -> Sheet:
 
 
 def draw_countdown(found: Countdown) -> dict[str, bytes]:
-    """Render Figure 2 in every format. It is laid out in inches from the top, since the text decides the height."""
+    """Render the answers in every format. It is laid out in inches from the top, since the text decides the height."""
     by_model = [list(answers) for _, answers in groupby(found.answers, lambda each: each.variant.model)]
     rows = [answers[start : start + _PER_ROW] for answers in by_model for start in range(0, len(answers), _PER_ROW)]
-    heights = [1.1 + 0.145 * max(len(_lines(each.response)) for each in row) for row in rows]
-    per_row = max(2, *map(len, rows))
-    question = _lines(found.question, 32 * per_row)
-    top = 0.3 + 0.2 * len(question)
+    top, width = 0.08, FULL_WIDTH / _PER_ROW
     with figure_style():
-        picture = Figure(figsize=(3 * per_row + 0.1, top + sum(heights)))
-        axes = picture.add_axes((0, 0, 1, 1), xlim=(0, 3 * per_row + 0.1), ylim=(top + sum(heights), 0))
+        names = {x.variant: f"{x.variant.model}: {x.variant.label}" for x in found.answers}
+        names = {variant: wrapped(name, width - 0.15, size=7.5, weight="bold") for variant, name in names.items()}
+        heads = [0.1 + 0.13 * max(names[each.variant].count("\n") + 1 for each in row) for row in rows]
+        heights = [0.5 + 0.112 * max(len(_lines(each.response)) for each in row) for row in rows]
+        picture = Figure(figsize=(FULL_WIDTH, total := top + sum(heads) + sum(heights)))
+        axes = picture.add_axes((0, 0, 1, 1), xlim=(0, FULL_WIDTH), ylim=(total, 0))
         axes.set_axis_off()
-        axes.text(0.15, 0.12, "\n".join(question), va="top", size=10)
-        for row, height in zip(rows, heights, strict=True):
+        for row, head, height in zip(rows, heads, heights, strict=True):
             for index, each in enumerate(row):
-                left, name = 0.15 + 3 * index, f"{each.variant.model}: {each.variant.label}"
-                axes.plot([left, left + 2.75], [top, top], color=each.colour, linewidth=3)
-                axes.text(left, top + 0.08, "\n".join(_lines(name, 36)[:2]), va="top", size=8.5, weight="bold")
+                left = 0.04 + width * index
+                axes.plot([left, left + width - 0.15], [top, top], color=each.colour, linewidth=2)
+                axes.text(left, top + 0.06, names[each.variant], va="top", size=7.5, weight="bold")
                 about = f"{each.working.text}% show working {each.working.detail}\nThis answer is {each.verdict}"
-                axes.text(left, top + 0.4, about, va="top", size=8, color="#555555")
+                axes.text(left, top + head, about, va="top", size=7, color="#555555")
                 text = "\n".join(_lines(each.response))
-                axes.text(left, top + 0.8, text, va="top", size=8, family=fonts("DejaVu Sans Mono"))
-            top += height
+                axes.text(left, top + head + 0.32, text, va="top", size=6.5, family=fonts("DejaVu Sans Mono"))
+            top += head + height
         return {format: render(picture, format) for format in FORMATS}
 
 
-def _lines(text: str, width: int = _WIDTH) -> list[str]:
+def _lines(text: str) -> list[str]:
     """Wrap text into at most `_LINES` lines, cutting out the middle, since the end holds the final answer."""
-    lines = [line.plain for line in Text(printable(truncated(text, 4000))).wrap(Console(), width)]
+    lines = in_lines(truncated(text, 4000), _WIDTH).split("\n")
     return lines if len(lines) <= _LINES else [*lines[: _LINES - 7], "[...]", *lines[-6:]]

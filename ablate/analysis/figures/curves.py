@@ -1,120 +1,104 @@
-"""Figure 1: reward and length against step, a row for each model and a line for each variant."""
+"""The report's line plots: the metrics of training, accuracy in the course of it, and pass@k."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
-from ablate.analysis.figures.canvas import FORMATS, figure_style, render
-from ablate.analysis.figures.styles import Style, styles
-from ablate.analysis.inference.collapse import WINDOW, cumulative_tokens, running_mean
-from ablate.analysis.inference.intervals import Floats
-from ablate.analysis.study import Study
+from ablate.analysis.figures.lines import Panel, Plot, Series
+from ablate.analysis.figures.styles import Style
+from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.inference.pass_at_k import PassAtK
+from ablate.analysis.inference.progress import Progress
+from ablate.analysis.inference.training_curves import Line
 
-PANELS = {"reward": "Reward", "length": "Length (tokens)"}
+MAX_ROWS = 4  # of panels, which a paper's page holds. Further ones go into another figure
+_METRICS = {"reward": "Reward", "length": "Length (tokens)", "entropy": "Entropy (nats)", "kl": "KL (nats)"}
+_STEPS, _TOKENS, _ACCURACY = "Step", "Thousands of tokens generated", "Accuracy (%)"
+_INTERVALS = "Bands are 95% confidence intervals over seeds and problems."
 
-_INK = "#010203"  # stands for the page's own text colour
-
-
-@dataclass(frozen=True)
-class Line:
-    """One variant's smoothed training curves."""
-
-    label: str
-    style: Style
-    values: dict[str, Floats]  # by metric: [seeds, steps]
-    tokens: Floats | None = None  # [steps], the mean over seeds, to stand in for the steps
+Styles = Mapping[str, Style]
 
 
-def lines_by_model(study: Study, by_tokens: bool = False) -> dict[str, list[Line]]:
-    """Return each model's lines. A line uses only its longest runs, since a shorter one's end would cause a jump."""
-    found: dict[str, list[Line]] = {}
-    by_label = styles(study)
-    for variant in study.variants:
-        started = [cell for cell in variant.cells if all(running_mean(cell, metric).size for metric in PANELS)]
-        started = [cell for cell in started if not by_tokens or cumulative_tokens(cell).size]
-        if not started:
-            continue
-        # Under a budget of tokens, finished seeds differ in their steps. The line ends with the shortest.
-        budget = variant.settings.get("train.max_tokens")
-        spent = [cell for cell in started if budget and cumulative_tokens(cell)[-1] >= budget]
-        longest = min(len(cell.metrics) for cell in spent) if spent else max(len(cell.metrics) for cell in started)
-        cells = spent or [cell for cell in started if len(cell.metrics) == longest]
-        label = variant.label
-        if longest < variant.settings.get("train.steps", 0) and not spent:
-            label += " (unfinished)"
-        elif len(cells) < len(variant.cells):
-            label += f" ({len(cells)} of {len(variant.cells)} seeds)"
-        values = {metric: np.array([running_mean(cell, metric)[:longest] for cell in cells]) for metric in PANELS}
-        tokens = np.mean([cumulative_tokens(cell)[:longest] for cell in cells], axis=0) if by_tokens else None
-        found.setdefault(variant.model, []).append(Line(label, by_label[variant.label], values, tokens))
-    return found
+def training_plots(by_model: Mapping[str, list[Line]], styles: Styles, smoothing: int, by_tokens: bool) -> list[Plot]:
+    """Return Figure 1, which is reward and length, and then the figure of entropy and KL."""
 
-
-def caption(by_model: dict[str, list[Line]]) -> str:
-    seeds = max(len(line.values["reward"]) for lines in by_model.values() for line in lines)
-    spread = "averaged over seeds. Bands show the range of the seeds" if seeds > 1 else "from one seed"
-    return f"{WINDOW}-step running means over the training rollouts, {spread}."
-
-
-def draw_curves(by_model: dict[str, list[Line]], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
-    everything = {_legend_label(line.label): line.style for lines in by_model.values() for line in lines}
-    per_row = min(len(everything), max(1, 120 // (12 + max(map(len, everything)))))
-    with figure_style():
-        height = 0.5 + 0.25 * -(-len(everything) // per_row) + 2.9 * len(by_model)
-        figure = Figure(figsize=(10, height), layout="constrained")
-        for row, (model, lines) in zip(figure.subplots(len(by_model), 2, squeeze=False), by_model.items(), strict=True):
-            for axes, metric in zip(row, PANELS, strict=True):
-                _plot(axes, lines, metric)
-                axes.set(title=f"{model}: {metric}", ylabel=PANELS[metric])
-        handles = [Line2D([], [], **_line_style(style)) for style in everything.values()]
-        legend = figure.legend(
-            handles,
-            ["-"] * len(handles),
-            loc="outside lower center",
-            ncols=per_row,
-            frameon=False,
-            handlelength=3,
-            title=caption(by_model),
-            title_fontsize="small",
-        )
-        for text, label in zip(legend.get_texts(), everything, strict=True):
-            text.set_text(label)  # only now, since a legend may pass over a label that starts with _
-        return {format: render(figure, format) for format in formats}
-
-
-def panel_for_page(lines: Sequence[Line], metric: str) -> str:
-    """Return an inline SVG that inherits the page's text colour. It holds none of the user's text."""
-    inks = dict.fromkeys(["text.color", "axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color"], _INK)
-    with figure_style(**inks):
-        figure = Figure(figsize=(4.8, 3.1), layout="constrained")
-        _plot(figure.subplots(), lines, metric)
-        svg = render(figure, "svg", transparent=True).decode()
-    return svg[svg.index("<svg") :].replace(_INK, "currentColor")
-
-
-def _legend_label(label: str) -> str:
-    """Shorten a long label by dropping the `objective.` and `train.` of its keys."""
-    return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label) if len(label) > 60 else label
-
-
-def _plot(axes: Axes, lines: Sequence[Line], metric: str) -> None:
-    for line in lines:
+    def series(line: Line, metric: str) -> Series:
         values = line.values[metric]
-        steps = np.arange(1, values.shape[1] + 1) if line.tokens is None else line.tokens / 1000
-        axes.plot(steps, values.mean(0), marker="o" if len(steps) < 5 else None, **_line_style(line.style))
-        if len(values) > 1:
-            axes.fill_between(steps, values.min(0), values.max(0), color=line.style.colour, alpha=0.16, linewidth=0)
-    axes.set_xlabel("Step" if lines[0].tokens is None else "Thousands of tokens generated")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    axes.grid(axis="y", color="#888888", alpha=0.2)
+        x = line.tokens / 1000 if by_tokens and line.tokens is not None else np.arange(1, values.shape[1] + 1)
+        low, high = (values.min(0), values.max(0)) if metric in ("reward", "length") else line.interval(metric)
+        band = (np.maximum(low, min(values.min(), 0)), high) if len(values) > 1 else None
+        return Series(line.label, styles[line.variant.label], x, values.mean(0), band)
+
+    def panels(*metrics: str) -> list[Panel]:
+        return [
+            Panel(model, _TOKENS if by_tokens else _STEPS, _METRICS[metric], [series(each, metric) for each in own])
+            for model, lines in by_model.items()
+            for metric in metrics
+            if (own := [x for x in lines if metric in x.values and not (by_tokens and x.tokens is None)])
+        ]
+
+    def caption(bands: str) -> str:
+        what = f"{smoothing}-step running means" if smoothing > 1 else "Each step's mean"
+        has_seeds = any(len(line.values["reward"]) > 1 for lines in by_model.values() for line in lines)
+        return f"{what} over the training rollouts, " + (
+            f"averaged over seeds. {bands}" if has_seeds else "from one seed."
+        )
+
+    terms = (
+        "Entropy is the mean of −log π over the sampled tokens. KL is to the untrained model, for each token that is "
+        "trained on, and is logged only by objectives with a KL term."
+    )
+    spread, interval = caption("Bands show the range of the seeds."), caption("Bands are 95% t intervals over seeds.")
+    return [
+        *_plots("figure1", "Reward and length in training", spread, panels("reward", "length"), 2),
+        *_plots("entropy_and_kl", "Entropy and KL in training", f"{interval} {terms}", panels("entropy", "kl"), 2),
+    ]
 
 
-def _line_style(style: Style) -> dict[str, Any]:
-    return {"color": style.colour, "linestyle": (0, style.dashes) if style.dashes else "-", "linewidth": 1.8}
+def progress_plots(curves: Sequence[Progress], styles: Styles) -> list[Plot]:
+    """Return accuracy against the step, and against the tokens that training has generated."""
+    by_step, by_tokens = defaultdict(list), defaultdict(list)
+    for each in sorted(curves, key=lambda each: [x.variant.model for x in curves].index(each.variant.model)):
+        title, label, points = f"{each.variant.model}: {each.column.title}", each.variant.label, each.checkpoints
+        noted = label if points[-1].seeds == len(each.variant.cells) else f"{label} ({points[-1].seeds} seeds)"
+        line = _accuracies(noted, styles[label], [x.step for x in points], [x.accuracy for x in points])
+        by_step[title].append(line)
+        if all(x.tokens is not None for x in points):
+            by_tokens[title].append(replace(line, x=[(x.tokens or 0) / 1000 for x in points]))
+    starts = all(each.checkpoints[0].step == 0 for each in curves)
+    start = "The first point is the untrained model." if starts else "Step 0 needs objective=base, evaluated alike."
+    steps = [Panel(title, _STEPS, _ACCURACY, series) for title, series in by_step.items()]
+    tokens = [Panel(title, _TOKENS, _ACCURACY, series) for title, series in by_tokens.items()]
+    spent = "Tokens are the mean over seeds, and include those of dynamic sampling."
+    return [
+        *_plots("accuracy_by_step", "Accuracy in the course of training", f"{start} {_INTERVALS}", steps),
+        *_plots("accuracy_by_tokens", "Accuracy against tokens generated", f"{spent} {start} {_INTERVALS}", tokens),
+    ]
+
+
+def pass_at_k_plots(curves: Sequence[PassAtK], styles: Styles) -> list[Plot]:
+    by_title: dict[str, list[PassAtK]] = defaultdict(list)
+    for each in sorted(curves, key=lambda each: [x.variant.model for x in curves].index(each.variant.model)):
+        by_title[f"{each.variant.model}: {each.column.title}"].append(each)
+    panels = []
+    for title, own in by_title.items():
+        series = [_accuracies(x.variant.label, styles[x.variant.label], [*x.by_k], [*x.by_k.values()]) for x in own]
+        panels.append(Panel(title, "k", "pass@k (%)", series, x_ticks=[*own[0].by_k]))
+    missing = "" if any(not each.variant.trains for each in curves) else " Add objective=base for the untrained model."
+    caption = f"The chance of a right answer among k samples. {_INTERVALS}{missing}"
+    return list(_plots("pass_at_k", "pass@k against k", caption, panels))
+
+
+def _accuracies(label: str, style: Style, x: Sequence[float], estimates: Sequence[Estimate]) -> Series:
+    value, low, high = 100 * np.array([(each.value, each.low, each.high) for each in estimates]).T
+    return Series(label, style, x, value, (low, high))
+
+
+def _plots(name: str, title: str, caption: str, panels: Sequence[Panel], columns: int = 3) -> Iterator[Plot]:
+    columns = 2 if len(panels) == 4 else max(min(columns, len(panels)), 1)
+    size = columns * (MAX_ROWS if columns < 3 else 3)
+    for part, start in enumerate(range(0, len(panels), size), 1):
+        own = (name, title) if part == 1 else (f"{name}_{part}", f"{title}, part {part}")
+        yield Plot(*own, caption, panels[start : start + size], columns)

@@ -1,29 +1,28 @@
 """The effects of crossed settings as a forest plot, a panel for each model."""
 
 from collections.abc import Sequence
-from textwrap import shorten
+from itertools import accumulate
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ablate.analysis.figures.canvas import FORMATS, figure_style, render
+from ablate.analysis.figures.canvas import FORMATS, FULL_WIDTH, figure_style, render, wrapped
 from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.words import counted, signed, signed_interval
 
 CAPTION = "Percentage points of accuracy, with 95% intervals. Filled marks are real (significant after correction)."
 REAL, OTHER = "#0072B2", "#8A8A8A"
+LABEL_INCHES, LINE_INCHES = 3.0, 0.135
 
 
 def draw_forest(factorials: Sequence[Factorial]) -> dict[str, bytes]:
-    rows = [len(each.effects) + 4 for each in factorials]
-    longest = max(len(_label(effect.name)) for each in factorials for effect in each.effects)
-    with figure_style(**{"font.size": 9}):
-        figure = Figure(figsize=(6 + 0.068 * longest, 0.4 + 0.23 * sum(rows)), layout="constrained")
-        panels = figure.subplots(len(factorials), squeeze=False, height_ratios=rows)[:, 0]
+    with figure_style():
+        inches = [0.65 + LINE_INCHES * (0.6 - _heights(each)[-1]) for each in factorials]
+        figure = Figure(figsize=(FULL_WIDTH, sum(inches)), layout="constrained")
+        panels = figure.subplots(len(factorials), squeeze=False, height_ratios=inches)[:, 0]
         for axes, factorial in zip(panels, factorials, strict=True):
             _plot(axes, factorial)
-        figure.supxlabel(CAPTION, fontsize="small")
         return {format: render(figure, format) for format in FORMATS}
 
 
@@ -34,7 +33,7 @@ def subtitle(factorial: Factorial) -> str:
 
 def _plot(axes: Axes, factorial: Factorial) -> None:
     effects = factorial.effects
-    heights = [-index - 0.6 * each.is_interaction for index, each in enumerate(effects)]
+    heights = _heights(factorial)
     for height, each in zip(heights, effects, strict=True):
         colour, size = REAL if each.is_real else OTHER, each.gap
         axes.plot([100 * size.low, 100 * size.high], [height] * 2, color=colour, linewidth=1.6)
@@ -46,10 +45,24 @@ def _plot(axes: Axes, factorial: Factorial) -> None:
     for side, spine in ((axes, "left"), (numbers, "right")):
         side.spines[spine].set_visible(False)
         side.tick_params(axis="y", length=0)
-    axes.set_ylim(heights[-1] - 0.7, 0.7)
-    axes.set_title(f"{factorial.model}: {subtitle(factorial)}", fontsize="medium", loc="right")
+    axes.set_ylim(heights[-1] - 1.2, 0)
+    axes.set_xlabel("Effect on accuracy (points)")
+    axes.set_title(wrapped(factorial.model, 2.4, size=8.5))
     axes.grid(axis="x", color="#888888", alpha=0.2)
 
 
 def _label(name: str) -> str:
-    return shorten(name, 110, placeholder=" …")
+    """Return an effect's name in whole, with each change of an interaction on lines of its own."""
+    return "\n".join(wrapped(each, LABEL_INCHES) for each in name.replace(" × ", "\n× ").split("\n"))
+
+
+def _heights(factorial: Factorial) -> list[float]:
+    """Return the middle of each effect's label, in lines from the top. A gap sets the interactions apart."""
+    sizes = [_label(each.name).count("\n") + 1.5 for each in factorial.effects]
+    ends = zip(factorial.effects, sizes, accumulate(sizes), strict=True)
+    return [size / 2 - end - 0.8 * each.is_interaction for each, size, end in ends]
+
+
+def caption(factorials: Sequence[Factorial]) -> str:
+    sources = dict.fromkeys(map(subtitle, factorials))
+    return f"The effect of each change, from {'; '.join(sources)}. {CAPTION}"

@@ -19,14 +19,16 @@ _PAPER_COLOURS = {
 }
 _OTHERS = ("#AA4499", "#999933", "#44AA99", "#CC6677", "#117733", "#DDCC77", "#88CCEE")
 _DASHES = ((), (3, 2), (1, 1.5), (6, 2, 1, 2), (8, 3), (4, 1.5, 1, 1.5, 1, 1.5))
+_MARKERS = "os^DvPX"  # seven, so that 42 lines pass before one has both the marker and the dashes of another
 
 
 @dataclass(frozen=True)
 class Style:
-    """The colour and dash pattern of one variant's line."""
+    """How one variant's line looks. It can be told from the others without its colour."""
 
     colour: str
     dashes: tuple[float, ...]  # on and off, in line widths
+    marker: str
 
 
 def colours(objectives: Iterable[str]) -> dict[str, str]:
@@ -36,21 +38,20 @@ def colours(objectives: Iterable[str]) -> dict[str, str]:
 
 
 def styles(study: Study) -> dict[str, Style]:
-    """Return a style for each variant's label. Dashes separate lines of one colour, and lines that coincide."""
+    """Return a style for each variant's label."""
     palette, used = colours(variant.objective for variant in study.variants), Counter[str]()
     found: dict[str, Style] = {}
-    for variant in study.variants:
+    for variant in sorted(study.variants, key=lambda variant: not variant.trains):  # the solid line is a trained one's
         if variant.label not in found:
-            colour = palette[variant.objective]
-            index = used[colour] or int(study.same_gradient_as(variant) is not None)
-            found[variant.label], used[colour] = _style(colour, index), index + 1
+            colour, index = palette[variant.objective], len(found)
+            dashes, marker = _DASHES[index % len(_DASHES)], _MARKERS[index % len(_MARKERS)]
+            found[variant.label] = Style(_shade(colour, used[colour] // len(_DASHES)), dashes, marker)
+            used[colour] += 1
     return found
 
 
-def _style(colour: str, index: int) -> Style:
-    """Return a colour's nth style. The dash patterns repeat in two paler shades, and after that in other hues."""
-    rounds, kind = divmod(index, len(_DASHES))
-    if hue := rounds // 3:
-        colour, rounds = _OTHERS[(hue - 1) % len(_OTHERS)], rounds % 3
-    channels = (round(255 - (255 - each) * 0.55**rounds) for each in bytes.fromhex(colour[1:]))
-    return Style(f"#{bytes(channels).hex().upper()}", _DASHES[kind])
+def _shade(colour: str, index: int) -> str:
+    """Return a colour's nth variation: itself, two paler shades, and after that other hues."""
+    hue, paleness = divmod(index, 3)
+    colour = _OTHERS[(hue - 1) % len(_OTHERS)] if hue else colour
+    return f"#{bytes(round(255 - (255 - each) * 0.55**paleness) for each in bytes.fromhex(colour[1:])).hex().upper()}"

@@ -47,6 +47,7 @@ class ClaimResult:
     verdict: str  # supported, contradicted or undecided
     reason: str
     evidence: tuple[str, ...]
+    is_testable: bool  # whether the sweep has a comparison in which the part acts
 
 
 def judge(study: Study, comparisons: Sequence[Comparison], collapses: Sequence[Collapse]) -> list[ClaimResult]:
@@ -63,7 +64,7 @@ def _judge_claim(
     if not (tests := [each for each in relevant if each.overall]):
         names = f"{' or '.join(claim.without)} together with {' or '.join(claim.references)}"
         reason = f"Testing it needs {names}, trained with the same settings and evaluated on the same benchmark."
-        return ClaimResult(claim.text, "undecided", reason, ())
+        return ClaimResult(claim.text, "undecided", reason, (), is_testable=False)
     outcomes = [_harm(each, collapses, improved) for each in tests]
     pro, contra = outcomes.count(claim.is_harmful), outcomes.count(not claim.is_harmful)
     verdict = "undecided" if bool(pro) == bool(contra) else "supported" if pro else "contradicted"
@@ -82,7 +83,7 @@ def _judge_claim(
     for each in sign_tests(relevant):
         if each.wins + each.losses + each.ties > 2:
             evidence.append(f"Across models and benchmarks, {each.first} has {each} against {each.second}.")
-    return ClaimResult(claim.text, verdict, reason, tuple(evidence))
+    return ClaimResult(claim.text, verdict, reason, tuple(evidence), not all(map(_clip_never_acts, tests)))
 
 
 def _relevant(claim: _Claim, comparisons: Sequence[Comparison]) -> list[Comparison]:

@@ -31,13 +31,13 @@ class Collapse:
     recovered: bool  # whether the last running mean is back at half of the peak
 
 
-def running_mean(cell: Cell, metric: str) -> Floats:
-    """Return the metric's trailing mean over up to `WINDOW` steps. It is empty for a cell without rollouts."""
+def running_mean(cell: Cell, metric: str, window: int = WINDOW) -> Floats:
+    """Return the metric's trailing mean over up to `window` steps. It is empty for a cell without rollouts."""
     values = [row.get(metric) for row in cell.metrics]
     if not values or None in values:
         return np.empty(0)
-    sums = np.convolve(np.array(values, dtype=float), np.ones(WINDOW))[: len(values)]
-    return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), WINDOW))
+    sums = np.convolve(np.array(values, dtype=float), np.ones(min(window, len(values))))[: len(values)]
+    return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), window))
 
 
 def cumulative_tokens(cell: Cell) -> Floats:

@@ -27,6 +27,7 @@ class DifferenceTest:
     same_gradient: bool
     one_seed: bool
     p_corrected: float = field(default=1.0, kw_only=True)
+    family: int = field(default=0, kw_only=True)  # the number of tests that the correction covers
     faults: tuple[str, ...] = field(default=(), kw_only=True)  # of the cells that it rests on
 
     @property
@@ -60,6 +61,7 @@ class Comparison(DifferenceTest):
     columns: tuple[Column, ...]  # several for a mean
     overall: bool  # whether it is the pair's comparison on which the findings rest
     seeds: tuple[int, int]
+    k: int = field(default=1, kw_only=True)  # above 1, the difference is in pass@k
 
     @property
     def confounders(self) -> list[str]:
@@ -115,7 +117,7 @@ def correct_p_values(tests: Sequence[T], family_of: Callable[[T], bool]) -> list
     for family in (True, False):
         if tested := [i for i, each in enumerate(tests) if family_of(each) == family and each.is_tested]:
             for i, p in zip(tested, false_discovery_control([tests[i].p for i in tested]).reshape(-1), strict=True):
-                found[i] = replace(tests[i], p_corrected=float(p))
+                found[i] = replace(tests[i], p_corrected=float(p), family=len(tested))
     return found
 
 
@@ -158,8 +160,9 @@ def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
 def describe(columns: Sequence[Column]) -> str:
     """Return what a score was measured on, such as "gsm8k" or "the mean of toy and toy_greedy"."""
     if len(columns) == 1:
-        return columns[0].name
-    names = " and ".join(column.benchmark for column in columns) if len(columns) == 2 else f"{len(columns)} benchmarks"
+        return columns[0].title if columns[0].display_name else columns[0].name
+    both = " and ".join(column.display_name or column.benchmark for column in columns)
+    names = both if len(columns) == 2 else f"{len(columns)} benchmarks"
     return f"the mean of {names}{' (partial)' if any(column.partial for column in columns) else ''}"
 
 

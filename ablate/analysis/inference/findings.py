@@ -7,7 +7,7 @@ from itertools import groupby
 
 from ablate.analysis.inference.claims import ClaimResult, judge
 from ablate.analysis.inference.collapse import Collapse, collapses
-from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, compare, describe
+from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, describe
 from ablate.analysis.inference.effects import Factorial, factorials
 from ablate.analysis.inference.gains import Gain, gains
 from ablate.analysis.inference.noise import NoiseFloor, noise_floors, noise_sentences
@@ -33,8 +33,8 @@ class Findings:
     placebos: list[PlaceboGain]
 
 
-def make_findings(study: Study) -> Findings:
-    comparisons, collapsed = compare(study), collapses(study.variants)
+def make_findings(study: Study, comparisons: list[Comparison]) -> Findings:
+    collapsed = collapses(study.variants)
     gained, placebos = gains(study, comparisons), placebo_gains(comparisons)
     crossed, warnings = factorials(study)
     sentences = {}

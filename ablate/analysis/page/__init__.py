@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 import ablate
 from ablate.analysis import paper
-from ablate.analysis.figures import curves, forest
+from ablate.analysis.figures import forest, lines
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference import claims, collapse
 from ablate.analysis.inference.comparisons import describe
@@ -23,6 +23,16 @@ from ablate.analysis.study import Study
 from ablate.analysis.tables.sheet import Entry
 from ablate.analysis.words import interval, percent, signed, signed_interval
 
+# matplotlib's markers, as paths around 0.
+MARKS = {
+    "o": "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
+    "s": "M-4-4h8v8h-8z",
+    "^": "M0-5l5 9h-10z",
+    "D": "M0-5l5 5-5 5-5-5z",
+    "v": "M0 5l5-9h-10z",
+    "P": "M-1.5-5h3v3.5h3.5v3h-3.5v3.5h-3v-3.5h-3.5v-3h3.5z",
+    "X": "M0-2l2.5-2.5 2 2-2.5 2.5 2.5 2.5-2 2-2.5-2.5-2.5 2.5-2-2 2.5-2.5-2.5-2.5 2-2z",
+}
 _HERE = Path(__file__).parent
 
 
@@ -36,12 +46,15 @@ class _Ranking:
         return round(100 * (100 * share - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
 
-def page(report: Report) -> str:
+def page(report: Report, files: Mapping[str, str]) -> str:
+    """Return the page. `files` holds each table as CSV and as LaTeX, by file name, for the page to offer."""
     study, script = report.study, (_HERE / "script.js").read_text(encoding="utf-8")
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {each.__name__: each for each in (percent, interval, signed, signed_interval)}
+    environment.filters["as_address"] = lambda name: _as_address(files[name])
+    environment.filters["as_svg"] = lambda panel: Markup(lines.panel_for_page(panel))
     answers = browser_data(study)
     return environment.get_template("index.html").render(
         report=report,
@@ -49,11 +62,7 @@ def page(report: Report) -> str:
         rankings={model: _ranking(study, model) for model in study.models},
         forests={each.model: _forest(each) for each in report.findings.factorials},
         forest_caption=forest.CAPTION,
-        panels={
-            model: {title: Markup(curves.panel_for_page(lines, metric)) for metric, title in curves.PANELS.items()}
-            for model, lines in report.curves.items()
-        },
-        caption=report.curves and curves.caption(report.curves),
+        marks=MARKS,
         rules={"claims": claims.RULE, "collapse": collapse.RULE},
         credit=paper.CREDIT,
         version=ablate.__version__,
@@ -62,6 +71,10 @@ def page(report: Report) -> str:
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _as_address(text: str) -> str:
+    return f"data:text/plain;charset=utf-8;base64,{b64encode(text.encode(errors='replace')).decode()}"
 
 
 def _ranking(study: Study, model: str) -> _Ranking | None:

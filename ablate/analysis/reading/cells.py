@@ -12,6 +12,7 @@ from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, training_faults
 from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
+from ablate.store.state import read_state
 from ablate.store.status import status
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
@@ -32,6 +33,7 @@ class Cell:
     runs: tuple[Row, ...] = ()  # the provenance of each process that worked on it
     metrics: Sequence[Row] = ()
     folder: CellFolder | None = None
+    step_evaluations: tuple[Row, ...] = ()  # those of `eval.every`, each with its step
 
     @cached_property
     def training_faults(self) -> list[Fault]:
@@ -64,7 +66,8 @@ def without_path(error: Exception, folder: CellFolder) -> str:
 def _read(folder: CellFolder) -> Cell:
     state, result, provenance = status(folder), folder.result(), folder.provenance()
     config = folder.config() if (folder.path / "config.yaml").is_file() else {}
-    identity = dict(provenance.get("identity", {}))
+    queued = {} if provenance else read_state(folder).queued_as
+    identity = dict((provenance or queued).get("identity", {}))
     identity.pop("seed", None)
     names: tuple[Any, ...] = state.model, state.objective, None, state.seed
     if result:
@@ -76,14 +79,17 @@ def _read(folder: CellFolder) -> Cell:
     entries = result.get("evaluations") or [
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
-    data = flatten(config.get("data", {}), "data.") if "data.content" in identity else {}
+    data = flatten((config or queued).get("data", {}), "data.") if "data.content" in identity else {}
     data = {key: value for key, value in data.items() if value != {}}
     unset = _omitted_defaults(identity) if "reward.version" in identity else {}
     unset |= TRAINING_DEFAULTS if "train.steps" in identity else {}
     unset |= {"objective.entropy_coef": 0.0} if "objective.aggregation" in identity else {}
     unset |= {"prompt.example": None, "prompt.chat_template": True} if identity else {}
     if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
-        data |= {"data.columns": identity["data.content"], "data.content": provenance.get("inputs", {}).get("problems")}
+        data |= {
+            "data.columns": identity["data.content"],
+            "data.content": (provenance or queued).get("inputs", {}).get("problems"),
+        }
     return Cell(
         *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
@@ -92,6 +98,7 @@ def _read(folder: CellFolder) -> Cell:
         runs=tuple(provenance.get("runs", ())),
         metrics=folder.metrics(),
         folder=folder,
+        step_evaluations=tuple(map(checked_entry, folder.step_evaluations())),
     )
 
 

@@ -36,6 +36,7 @@ class Column:
     settings: Mapping[str, Any]
     entries: Mapping[Cell, Row]
     aliases: tuple[str, ...] = ()  # other names under which cells have this very evaluation
+    display_name: str | None = None
 
     @property
     def distinct_problems(self) -> int:
@@ -47,8 +48,8 @@ class Column:
 
     @property
     def title(self) -> str:
-        """The name, with the benchmark spelled as in the paper."""
-        return paper.BENCHMARKS.get(self.benchmark, (self.benchmark,))[0] + self.suffix
+        """The name, with the benchmark spelled as the user asks, or else as in the paper."""
+        return (self.display_name or paper.BENCHMARKS.get(self.benchmark, (self.benchmark,))[0]) + self.suffix
 
     @property
     def has_shots(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ablate.analysis import paper
@@ -33,10 +33,25 @@ class Variant:
     overridden: list[str]  # the keys of the objective's parts that differ from what its name usually means
     swept: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
     shown: Mapping[str, Any]  # `swept`, and the settings that set it apart from other objectives beyond its definition
+    names: Mapping[str, str] = field(default_factory=dict)  # for display, of labels, objectives and keys
+
+    @property
+    def own_label(self) -> str:
+        """The objective's name with the swept settings, whatever names are given for display."""
+        return self._spelled({})
 
     @property
     def label(self) -> str:
-        return " ".join([self.objective, *(f"{key}={setting_text(value)}" for key, value in self.swept.items())])
+        return self.names.get(self.own_label) or self._spelled(self.names)
+
+    @property
+    def title(self) -> str:
+        """The name that stands beside its settings in a table."""
+        return self.names.get(self.own_label) or self.names.get(self.objective, self.objective)
+
+    def _spelled(self, names: Mapping[str, str]) -> str:
+        settings = (f"{names.get(key, key)}={setting_text(value)}" for key, value in self.swept.items())
+        return " ".join([names.get(self.objective, self.objective), *settings])
 
     @property
     def source(self) -> str | None:
@@ -98,9 +113,9 @@ def setting_text(value: object) -> str:
 
 def _group_seeds(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
     groups: dict[Hashable, list[Cell]] = defaultdict(list)
-    for cell in sorted(cells, key=lambda cell: (cell.seed, -len(cell.evaluations))):
+    for cell in sorted(cells, key=lambda cell: (cell.seed, -len(cell.evaluations), -len(cell.metrics))):
         groups[cell.model, cell.objective, json_sha256(cell.identity)].append(cell)
-    found, notes = [], []
+    found, notes, copies = [], [], set()
     for group in groups.values():
         by_seed = {cell.seed: cell for cell in reversed(group)}
         if len(by_seed) < len(group) and not group[0].identity:  # they differ in some unrecorded setting
@@ -108,9 +123,24 @@ def _group_seeds(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:
             continue
         found.append([cell for cell in group if by_seed[cell.seed] is cell])
         for cell in group:
-            if (kept := by_seed[cell.seed]) is not cell:
+            if (kept := by_seed[cell.seed]) is cell:
+                continue
+            if kept.name != cell.name:
                 notes.append(f"{cell.name} is left out: it is the same experiment and seed as {kept.name}.")
+            elif lost := [each["benchmark"] for each in cell.evaluations if each not in kept.evaluations]:
+                notes.append(
+                    f"{cell.name} is in several folders, and counts once. Its copy in {_home(kept)} is used, though "
+                    f"that in {_home(cell)} has other results on {', '.join(dict.fromkeys(lost))}."
+                )
+            else:
+                copies.add(kept)
+    if copies:
+        notes.append(f"Cells that are in several folders count once: there are {len(copies)} of them.")
     return found, notes
+
+
+def _home(cell: Cell) -> str:
+    return cell.folder.path.resolve().parent.name if cell.folder else "a table"
 
 
 def _by_name(group: Sequence[Cell], groups: Sequence[Sequence[Cell]]) -> dict[str, str]:

@@ -1,32 +1,36 @@
 """The tables of accuracies: the paper's three, and one for any other benchmarks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
 from ablate.analysis import paper
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.comparisons import describe
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores, difference
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.published import paper_comparison
-from ablate.analysis.tables.sheet import Entry, Heading, Sheet, variant_columns
+from ablate.analysis.tables.sheet import BOLD, Entry, Heading, Sheet, variant_columns
 from ablate.analysis.words import listed
 
 MOSTLY_DISTINCT = 0.95  # some published benchmarks repeat a few problems, which needs no note
 
 
-def accuracy_sheets(study: Study) -> list[Sheet]:
+def accuracy_sheets(study: Study, baselines: Mapping[str, Variant] | None = None) -> list[Sheet]:
     """Return the tables of accuracies, each followed by the published numbers if any cell has the paper's settings."""
     sheets = []
     for name, title, columns in _groups(study):
         # A model that was never tested on these has no rows, unless it has no results at all yet.
         tested = {cell.model for column in columns for cell in column.entries}
         elsewhere = {cell.model for cell in study.cells if cell.evaluations} - tested
-        variants = [variant for variant in study.variants if variant.model not in elsewhere]
+        variants = [variant for variant in study.variants if variant.cells[0].model not in elsewhere]
         published, notes = paper_comparison(study, name, title, variants, columns)
-        sheets += [_sheet(study, name, title, variants, columns, notes), *published]
+        sheet = _with_the_best_in_bold(_sheet(study, name, title, variants, columns, notes))
+        sheets += [_with_baseline(sheet, study, variants, columns, baselines) if baselines else sheet, *published]
     return sheets
 
 
@@ -60,6 +64,35 @@ def _sheet(
         row += [Entry.accuracy(each, variant) if each else absent for _, each in scores]
     headings += [Heading.number("seeds"), *(heading for heading, _ in scores)]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
+
+
+def _with_the_best_in_bold(sheet: Sheet) -> Sheet:
+    """Mark the highest accuracy of each model in each column, and any that is shown as the same number."""
+    rows = [list(row) for row in sheet.rows]
+    for _, group in groupby(rows, lambda row: row[0].text):
+        own = list(group)
+        for index in range(len(sheet.headings)):
+            shown = [float(row[index].text) if "_low" in row[index].values else None for row in own]
+            if len(values := {each for each in shown if each is not None}) > 1:
+                for row, value in zip(own, shown, strict=True):
+                    row[index] = replace(row[index], strong=value == max(values))
+    if not any(entry.strong for row in rows for entry in row):
+        return sheet
+    return replace(sheet, rows=rows, notes=[*sheet.notes[:1], BOLD, *sheet.notes[1:]])
+
+
+def _with_baseline(
+    sheet: Sheet, study: Study, variants: Sequence[Variant], columns: Sequence[Column], baselines: Mapping[str, Variant]
+) -> Sheet:
+    """Add a column with each row's paired difference from its model's baseline, in the table's mean."""
+    main, rows, name = main_columns(columns), [], next(iter(baselines.values())).label
+    for variant, row in zip(variants, sheet.rows, strict=True):
+        baseline, own = baselines.get(variant.model), study.scores(variant, main)
+        other = study.scores(baseline, main) if baseline and baseline is not variant else None
+        rows.append([*row, Entry.difference(difference(own, other)[0]) if own and other else Entry.empty()])
+    note = f"The last column is the paired difference from {name} on {describe(main)}, with an uncorrected interval."
+    headings = [*sheet.headings, Heading.number("against_baseline", f"against {name}")]
+    return replace(sheet, headings=headings, rows=rows, notes=[*sheet.notes, note])
 
 
 def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, Scores | None]]:

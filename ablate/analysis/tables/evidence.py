@@ -1,6 +1,5 @@
 """The tables behind the findings: effects, differences, sign tests, gains, collapses, tokens and selection."""
 
-from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -33,22 +32,38 @@ def findings_sheets(findings: Findings) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.rows]
 
 
+def _difference_row(each: Comparison) -> list[Entry]:
+    (ours, theirs), others = each.seeds, listed(each.confounders)
+    seeds = Entry(f"{ours} / {theirs}", mark=each.missing, values={"": ours, "_against": theirs})
+    values = {"": each.verdict, "_also_differs_in": others, "_health": "; ".join(each.faults)}
+    mark = "; ".join([*each.faults, *([f"also differs in {others}"] if others else [])])
+    verdict = Entry(each.verdict, mark=mark, strong=each.is_real, values=values)
+    k = [Entry.number(each.k)] if each.k > 1 else []
+    return [*_pair(each), *k, seeds, Entry.gap(each), *_p_values(each), verdict]
+
+
+def _both_ways(comparisons: Sequence[Comparison]) -> tuple[list[list[Entry]], list[list[Entry]]]:
+    return list(map(_difference_row, comparisons)), [_difference_row(x.seen_from(x.second)) for x in comparisons]
+
+
+def pass_at_k_tests_sheet(tests: Sequence[Comparison]) -> Sheet:
+    (rows, mirrored), headings = _both_ways(tests), _headings(*_PAIR, "k", "seeds", "difference", *_TEST)
+    note = (
+        "Differences are in percentage points, with an uncorrected 95% confidence interval over seeds and problems. "
+        "The Benjamini-Hochberg correction covers all tests of this kind. For k = 1, see the paired differences."
+    )
+    return Sheet("pass_at_k_differences", "Paired differences in pass@k", headings, rows, [note], mirrored)
+
+
 def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
-    headings, rows = _headings(*_PAIR, "seeds", "difference", *_TEST), []
-    for each in comparisons:
-        (ours, theirs), others = each.seeds, listed(each.confounders)
-        seeds = Entry(f"{ours} / {theirs}", mark=each.missing, values={"": ours, "_against": theirs})
-        values = {"": each.verdict, "_also_differs_in": others, "_health": "; ".join(each.faults)}
-        mark = "; ".join([*each.faults, *([f"also differs in {others}"] if others else [])])
-        verdict = Entry(each.verdict, mark=mark, strong=each.is_real, values=values)
-        rows.append([*_pair(each), seeds, Entry.gap(each), *_p_values(each), verdict])
-    tested = Counter(each.overall for each in comparisons if each.is_tested)
-    apart = f", and separately over the {tested[False]} on single benchmarks" if tested[False] else ""
+    (rows, mirrored), headings = _both_ways(comparisons), _headings(*_PAIR, "seeds", "difference", *_TEST)
+    tested = {each.overall: each.family for each in comparisons if each.is_tested}
+    apart = f", and separately over the {tested[False]} on single benchmarks" if False in tested else ""
     notes = [
         "Differences are in percentage points, with an uncorrected 95% confidence interval over seeds and problems.",
         "'Real' means that p is at most 0.05 after the Benjamini-Hochberg correction over "
-        f"{counted(tested[True], 'overall comparison')}{apart}. That holds the expected share of false discoveries "
-        "to 5%. 'Not shown' does not mean equal: see the interval.",
+        f"{counted(tested.get(True, 0), 'overall comparison')}{apart}. That holds the expected share of false "
+        "discoveries to 5%. 'Not shown' does not mean equal: see the interval.",
     ]
     if any(each.faults for each in comparisons):
         notes.insert(
@@ -56,7 +71,7 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
         )
     if any(each.one_seed for each in comparisons):
         notes.append("'These runs only' means significant over problems, but with one seed, so it may not replicate.")
-    return Sheet("differences", "Paired differences", headings, rows, notes)
+    return Sheet("differences", "Paired differences", headings, rows, notes, mirrored)
 
 
 def _placebo_sheet(gains: Sequence[PlaceboGain]) -> Sheet:
@@ -110,11 +125,12 @@ def _wins_sheet(comparisons: Sequence[Comparison]) -> Sheet:
     for each in sign_tests(comparisons):
         counts = map(Entry.number, (each.wins, each.losses, each.ties))
         rows.append([Entry(each.first), Entry(each.second), *counts, Entry.number(each.p, p_text(each.p))])
+    mirrored = [[second, first, losses, wins, *rest] for first, second, wins, losses, *rest in rows]
     note = (
         "Each model and benchmark counts once, by its mean over seeds. p is from an uncorrected two-sided sign test. "
         "The test treats a model's benchmarks as independent although they share its runs, so it overstates evidence."
     )
-    return Sheet("wins", "Wins, losses and ties", headings, rows, [note])
+    return Sheet("wins", "Wins, losses and ties", headings, rows, [note], mirrored)
 
 
 def _gains_sheet(gains: Sequence[Gain]) -> Sheet:

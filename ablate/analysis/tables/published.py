@@ -17,7 +17,7 @@ def paper_comparison(
     study: Study, name: str, title: str, variants: Sequence[Variant], columns: Sequence[Column]
 ) -> tuple[list[Sheet], list[str]]:
     """Return a sheet if any variant matches the paper, and a note on those with its names but other settings."""
-    same_name = [variant for variant in variants if (variant.model, variant.objective) in _published()]
+    same_name = [variant for variant in variants if (variant.cells[0].model, variant.objective) in _published()]
     theirs = [column for column in columns if column.benchmark in paper.BENCHMARKS]
     if not same_name or not theirs:
         return [], []
@@ -50,7 +50,7 @@ def paper_comparison(
 def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
     if not (scores := study.scores(variant, columns)):
         return Entry.empty()
-    theirs = fmean(_published()[variant.model, variant.objective][column.benchmark] for column in columns)
+    theirs = fmean(_published()[variant.cells[0].model, variant.objective][column.benchmark] for column in columns)
     gap = scores.mean - theirs
     return Entry(percent(theirs), f"({signed(gap)})", values={"": in_percent(theirs), "_difference": in_percent(gap)})
 
@@ -58,7 +58,7 @@ def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
 def _differing_settings(variant: Variant) -> list[str]:
     """Return the keys that differ from what the paper states. Unrecorded settings are assumed to match."""
     parts = paper.OBJECTIVES[variant.objective]
-    stated = {"model.path": paper.MODELS[variant.model], **parts, **paper.TRAINING[parts["objective.source"]]}
+    stated = {"model.path": paper.MODELS[variant.cells[0].model], **parts, **paper.TRAINING[parts["objective.source"]]}
     return differing_keys(variant.settings, stated)
 
 

@@ -8,6 +8,8 @@ from ablate.analysis.inference.intervals import Estimate, Scores, accuracy
 from ablate.analysis.reading.variants import Variant, setting_text
 from ablate.analysis.words import interval, percent, signed, signed_interval
 
+BOLD = "Bold marks the highest accuracy of each model, whether or not its lead is real."
+
 Value = str | int | float | None
 
 
@@ -37,8 +39,16 @@ class Entry:
         return cls(percent(estimate.value), interval(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
 
     @classmethod
+    def estimate(cls, share: Estimate) -> "Entry":
+        return cls(percent(share.value), interval(share), values=_bounds(share))
+
+    @classmethod
+    def difference(cls, gap: Estimate, strong: bool = False) -> "Entry":
+        return cls(signed(gap.value), signed_interval(gap), strong=strong, values=_bounds(gap))
+
+    @classmethod
     def gap(cls, test: DifferenceTest) -> "Entry":
-        return cls(signed(test.gap.value), signed_interval(test.gap), strong=test.is_real, values=_bounds(test.gap))
+        return cls.difference(test.gap, strong=test.is_real)
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class Heading:
 
     name: str  # in CSV and W&B
     title: str = ""  # for readers, where that differs
-    kind: str = "text"  # or number, or prose
+    kind: str = "text"  # or number, prose or code
 
     @classmethod
     def number(cls, name: str, title: str = "") -> "Heading":
@@ -56,6 +66,11 @@ class Heading:
     @property
     def text(self) -> str:
         return self.title or self.name
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether its entries may be long, and have several lines."""
+        return self.kind in ("prose", "code")
 
 
 @dataclass(frozen=True)
@@ -67,6 +82,7 @@ class Sheet:
     headings: Sequence[Heading]
     rows: Sequence[Sequence[Entry]]  # those with the same first entry belong together
     notes: Sequence[str] = ()
+    mirrored: Sequence[Sequence[Entry]] = ()  # in a table of pairs, each row as seen from its other side
 
     def records(self) -> tuple[list[str], list[list[Value]]]:
         """Return the column names and rows for CSV and W&B, with a column for each of the entries' raw values."""
@@ -87,8 +103,9 @@ def in_percent(value: float) -> float:
 def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[list[Entry]]]:
     """Return the leading headings, and each variant's leading entries: model, objective and differing settings."""
     keys = sorted({key for variant in variants for key in variant.shown})
-    rows = [[Entry(each.model), Entry(each.objective), *(_setting(each, key) for key in keys)] for each in variants]
-    return [Heading(name) for name in ("model", "objective", *keys)], rows
+    rows = [[Entry(each.model), Entry(each.title), *(_setting(each, key) for key in keys)] for each in variants]
+    names = variants[0].names if variants else {}
+    return [Heading("model"), Heading("objective"), *(Heading(key, names.get(key, "")) for key in keys)], rows
 
 
 def _setting(variant: Variant, key: str) -> Entry:

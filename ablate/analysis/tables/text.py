@@ -10,7 +10,7 @@ from textwrap import fill
 
 from rich.cells import cell_len
 
-from ablate.analysis.tables.sheet import Entry, Sheet, Value
+from ablate.analysis.tables.sheet import BOLD, Entry, Sheet, Value
 from ablate.system.progress import printable
 
 
@@ -23,7 +23,7 @@ def for_terminal(sheet: Sheet) -> str:
         lines = _aligned([headings, *filter(any, halves)], "  ")
     lines = [line.rstrip() for line in lines]
     lines.insert(1, "-" * max(map(cell_len, lines)))
-    return "\n".join([sheet.title, "", *lines, *map(wrapped, sheet.notes)]) + "\n"
+    return "\n".join([sheet.title, "", *lines, *(wrapped(note) for note in sheet.notes if note != BOLD)]) + "\n"
 
 
 def wrapped(text: str, start: str = "") -> str:
@@ -35,7 +35,7 @@ def as_markdown(sheet: Sheet) -> str:
     rows = [[markdown(heading.text) for heading in sheet.headings], ["---"] * len(sheet.headings)]
     for row in sheet.rows:
         rows.append([f"**{markdown(_full_text(e))}**" if e.strong else markdown(_full_text(e)) for e in row])
-    has_prose = any(heading.kind == "prose" for heading in sheet.headings)
+    has_prose = any(heading.is_prose for heading in sheet.headings)
     lines = [" | ".join(row) for row in rows] if has_prose else _aligned(rows, " | ")
     table = "\n".join(f"| {line} |" for line in lines)
     return "\n\n".join([f"## {markdown(sheet.title)}", table, *map(markdown, sheet.notes)]) + "\n"

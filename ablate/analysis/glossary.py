@@ -1,0 +1,69 @@
+"""One line on each objective, model and task of a study, for a reader who knows none of them."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from ablate.analysis import paper
+from ablate.analysis.reading.variants import Variant
+from ablate.analysis.study import Study
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet
+from ablate.analysis.words import counted, listed
+from ablate.models.source import TINY_PATH
+from ablate.objectives.formula import in_words
+from ablate.objectives.parts import ObjectiveConfig
+from ablate.tasks.descriptions import described
+
+_PARTS = {each.name for each in fields(ObjectiveConfig)}
+
+
+def glossary_sheet(study: Study) -> Sheet:
+    lines = dict.fromkeys([*_objectives(study), *_models(study), *_tasks(study)])
+    headings = [Heading("kind"), Heading("name"), Heading("meaning", kind="prose")]
+    return Sheet("glossary", "What is compared", headings, [list(map(Entry, line)) for line in lines])
+
+
+def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
+    """The words follow from the parts that were trained with, so they hold for overrides and users' own files too."""
+    by_name: dict[str, list[Variant]] = {}
+    for variant in study.variants:
+        by_name.setdefault(variant.names.get(variant.objective, variant.objective), []).append(variant)
+    for name, variants in by_name.items():
+        first = variants[0]
+        settings = first.settings or paper.OBJECTIVES.get(first.objective, {})
+        parts = {key.removeprefix("objective."): each for key, each in settings.items() if key.startswith("objective.")}
+        if parts:
+            text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in _PARTS}))
+            swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith("objective."))
+            others = f" That is its first row, and the others change {listed([*swept])}." if swept else ""
+            yield "objective", name, text + others
+
+
+def _models(study: Study) -> Iterator[tuple[str, str, str]]:
+    for model in study.models:
+        variants = study.of_model(model)
+        usual = paper.MODELS.get(variants[0].cells[0].model, "A model whose source is not on record")
+        paths = dict.fromkeys(each.settings["model.path"] for each in variants if "model.path" in each.settings)
+        words = {TINY_PATH: "A two-layer transformer that ablate builds for trials", None: "A model in a local folder"}
+        source = listed([str(words.get(path, path)) for path in paths]) or usual
+        ways = [_finetuning(each) for each in variants if "model.finetune" in each.settings]
+        yield "model", model, f"{source}{', trained ' if ways else ''}{' or '.join(dict.fromkeys(ways))}."
+
+
+def _finetuning(variant: Variant) -> str:
+    if variant.settings["model.finetune"] == "full":
+        return "in all its weights"
+    return f"through a LoRA adapter of rank {variant.settings.get('model.lora.rank')}"
+
+
+def _tasks(study: Study) -> Iterator[tuple[str, str, str]]:
+    for settings in (each.settings for each in study.variants if "data.name" in each.settings):
+        name, size = str(settings["data.name"]), settings.get("data.size")
+        count = f" Training draws {size:,} of them." if size else ""
+        own = settings.get("data.path") or settings.get("data.task") or name
+        yield "training task", str(own), f"{described(name)}{count}"
+    for column in study.columns:
+        temperature, samples = column.settings["temperature"], column.settings["samples"] or 1
+        how = f"with {counted(samples, 'sampled answer')} to each" if temperature else "answered greedily"
+        count = counted(column.problems, "problem") + ("" if temperature is None else f", {how}")
+        kind = "validation" if study.is_validation(column) else "test"
+        yield kind, column.title, f"{described(column.benchmark)} {count}."

@@ -1,0 +1,29 @@
+"""The command that repeats a sweep, which each cell records. It is the same whether a shell or Python began it."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from ablate.system import paths
+from ablate.system.torchrun import launched_ranks
+
+# Reports are shared, and a job's environment is where a token is given.
+_SECRET = re.compile(r"^(\+*hydra\.job\.env_set(?:\.\w*(?:key|token|secret|pass|auth)\w*)?)=.*", re.I | re.S)
+
+
+def command_line(hydra: DictConfig, is_sweep: bool) -> str:
+    """Return the command. `hydra` is the part under that key of the config that Hydra composed from the whole of it."""
+    words = ["torchrun", f"--nproc-per-node={ranks[1]}"] if (ranks := launched_ranks()) else ["python"]
+    words += ["-m", "ablate", *(["-m"] if is_sweep else [])]
+    for source in hydra.runtime.config_sources:
+        if source.provider == "command-line":
+            words += ["--config-dir", os.path.relpath(source.path)]
+        elif source.provider == "main" and Path(source.path) != paths.CONF:
+            words += ["--config-path", source.path]
+    if hydra.job.config_name != "config":
+        words += ["--config-name", hydra.job.config_name]
+    overrides = [each for each in (*hydra.overrides.task, *hydra.overrides.hydra) if not each.startswith("hydra.mode=")]
+    return shlex.join([*words, *(_SECRET.sub(r"\1=HIDDEN", each) for each in overrides)])

@@ -1,0 +1,29 @@
+"""Each training set and benchmark in one sentence, for the report."""
+
+from ablate.config.schema import GYM
+
+_DESCRIPTIONS = {
+    "aime24": "Problems of the 2024 American Invitational Mathematics Examination.",
+    "amc23": "Problems of the 2023 American Mathematics Competitions.",
+    "cmath": "Primary-school word problems in Chinese.",
+    "cn_middle_school": "Middle-school maths examinations in Chinese, partly multiple choice.",
+    "countdown": "Puzzles in which three or four numbers must be combined to reach a target.",
+    "gaokao2023en": "Maths entrance examinations and contests of 2023, in English.",
+    "gaokao2024": "Chinese entrance examinations of 2024, mostly multiple choice.",
+    "gsm8k": "Primary-school word problems that take several steps.",
+    "math": "High-school competition problems.",
+    "math500": "A subset of MATH's high-school competition problems.",
+    "minerva_math": "Undergraduate science problems.",
+    "mmlu_stem": "Multiple-choice questions on science, technology, engineering and maths.",
+    "olympiadbench": "Maths olympiad problems without figures.",
+    "stories": "Generated word problems of one addition or subtraction.",
+    "toy": "Sums of five digits, such as 7+0+6+4+9.",
+    "validation": "Problems that are held out of the training set.",
+}
+
+
+def described(name: str) -> str:
+    if name.startswith(GYM):
+        return "Problems that the reasoning-gym library generates and judges."
+    source = name.removesuffix("_greedy").removesuffix("_validation")
+    return _DESCRIPTIONS.get(source, "The experimenter's own problems.")
