@@ -5,7 +5,7 @@ VLLM := .venv-vllm
 # Once vLLM is in .venv, every target keeps to the versions that it was built for.
 CONSTRAINTS := $(if $(wildcard .venv/lib/*/site-packages/vllm),constraints-vllm.txt,constraints.txt)
 
-.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-ray test-browser test-processes test-vllm test-gpu test-install bench
+.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-ray test-browser test-latex test-processes test-vllm test-gpu test-install bench
 
 install: $(INSTALLED)
 
@@ -47,10 +47,15 @@ test-ray: $(INSTALLED)
 	    'ip link set lo up && $(BIN)/python -m pytest tests/ray_cluster/on_real_ray.py $(ARGS)'
 
 test-browser: $(INSTALLED)
-	which "$${CHROMIUM:-chromium}" >/dev/null || \
-	    { apt-get update && apt-get install --yes --no-install-recommends chromium fonts-noto-cjk; }
+	which "$${CHROMIUM:-chromium}" >/dev/null && { which "$${FIREFOX:-firefox}" || which firefox-esr; } >/dev/null || \
+	    { apt-get update && apt-get install --yes --no-install-recommends chromium firefox-esr fonts-noto-cjk; }
 	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
-	$(BIN)/python -m pytest tests/browser/in_real_chromium.py
+	$(BIN)/python -m pytest tests/browser/in_real_browsers.py $(ARGS)
+
+test-latex: $(INSTALLED)
+	which pdflatex xelatex >/dev/null || { apt-get update && apt-get install --yes --no-install-recommends \
+	    texlive-latex-recommended texlive-xetex texlive-lang-chinese lmodern fonts-noto-cjk; }
+	$(BIN)/python -m pytest tests/latex/with_real_tex.py
 
 test-processes: $(INSTALLED)
 	$(BIN)/python -m pytest tests/processes/with_each_launcher.py

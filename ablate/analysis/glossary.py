@@ -28,13 +28,13 @@ def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
     for variant in study.variants:
         by_name.setdefault(variant.names.get(variant.objective, variant.objective), []).append(variant)
     for name, variants in by_name.items():
-        first = variants[0]
+        first = min(variants, key=lambda each: len(each.overridden))
         settings = first.settings or paper.OBJECTIVES.get(first.objective, {})
         parts = {key.removeprefix("objective."): each for key, each in settings.items() if key.startswith("objective.")}
         if parts:
             text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in _PARTS}))
             swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith("objective."))
-            others = f" That is its first row, and the others change {listed([*swept])}." if swept else ""
+            others = f" That is the row {first.label}, and others change {listed([*swept])}." if swept else ""
             yield "objective", name, text + others
 
 

@@ -67,7 +67,7 @@ def report_files(report: Report) -> dict[str, bytes]:
 
 
 def _pictures(report: Report) -> list[_Picture]:
-    found = [_Picture(x.name, f"{x.title}. {x.caption}", x.columns > 1, draw(x)) for x in report.plots]
+    found = [_Picture(x.name, f"{x.title}. {x.caption}", x.is_wide, draw(x)) for x in report.plots]
     if factorials := report.findings.factorials:
         found.insert(0, _Picture("forest", forest.caption(factorials), True, forest.draw_forest(factorials)))
     if puzzle := report.countdown:

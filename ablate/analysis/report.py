@@ -88,7 +88,7 @@ def make_report(paths: Sequence[Path], options: Options) -> Report:
     return Report(
         title=_title(study),
         subtitle=_subtitle(study, paths),
-        answer=answer(study, comparisons, references),
+        answer=answer(study, findings, references),
         study=study,
         warnings=[*warnings, *findings.warnings, *study.warnings()],
         findings=findings,

@@ -1,5 +1,6 @@
 """Format numbers and lists, the same way in every table and sentence."""
 
+import re
 from collections.abc import Sequence
 
 from ablate.analysis.inference.intervals import Estimate
@@ -35,6 +36,11 @@ def listed(names: Sequence[str]) -> str:
 
 def counted(count: int, noun: str, plural_ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else plural_ending}"
+
+
+def brief(label: str) -> str:
+    """Return a row's label without the `objective.` and `train.` of its keys."""
+    return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label)
 
 
 def truncated(text: str, limit: int) -> str:

@@ -52,10 +52,10 @@ class Run:
 
         sent, current = content(self._folder, ending), Path(self._run.dir).parent
         try:
-            self._send_the_rest()
-            self._run.summary[SEAL] = f"{sent} {self._rows}"
             if ending == "preempted":
                 self._run.mark_preempting()
+            self._send_the_rest()
+            self._run.summary[SEAL] = f"{sent} {self._rows}"
         finally:
             self._run.finish(int(ending != "done"))
         if self._online:

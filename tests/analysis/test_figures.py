@@ -5,7 +5,7 @@ import pytest
 from matplotlib.text import Text
 
 import ablate
-from ablate.analysis.figures import forest, lines
+from ablate.analysis.figures import canvas, forest, lines
 from ablate.analysis.figures.countdown import shows_working
 from tests.analysis.made_up import answers, cell, evaluate, first
 
@@ -105,11 +105,19 @@ def test_pass_at_k_shows_a_model_that_was_only_sharpened(root, report):
 
 
 def test_no_label_is_cut_and_no_caption_is_in_the_picture(root, report, monkeypatch):
-    figures = []
+    pictures = []
+
+    def render(figure, format):
+        canvas.render(figure, format)
+        texts = [text for text in figure.findobj(Text) if text.get_visible() and len(text.get_text()) > 20]
+        drawn, boxes = figure.get_tightbbox(), [text.get_window_extent() for text in texts]
+        assert min(drawn.x0, drawn.y0, figure.get_figwidth() - drawn.x1, figure.get_figheight() - drawn.y1) >= 0
+        assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
+        pictures.append("".join("".join(text.get_text().split()) for text in texts))
+
     for module in (lines, forest):
-        monkeypatch.setattr(
-            module, "render", lambda figure, *_: figure.draw_without_rendering() or figures.append(figure)
-        )
+        monkeypatch.setattr(module, "render", render)
+        monkeypatch.setattr(module, "FORMATS", ["png"])
     long = "an_objective_" * 6
     for name, system in product(["grpo", long], ["Think it through.", "Answer at once."]):
         settings = {"prompt.system": system}
@@ -117,11 +125,10 @@ def test_no_label_is_cut_and_no_caption_is_in_the_picture(root, report, monkeypa
     made = report()
     lines.draw(made.plots[0], ["png"])
     forest.draw_forest(made.findings.factorials)
-    for figure in figures[:2]:
-        written = "".join("".join(text.get_text().split()) for text in figure.findobj(Text))
-        assert (long in written, "m" * 70 in written, "seed" in written, "interval" in written) == (1, 1, 0, 0)
-        drawn = figure.get_tightbbox()
-        assert min(drawn.x0, drawn.y0, figure.get_figwidth() - drawn.x1, figure.get_figheight() - drawn.y1) >= 0
+    for written in pictures:
+        assert (long in written, "m" * 70 in written) == (True, True)
+        assert ("seed" in written, "interval" in written) == (False, False)
+    assert len(pictures) == 2
 
 
 @pytest.mark.parametrize(

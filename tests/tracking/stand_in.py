@@ -153,6 +153,12 @@ class StandIn:
         files = [{"name": name, "uploadUrl": f"{self.address}/storage"} for name in given["files"]]
         return {"createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files}}
 
+    def _ArtifactType(self, _):
+        return {"project": {"artifact": None}}
+
+    def _OrganizationCoreWeaveOrganizationID(self, _):
+        return {"entity": {"organization": None}}
+
     def _CreateArtifact(self, _):
         sequence = {"id": "1", "latestArtifact": None}
         return {"createArtifact": {"artifact": {"id": "1", "state": "COMMITTED", "artifactSequence": sequence}}}

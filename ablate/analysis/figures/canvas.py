@@ -23,6 +23,7 @@ COLUMN, FULL_WIDTH = 3.35, 7.0  # inches, of a two-column paper. Figures are dra
 
 _SETTINGS: dict[str, Any] = {
     "text.parse_math": False,
+    "figure.dpi": 200,
     "font.size": 8,
     "axes.titlesize": 8.5,
     "axes.spines.top": False,
@@ -84,7 +85,7 @@ def render(figure: Figure, format: str, transparent: bool = False) -> bytes:
     settings: Any = {"pdf.fonttype": 3} if is_chinese else {}
     with warnings.catch_warnings(record=True) as caught, matplotlib.rc_context(settings):
         warnings.simplefilter("always")
-        figure.savefig(stream, format=format, dpi=200, metadata=_NO_DATES[format], transparent=transparent)
+        figure.savefig(stream, format=format, metadata=_NO_DATES[format], transparent=transparent)
     if format == "png" and any("missing from font" in str(each.message) for each in caught):
         warn(
             "a figure has characters that no font here can draw; the page shows them all. For Chinese, install Noto "

@@ -13,12 +13,12 @@ from ablate.analysis.words import counted, signed, signed_interval
 
 CAPTION = "Percentage points of accuracy, with 95% intervals. Filled marks are real (significant after correction)."
 REAL, OTHER = "#0072B2", "#8A8A8A"
-LABEL_INCHES, LINE_INCHES = 3.0, 0.135
+LABEL_INCHES, LINE_INCHES = 3.0, 0.14
 
 
 def draw_forest(factorials: Sequence[Factorial]) -> dict[str, bytes]:
     with figure_style():
-        inches = [0.65 + LINE_INCHES * (0.6 - _heights(each)[-1]) for each in factorials]
+        inches = [0.5 + LINE_INCHES * (_lines(_title(each)) - _bottom(each)) for each in factorials]
         figure = Figure(figsize=(FULL_WIDTH, sum(inches)), layout="constrained")
         panels = figure.subplots(len(factorials), squeeze=False, height_ratios=inches)[:, 0]
         for axes, factorial in zip(panels, factorials, strict=True):
@@ -45,9 +45,9 @@ def _plot(axes: Axes, factorial: Factorial) -> None:
     for side, spine in ((axes, "left"), (numbers, "right")):
         side.spines[spine].set_visible(False)
         side.tick_params(axis="y", length=0)
-    axes.set_ylim(heights[-1] - 1.2, 0)
+    axes.set_ylim(_bottom(factorial), 0)
     axes.set_xlabel("Effect on accuracy (points)")
-    axes.set_title(wrapped(factorial.model, 2.4, size=8.5))
+    axes.set_title(_title(factorial))
     axes.grid(axis="x", color="#888888", alpha=0.2)
 
 
@@ -58,9 +58,21 @@ def _label(name: str) -> str:
 
 def _heights(factorial: Factorial) -> list[float]:
     """Return the middle of each effect's label, in lines from the top. A gap sets the interactions apart."""
-    sizes = [_label(each.name).count("\n") + 1.5 for each in factorial.effects]
+    sizes = [_lines(_label(each.name)) + 0.5 for each in factorial.effects]
     ends = zip(factorial.effects, sizes, accumulate(sizes), strict=True)
     return [size / 2 - end - 0.8 * each.is_interaction for each, size, end in ends]
+
+
+def _bottom(factorial: Factorial) -> float:
+    return _heights(factorial)[-1] - _lines(_label(factorial.effects[-1].name)) / 2 - 0.3
+
+
+def _title(factorial: Factorial) -> str:
+    return wrapped(factorial.model, 2.4, size=8.5)
+
+
+def _lines(text: str) -> int:
+    return text.count("\n") + 1
 
 
 def caption(factorials: Sequence[Factorial]) -> str:

@@ -1,6 +1,5 @@
 """Line plots with bands, as files at the size of a paper's columns and as panels of the page."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +13,10 @@ from numpy.typing import ArrayLike
 
 from ablate.analysis.figures.canvas import COLUMN, FORMATS, FULL_WIDTH, figure_style, inches_of, render, wrapped
 from ablate.analysis.figures.styles import Style
+from ablate.analysis.words import brief
 
 MARKS_PER_LINE = 6
+NARROW_LEGEND = 250  # characters
 _HANDLE_INCHES = 0.72  # of a legend's entry, besides its label
 _INK = "#010203"  # stands for the page's own text colour
 
@@ -56,11 +57,16 @@ class Plot:
     def legend(self) -> dict[str, Style]:
         return {each.label: each.style for panel in self.panels for each in panel.series}
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it spans both columns of a paper. A long legend needs that as much as a second panel does."""
+        return self.columns > 1 or sum(len(brief(label)) for label in self.legend) > NARROW_LEGEND
+
 
 def draw(plot: Plot, formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
-    width, rows = COLUMN if plot.columns == 1 else FULL_WIDTH, -(-len(plot.panels) // plot.columns)
+    width, rows = FULL_WIDTH if plot.is_wide else COLUMN, -(-len(plot.panels) // plot.columns)
     with figure_style():
-        labels = [wrapped(_shortened(label), width - _HANDLE_INCHES) for label in plot.legend]
+        labels = [wrapped(brief(label), width - _HANDLE_INCHES) for label in plot.legend]
         per_row = min(len(labels), max(int(width / (max(map(inches_of, labels)) + _HANDLE_INCHES)), 1))
         legend_height = 0.18 * -(-len(labels) // per_row) * max(label.count("\n") + 1 for label in labels)
         figure = Figure(figsize=(width, 0.2 + legend_height + (2.1 if rows == 1 else 1.8) * rows), layout="constrained")
@@ -86,11 +92,6 @@ def panel_for_page(panel: Panel) -> str:
     return svg[svg.index("<svg") :].replace(_INK, "currentColor")
 
 
-def _shortened(label: str) -> str:
-    """Drop the `objective.` and `train.` from the keys of a long label."""
-    return re.sub(r"(?<= )(objective|train)\.(?=[\w.]+=)", "", label) if len(label) > 40 else label
-
-
 def _plot(axes: Axes, panel: Panel) -> None:
     for index, each in enumerate(panel.series):
         every = max(round(np.size(each.x) / MARKS_PER_LINE), 1)
@@ -104,7 +105,7 @@ def _plot(axes: Axes, panel: Panel) -> None:
         axes.set_xticks(panel.x_ticks, map(str, panel.x_ticks))
         axes.minorticks_off()
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=2, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#888888", alpha=0.2)
 
 

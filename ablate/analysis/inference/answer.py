@@ -5,30 +5,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from ablate.analysis.inference.comparisons import Comparison, describe
+from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.intervals import Estimate, accuracy
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
-from ablate.analysis.words import counted, listed, percent
+from ablate.analysis.words import brief, counted, listed, percent, points
 
-MAX_NAMED, MAX_CHARACTERS = 4, 90  # of one list of rows
+MAX_NAMED, MAX_CHARACTERS = 4, 110  # of one list of rows
 ALIKE = 0.2  # gains that differ by less than this share of their size pass for the same
 
 Tests = Mapping[tuple[Variant, Variant], Comparison]
 
 
-def answer(study: Study, comparisons: Sequence[Comparison], baselines: Mapping[str, Variant]) -> list[str]:
+def answer(study: Study, findings: Findings, baselines: Mapping[str, Variant]) -> list[str]:
     """Return the sentences. With several models, each gets one."""
     is_partial = any(cell.state != "done" for cell in study.cells)
     sentences = []
     for model in study.models:
-        clauses = list(_clauses(study, model, comparisons, baselines.get(model)))
+        clauses = list(_clauses(study, model, findings, baselines.get(model)))
         if is_partial:
             clauses[0] = f"so far, {clauses[0]}"
         sentences += clauses if len(study.models) == 1 else [f"with {model}, {'; '.join(clauses)}"]
     return [f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences]
 
 
-def _clauses(study: Study, model: str, comparisons: Sequence[Comparison], baseline: Variant | None) -> Iterator[str]:
+def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | None) -> Iterator[str]:
     """Yield clauses that start with a word of ours, so that no row's name is ever capitalised."""
     variants = study.of_model(model)
     columns = max((tuple(study.overall_columns(each)) for each in variants), key=len)
@@ -48,7 +49,9 @@ def _clauses(study: Study, model: str, comparisons: Sequence[Comparison], baseli
         yield from [no_verdict] if ranked and unhealthy else []
         return
 
-    own = [each for each in comparisons if each.overall and each.columns == columns and each.first.model == model]
+    own = [
+        each for each in findings.comparisons if each.overall and each.columns == columns and each.first.model == model
+    ]
     tests = {(x.first, x.second): x for each in own for x in (each, each.seen_from(each.second))}
     leaders = _leaders(contenders, scored, tests, reference)
     among = (
@@ -63,7 +66,12 @@ def _clauses(study: Study, model: str, comparisons: Sequence[Comparison], baseli
         yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}"
     if reference in ranked and (gains := [tests[each, reference] for each in leaders if (each, reference) in tests]):
         yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
+    effects = [x for each in findings.factorials if each.model == model for x in each.effects if x.is_real]
     rest = [*_leads(leaders, [each for each in contenders if each not in leaders], tests)]
+    if effects:  # where settings are crossed, they say more than a ranking of their combinations
+        largest = max(effects, key=lambda each: abs(each.gap.value))
+        kind = "the interaction" if largest.is_interaction else "that"
+        rest = [f"the largest effect is {kind} of {largest.name}, with {points(largest.gap)}"]
     if rest := [*rest, *([no_verdict] if unhealthy else [])]:
         yield ", and ".join([", ".join(rest[:-1]), rest[-1]]) if len(rest) > 1 else rest[0]
 
@@ -129,7 +137,7 @@ def _confounded(tests: Sequence[Comparison]) -> str:
 
 
 def _names(variants: Sequence[Variant]) -> str:
-    names = [each.label if each.trains or each.swept else "the untrained model" for each in variants]
+    names = [brief(each.label) if each.trains or each.swept else "the untrained model" for each in variants]
     if len(names) <= 2 or (len(names) <= MAX_NAMED and len("".join(names)) <= MAX_CHARACTERS):
         return listed(names)
     named = names[: MAX_NAMED - 1 if len("".join(names[: MAX_NAMED - 1])) <= MAX_CHARACTERS else 1]

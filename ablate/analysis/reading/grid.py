@@ -32,7 +32,7 @@ class Factor:
 
     def change(self, level: int) -> str:
         """Return a label such as "kl_coef: 0.005 → 0.0" for the change from the reference level to `level`."""
-        texts = [" & ".join(map(setting_text, each)) for each in self.levels]
+        texts = [" & ".join(map(str if self.keys == (OBJECTIVE,) else setting_text, each)) for each in self.levels]
         if self.keys in (("reward.functions",), ("reward.verifier",)):
             names = [" + ".join(re.findall(r"(\w+)@", str(each))) or "none" for each in self.levels]
             texts = names if len(set(names)) == len(names) else texts  # an edited function has its name twice

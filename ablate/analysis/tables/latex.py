@@ -60,12 +60,12 @@ def as_latex(sheet: Sheet) -> str:
     title = re.sub(r"^(?:Table|Figure) \d: ", "", sheet.title)  # LaTeX does the numbering
     lines = ["% Needs booktabs and graphicx."]
     for part, rows in enumerate(_floats(sheet.rows, wraps, is_stacked)):
-        caption = latex(f"{title}, continued." if part else " ".join([f"{title}.", *sheet.notes]))
+        caption = _caption(f"{title}, continued." if part else " ".join([f"{title}.", *sheet.notes]))
         label = f"tab:{sheet.name}" + (f":{part + 1}" if part else "")
         if part and part % PENDING_FLOATS == 0:
             lines.append("\\clearpage")
         lines += [f"\\begin{{{kind}}}[tp]", "\\centering", f"\\caption{{{caption}}}\\label{{{label}}}"]
-        lines += ["\\small\\setlength{\\tabcolsep}{4pt}"]
+        lines += ["\\smallskip\\small\\setlength{\\tabcolsep}{4pt}"]
         lines += ["\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%"]
         lines += [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", head, "\\midrule"]
         lines += [*_body(rows, wraps, is_stacked), "\\bottomrule", "\\end{tabular}}", f"\\end{{{kind}}}"]
@@ -77,12 +77,12 @@ def figure_as_latex(name: str, caption: str, is_wide: bool) -> str:
     kind = "figure*" if is_wide else "figure"
     size = "width=\\linewidth,height=0.8\\textheight,keepaspectratio"
     lines = ["% Needs graphicx.", f"\\begin{{{kind}}}[tp]", "\\centering", f"\\includegraphics[{size}]{{{name}.pdf}}"]
-    return "\n".join([*lines, f"\\caption{{{latex(caption)}}}\\label{{fig:{name}}}", f"\\end{{{kind}}}"]) + "\n"
+    return "\n".join([*lines, f"\\caption{{{_caption(caption)}}}\\label{{fig:{name}}}", f"\\end{{{kind}}}"]) + "\n"
 
 
 def document(title: str, paragraphs: Sequence[str], floats: dict[str, str]) -> str:
     """Return a two-column document that inputs the files in `floats`. It is for XeLaTeX unless all is ASCII."""
-    opening = [f"\\section*{{{latex(title)}}}", *(f"{latex(each)}\\par" for each in paragraphs)]
+    opening = [f"\\section*{{{latex(title)}}}", *(f"{_caption(each)}\\par" for each in paragraphs)]
     text = "".join([*opening, *floats.values()])
     lines = [f"% !TeX program = {'pdflatex' if text.isascii() else 'xelatex'}", "\\documentclass[twocolumn]{article}"]
     lines += ["\\usepackage[margin=0.75in]{geometry}", "\\usepackage{booktabs,graphicx}"]
@@ -94,6 +94,13 @@ def document(title: str, paragraphs: Sequence[str], floats: dict[str, str]) -> s
     for index, name in enumerate(floats, 1):
         lines.append(f"\\input{{{name}}}" + ("\\clearpage" if index % 4 == 0 else ""))
     return "\n".join([*lines, "\\end{document}"]) + "\n"
+
+
+def _caption(text: str) -> str:
+    """Escape running text. A word that could fill a line may be broken, and quotation marks open as LaTeX's do."""
+    parts = re.split(r"(\S{25,})", text)
+    escaped = "".join((_breakable if index % 2 else latex)(part) for index, part in enumerate(parts))
+    return re.sub(r"(?<= )'(?=\w)", "`", escaped)
 
 
 def _widths(sheet: Sheet, is_stacked: bool) -> list[int]:
@@ -159,7 +166,7 @@ def _body(rows: Sequence[Sequence[Entry]], wraps: Sequence[int | None], is_stack
 
 
 def _column(heading: Heading, wrap: int | None) -> str:
-    return f"p{{{0.5 * wrap:g}em}}" if wrap else "c" if heading.kind == "number" else "l"
+    return f"p{{{0.5 * wrap + 1:g}em}}" if wrap else "c" if heading.kind == "number" else "l"
 
 
 def _heading_lines(heading: Heading, is_stacked: bool) -> list[str]:
