@@ -4,8 +4,9 @@ import os
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ablate.system import paths
 from ablate.system.torchrun import launched_ranks
@@ -25,5 +26,6 @@ def command_line(hydra: DictConfig, is_sweep: bool) -> str:
             words += ["--config-path", source.path]
     if hydra.job.config_name != "config":
         words += ["--config-name", hydra.job.config_name]
-    overrides = [each for each in (*hydra.overrides.task, *hydra.overrides.hydra) if not each.startswith("hydra.mode=")]
+    given: Any = OmegaConf.to_container(hydra.overrides)  # as they were typed, with any ${...} left in
+    overrides = [each for each in (*given["task"], *given["hydra"]) if not each.startswith("hydra.mode=")]
     return shlex.join([*words, *(_SECRET.sub(r"\1=HIDDEN", each) for each in overrides)])

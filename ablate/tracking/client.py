@@ -20,8 +20,7 @@ def client_settings() -> Any:
 
     Its own session is left alone, since that may be the session of a script that has called `ablate.run`.
     """
-    # The client reads this once, at its first use. Without it even an offline run reports to W&B's servers.
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    _without_error_reports()
     import wandb
 
     folder = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser()
@@ -41,6 +40,9 @@ def choose_mode(asked: str) -> Mode:
     """Return the mode to log in. `auto` is the client's own, except that without a key it is offline."""
     if asked == "disabled" or (asked == "auto" and os.environ.get("WANDB_MODE") == "disabled"):
         return "disabled"
+    if asked == "offline":
+        _without_error_reports()
+        return "offline"
     settings = client_settings()
     wanted = settings.mode if asked == "auto" else asked
     if wanted == "disabled":
@@ -61,6 +63,11 @@ def require_online(what: str) -> None:
         raise AblateError(f"{what} needs W&B's server, and its client is set to {mode}. {undo}.")
     if choose_mode("auto") != "online":
         raise AblateError(f"{what} needs a key. Run `wandb login`, or set WANDB_API_KEY.")
+
+
+def _without_error_reports() -> None:
+    """The client reads this once, at its first use. Without it even an offline run reports to W&B's servers."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 
 def _has_key(settings: Any) -> bool:

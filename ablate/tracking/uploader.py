@@ -9,14 +9,14 @@ from multiprocessing.connection import Connection
 from subprocess import DEVNULL
 
 from ablate.config.schema import WandbConfig
-from ablate.system.errors import LostProcessError, first_line
+from ablate.system.errors import AblateError, LostProcessError, first_line
 from ablate.system.progress import say
 from ablate.system.subprocess import Subprocess
 from ablate.tracking.client import Mode
-from ablate.tracking.runs import open_run
+from ablate.tracking.runs import Run, open_run
 from ablate.tracking.server import Ending, Folder
 
-POLL_SECONDS = 2
+POLL_SECONDS, RETRY_SECONDS = 2, 30
 
 
 class Uploader:
@@ -46,12 +46,22 @@ class Uploader:
             self._fault = message[1]
 
 
+def _opened(folder: Folder, config: WandbConfig, mode: Mode, connection: Connection) -> Run:
+    """Open the run. While the server does not answer, try again until the parent has finished."""
+    while True:
+        try:
+            return open_run(folder, config, mode)
+        except AblateError:
+            if connection.poll(RETRY_SECONDS):
+                raise
+
+
 def serve(connection: Connection) -> None:
     """Follow the folder until the parent says how the run has ended. Then report the fault, or None."""
     folder, config, mode = connection.recv()
     fault = None
     try:
-        run = open_run(folder, config, mode)
+        run = _opened(folder, config, mode, connection)
         if run.url:
             connection.send(("url", run.url))
         while not connection.poll(POLL_SECONDS):

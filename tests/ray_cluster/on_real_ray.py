@@ -134,8 +134,7 @@ def test_a_sweep_that_loses_a_node_ends_with_the_bytes_of_an_unbroken_local_one(
     joining = *SWEEP, "hydra/launcher=ray", address
     ablate_process(tmp_path, *joining).assert_refused("Cannot join the Ray cluster at 127.0.0.1")
     with cluster(monkeypatch, tmp_path) as nodes:
-        assert "The Ray cluster has no GPU now" in ablate_process(tmp_path, *joining, "device=auto").err
-        with paused_sweep(tmp_path, cells, address) as (sweep, cell):
+        with paused_sweep(tmp_path, cells, address, "device=auto") as (sweep, cell):
             kill(next(node for node in nodes() if cell in node))
             output = sweep.communicate(timeout=600)[0]
         assert sweep.returncode == 0, output
@@ -143,6 +142,7 @@ def test_a_sweep_that_loses_a_node_ends_with_the_bytes_of_an_unbroken_local_one(
         assert records(tmp_path / "outputs") == records(tmp_path / "unbroken")
         assert "Its Ray node was lost. It goes on from what it has stored." in output
         assert "resuming after step 2" in output
+        assert "the Ray cluster has no GPU now" in output
 
         for number in (signal.SIGTERM, signal.SIGKILL):  # the cluster stays, and the cell must not
             with paused_sweep(tmp_path, address, f"output_dir={number.name}") as (sweep, cell):

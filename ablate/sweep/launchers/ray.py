@@ -50,10 +50,7 @@ class RayLauncher:
                 warn(f"{lack}. It waits until one joins.")
         is_unsaid = any(plan.config.device == "auto" for plan in sweep.pending_plans)
         if self._address and is_unsaid and not any(node.get("GPU") for node in nodes):
-            raise AblateError(
-                "The Ray cluster has no GPU now, so device=auto could mean either. Set device=cuda to wait for GPU "
-                "nodes, or device=cpu."
-            )
+            warn("the Ray cluster has no GPU now, so the cells run on CPUs. To wait for GPU nodes, set device=cuda.")
 
     def launch(self, sweep: Sweep) -> None:
         ray = self._ray
