@@ -24,7 +24,7 @@ quickstart: $(INSTALLED)
 	$(BIN)/python -m ablate report
 
 test: $(INSTALLED)
-	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not slow'
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m 'not slow' $(ARGS)
 
 test-slow: $(INSTALLED)
 	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow
