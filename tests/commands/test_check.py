@@ -86,7 +86,7 @@ def test_no_launcher_can_make_it_train(command, tmp_path, name):
     [
         (["hydra.launcher.workers=0"], "workers=0 is not allowed"),
         (["hydra/launcher=slurm", "processes=1,2", "hydra.launcher.gpus_per_node=1"], "gpus_per_node=2"),
-        (["hydra/launcher=slurm", "--measure"], "not Slurm's nodes"),
+        (["hydra/launcher=slurm", "--measure"], "not the cluster's nodes"),
         (["--config-dir", "nowhere"], "nowhere, which is no folder"),
         (["objective=grop"], "objective=grop does not exist"),
     ],

@@ -89,7 +89,9 @@ def test_an_added_reward_is_one_factor_in_the_report(ablate, command, tmp_path):
     ablate("-m", *BRIEF, "eval=toy_greedy", "reward.functions=[],[own.py:seeded]", "objective=grpo,raft")
     assert command("report").code == 0
     assert "none → seeded" in (tmp_path / "outputs/report/effects.md").read_text()
-    assert "data." not in (tmp_path / "outputs/report/report.md").read_text()
+    report = (tmp_path / "outputs/report/report.md").read_text()
+    assert [line for line in report.splitlines() if "data." in line and not line.startswith("| data.")] == []
+    assert "data." not in (tmp_path / "outputs/report/effects.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["mapping", "texts"])

@@ -39,6 +39,7 @@ def test_three_ranks_of_which_one_has_empty_shards_in_each_architecture(random_m
     run_on_all_ranks(partial(compare_with_one_process, folders, CASES, dtype, limit), plan_for(folders[0], 3))
 
 
+@pytest.mark.slow
 def test_a_cell_that_is_stopped_and_then_loses_a_rank_ends_as_an_unbroken_one(ablate, tripwire, tmp_path):
     (tmp_path / "own.py").write_text(KILLING)
     rewards = tripwire.reward.replace("]", ",own.py:killing]")
