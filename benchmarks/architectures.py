@@ -1,4 +1,4 @@
-"""The paper's three models at their true size and vocabulary, with random weights."""
+"""The paper's three models and Qwen3-0.6B at their true size and vocabulary, with random weights."""
 
 from pathlib import Path
 
@@ -27,10 +27,11 @@ ARCHITECTURES = {
     "qwen15": (_QWEN, (151936, 1536, 8960, 28, 12, 2)),
     "llama1b": (_LLAMA, (128256, 2048, 8192, 16, 32, 8)),
 }
+QWEN3 = {"qwen3_06": (_QWEN | {"model_type": "qwen3", "head_dim": 128}, (151936, 1024, 3072, 28, 16, 8))}
 
 
 def config_of(name: str, end_token: int = 0, **changes: int) -> PreTrainedConfig:
-    family, sizes = ARCHITECTURES[name]
+    family, sizes = (ARCHITECTURES | QWEN3)[name]
     sized = dict(zip((*_KEYS, *_HEADS), sizes, strict=True)) | changes
     return AutoConfig.for_model(**family, **sized, tie_word_embeddings=True, eos_token_id=end_token, bos_token_id=None)
 

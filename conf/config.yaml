@@ -19,7 +19,7 @@ label: null  # names a variant: it follows the objective's name in folders, W&B 
 output_dir: outputs
 sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
 device: auto
-fast_paths: true  # false sends Llama and Qwen2 through transformers' own forward pass, like other architectures
+fast_paths: true  # false sends Llama, Qwen2 and Qwen3 through transformers' own forward pass, like other architectures
 processes: 1  # data-parallel processes for one cell, each with its own GPU if there are GPUs
 cells_per_gpu: 1  # cells of a sweep that share each GPU, and its memory in equal parts
 threads: null  # CPU threads in each process; null follows the model's size, and a resumed cell keeps its number

@@ -52,7 +52,7 @@ def own_cache_and_wandb_settings(tmp_path_factory):
 def random_models(tmp_path_factory):
     """Folders with small random weights, by architecture."""
     root = tmp_path_factory.mktemp("models")
-    return {name: save_random_model(name, root / name) for name in ("qwen2", "llama", "gpt2", "gemma2")}
+    return {name: save_random_model(name, root / name) for name in ("qwen2", "qwen3", "llama", "gpt2", "gemma2")}
 
 
 @pytest.fixture

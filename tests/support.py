@@ -55,6 +55,7 @@ _SIZES = {
 }
 _ARCHITECTURES = {
     "qwen2": {**_SIZES, "tie_word_embeddings": True},
+    "qwen3": {**_SIZES, "head_dim": 16},
     "llama": _SIZES,
     "gemma2": {**_SIZES, "head_dim": 8, "sliding_window": 6, "final_logit_softcapping": 3.0},
     "granite": {**_SIZES, "logits_scaling": 4.0},

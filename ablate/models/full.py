@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from torch.nn import Parameter
 from transformers import PreTrainedModel
 
 from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.masters import add_master
 from ablate.models.source import ModelSource
 from ablate.system import signals
 from ablate.system.files import atomic_write, write_checksum
@@ -31,8 +31,7 @@ class Full:
         for name, own in self._own.items() if trains else ():
             own.data = own.data.clone()  # it may be mapped from the model's file
             if own.dtype != torch.float32:
-                master = self.named_parameters[name] = Parameter(own.detach().float())
-                own.register_post_accumulate_grad_hook(partial(_move_gradient, master))
+                self.named_parameters[name] = add_master(own)
 
     @contextmanager
     def reference(self) -> Iterator[None]:
@@ -83,10 +82,3 @@ class Full:
         with signals.deferred():
             for name, own in self._own.items():
                 own.data = tensors[name]
-
-
-def _move_gradient(master: Parameter, own: Tensor) -> None:
-    """Add a micro-batch's gradient to the master's in fp32, and free it."""
-    if own.grad is not None:
-        master.grad = own.grad.float() if master.grad is None else master.grad.add_(own.grad)
-        own.grad = None

@@ -20,7 +20,6 @@ from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
-from ablate.models.fused.projection import adapted
 from ablate.models.logprobs import Scores
 from ablate.models.trainable import Trainable
 from ablate.objectives.batch import Denominators
@@ -78,8 +77,7 @@ class Trainer:
         self.version = 0  # the number of optimiser updates so far
         self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
         self._scaler = LossScaler(self.model.dtype)
-        is_whole_lora = config.model.finetune == "lora" and not self.is_sharded
-        self.is_fused = config.fast_paths and is_whole_lora and is_supported(self.model)
+        self.is_fused = config.fast_paths and not self.is_sharded and is_supported(self.model)
         padded.check_head(self.model)
         if self.is_fused:
             fused.check_model(self.model)
@@ -312,7 +310,7 @@ class Trainer:
         return_freed_memory(self.model)
         decoder = None if reference else self._decoder
         if self.is_fused and not decoder:
-            decoder = Decoder(self.model, adapted)
+            decoder = fused.for_training(self.model)
             self._decoder = self._decoder if reference else decoder
         for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
             shared = fused.SharedPrompt(decoder, prompt) if decoder and prompt else None

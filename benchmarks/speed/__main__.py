@@ -35,7 +35,7 @@ SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_token
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
 PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
 PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
-PARTS = ("step", "second_shape", "evaluation", "scaling", "steady", "architectures")
+PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "steady", "architectures")
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
             Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}"), turn=turn)
             for count, turn in ((4, 0.5), (40, 5))
         ]
-    work = HEADLINE
-    if part == "second_shape":
+    work = (*HEADLINE, "model.finetune=full") if part == "full" else HEADLINE
+    if name := {"second_shape": "qwen05", "qwen3": "qwen3_06"}.get(part):
         smol = composed(["model=smol135"]).model
         tokenizer = load_tokenizer(resolve(smol.path, smol.revision)).pretrained
-        work = (f"model.path='{saved('qwen05', tokenizer, cache_dir() / 'random' / 'qwen05')}'", *SECOND)
+        work = (f"model.path='{saved(name, tokenizer, cache_dir() / 'random' / name)}'", *SECOND)
     return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 
 

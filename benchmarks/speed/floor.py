@@ -15,12 +15,14 @@ from benchmarks.speed.timing import now
 
 
 def least_operations(config: Config, run: Mapping[str, Any]) -> float:
-    """Generation, the reference, the passes forward and back, and the adapter's gradient. Not attention."""
+    """Generation, the reference, the passes forward and back, and the weights' gradient. Not attention."""
     model = skeleton(resolve(config.model.path, config.model.revision))
     shapes = [layer.weight.shape for layer in adaptable_layers(model).values()]
     body, head = sum(shape.numel() for shape in shapes), model.get_output_embeddings().weight.numel()
     adapter = sum(config.model.lora.rank * sum(shape) for shape in shapes)
     passes = 4 if config.objective.kl_coef else 3
+    if config.model.finetune == "full":
+        passes, adapter = passes + 1, 0
     return 2.0 * (
         (run["tokens"] + run["prompt_tokens"]) * (passes * body + 2 * adapter) + run["tokens"] * passes * head
     )

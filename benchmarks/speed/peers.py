@@ -42,6 +42,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
     ]
     with_vllm = place(plan).engine == "vllm"  # the same engine on both sides
     settings = FASTEST[device.type] | {"use_vllm": with_vllm, "vllm_mode": "colocate"} | settings
+    lora = LoraConfig(r=config.model.lora.rank, lora_alpha=config.model.lora.alpha, target_modules="all-linear")
 
     def reward(completions: list[str], completion_ids: list[list[int]], **_: object) -> list[float]:
         timing.tokens = sum(map(len, completion_ids))
@@ -61,9 +62,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
             model=str(local_folder(plan.model, weights=True)),
             reward_funcs=reward,
             train_dataset=Dataset.from_dict({"prompt": rows}),
-            peft_config=LoraConfig(
-                r=config.model.lora.rank, lora_alpha=config.model.lora.alpha, target_modules="all-linear"
-            ),
+            peft_config=lora if plan.adapter_rank else None,
             callbacks=[Clock()],
             args=GRPOConfig(
                 output_dir=scratch,

@@ -38,8 +38,9 @@ PARTS = paths.CONF.parent / "examples" / "parts.py"
 @pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("memory", ["train.micro_batch_tokens=30", "train.gradient_checkpointing=true"])
-def test_the_gradient_is_that_of_the_cpu(random_models, fast, dtype, memory):
-    config, folder = compose(*CONFIG, memory), random_models["qwen2"]
+@pytest.mark.parametrize(("architecture", "finetune"), [("qwen2", "lora"), ("qwen3", "full")])
+def test_the_gradient_is_that_of_the_cpu(random_models, fast, dtype, memory, architecture, finetune):
+    config, folder = compose(*CONFIG, memory, f"model.finetune={finetune}"), random_models[architecture]
     _, expected = gradient(make_trainer(folder, replace(config, fast_paths=False)), make_groups(config))
     with stand_in_gpu():
         trainer = make_trainer(folder, replace(config, fast_paths=fast), device="cuda", dtype=dtype)

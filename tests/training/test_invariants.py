@@ -24,6 +24,7 @@ seeds = st.integers(0, 2**16)
 reward_tables = st.lists(st.lists(st.sampled_from([0.0, 0.1, 1.0, 1.1]), min_size=4, max_size=4), max_size=3).map(
     lambda rows: [REWARDS[0], *rows]
 )
+FUSED = ["qwen2", "qwen3", "llama"]
 quick = settings(max_examples=15)
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32.0, "original_max_position_embeddings": 16}
 LLAMA3 |= {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -85,11 +86,36 @@ def test_on_policy_grpo_and_rgra_agree(random_models, aggregation, rewards, seed
 
 
 @quick
-@given(objectives, reward_tables, seeds, st.sampled_from(["qwen2", "llama"]), st.sampled_from([1, 15, 40, 10**6]))
+@given(objectives, reward_tables, seeds, st.sampled_from(FUSED), st.sampled_from([1, 15, 40, 10**6]))
 def test_the_fast_path_has_the_gradient_of_the_plain_one(random_models, objective, rewards, seed, architecture, budget):
     config, folder = configured(objective, "sequence_mean"), random_models[architecture]
     groups, train = make_groups(config, rewards, seed), {"micro_batch_tokens": budget, "temperature": 0.8}
     assert_same(*(gradient_with(folder, replace(config, fast_paths=fast), groups, **train) for fast in (True, False)))
+
+
+@pytest.mark.parametrize("architecture", FUSED)
+@pytest.mark.parametrize("finetune", ["lora", "full"])
+@pytest.mark.parametrize(
+    "setting", ["train.micro_batch_tokens=15", "train.gradient_checkpointing=true", "objective.entropy_coef=0.1"]
+)
+def test_each_weight_gets_the_gradient_of_the_plain_path(random_models, architecture, finetune, setting):
+    config = compose("model.lora.rank=4", f"model.finetune={finetune}", "train.temperature=0.8", setting)
+    fast, plain = (make_trainer(random_models[architecture], replace(config, fast_paths=x)) for x in (True, False))
+    assert (fast.is_fused, plain.is_fused) == (True, False)
+    sizes = [parameter.numel() for parameter in fast.parameters]
+    ours, expected = (gradient(trainer, make_groups(config))[1].split(sizes) for trainer in (fast, plain))
+    assert max(map(relative_difference, ours, expected)) < 1e-4
+    assert relative_difference(torch.cat(ours), torch.cat(expected)) < 1e-5
+
+
+@pytest.mark.parametrize("architecture", FUSED)
+def test_in_bf16_every_master_weight_gets_its_gradient(random_models, architecture):
+    config, folder = compose("model.finetune=full", "train.micro_batch_tokens=30"), random_models[architecture]
+    trainer = make_trainer(folder, config, dtype=torch.bfloat16)
+    sizes, groups = [parameter.numel() for parameter in trainer.parameters], make_groups(config)
+    ours, expected = gradient(trainer, groups)[1], gradient_with(folder, replace(config, fast_paths=False), groups)[1]
+    assert max(map(relative_difference, ours.split(sizes), expected.split(sizes))) < 0.4
+    assert relative_difference(ours, expected) < 0.15
 
 
 @pytest.mark.parametrize("fast", [True, False])

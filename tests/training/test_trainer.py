@@ -234,11 +234,8 @@ def test_samples_of_another_policy_version_are_not_taken_for_on_policy(setup):
         trainer.score_as_sampled(groups)
 
 
-@pytest.mark.parametrize(
-    "name", ["model.norm.weight", "model.layers.1.mlp.up_proj.base_layer.weight", "lm_head.weight"]
-)
-def test_the_fast_path_refuses_a_trainable_weight_that_it_gives_no_gradient(random_models, name):
-    config = compose("model.lora.rank=4")
+def test_the_fast_path_refuses_a_trainable_weight_that_it_gives_no_gradient(random_models):
+    config, name = compose("model.lora.rank=4"), "model.layers.1.mlp.up_proj.base_layer.weight"
     lora = Lora(open_model(random_models["llama"]), config.model.lora, 0)
     lora.model.get_parameter(name).requires_grad_()
     with pytest.raises(AblateError, match=f"{name} is trainable.*fast_paths=false"):

@@ -1,4 +1,4 @@
-"""The forward pass of Llama and Qwen2 on a flat run of N tokens, with the model's own weights.
+"""The forward pass of Llama, Qwen2 and Qwen3 on a flat run of N tokens, with the model's own weights.
 
 Scoring and decoding both use it. It knows no batch or padding: the caller's `attend` says which tokens see which.
 """
@@ -13,7 +13,7 @@ from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
 from ablate.models.fused.cpu import empty_rows
-from ablate.models.fused.elementwise import GATE, Norm, rotated
+from ablate.models.fused.elementwise import GATE, HeadNorm, Norm, rotated
 from ablate.models.fused.projection import Projection
 
 # From a layer's index, queries [N, heads, width], and keys and values [N, 2, key heads, width] to [N, heads, width].
@@ -24,7 +24,7 @@ def is_supported(model: Any) -> bool:
     """Return whether the fast path can compute this model."""
     config = model.config
     return (
-        type(model).__name__ in ("LlamaForCausalLM", "Qwen2ForCausalLM")
+        type(model).__name__ in ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
         and config.hidden_act == "silu"
         and set(getattr(config, "layer_types", None) or ()) <= {"full_attention"}
         and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")  # others follow the length
@@ -47,11 +47,14 @@ class Decoder:
             )
             for layer in self._body.layers
         ]
+        attentions = [layer.self_attn for layer in self._body.layers]
+        self._head_norms = [HeadNorm(each) if hasattr(each, "q_norm") else None for each in attentions]
 
     def differentiated_parameters(self) -> list[Parameter]:
-        """Return the only weights to which the backward pass gives a gradient."""
-        projections = [part for layer in self._layers for part in layer if isinstance(part, Projection)]
-        return [each for projection in projections for each in projection.differentiated_parameters()]
+        """Return the only weights to which the backward pass can give a gradient."""
+        parts = [*(part for layer in self._layers for part in layer), *filter(None, self._head_norms)]
+        by_autograd = [self._body.embed_tokens.weight, self._body.norm.weight]
+        return [*by_autograd, *(each for part in parts for each in part.differentiated_parameters())]
 
     def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend, recompute: bool = False) -> Tensor:
         """Return the last hidden states [N, hidden] of N tokens. `recompute` is gradient checkpointing."""
@@ -63,7 +66,10 @@ class Decoder:
 
         def layer(index: int, hidden: Tensor) -> Tensor:
             input_norm, qkv_proj, o_proj, mlp_norm, gate_up_proj, down_proj = self._layers[index]
-            heads = rotated(qkv_proj(hidden, input_norm).unflatten(1, (-1, width)), queries + keys, cos, signed_sin)
+            heads = qkv_proj(hidden, input_norm).unflatten(1, (-1, width))
+            if head_norm := self._head_norms[index]:
+                heads = head_norm(heads)
+            heads = rotated(heads, queries + keys, cos, signed_sin)
             q, kv = heads.split_with_sizes([queries, 2 * keys], dim=1)
             hidden = o_proj(attend(index, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
             return down_proj(gate_up_proj(hidden, mlp_norm), GATE).add_(hidden)

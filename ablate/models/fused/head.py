@@ -7,13 +7,15 @@ from torch import Tensor
 
 from ablate.models.fused.cpu import fastest_matmul
 from ablate.models.logprobs import VOCABULARY_CHUNK
+from ablate.models.masters import gradient_of
 
 
 class EagerLogprobs(torch.autograd.Function):
-    """The log-probabilities of tokens from their hidden states, for a plain, frozen fp32 head on a CPU.
+    """The log-probabilities of tokens from their hidden states, for a plain fp32 head on a CPU.
 
     TRL's function computes the logits twice. But a token's log-probability depends on its own hidden state alone, so
     its gradient, (W[token] − Σ p·W) / temperature, can be taken in the forward pass, and only scaled in the backward.
+    A head that is trained needs the logits once more, for its own gradient.
     """
 
     @staticmethod
@@ -32,9 +34,22 @@ class EagerLogprobs(torch.autograd.Function):
                 if with_gradient:
                     mean.mul_(rescale).addmm_(weights, chunk)
         if with_gradient:
-            ctx.save_for_backward((weight[tokens] - mean / total) / temperature)
+            for_the_head = (states, weight, tokens, top + total.log()) if weight.requires_grad else ()
+            ctx.save_for_backward((weight[tokens] - mean / total) / temperature, *for_the_head)
         return own - top[:, 0] - total[:, 0].log()
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
-        return gradients[0][:, None] * ctx.saved_tensors[0], None, None, None
+        slopes, *for_the_head = ctx.saved_tensors
+        if for_the_head:
+            _add_head_gradient(gradients[0], *for_the_head)
+        return gradients[0][:, None] * slopes, None, None, None
+
+
+def _add_head_gradient(upstream: Tensor, states: Tensor, weight: Tensor, tokens: Tensor, log_totals: Tensor) -> None:
+    """Add Σ upstream·(onehot − p)ᵀ states straight into the head's `.grad`."""
+    gradient, weighted = gradient_of(weight), upstream[:, None] * states
+    gradient.index_add_(0, tokens, weighted)
+    with fastest_matmul(states):
+        for rows, chunk in zip(gradient.split(VOCABULARY_CHUNK), weight.split(VOCABULARY_CHUNK), strict=True):
+            rows.addmm_((states @ chunk.T).sub_(log_totals).exp_().T, weighted, alpha=-1)

@@ -12,6 +12,7 @@ from torch.nn import Parameter
 from ablate.models.device import has_bf16
 from ablate.models.fused.cpu import empty_rows, fastest_matmul
 from ablate.models.fused.elementwise import IDENTITY, Elementwise
+from ablate.models.masters import gradient_of
 from ablate.system import signals
 
 SMALL_LAYER = 2**19  # weights. Copies of larger ones would cost too much memory
@@ -46,6 +47,7 @@ class _Linear:
     bias: Tensor | None
     a: Tensor | None = None
     blocks: Sequence[_Block] = ()
+    trained: Any = None  # the layer, if its own weight and bias are trained
 
 
 class Projection:
@@ -74,11 +76,15 @@ class Projection:
         return y, lora_hidden
 
     def backward(self, x: Tensor, lora_hidden: Sequence[Tensor], grad_y: Tensor) -> Tensor:
-        """Return the gradient of x. Those of A and B are added straight into their `.grad`, so no hook fires."""
+        """Return the gradient of x. Those of the weights are added straight into their `.grad`, so no hook fires."""
         grad_x, hiddens = torch.empty_like(x), iter(lora_hidden)
         with fastest_matmul(x):
             for index, (linear, grad_out) in enumerate(zip(self._linears, self._parts(grad_y), strict=True)):
                 grad_x.addmm_(grad_out, linear.weight, beta=min(index, 1))
+                if layer := linear.trained:
+                    _add_gradient(layer.weight, grad_out.T, x, 1.0)
+                    if layer.bias is not None:
+                        gradient_of(layer.bias).add_(grad_out.sum(dim=0, dtype=torch.float32))
                 if linear.a is not None:
                     grad_hidden = torch.empty_like(hidden := next(hiddens))
                     for block in linear.blocks:
@@ -90,7 +96,8 @@ class Projection:
 
     def differentiated_parameters(self) -> list[Parameter]:
         """Return the weights to which `backward` gives a gradient."""
-        return [each for linear in self._linears for block in linear.blocks for each in block.parameters]
+        trained = [each for linear in self._linears if linear.trained for each in linear.trained.parameters()]
+        return [*trained, *(each for linear in self._linears for block in linear.blocks for each in block.parameters)]
 
     def _parts(self, y: Tensor) -> Sequence[Tensor]:
         return y.split_with_sizes(self._widths, dim=1) if len(self._widths) > 1 else [y]
@@ -114,6 +121,13 @@ class _Projected(torch.autograd.Function):
 def adapted(*layers: Any) -> Projection:
     """Return the layers' projection, with each adapter that is switched on. A GPU multiplies them as one."""
     return Projection([_linear(layers)] if layers[0].weight.is_cuda else [_linear([layer]) for layer in layers])
+
+
+def in_full(*layers: Any) -> Projection:
+    """Return the projection of layers whose own weights are trained."""
+    return Projection(
+        [_Linear(x.weight.detach(), x.bias if x.bias is None else x.bias.detach(), trained=x) for x in layers]
+    )
 
 
 def merged(*layers: Any) -> Projection:
@@ -202,11 +216,10 @@ def _adapter(layer: Any) -> _Adapter | None:
 
 
 def _add_gradient(parameter: Parameter, left: Tensor, right: Tensor, scale: float) -> None:
-    if parameter.grad is None:
-        parameter.grad = torch.zeros_like(parameter)
-    if parameter.dtype == left.dtype:
-        parameter.grad.addmm_(left, right, alpha=scale)
+    gradient = gradient_of(parameter)
+    if gradient.dtype == left.dtype:
+        gradient.addmm_(left, right, alpha=scale)
     elif left.is_cuda and (left.dtype == torch.float16 or has_bf16(left.device)):  # with no rounding to 16 bits
-        torch.addmm(parameter.grad, left, right, alpha=scale, out_dtype=torch.float32, out=parameter.grad)
+        torch.addmm(gradient, left, right, alpha=scale, out_dtype=torch.float32, out=gradient)
     else:
-        parameter.grad.add_(left @ right, alpha=scale)
+        gradient.add_(left @ right, alpha=scale)

@@ -1,6 +1,7 @@
 """The fast way to score completions for training: no padding, and one pass over a prompt for all its completions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from transformers import PreTrainedModel
 from ablate.models.fused.attention import causal_attention
 from ablate.models.fused.decoder import Decoder
 from ablate.models.fused.head import EagerLogprobs
-from ablate.models.fused.projection import adapted
+from ablate.models.fused.projection import adapted, in_full
 from ablate.models.logprobs import Scores, chunked_logprobs, distance_from_forward
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import indices
@@ -44,6 +45,11 @@ class SharedPrompt:
         return leaf
 
 
+def for_training(model: Any) -> Decoder:
+    """Return the decoder with the model's present adapter or, without one, with its own weights to train."""
+    return Decoder(model, adapted if hasattr(model, "peft_config") else in_full)
+
+
 def score(
     model: PreTrainedModel,
     prompts: Sequence[Tokens],
@@ -58,7 +64,7 @@ def score(
     distinct: dict[tuple[Tokens, Tokens], int] = {}
     origins = [distinct.setdefault(pair, len(distinct)) for pair in zip(prompts, completions, strict=True)]
     prompts, completions = zip(*distinct, strict=True)
-    hidden = _packed_states(decoder or Decoder(model, adapted), prompts, completions, recompute, shared)
+    hidden = _packed_states(decoder or for_training(model), prompts, completions, recompute, shared)
     tokens, rows = indices([[token for completion in completions for token in completion], origins], model.device)
     if hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
         logprobs, entropy = EagerLogprobs.apply(hidden, model.get_output_embeddings().weight, tokens, temperature), None
@@ -71,7 +77,7 @@ def score(
 
 def check_model(model: PreTrainedModel) -> None:
     """Refuse a model whose log-probabilities, or whose gradients, the fast path would get wrong."""
-    differentiated = set(Decoder(model, adapted).differentiated_parameters())
+    differentiated = {*for_training(model).differentiated_parameters(), model.get_output_embeddings().weight}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad and parameter not in differentiated:
             raise AblateError(f"{name} is trainable, and the fast path gives it no gradient. Set fast_paths=false.")
