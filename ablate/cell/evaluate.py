@@ -5,11 +5,15 @@ All ranks generate. Rank 0 alone reads the folder to see what is missing, grades
 
 from contextlib import suppress
 from functools import partial
+from glob import escape
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 from ablate.cell.adapters import read_adapter
+from ablate.cell.plan import Plan
+from ablate.cell.regrade import is_outdated
+from ablate.cell.resume import rounding_facts
 from ablate.cell.runtime import Runtime
 from ablate.evaluation.answers import blocks, grade_block, requests_for
 from ablate.evaluation.scores import scores
@@ -19,6 +23,7 @@ from ablate.models.source import check_unchanged
 from ablate.store.folder import CellFolder
 from ablate.store.state import read_state, update_state
 from ablate.system import files
+from ablate.system.errors import AblateError
 from ablate.system.progress import say, track
 
 Rows = list[dict[str, Any]]
@@ -56,13 +61,33 @@ def evaluate_at_the_end(runtime: Runtime) -> None:
     at_last_step = {entry["key"]: entry for entry in earlier if entry["step"] == last}
     for evaluation in missing:
         reused = at_last_step.get(evaluation.key)
-        answers = [] if reused else _answers(runtime, evaluation, evaluation.key, f"eval {evaluation.benchmark}")
+        known = partial(folder.answers, reused) if reused else partial(_answers_of_another_seed, plan, evaluation)
+        answers = known() if world.is_main else []
+        if not world.from_main(partial(bool, answers)):
+            answers = _answers(runtime, evaluation, evaluation.key, f"eval {evaluation.benchmark}")
         if world.is_main:
-            answers, done = folder.answers(reused) if reused else answers, folder.evaluations().values()
+            done = folder.evaluations().values()
             entry = folder.record_evaluation(evaluation.description() | scores(answers), answers)
             folder.write_result(plan.labels, [*done, entry])
     if world.is_main and not folder.result():
         folder.write_result(plan.labels, [])
+
+
+def _answers_of_another_seed(plan: Plan, evaluation: Evaluation) -> Rows:
+    """Return the untrained model's greedy answers, if a cell of another seed has them from a run that rounds alike."""
+    if not plan.is_seedless(evaluation):
+        return []
+    own = rounding_facts(plan.folder.provenance()["runs"][-1])
+    for path in sorted(plan.folder.path.parent.glob(f"{escape(plan.folder.path.name.rpartition('-s')[0])}-s[0-9]*")):
+        with suppress(AblateError, OSError, KeyError):  # another cell's trouble must not fail this one
+            entry, provenance = (other := CellFolder(path)).evaluations()[evaluation.key], other.provenance()
+            runs = [rounding_facts(run) for run in provenance["runs"] if evaluation.key in run["evaluates"]]
+            is_twin = provenance["identity"] | {"seed": plan.config.seed} == plan.identity
+            is_sound = not (entry["errors"] or entry["timeouts"] or is_outdated(other))
+            if is_twin and is_sound and runs and all(run == own for run in runs):
+                say(f"  eval {evaluation.benchmark}: its greedy answers are those of {path.name}")
+                return other.answers(entry)
+    return []
 
 
 def _answers(runtime: Runtime, evaluation: Evaluation, name: str, label: str) -> Rows:

@@ -119,6 +119,10 @@ class Plan:
     def has_adapter_of(self, step: int) -> bool:
         return not self.trains or self.adapter_of(step).is_dir()
 
+    def is_seedless(self, evaluation: Evaluation) -> bool:
+        """Return whether all seeds get one result: the untrained model's greedy answers, judged by the grader."""
+        return not (self.trains or evaluation.temperature or evaluation.verifier)
+
     def needs_training(self) -> bool:
         return self.trains and not self.folder.is_trained()
 

@@ -145,11 +145,11 @@ def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeat
     }
     if plan.model.kind == "tiny":
         run["tiny_weights"] = tiny.build_hash()
-    before, now = flatten(_earlier_run(plan) or {}), flatten(run)
+    before, now = rounding_facts(_earlier_run(plan) or {}), rounding_facts(run)
     changed = {
         key.removeprefix("batches."): [before[key], value]
         for key, value in now.items()
-        if key in before and before[key] != value and key not in _INCIDENTAL
+        if key in before and before[key] != value
     }
     if changed:
         differences = "; ".join(f"{key} was {old} and is {new}" for key, (old, new) in changed.items())
@@ -158,6 +158,11 @@ def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeat
             f"would: {differences}. This is recorded in provenance.json."
         )
     plan.folder.record_run(run | {"changed": changed} | ({"unrepeatable": list(unrepeatable)} if unrepeatable else {}))
+
+
+def rounding_facts(run: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a run's record says that can change a result."""
+    return {key: value for key, value in flatten(run).items() if not key.startswith(_INCIDENTAL)}
 
 
 def _earlier_run(plan: Plan) -> dict[str, Any] | None:
