@@ -38,11 +38,9 @@ ConfigStore.instance().store(group="hydra/launcher", name="ablate_ray", node=Abl
 
 class _OurLauncher(Launcher):
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from ablate.sweep.config_cache import cache_composition
         from ablate.sweep.hydra_jobs import HydraJobs
 
         self.jobs = HydraJobs(hydra_context, config, task_function)
-        cache_composition(hydra_context.config_loader)
 
 
 class AblateLauncher(_OurLauncher):

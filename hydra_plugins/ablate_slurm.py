@@ -6,15 +6,20 @@ Hydra imports this file at every start, so it leaves ablate's own imports to the
 from collections.abc import Sequence
 
 from hydra.core.utils import JobReturn
+from hydra.types import HydraContext, TaskFunction
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
+from omegaconf import DictConfig
 
 
 class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
     """Runs each cell of a sweep as a Slurm job."""
 
-    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         from ablate.sweep.hydra_jobs import HydraJobs
+
+        self.jobs = HydraJobs(hydra_context, config, task_function)
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from ablate.sweep.launchers.slurm import SlurmLauncher
 
-        jobs = HydraJobs(self.hydra_context, self.config, self.task_function)
-        return jobs.launch(job_overrides, SlurmLauncher(self.config.hydra.sweep.dir, self.params))
+        return self.jobs.launch(job_overrides, SlurmLauncher(self.jobs.config.hydra.sweep.dir, self.params))

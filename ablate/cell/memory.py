@@ -1,11 +1,11 @@
 """How a cell divides its device's memory between the trainer and the engine. docs/clusters.md has measured peaks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ablate.cell.placement import Placement
 from ablate.cell.plan import Plan
+from ablate.config.schema import Config
 from ablate.engines.continuous import MAX_ROWS
 from ablate.engines.native import cache_tokens
 from ablate.engines.vllm.engine import MAX_SEQUENCES
@@ -15,7 +15,8 @@ from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.objectives.objective import Objective
-from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import prompt_for
 from ablate.training.micro_batches import MICRO_BATCH_TOKENS
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
@@ -58,7 +59,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
         gathered = 4 * adapter + (weights if is_full or placement.engine == "native" else 0)  # for the engine
         in_a_pass = _gathered_at_once(model) * (2 * itemsize + (itemsize + 4 if is_full else 0))
 
-    sample = _longest_sample(plan, tokenizer) if plan.trains else 0
+    sample = _sample_tokens(plan.split.longest, config, tokenizer) if plan.split else 0
     samples = config.train.prompts_per_step * config.train.group_size
     budget = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[placement.hardware.device.type]
     tokens = max(min(budget, samples * sample), sample)
@@ -69,7 +70,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     # The tokens that the KV cache needs for a step, that it has room for, and that it could ever fill.
     uses_vllm, evaluations = placement.engine == "vllm", (*plan.evaluations, *plan.step_evaluations)
     rows = MAX_SEQUENCES if uses_vllm else MAX_ROWS
-    answer = max((_longest(each.prompts, tokenizer) + each.max_new_tokens for each in evaluations), default=1)
+    answer = max((len(tokenizer.encode_prompt(x.longest_prompt)) + x.max_new_tokens for x in evaluations), default=1)
     needed = max(min(samples, rows) * sample if config.objective.source == "rollouts" else 0, answer)
     overhead, sleeps = 0.0, False
     if uses_vllm:
@@ -104,12 +105,7 @@ def _block_size(rows_at_once: int) -> int:
     return min(max(BATCHES_PER_BLOCK * rows_at_once // BLOCK_SIZE, 1) * BLOCK_SIZE, LARGEST_BLOCK)
 
 
-def _longest_sample(plan: Plan, tokenizer: ChatTokenizer) -> int:
-    config = plan.config
-    prompt = prompt_for(max(plan.problems, key=lambda problem: len(problem.question)), config.prompt)
+def _sample_tokens(problem: Problem, config: Config, tokenizer: ChatTokenizer) -> int:
+    prompt = prompt_for(problem, config.prompt)
     new = config.train.max_new_tokens if config.objective.source == "rollouts" else SOLUTION_TOKENS
     return len(tokenizer.encode_prompt(prompt)) + new
-
-
-def _longest(prompts: Sequence[Prompt], tokenizer: ChatTokenizer) -> int:
-    return len(tokenizer.encode_prompt(max(prompts, key=lambda prompt: len(prompt.user))))

@@ -1,7 +1,7 @@
 """`python -m ablate check [--measure] [overrides]`: all that a sweep does before its first cell, and what it found."""
 
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments
@@ -18,7 +18,7 @@ from ablate.sweep.warnings import sweep_warnings
 from ablate.system import signals
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
-from ablate.tasks.catalog import ignored_columns
+from ablate.tasks.catalog import Split, ignored_columns
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 
@@ -38,14 +38,8 @@ def run(arguments: Sequence[str]) -> None:
     preflight.check(pending, this_machine)
     for warning in sweep_warnings(plans):
         warn(warning)
-    shown = set()
-    for plan in plans:
-        tokenizer = tokenizer_for(plan.model, plan.config.prompt)
-        evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
-        for section in (_training(plan, tokenizer), *(_evaluation(each, tokenizer) for each in evaluations.values())):
-            if section and section not in shown:
-                shown.add(section)
-                say(section)
+    for section in dict.fromkeys(_sections(plans)):
+        say(section)
     for path, names in ignored_columns().items():
         say(f"Columns of {path} that are ignored, except by functions of your own: {', '.join(names)}\n")
     costs = {index: estimate(plans[index], this_machine) for index in sweep.pending}
@@ -63,10 +57,22 @@ def run(arguments: Sequence[str]) -> None:
     say("No fault found. No cell was written.")
 
 
-def _training(plan: Plan, tokenizer: ChatTokenizer) -> str | None:
-    if not plan.split:
-        return None
-    config, split, first = plan.config, plan.split, plan.problems[0]
+def _sections(plans: Sequence[Plan]) -> Iterator[str]:
+    """Describe what the cells train and are evaluated on, once for all that share it."""
+    seen = set()
+    for plan in plans:
+        config, tokenizer = plan.config, tokenizer_for(plan.model, plan.config.prompt)
+        reading = repr((plan.model, config.prompt))
+        training = repr((config.data, config.reward, config.objective, plan.needs_training()))
+        if plan.split and (reading, training) not in seen:
+            yield _training(plan, plan.split, tokenizer)
+        evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
+        yield from (_evaluation(each, tokenizer) for key, each in evaluations.items() if (reading, key) not in seen)
+        seen |= {(reading, each) for each in (training, *evaluations)}
+
+
+def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:
+    config, first = plan.config, split.train[0]
     lines = [
         f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
         f"{len(split.validation)} held out for validation{_repeats(split.train)}",

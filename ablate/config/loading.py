@@ -45,12 +45,20 @@ def gpus_in(gres: str | None) -> int:
 
 def load(composed: DictConfig) -> Config:
     """Resolve and check one cell's composed config."""
+    return checked(cast(Config, OmegaConf.to_object(typed(composed))))
+
+
+def typed(composed: DictConfig) -> DictConfig:
+    """Return a composed config under the schema, without Hydra's own keys and not yet resolved."""
     settings = cast(dict[str, Any], OmegaConf.to_container(composed))
     settings.pop("hydra", None)
     for key in flatten(settings):  # Hydra lets `+key=value` past the schema
         if key not in KEYS and not key.startswith(_OPEN_MAPPINGS):
             raise AblateError(unknown_key_message(key))
-    config = cast(Config, OmegaConf.to_object(OmegaConf.merge(_schema(), settings)))
+    return cast(DictConfig, OmegaConf.merge(_schema(), settings))
+
+
+def checked(config: Config) -> Config:
     config.model = _own_name_and_revision(config.model)
     check(config)
     return config

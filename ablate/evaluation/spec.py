@@ -43,6 +43,10 @@ class Evaluation:
         return len(self.problems) * self.samples
 
     @cached_property
+    def longest_prompt(self) -> Prompt:
+        return max(self.prompts, key=lambda prompt: len(prompt.user))
+
+    @cached_property
     def content(self) -> str:
         """A hash of the problems, however they are prompted."""
         columns = [dict(problem.columns) for problem in self.problems] if self.verifier else None

@@ -2,49 +2,25 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import cast
 
 from hydra._internal.core_plugins import basic_sweeper
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from ablate.config.loading import gpus_in, load
+from ablate.config.loading import gpus_in
 from ablate.config.private_hydra import Arguments, private_hydra
-from ablate.config.schema import Config
 from ablate.sweep.command_line import command_line
-from ablate.sweep.config_cache import cache_composition
+from ablate.sweep.composer import Composer, Job, take_over
 from ablate.sweep.search import check_search, needs_score
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
+from ablate.system.progress import MANY_CELLS, track
 from ablate.system.torchrun import launched_ranks
 
 Overrides = Sequence[Sequence[str]]  # for each job
-
-
-@dataclass(frozen=True)
-class Job:
-    """One combination of a sweep's values, as Hydra composed it and as a checked `Config`."""
-
-    composed: DictConfig
-    config: Config
-    command: str  # of the whole sweep
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """The variables that `hydra.job.env_set` sets for it."""
-        return {name: str(value) for name, value in self.composed.hydra.job.env_set.items()}
-
-    @property
-    def runs_on_slurm(self) -> bool:
-        return "slurm" in self.composed.hydra.launcher._target_.lower()
-
-    @property
-    def runs_elsewhere(self) -> bool:
-        """Whether it runs on a cluster's nodes, of which this machine may know nothing."""
-        return self.runs_on_slurm or bool(self.composed.hydra.launcher.get("address"))
 
 
 def compose_sweep(arguments: Arguments) -> list[Job]:
@@ -54,9 +30,9 @@ def compose_sweep(arguments: Arguments) -> list[Job]:
         sweeper = base.hydra.sweeper
         if not sweeper._target_.endswith(".BasicSweeper"):
             raise AblateError("That sweeper chooses its cells as it goes. Drop hydra/sweeper, and list the values.")
-        swept = [*(f"{key}={values}" for key, values in (sweeper.params or {}).items()), *base.hydra.overrides.task]
+        swept = [*(f"{key}={values}" for key, values in (sweeper.params or {}).items()), *_as_typed(base)]
         parsed = OverridesParser.create(hydra.config_loader).parse_overrides(swept)
-        cache_composition(hydra.config_loader)
+        take_over(hydra.config_loader)
         return compose_jobs(hydra.config_loader, base, basic_sweeper.BasicSweeper.split_arguments(parsed, None)[0])
 
 
@@ -71,15 +47,14 @@ def compose_jobs(loader: ConfigLoader, base: DictConfig, overrides: Overrides) -
         raise AblateError("The sweep has no cells. Give each swept key at least one value.")
     command = command_line(base.hydra, is_sweep=True)
     is_search = needs_score(base.hydra)  # it comes in batches, which share one name
-    jobs, name = [], _default_name([base.hydra.overrides.task] if is_search else overrides)
-    for number, own in enumerate(overrides):
-        composed = loader.load_sweep_config(base, list(own))
-        composed.hydra.job.id = composed.hydra.job.num = number
-        composed.sweep_name = composed.sweep_name or name
-        HydraConfig.instance().set_config(composed)  # for values that refer to ${hydra:...}
-        jobs.append(Job(composed, load(composed), command))
-        if is_search:
-            check_search(base.hydra, jobs[-1].config)
+    jobs, name = [], _default_name([_as_typed(base)] if is_search else overrides)
+    composer = Composer(loader, base, name, command)
+    with track("composing", len(overrides), show=len(overrides) >= MANY_CELLS) as advance:
+        for number, own in enumerate(overrides):
+            jobs.append(composer.job(number, own))
+            if is_search:
+                check_search(base.hydra, jobs[-1].config)
+            advance(1, "")
     _check_launcher(base.hydra.launcher, jobs)
     return jobs
 
@@ -95,6 +70,11 @@ def _check_launcher(launcher: DictConfig, jobs: Sequence[Job]) -> None:
             raise AblateError(f"processes={most} needs a GPU for each. Set hydra.launcher.{key}={value}.")
     if jobs[0].runs_on_slurm and any(job.config.cells_per_gpu > 1 for job in jobs):
         raise AblateError("Slurm gives each cell a job with GPUs of its own, so none is shared. Drop cells_per_gpu.")
+
+
+def _as_typed(base: DictConfig) -> list[str]:
+    """Return the command's overrides, with references left for each job to resolve."""
+    return cast(list[str], OmegaConf.to_container(base.hydra.overrides.task))
 
 
 def _default_name(overrides: Overrides) -> str:

@@ -10,7 +10,7 @@ from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, regrade, retry_errors
 from ablate.store.folder import CellFolder
 from ablate.store.state import OPEN, read_state, update_state
-from ablate.sweep.compose import Job
+from ablate.sweep.composer import Job
 from ablate.sweep.summary import show_summary
 from ablate.sweep.warnings import sweep_warnings
 from ablate.system import signals

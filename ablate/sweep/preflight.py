@@ -57,7 +57,8 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                     f"this sweep has begun with engine={min(others)} and goes on with engine={placement.engine}, which "
                     "draws other random numbers. To keep to one engine, set it, or choose another output_dir."
                 )
-        choose_mode(config.wandb.mode)
+        if is_new(config.wandb.mode):
+            choose_mode(config.wandb.mode)
         if plan.objective_functions and plan.needs_training():
             _check_objective_functions(plan)
         tokenizer = tokenizer_for(plan.model, plan.config.prompt)

@@ -8,6 +8,7 @@ from datetime import timedelta
 from time import monotonic
 
 SECONDS_BETWEEN_LINES = 10
+MANY_CELLS = 100  # from this many on, the work before a sweep shows its progress
 
 # Called with the amount of work just finished and a note on it.
 Advance = Callable[[int, str], None]

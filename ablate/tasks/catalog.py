@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from ablate.config.schema import GYM, DataConfig, FileConfig
 from ablate.system.errors import AblateError
@@ -36,6 +36,11 @@ class Split:
     train: tuple[Problem, ...]
     validation: tuple[Problem, ...]
     total: int  # problems in the source
+
+    @cached_property
+    def longest(self) -> Problem:
+        """The training problem with the longest question."""
+        return max(self.train, key=lambda problem: len(problem.question))
 
 
 TRAINING_SETS: dict[str, Loader] = {

@@ -9,7 +9,7 @@ from omegaconf import DictConfig
 from ablate.cell.plan import Plan
 from ablate.config.loading import load
 from ablate.sweep.command_line import command_line
-from ablate.sweep.compose import Job
+from ablate.sweep.composer import Job
 from ablate.sweep.pipeline import Sweep, run_sweep
 from ablate.sweep.search import check_search, needs_score, score
 from ablate.system.progress import say
@@ -40,7 +40,7 @@ class InProcessLauncher:
 def run_in_process(composed: DictConfig, world: "World | None" = None) -> Plan | float:
     """Run the cell of a composed config, as Hydra's task function. Return its plan, or the score for a sweeper."""
     hydra = cast(DictConfig, HydraConfig.get())
-    job = Job(composed, load(composed), command_line(hydra, is_sweep=False))
+    job = Job(load(composed), hydra, command_line(hydra, is_sweep=False), lambda: composed)
     if is_search := needs_score(hydra):
         check_search(hydra, job.config)
     (plan,) = run_sweep([job], InProcessLauncher(world))

@@ -45,11 +45,12 @@ class LocalLauncher:
         slots = Slots(self._machine, self._workers, sweep.jobs[sweep.pending[0]].environment)
         demands = dict(zip(sweep.pending, self._machine.demands, strict=True))
         waiting, announced = list(sweep.pending), set()
+        finished: list[Plan] = []
         with _stopped_afterwards() as running:
             while waiting or running:
                 for index in list(waiting):
                     folder = sweep.plans[index].folder
-                    if any(sweep.plans[other].folder == folder for other in running):
+                    if any(_is_better_later(sweep.plans[index], sweep.plans[other], finished) for other in running):
                         continue
                     if (environment := slots.take(index, demands[index])) is None:
                         break
@@ -68,6 +69,7 @@ class LocalLauncher:
                         waiting.append(index)
                     else:
                         self._end(sweep, index, process)
+                        finished.append(sweep.plans[index])
 
     def _start(self, sweep: Sweep, index: int, gpus: dict[str, str], running: dict[int, ForkedProcess]) -> None:
         say(sweep.heading(index))
@@ -82,6 +84,16 @@ class LocalLauncher:
             sweep.record_death([index], f"The cell's process {process.exit_reason}.{fix}")
         else:
             sweep.end([index], [process.result])
+
+
+def _is_better_later(plan: Plan, running: Plan, finished: Sequence[Plan]) -> bool:
+    """Return whether a cell should wait for a running one: it is the same, or is the first to give answers for both."""
+
+    def shares_answers(other: Plan) -> bool:
+        is_twin = not plan.trains and other.identity | {"seed": plan.config.seed} == plan.identity
+        return is_twin and any(plan.is_seedless(each) and each in other.evaluations for each in plan.evaluations)
+
+    return plan.folder == running.folder or (shares_answers(running) and not any(map(shares_answers, finished)))
 
 
 @contextmanager

@@ -1,0 +1,138 @@
+"""Composing the jobs of a sweep without doing any of Hydra's work twice.
+
+Hydra takes a tenth of a second for a job. But most jobs differ from an earlier one only in a few plain values, such as
+the seed. Those get that job's config with their own values, and with whatever refers to these resolved again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cache, cached_property, partial, reduce
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ablate.config.keys import KEYS, flatten
+from ablate.config.loading import checked, typed
+from ablate.config.schema import Config
+
+_KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
+
+
+@dataclass(frozen=True)
+class Job:
+    """One combination of a sweep's values."""
+
+    config: Config
+    hydra: DictConfig  # the part under that key. The job's number and overrides in it may be another job's
+    command: str  # of the whole sweep
+    compose: Callable[[], DictConfig]
+
+    @cached_property
+    def composed(self) -> DictConfig:
+        """The job as Hydra itself composes it, for its callbacks."""
+        return self.compose()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that `hydra.job.env_set` sets for it."""
+        return {name: str(value) for name, value in self.hydra.job.env_set.items()}
+
+    @property
+    def runs_on_slurm(self) -> bool:
+        return "slurm" in self.hydra.launcher._target_.lower()
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        """Whether it runs on a cluster's nodes, of which this machine may know nothing."""
+        return self.runs_on_slurm or bool(self.hydra.launcher.get("address"))
+
+
+def take_over(loader: ConfigLoader) -> None:
+    """Make the loader read each config file once, and keep a sweeper from composing each job just to validate it."""
+    for source in loader.get_sources():
+        if source.scheme() != "structured":
+            source.load_config = _read_once(source.load_config)  # type: ignore[method-assign, assignment]
+    vars(loader)["load_sweep_config"] = lambda master_config, sweep_overrides: master_config
+
+
+class Composer:
+    """Composes jobs on top of `base`, which is the config of the whole command."""
+
+    def __init__(self, loader: ConfigLoader, base: DictConfig, sweep_name: str, command: str) -> None:
+        self._loader, self._base, self._sweep_name, self._command = loader, base, sweep_name, command
+        self._parsed = cache(OverridesParser.create(loader).parse_override)
+        self._templates: dict[tuple[str, ...], _Template] = {}
+
+    def job(self, number: int, overrides: Sequence[str]) -> Job:
+        compose, values = partial(self._compose, number, overrides), self._plain_values(overrides)
+        kind = tuple(key if (key := each.partition("=")[0]) in values else each for each in overrides)
+        template = self._templates.get(kind)
+        if not (template and (config := template.with_values(values))):
+            template = self._templates[kind] = _Template(compose(), values)
+            config = deepcopy(template.config)
+        return Job(checked(config), template.hydra, self._command, compose)
+
+    def _compose(self, number: int, overrides: Sequence[str]) -> DictConfig:
+        composed = type(self._loader).load_sweep_config(self._loader, self._base, list(overrides))
+        composed.hydra.job.id = composed.hydra.job.num = number
+        composed.sweep_name = composed.sweep_name or self._sweep_name
+        HydraConfig.instance().set_config(composed)  # for values that refer to ${hydra:...}
+        return composed
+
+    def _plain_values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """Return the overrides that set one of our keys to a number or a text, and that no other override touches."""
+        parsed = {text: self._parsed(text) for text in overrides}
+        keys = Counter(parsed[text].key_or_group for text in overrides)
+        if any(isinstance(each.value(), dict) for each in parsed.values()):  # it may hold any key below its own
+            return {}
+        return {
+            key: each.value()
+            for text, each in parsed.items()
+            if (key := each.key_or_group) in _KEYS and keys[key] == 1 and text.startswith(f"{key}=")
+            if "${" not in text and not isinstance(each.value(), list)
+        }
+
+
+class _Template:
+    """A job that Hydra has composed, from which others follow that differ only in the keys of `values`."""
+
+    def __init__(self, composed: DictConfig, values: dict[str, Any]) -> None:
+        self.hydra, self._typed, self._values = composed.hydra, typed(composed), dict(values)
+        self.config: Any = OmegaConf.to_object(self._typed)
+        raw: Any = OmegaConf.to_container(self._typed)
+        references = {key: value for key, value in flatten(raw).items() if "${" in repr(value)}
+        self._references = list(references)
+        is_simple = all(key in _KEYS and isinstance(x, str) and "hydra" not in x for key, x in references.items())
+        self._has_followers = is_simple and "${" not in repr(OmegaConf.to_container(self.hydra.job.env_set))
+
+    def with_values(self, values: dict[str, Any]) -> Config | None:
+        """Return the config with these values, or None if that takes Hydra, as it does to word an error."""
+        if not self._has_followers:
+            return None
+        with suppress(OmegaConfBaseException):
+            changed = [key for key, value in values.items() if repr(value) != repr(self._values[key])]
+            for key in changed:
+                OmegaConf.update(self._typed, key, values[key])
+                self._values[key] = values[key]
+            found = {
+                key: OmegaConf.select(self._typed, key, throw_on_missing=True) for key in changed + self._references
+            }
+            if not any(map(OmegaConf.is_config, found.values())):
+                for key, value in found.items():
+                    *sections, name = key.split(".")
+                    setattr(reduce(getattr, sections, self.config), name, value)
+                return deepcopy(self.config)  # type: ignore[no-any-return]
+        return None
+
+
+def _read_once(read: Callable[[str], ConfigResult]) -> Callable[[str], ConfigResult]:
+    first = cache(read)
+    return lambda config_path: deepcopy(first(config_path))  # composing changes what it is given
