@@ -26,16 +26,18 @@ from benchmarks import gpu_report
 from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
+from benchmarks.speed.tricks import TRICKS
 from benchmarks.speed.turns import Player, take_turns
 
 ROOT = Path(__file__).parents[2]
 STEP = ("eval=none", f"reward.functions=['{ROOT}/benchmarks/speed/reward.py:alternating']")
 HEADLINE = ("model=smol135", "train.prompts_per_step=4", "train.max_new_tokens=256", *STEP)
+TRICKS_WORK = (*HEADLINE, "train.prompts_per_step=2", "train.max_new_tokens=128")
 SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
 PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
 PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
-PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "steady", "architectures")
+PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "tricks", "steady", "architectures")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,15 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
         sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION, turn=2))
         vllm = Side("ablate with vLLM", "ours:answers", (*EVALUATION, "engine=vllm"), python=with_vllm)
         return [*sides, vllm] if Path(with_vllm).exists() else sides
+    if part == "tricks":
+        without = [Side(f"without {name}", "ours:step_without", TRICKS_WORK, {"trick": name}) for name in TRICKS]
+        plain = Side("fast_paths=false", "ours:step", (*TRICKS_WORK, "fast_paths=false"))
+        return [
+            Side("ablate", "ours:step", TRICKS_WORK),
+            *without,
+            plain,
+            Side("ablate again", "ours:step", TRICKS_WORK),
+        ]
     if part == "scaling":
         short = (*HEADLINE, "train.max_new_tokens=32")
         return [
@@ -71,7 +82,7 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
 
 
 def measured(sides: Sequence[Side], overrides: Sequence[str], large: bool = False) -> list[dict[str, Any]]:
-    """On a GPU or with a large model, one side runs after the other, since a stopped process keeps its memory."""
+    """On a GPU or with large or many models, the sides run one by one, since a stopped process keeps its memory."""
     if len(sides) > 1 and (large or torch.cuda.is_available()):
         return [run for side in sides for run in measured([side], overrides)]
     with ExitStack() as stack:
@@ -97,7 +108,7 @@ def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[s
     """Print a table of the sides, and return each one's runs."""
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
-        for own, run in zip(runs, measured(sides, overrides, large=part == "architectures"), strict=True):
+        for own, run in zip(runs, measured(sides, overrides, large=part in ("architectures", "tricks")), strict=True):
             own.append(run)
         if part != "evaluation":
             configs = [composed([*side.overrides, *overrides]) for side in sides]

@@ -13,6 +13,7 @@ from ablate.tasks.prompts import prompt_for
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
 from benchmarks.speed.timing import Timing, clocked, now, start
+from benchmarks.speed.tricks import TRICKS
 
 
 def step(plan: Plan) -> Timing:
@@ -35,6 +36,11 @@ def step(plan: Plan) -> Timing:
         prompts = [prompt_for(problem, config.prompt) for problem in schedule.problems_at(2)]
         timing.prompt_tokens = sum(len(source.tokenizer.encode_prompt(prompt)) for prompt in prompts)
     return timing
+
+
+def step_without(plan: Plan, trick: str) -> Timing:
+    with TRICKS[trick]():
+        return step(plan)
 
 
 def answers(plan: Plan) -> Timing:
