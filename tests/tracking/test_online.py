@@ -43,7 +43,6 @@ def made_up(tmp_path, objective="grpo", **more):
     return cell(tmp_path / "outputs", objective, curves={"reward": [0.1, 0.2, 0.3]}, test=first(5, 10), **more).path
 
 
-@pytest.mark.slow
 def test_after_a_kill_and_a_preemption_a_run_has_each_point_once(server, ablate, tmp_path):
     (tmp_path / "own.py").write_text(WAITING)
     arguments = "-m", *BRIEF, "train.steps=5", "train.checkpoint_every=null", "eval.every=2", "wandb.mode=auto"
