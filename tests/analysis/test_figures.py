@@ -48,8 +48,10 @@ def test_entropy_and_kl_have_t_intervals_and_the_smoothing_can_be_chosen(root, r
     assert ([each.label for each in entropy.series], [each.label for each in kl.series]) == (["grpo", "raft"], ["grpo"])
     assert entropy.series[0].y.tolist() == [11, 11.5, 12.5, 13.5]
     assert entropy.series[0].band[1][0] == pytest.approx(11 + 4.3027 / 3**0.5, abs=1e-3)
+    assert entropy.series[0].band[0][0] == pytest.approx(11 - 4.3027 / 3**0.5, abs=1e-3)
     frame = ablate.load_mean_curves(root, smoothing=2).query("variant == 'grpo' and metric == 'entropy'")
     assert frame[["mean", "mean_high"]].to_numpy().T.tolist() == [[*entropy.series[0].y], [*entropy.series[0].band[1]]]
+    assert frame.mean_low.tolist() == [*entropy.series[0].band[0]]
 
 
 def with_evaluations_in_training(root, objective, seed, rights, **more):
