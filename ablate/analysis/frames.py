@@ -81,7 +81,9 @@ def load_comparisons(folder: Folders = "outputs", *more: Folder, pass_at_k: bool
     `pass_at_k` the rows are instead the differences in pass@k, for each `k` above 1.
     """
     study = _study(folder, *more)
-    tests = pass_at_k_tests(study, compare(study)) if pass_at_k else compare(study)
+    tests = compare(study)
+    if pass_at_k:
+        tests = pass_at_k_tests(study, tests)
     rows = [
         (
             *(each.first.model, each.first.label, each.second.label, describe(each.columns).removeprefix("the ")),

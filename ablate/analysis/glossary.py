@@ -26,7 +26,7 @@ def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
     """The words follow from the parts that were trained with, so they hold for overrides and users' own files too."""
     by_name: dict[str, list[Variant]] = {}
     for variant in study.variants:
-        by_name.setdefault(variant.names.get(variant.objective, variant.objective), []).append(variant)
+        by_name.setdefault(variant.objective_name, []).append(variant)
     for name, variants in by_name.items():
         first = min(variants, key=lambda each: len(each.overridden))
         settings = first.settings or paper.OBJECTIVES.get(first.objective, {})

@@ -113,7 +113,7 @@ def _shown(tests: Sequence[Comparison], study: Study, references: dict[str, Vari
 
 
 def _title(study: Study) -> str:
-    trained = [variant.names.get(variant.objective, variant.objective) for variant in study.variants if variant.trains]
+    trained = [variant.objective_name for variant in study.variants if variant.trains]
     objectives = list(dict.fromkeys(trained)) or ["base"]
     what = listed(objectives) if len(objectives) <= 3 else counted(len(objectives), "objective")
     return f"{what} on {listed(study.models) if len(study.models) <= 3 else counted(len(study.models), 'model')}"

@@ -82,9 +82,8 @@ def _answers_of_another_seed(plan: Plan, evaluation: Evaluation) -> Rows:
         with suppress(AblateError, OSError, KeyError):  # another cell's trouble must not fail this one
             entry, provenance = (other := CellFolder(path)).evaluations()[evaluation.key], other.provenance()
             runs = [rounding_facts(run) for run in provenance["runs"] if evaluation.key in run["evaluates"]]
-            is_twin = provenance["identity"] | {"seed": plan.config.seed} == plan.identity
             is_sound = not (entry["errors"] or entry["timeouts"] or is_outdated(other))
-            if is_twin and is_sound and runs and all(run == own for run in runs):
+            if plan.is_twin_of(provenance["identity"]) and is_sound and runs and all(run == own for run in runs):
                 say(f"  eval {evaluation.benchmark}: its greedy answers are those of {path.name}")
                 return other.answers(entry)
     return []

@@ -123,6 +123,10 @@ class Plan:
         """Return whether all seeds get one result: the untrained model's greedy answers, judged by the grader."""
         return not (self.trains or evaluation.temperature or evaluation.verifier)
 
+    def is_twin_of(self, identity: dict[str, Any]) -> bool:
+        """Return whether a cell of this identity differs from this one in nothing but its seed."""
+        return identity | {"seed": self.config.seed} == self.identity
+
     def needs_training(self) -> bool:
         return self.trains and not self.folder.is_trained()
 

@@ -45,9 +45,14 @@ class Variant:
         return self.names.get(self.own_label) or self._spelled(self.names)
 
     @property
+    def objective_name(self) -> str:
+        """The objective's name for display."""
+        return self.names.get(self.objective, self.objective)
+
+    @property
     def title(self) -> str:
         """The name that stands beside its settings in a table."""
-        return self.names.get(self.own_label) or self.names.get(self.objective, self.objective)
+        return self.names.get(self.own_label) or self.objective_name
 
     def _spelled(self, names: Mapping[str, str]) -> str:
         settings = (f"{names.get(key, key)}={setting_text(value)}" for key, value in self.swept.items())

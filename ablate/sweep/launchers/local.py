@@ -90,7 +90,7 @@ def _is_better_later(plan: Plan, running: Plan, finished: Sequence[Plan]) -> boo
     """Return whether a cell should wait for a running one: it is the same, or is the first to give answers for both."""
 
     def shares_answers(other: Plan) -> bool:
-        is_twin = not plan.trains and other.identity | {"seed": plan.config.seed} == plan.identity
+        is_twin = not plan.trains and plan.is_twin_of(other.identity)
         return is_twin and any(plan.is_seedless(each) and each in other.evaluations for each in plan.evaluations)
 
     return plan.folder == running.folder or (shares_answers(running) and not any(map(shares_answers, finished)))
