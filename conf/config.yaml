@@ -66,7 +66,7 @@ train:
 
   # These change memory, speed and logs, not the experiment.
   sharding: none  # fsdp splits the weights, their gradients and the optimiser over the `processes`
-  micro_batch_tokens: null  # null is 400 on a CPU and 8,192 on a GPU
+  micro_batch_tokens: null  # null is 400 to 2,048 on a CPU, by the model's size, and 8,192 on a GPU
   gradient_checkpointing: null  # null is only where the activations would take over a third of the memory
   logged_samples: 4
   checkpoint_every: 25  # steps

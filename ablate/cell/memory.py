@@ -10,14 +10,14 @@ from ablate.engines.continuous import MAX_ROWS
 from ablate.engines.native import cache_tokens
 from ablate.engines.vllm.engine import MAX_SEQUENCES
 from ablate.evaluation.spec import BLOCK_SIZE
-from ablate.models.dry_run import trainable_parameters
+from ablate.models.dry_run import merged_parameters, trainable_parameters
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.objectives.objective import Objective
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import prompt_for
-from ablate.training.micro_batches import MICRO_BATCH_TOKENS
+from ablate.training.micro_batches import usual_budget
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
 VLLM_WORKSPACE = 1.5e9  # on a GPU: its activations, logits and CUDA graphs
@@ -61,7 +61,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
 
     sample = _sample_tokens(plan.split.longest, config, tokenizer) if plan.split else 0
     samples = config.train.prompts_per_step * config.train.group_size
-    budget = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[placement.hardware.device.type]
+    budget = config.train.micro_batch_tokens or usual_budget(sizes, placement.hardware.device, placement.dtype)
     tokens = max(min(budget, samples * sample), sample)
     is_tight = tokens > sizes.checkpointing_threshold(itemsize, own)
     recomputed = is_tight if config.train.gradient_checkpointing is None else config.train.gradient_checkpointing
@@ -88,6 +88,8 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
     block = config.eval.block_size or (_block_size(most // answer) if on_gpu else BLOCK_SIZE)
     held = min(most, max([needed, *(min(each.answers, block, rows) * answer for each in evaluations)]))
 
+    if not uses_vllm and itemsize == 4 and config.fast_paths:
+        overhead = 4.0 * merged_parameters(plan.model, plan.adapter_rank or 0)
     engine = overhead + held * token
     peak = resident + max(engine + gathered, activations + (engine if uses_vllm and not sleeps else 0))
     is_roomy = peak <= room and most >= needed and not (sleeps or is_tight)

@@ -7,9 +7,12 @@ from typing import Any
 import torch
 
 from ablate.config.schema import LoraConfig
+from ablate.models.fused.decoder import is_supported
+from ablate.models.fused.projection import is_worth_merging
 from ablate.models.loading import skeleton
 from ablate.models.logprobs import check_head
 from ablate.models.lora import Lora
+from ablate.models.sizes import adaptable_layers
 from ablate.models.source import ModelSource
 from ablate.system.errors import AblateError
 
@@ -22,6 +25,15 @@ def trainable_parameters(source: ModelSource, rank: int, targets: tuple[str, ...
     with torch.device("meta"):
         lora = Lora(deepcopy(skeleton(source)), LoraConfig(rank, targets=list(targets) or None), seed=0)
     return sum(parameter.numel() for parameter in lora.named_parameters.values())
+
+
+@cache
+def merged_parameters(source: ModelSource, rank: int) -> int:
+    """Return the most weights that the native engine copies in fp32, to merge an adapter of this rank into them."""
+    if not is_supported(model := skeleton(source)):
+        return 0
+    shapes = [layer.weight.shape for layer in adaptable_layers(model).values()]
+    return sum(shape.numel() for shape in shapes if is_worth_merging(shape, rank))
 
 
 @cache

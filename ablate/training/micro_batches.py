@@ -16,7 +16,9 @@ from ablate.models.tokenizer import Tokens
 from ablate.rollouts.samples import Sample
 from ablate.system.progress import warn
 
-MICRO_BATCH_TOKENS = {"cpu": 400, "cuda": 8192}  # a CPU gains little from more, once they no longer fit its cache
+GPU_TOKENS = 8192
+CPU_TOKENS = 400, 2048  # the fewest and the most. Matrix products reach a CPU's full speed at about 1,000 rows
+CPU_ACTIVATIONS = 1.1e9  # bytes
 
 T = TypeVar("T")
 
@@ -38,10 +40,11 @@ class MicroBatcher:
 
     def __init__(self, model: PreTrainedModel, config: Config, packed: bool, retries: bool = True) -> None:
         """A pass that runs out of memory is repeated only with `retries`: ranks that pass in step cannot."""
-        self._budget, self._packed = config.train.micro_batch_tokens or MICRO_BATCH_TOKENS[model.device.type], packed
+        sizes, self._packed = Sizes.of(model.config), packed
+        self._budget = config.train.micro_batch_tokens or usual_budget(sizes, model.device, model.dtype)
         self._checkpointing = config.train.gradient_checkpointing  # None until a micro-batch needs it
         memory = Hardware.of(model.device).share(config.cells_per_gpu)
-        self._threshold = Sizes.of(model.config).checkpointing_threshold(model.dtype.itemsize, memory)
+        self._threshold = sizes.checkpointing_threshold(model.dtype.itemsize, memory)
         self._may_retry, self._retries = retries, 0
 
     def run(self, compute: Callable[[list[MicroBatch]], T], samples: Sequence[Sample]) -> T:
@@ -72,6 +75,12 @@ class MicroBatcher:
         """Return how often memory has run out since the last call."""
         retries, self._retries = self._retries, 0
         return retries
+
+
+def usual_budget(sizes: Sizes, device: torch.device, dtype: torch.dtype) -> int:
+    """Return the tokens for `train.micro_batch_tokens=null`. Free memory has no say, since they decide the rounding."""
+    fitting = int(CPU_ACTIVATIONS / (sizes.activations_per_token(recomputed=False) * dtype.itemsize))
+    return min(max(fitting, CPU_TOKENS[0]), CPU_TOKENS[1]) if device.type == "cpu" else GPU_TOKENS
 
 
 def memory_cost(samples: Sequence[Sample], packed: bool) -> int:

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -17,6 +17,7 @@ import torch
 
 from ablate.cell.placement import place
 from ablate.cell.plan import make_plan
+from ablate.models.fused.cpu import prefers_onednn
 from ablate.models.loading import load_tokenizer
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
@@ -32,9 +33,10 @@ from benchmarks.speed.turns import Player, take_turns
 ROOT = Path(__file__).parents[2]
 STEP = ("eval=none", f"reward.functions=['{ROOT}/benchmarks/speed/reward.py:alternating']")
 HEADLINE = ("model=smol135", "train.prompts_per_step=4", "train.max_new_tokens=256", *STEP)
-TRICKS_WORK = (*HEADLINE, "train.prompts_per_step=2", "train.max_new_tokens=128")
+TRICKS_STEP = (*HEADLINE, "train.prompts_per_step=3", "train.group_size=7", "train.max_new_tokens=96")
 SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
+TRICKS_EVALUATION = (*EVALUATION, "engine=native", "eval.limit=16", "eval.shots=4", "eval.max_new_tokens=64")
 PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
 PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
 PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "tricks", "steady", "architectures")
@@ -58,15 +60,6 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
         sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION, turn=2))
         vllm = Side("ablate with vLLM", "ours:answers", (*EVALUATION, "engine=vllm"), python=with_vllm)
         return [*sides, vllm] if Path(with_vllm).exists() else sides
-    if part == "tricks":
-        without = [Side(f"without {name}", "ours:step_without", TRICKS_WORK, {"trick": name}) for name in TRICKS]
-        plain = Side("fast_paths=false", "ours:step", (*TRICKS_WORK, "fast_paths=false"))
-        return [
-            Side("ablate", "ours:step", TRICKS_WORK),
-            *without,
-            plain,
-            Side("ablate again", "ours:step", TRICKS_WORK),
-        ]
     if part == "scaling":
         short = (*HEADLINE, "train.max_new_tokens=32")
         return [
@@ -81,8 +74,19 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     return [Side("ablate", "ours:step", work), Side("TRL", "peers:trl_step", work, trl, turn=2.5)]
 
 
+def sides_of_tricks() -> Iterator[list[Side]]:
+    """The fast path beside itself without each trick, in as few sides at once as fit in memory."""
+    names = [name for name in TRICKS if name != "prefix caching" and (name != "oneDNN" or prefers_onednn())]
+    sides = [Side(f"without {name}", "ours:without", TRICKS_STEP, {"trick": name}) for name in names]
+    sides.append(Side("fast_paths=false", "ours:step", (*TRICKS_STEP, "fast_paths=false"), turn=2))
+    for start in range(0, len(sides), 5):
+        yield [Side("ablate", "ours:step", TRICKS_STEP), *sides[start : start + 5]]
+    uncached = Side("without prefix caching", "ours:without", TRICKS_EVALUATION, {"trick": "prefix caching"})
+    yield [Side("ablate", "ours:answers", TRICKS_EVALUATION), uncached]
+
+
 def measured(sides: Sequence[Side], overrides: Sequence[str], large: bool = False) -> list[dict[str, Any]]:
-    """On a GPU or with large or many models, the sides run one by one, since a stopped process keeps its memory."""
+    """On a GPU or with a large model, the sides run one by one, since a stopped process keeps its memory."""
     if len(sides) > 1 and (large or torch.cuda.is_available()):
         return [run for side in sides for run in measured([side], overrides)]
     with ExitStack() as stack:
@@ -108,9 +112,9 @@ def compare(part: str, sides: Sequence[Side], rounds: int, overrides: Sequence[s
     """Print a table of the sides, and return each one's runs."""
     runs: list[list[dict[str, Any]]] = [[] for _ in sides]
     for _ in range(rounds):
-        for own, run in zip(runs, measured(sides, overrides, large=part in ("architectures", "tricks")), strict=True):
+        for own, run in zip(runs, measured(sides, overrides, large=part == "architectures"), strict=True):
             own.append(run)
-        if part != "evaluation":
+        if "eval=none" in sides[0].overrides:
             configs = [composed([*side.overrides, *overrides]) for side in sides]
             rate = max(map(operations_per_second, configs))
             for config, own in zip(configs, runs, strict=True):
@@ -180,6 +184,9 @@ def main() -> None:
             measured([steady], overrides)
         elif part == "architectures":
             compare_architectures(arguments.trl, overrides)
+        elif part == "tricks":
+            for sides in sides_of_tricks():
+                compare(part, sides, arguments.rounds, overrides)
         else:
             compare(part, sides_of(part, arguments.trl), arguments.rounds, overrides)
 

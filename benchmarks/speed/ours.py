@@ -38,9 +38,9 @@ def step(plan: Plan) -> Timing:
     return timing
 
 
-def step_without(plan: Plan, trick: str) -> Timing:
+def without(plan: Plan, trick: str) -> Timing:
     with TRICKS[trick]():
-        return step(plan)
+        return step(plan) if plan.trains else answers(plan)
 
 
 def answers(plan: Plan) -> Timing:

@@ -12,6 +12,7 @@ from torch.nn.functional import rms_norm, silu
 
 from ablate.models.fused import cpu, decoder, decoding, elementwise, projection, scoring
 from ablate.models.logprobs import chunked_logprobs
+from ablate.training import micro_batches
 
 
 class _Product(torch.autograd.Function):
@@ -59,19 +60,16 @@ def _chunked_head() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _unmerged_generation() -> Iterator[None]:
-    with patch.object(decoding, "merged", projection.adapted), patch.object(projection, "_as_stored", lambda *_: None):
-        yield
-
-
 TRICKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "recomputed norms and gates": partial(patch.object, projection._Projected, "apply", _projected),
     "the rotary embedding in place": partial(patch.object, decoder, "rotated", _rotated),
     "the fused head": _chunked_head,
-    "merged adapters in generation": _unmerged_generation,
+    "merged adapters in generation": partial(patch.object, decoding, "merged", projection.adapted),
     "prefix caching": partial(patch.object, decoding, "SHORTEST_SHARED_PREFIX", 10**9),
     "transposed products": partial(patch.object, cpu, "FEW_ROWS", 0),
     "oneDNN": partial(patch.object, cpu, "prefers_onednn", lambda: False),
-    "malloc's settings": partial(patch.object, cpu, "_GLIBC", None),
+    "idle rows": partial(patch.object, cpu, "ROW_MULTIPLE", 1),
+    "large micro-batches": partial(patch.object, micro_batches, "CPU_ACTIVATIONS", 0),
+    "mallopt": partial(patch, "ablate.cell.runtime.keep_freed_memory", lambda: None),
+    "malloc_trim": partial(patch.object, cpu._GLIBC, "malloc_trim", lambda _: None),
 }

@@ -11,7 +11,7 @@ from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.sampling import sample_tokens
 from ablate.models.fused import kv_cache as cache
-from ablate.models.fused import projection
+from ablate.models.fused import cpu, projection
 from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError
@@ -109,23 +109,30 @@ def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatc
         assert (ours.logprobs, ours.truncated) == (pytest.approx(expected.logprobs, abs=1e-4), expected.truncated)
 
 
-@pytest.mark.parametrize("stored_in_bf16", [True, False])
-def test_merging_in_place_samples_alike_and_leaves_every_bit_of_the_model(random_models, monkeypatch, stored_in_bf16):
+@pytest.mark.parametrize(("rank", "copied"), [(1, False), (8, True)])
+def test_a_large_adapter_is_merged_in_a_copy_that_samples_alike(random_models, monkeypatch, rank, copied):
     monkeypatch.setattr(projection, "SMALL_LAYER", 0)
-    model = make_trainer(random_models["qwen2"], compose("model.lora.rank=8", "model.lora.alpha=8")).model
-    weight = model.model.layers[0].mlp.up_proj.weight
-    if stored_in_bf16:
-        model.bfloat16().float()
-    before, untouched = deepcopy(model.state_dict()), weight.clone()
+    model = make_trainer(random_models["qwen2"], compose(f"model.lora.rank={rank}", "model.lora.alpha=8")).model
+    before, mlp = deepcopy(model.state_dict()), model.model.layers[0].mlp
     requests, sampling = [Request(prompt, (1, 2)) for prompt in prompts(6)], Sampling(1.0, 20)
-    engine, changed = NativeEngine(model, END_TOKENS, 10**6), []
-
-    fast = engine.generate(requests, sampling, lambda _: changed.append(not weight.equal(untouched)))
-    with pytest.raises(ZeroDivisionError):
-        engine.generate(requests, sampling, lambda _: 1 / 0)
-    assert set(changed) == {stored_in_bf16}
+    fast, plain = (NativeEngine(model, END_TOKENS, 10**6, x).generate(requests, sampling) for x in (True, False))
+    assert tokens_of(fast) == tokens_of(plain)
     assert all(before[name].equal(now) for name, now in model.state_dict().items())
-    assert tokens_of(fast) == tokens_of(NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling))
+    assert (projection.merged(mlp.gate_proj, mlp.up_proj).differentiated_parameters() == []) == copied
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3"])
+def test_idle_rows_fill_a_wide_models_pass_and_change_no_sample(random_models, monkeypatch, architecture):
+    monkeypatch.setattr(cpu, "NARROW", 0)
+    monkeypatch.setattr(cpu, "prefers_onednn", lambda: False)
+    model = make_trainer(random_models[architecture], compose("model.lora.rank=4")).model
+    requests, sampling = [Request(prompt, (i, 50 + i, 100 + i)) for i, prompt in enumerate(prompts(7))], Sampling(1, 30)
+    plain = NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling)
+    shapes = passes_of(model)
+    fast = NativeEngine(model, END_TOKENS, 10**6).generate(requests, sampling)
+    assert {count for (count,) in shapes[1:]} - {1} == {16, 32}
+    for ours, expected in zip(chain(*fast), chain(*plain), strict=True):
+        assert (ours.tokens, ours.logprobs) == (expected.tokens, pytest.approx(expected.logprobs, abs=1e-4))
 
 
 def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):

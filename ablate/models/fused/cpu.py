@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 
 NARROW = 256  # a model with a smaller hidden size gains nothing from oneDNN, nor from a second thread
-FEW_ROWS = 48
+FEW_ROWS = 64
+ROW_MULTIPLE = 16
 KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024 grow to 0.6 GB
 
 _CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
@@ -71,6 +72,11 @@ def empty_rows(like: Tensor, width: int) -> Tensor:
     # mode: the trainer's passes must round alike, with a gradient or without.
     by_column = (rows := like.shape[0]) <= FEW_ROWS and like.is_cpu and torch.is_inference_mode_enabled()
     return like.new_empty_strided((rows, width), (1, rows) if by_column else (width, 1))
+
+
+def idle_rows(count: int, device: torch.device, width: int) -> int:
+    """Return how many rows to add to a pass of `count`. Column by column, 32 rows take a third less time than 29."""
+    return -count % ROW_MULTIPLE if device.type == "cpu" and width >= NARROW and 1 < count < FEW_ROWS else 0
 
 
 def keep_freed_memory() -> None:

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ablate.models.fused.cpu import return_freed_memory
-from ablate.models.fused.decoder import Decoder
+from ablate.models.fused.cpu import idle_rows, return_freed_memory
+from ablate.models.fused.decoder import Attend, Decoder
 from ablate.models.fused.kv_cache import KVCache
-from ablate.models.fused.projection import adapted, merged, merged_in_place
+from ablate.models.fused.projection import adapted, merged
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import indices
 
@@ -23,7 +24,7 @@ class Decoding:
 
     def __init__(self, model: Any, prompts: Sequence[Tokens], longest: int) -> None:
         self._decoder, self._head = Decoder(model, merged), adapted(model.get_output_embeddings())
-        self.cache = KVCache(model, longest)
+        self.cache, self._width = KVCache(model, longest), model.config.hidden_size
         # Prefix caching: the system message and worked examples go through the model once. A last token never does.
         columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
         prefix = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns)]
@@ -41,7 +42,7 @@ class Decoding:
         """
         attend = self.cache.attention(self._positions, self._at, [(len(prompt), count) for prompt, count in new])
         if not new:
-            return self._head(self._decoder(self._tokens, self._at, attend)).float()
+            return self._padded_logits(attend)
         tokens: list[int] = []
         positions: list[int] = []
         last, rows, skipped = list(range(len(self._positions))), len(self._positions), self.cache.prefix_length
@@ -54,6 +55,18 @@ class Decoding:
         hidden = self._decoder(torch.cat([self._tokens, new_tokens]), at := torch.cat([self._at, new_at]), attend)
         self._at = at[index]
         return self._head(hidden[index]).float()
+
+    def _padded_logits(self, attend: Attend) -> Tensor:
+        """Return the rows' next logits, from a pass that has as many idle rows as make it faster."""
+        count = len(self._tokens)
+        if not (idle := idle_rows(count, self._decoder.device, self._width)):
+            return self._head(self._decoder(self._tokens, self._at, attend)).float()
+
+        def padded(layer: int, queries: Tensor, kv: Tensor) -> Tensor:
+            return pad(attend(layer, queries[:count], kv[:count]), (0, 0, 0, 0, 0, idle))
+
+        hidden = self._decoder(pad(self._tokens, (0, idle)), pad(self._at, (0, idle)), padded)
+        return self._head(hidden)[:count].float()
 
     def append(self, tokens: Tensor) -> None:
         """Give each row its next token."""
@@ -74,7 +87,7 @@ class Decoding:
 
 @contextmanager
 def decoding(model: Any, prompts: Sequence[Tokens], longest: int) -> Iterator[Decoding]:
-    """Yield a `Decoding`, with the adapter merged into the weights wherever that is faster."""
+    """Yield a `Decoding`, in inference mode."""
     return_freed_memory(model)
-    with torch.inference_mode(), merged_in_place(model.model.layers.modules()):
+    with torch.inference_mode():
         yield Decoding(model, prompts, longest)

@@ -1,7 +1,6 @@
 """The linear layers of the fast paths, forward and backward, with their adapters or without."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,9 +12,8 @@ from ablate.models.device import has_bf16
 from ablate.models.fused.cpu import empty_rows, fastest_matmul
 from ablate.models.fused.elementwise import IDENTITY, Elementwise
 from ablate.models.masters import gradient_of
-from ablate.system import signals
 
-SMALL_LAYER = 2**19  # weights. Copies of larger ones would cost too much memory
+SMALL_LAYER = 2**19  # weights
 
 
 @dataclass(frozen=True)
@@ -131,8 +129,10 @@ def in_full(*layers: Any) -> Projection:
 
 
 def merged(*layers: Any) -> Projection:
-    """Return a projection for inference, in which small fp32 layers are one W + s·B A. bf16 would round B A away."""
-    if any(layer.weight.dtype != torch.float32 or layer.weight.numel() > SMALL_LAYER for layer in layers):
+    """Return a projection for inference, as one copy W + s·B A where that pays. bf16 would round B A away."""
+    ranks = [len(layer.lora_A["default"].weight) if hasattr(layer, "lora_A") else 0 for layer in layers]
+    pays = all(map(is_worth_merging, (layer.weight.shape for layer in layers), ranks))
+    if not pays or layers[0].weight.dtype != torch.float32:
         return Projection([_with_one_block(_linear(layers))]) if layers[0].weight.is_cuda else adapted(*layers)
     weight = torch.cat([layer.weight for layer in layers])
     for layer, rows in zip(layers, weight.split([len(layer.weight) for layer in layers]), strict=True):
@@ -142,34 +142,12 @@ def merged(*layers: Any) -> Projection:
     return Projection([_Linear(weight, bias)])
 
 
-@contextmanager
-def merged_in_place(layers: Iterable[Any]) -> Iterator[None]:
-    """Merge the adapter into large layers for the block, where it is over a fifth of their work.
+def is_worth_merging(shape: Sequence[int], rank: int) -> bool:
+    """Return whether a layer is small, or its adapter is over a fifth of its work.
 
-    This applies only to fp32 weights that bf16 holds exactly. They wait in bf16, and come back bit for bit.
+    The copy of such a large layer takes less memory than its adapter does with its gradient and Adam's moments.
     """
-    waiting = []
-    try:
-        for layer in layers:
-            if (adapter := _adapter(layer)) and (stored := _as_stored(layer.weight, adapter)) is not None:
-                waiting.append((layer, stored, adapter.scale))
-                layer.weight.data.addmm_(adapter.b, adapter.a, alpha=adapter.scale)
-                layer.scaling["default"] = 0.0
-        yield
-    finally:
-        with signals.deferred():
-            for layer, stored, scale in waiting:
-                layer.weight.data.copy_(stored)
-                layer.scaling["default"] = scale
-
-
-def _as_stored(weight: Tensor, adapter: _Adapter) -> Tensor | None:
-    """Return an exact bf16 copy of a weight that is worth merging in place, or None."""
-    pays = SMALL_LAYER < weight.numel() < 4 * (adapter.a.numel() + adapter.b.numel())
-    if not (pays and weight.is_cpu and weight.dtype == torch.float32):
-        return None
-    stored = weight.bfloat16()
-    return stored if weight.equal(stored.float()) else None
+    return shape[0] * shape[1] <= SMALL_LAYER or shape[0] * shape[1] < 4 * rank * sum(shape)
 
 
 def _linear(layers: Sequence[Any]) -> _Linear:
@@ -208,7 +186,7 @@ def _joined(parameters: Sequence[Parameter]) -> Tensor:
 
 
 def _adapter(layer: Any) -> _Adapter | None:
-    if not hasattr(layer, "lora_A") or layer.disable_adapters or not layer.scaling["default"]:
+    if not hasattr(layer, "lora_A") or layer.disable_adapters:
         return None
     a, b = layer.lora_A["default"].weight, layer.lora_B["default"].weight
     dtype = layer.weight.dtype
