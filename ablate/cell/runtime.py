@@ -18,7 +18,6 @@ from ablate.engines.native import NativeEngine
 from ablate.engines.vllm.engine import ServerConfig, cache_bytes, running_vllm
 from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.models.device import describe
-from ablate.models.fused.cpu import keep_freed_memory
 from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import load_model, local_folder, tokenizer_for
 from ablate.models.logprobs import score
@@ -130,7 +129,6 @@ def _prepare_device(plan: Plan, placement: Placement) -> MemoryPlan | None:
     """Set the device up. Return how a GPU's memory is divided; on a CPU nothing that rounds may follow the machine."""
     hardware = placement.hardware
     if not hardware.is_gpu:
-        keep_freed_memory()
         return None
     placement.check(plan.trains)
     torch.cuda.set_device(hardware.device)  # Triton and NCCL go by the current one

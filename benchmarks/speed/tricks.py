@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from ablate.models.fused import cpu, decoder, decoding, elementwise, projection, scoring
+from ablate.models.fused import cpu, decoding, elementwise, projection, scoring
 from ablate.models.logprobs import chunked_logprobs
 from ablate.training import micro_batches
 
@@ -40,11 +40,6 @@ def _projected(x: Tensor, prepare: Any, own: projection.Projection) -> Any:
     return _Product.apply(x, own)
 
 
-def _rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    turning, values = heads.split([count, heads.shape[1] - count], dim=1)
-    return torch.cat([turning * cos + turning.roll(cos.shape[2] // 2, dims=2) * signed_sin, values], dim=1)
-
-
 @contextmanager
 def _chunked_head() -> Iterator[None]:
     models, packed = [], scoring.score
@@ -62,7 +57,6 @@ def _chunked_head() -> Iterator[None]:
 
 TRICKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "recomputed norms and gates": partial(patch.object, projection._Projected, "apply", _projected),
-    "the rotary embedding in place": partial(patch.object, decoder, "rotated", _rotated),
     "the fused head": _chunked_head,
     "merged adapters in generation": partial(patch.object, decoding, "merged", projection.adapted),
     "prefix caching": partial(patch.object, decoding, "SHORTEST_SHARED_PREFIX", 10**9),
@@ -70,6 +64,5 @@ TRICKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "oneDNN": partial(patch.object, cpu, "prefers_onednn", lambda: False),
     "idle rows": partial(patch.object, cpu, "ROW_MULTIPLE", 1),
     "large micro-batches": partial(patch.object, micro_batches, "CPU_ACTIVATIONS", 0),
-    "mallopt": partial(patch, "ablate.cell.runtime.keep_freed_memory", lambda: None),
     "malloc_trim": partial(patch.object, cpu._GLIBC, "malloc_trim", lambda _: None),
 }

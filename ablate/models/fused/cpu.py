@@ -25,7 +25,6 @@ KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024
 _CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
 _CPU_INFO = Path("/proc/cpuinfo")
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = 1, -1, -3
 
 
 def fastest_matmul(states: Tensor) -> AbstractContextManager[None]:
@@ -77,14 +76,6 @@ def empty_rows(like: Tensor, width: int) -> Tensor:
 def idle_rows(count: int, device: torch.device, width: int) -> int:
     """Return how many rows to add to a pass of `count`. Column by column, 32 rows take a third less time than 29."""
     return -count % ROW_MULTIPLE if device.type == "cpu" and width >= NARROW and 1 < count < FEW_ROWS else 0
-
-
-def keep_freed_memory() -> None:
-    """Make malloc reuse large blocks. By default each goes back to the kernel, and the next faults on every page."""
-    if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        _GLIBC.mallopt(_M_MXFAST, 0)  # small freed chunks then merge with their neighbours at once
 
 
 def return_freed_memory(model: Any) -> None:

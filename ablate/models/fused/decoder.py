@@ -13,7 +13,7 @@ from torch.nn.functional import rms_norm
 from torch.utils.checkpoint import checkpoint
 
 from ablate.models.fused.cpu import empty_rows
-from ablate.models.fused.elementwise import GATE, HeadNorm, Norm, rotated
+from ablate.models.fused.elementwise import GATE, HeadNorm, Norm, Rotary
 from ablate.models.fused.projection import Projection
 
 # From a layer's index, queries [N, heads, width], and keys and values [N, 2, key heads, width] to [N, heads, width].
@@ -62,15 +62,14 @@ class Decoder:
         hidden = empty_rows(hidden, hidden.shape[1]).copy_(hidden).requires_grad_(torch.is_grad_enabled())
         cos, sin = (each[0, :, None] for each in self._body.rotary_emb(hidden, positions[None]))
         width, queries, keys = sin.shape[2], self._config.num_attention_heads, self._config.num_key_value_heads
-        signed_sin = torch.cat([-sin[..., : width // 2], sin[..., width // 2 :]], dim=2)
+        rotary = Rotary(cos, sin, self._config)
 
         def layer(index: int, hidden: Tensor) -> Tensor:
             input_norm, qkv_proj, o_proj, mlp_norm, gate_up_proj, down_proj = self._layers[index]
             heads = qkv_proj(hidden, input_norm).unflatten(1, (-1, width))
             if head_norm := self._head_norms[index]:
                 heads = head_norm(heads)
-            heads = rotated(heads, queries + keys, cos, signed_sin)
-            q, kv = heads.split_with_sizes([queries, 2 * keys], dim=1)
+            q, kv = rotary(heads).split_with_sizes([queries, 2 * keys], dim=1)
             hidden = o_proj(attend(index, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
             return down_proj(gate_up_proj(hidden, mlp_norm), GATE).add_(hidden)
 

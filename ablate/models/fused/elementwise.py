@@ -7,7 +7,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.nn import Parameter
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import pad, rms_norm, silu
 
 from ablate.models.masters import gradient_of
 
@@ -104,30 +104,19 @@ def _through_autograd(y: Tensor, x: Tensor, grad_y: Tensor) -> Tensor:
     return cast(Tensor, x.grad)
 
 
-def rotated(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-    """Apply the rotary embedding to the first `count` of `heads` [N, heads, width], which it may overwrite."""
-    if heads.requires_grad:
-        return cast(Tensor, _Rotated.apply(heads, count, cos, signed_sin))
-    return _turn(heads.contiguous(), count, cos, signed_sin)
+class Rotary:
+    """The rotary embedding of one pass, for heads [N, heads, width]. The last, the values, turn by 0."""
 
+    def __init__(self, cos: Tensor, sin: Tensor, config: Any) -> None:
+        """`cos` and `sin` are [N, 1, width]."""
+        values, self._half = config.num_key_value_heads, sin.shape[2] // 2
+        turned, signed_sin = (
+            config.num_attention_heads + values,
+            torch.cat([-sin[..., : self._half], sin[..., self._half :]], 2),
+        )
+        self._cos = pad(cos.expand(-1, turned, -1), (0, 0, 0, values), value=1.0)
+        self._sin = pad(signed_sin.expand(-1, turned, -1), (0, 0, 0, values))
 
-def _turn(heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor, direction: int = 1) -> Tensor:
-    turning = heads[:, :count]
-    swapped = turning.roll(cos.shape[2] // 2, dims=2)
-    turning.mul_(cos).addcmul_(swapped, signed_sin, value=direction)
-    return heads
-
-
-class _Rotated(torch.autograd.Function):
-    """The rotary embedding, whose gradient turns by the opposite angle."""
-
-    @staticmethod
-    def forward(ctx: Any, heads: Tensor, count: int, cos: Tensor, signed_sin: Tensor) -> Tensor:
-        ctx.angles = count, cos, signed_sin
-        return _turn(heads.clone(memory_format=torch.contiguous_format), count, cos, signed_sin)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
-        count, cos, signed_sin = ctx.angles
-        grad_heads = gradients[0].clone(memory_format=torch.contiguous_format)
-        return _turn(grad_heads, count, cos, signed_sin, direction=-1), None, None, None
+    def __call__(self, heads: Tensor) -> Tensor:
+        heads = heads.contiguous()
+        return (heads * self._cos).addcmul_(heads.roll(self._half, dims=2), self._sin)
