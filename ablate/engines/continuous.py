@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
-from ablate.models.fused.decoding import Decoding, decoding
+from ablate.models.fused.decoding import Decoding
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import to_device
 
@@ -40,7 +40,8 @@ class ContinuousBatches:
         waiting = deque(sorted(groups, key=lambda group: len(group[0].prompt)))
         longest = len(waiting[-1][0].prompt) + limit
         slots = max(min(self._batch_tokens // longest, MAX_ROWS, sum(map(len, groups))), *map(len, groups))
-        with decoding(self._model, [request.prompt for request in requests], longest) as state:
+        with torch.inference_mode():
+            state = Decoding(self._model, [request.prompt for request in requests], longest)
             rows: list[_Row] = []  # in the order of their slots
             while rows or waiting:
                 new = self._admit(waiting, slots - len(rows), state.cache.prefix_length)

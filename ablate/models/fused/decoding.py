@@ -1,7 +1,6 @@
 """The fast way to decode: rows of different lengths in one pass, beside the prefill of new prompts."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ablate.models.fused.cpu import idle_rows, return_freed_memory
+from ablate.models.fused.cpu import idle_rows
 from ablate.models.fused.decoder import Attend, Decoder
 from ablate.models.fused.kv_cache import KVCache
 from ablate.models.fused.projection import adapted, merged
@@ -20,7 +19,7 @@ SHORTEST_SHARED_PREFIX = 16  # fewer tokens are not worth a pass of their own
 
 
 class Decoding:
-    """The model and the KV cache for one call to generate. No sequence may grow beyond `longest` tokens."""
+    """The model and the KV cache of one call to generate, in inference mode. No sequence may exceed `longest`."""
 
     def __init__(self, model: Any, prompts: Sequence[Tokens], longest: int) -> None:
         self._decoder, self._head = Decoder(model, merged), adapted(model.get_output_embeddings())
@@ -83,11 +82,3 @@ class Decoding:
         self._tokens, self._at = self._tokens[:count], self._at[:count]
         self._positions = [self._positions[slot] for slot in order]
         return order
-
-
-@contextmanager
-def decoding(model: Any, prompts: Sequence[Tokens], longest: int) -> Iterator[Decoding]:
-    """Yield a `Decoding`, in inference mode."""
-    return_freed_memory(model)
-    with torch.inference_mode():
-        yield Decoding(model, prompts, longest)

@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ablate.models.fused.attention import causal_attention
-from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Attend
 
-GROWTH = 64  # positions
+GROWTH = 256  # positions
 MASK_ALIGNMENT = 16  # of a mask's rows. CUDA's attention would pad any other mask again in every layer
 CALL_COST = {"cpu": 2**18, "cuda": 2**26}  # of one more call to attention, in numbers read
 
@@ -23,7 +22,6 @@ class KVCache:
     def __init__(self, model: Any, longest: int) -> None:
         config, self._device, self._longest = model.config, model.device, longest
         heads, width = config.num_key_value_heads, model.model.layers[0].self_attn.head_dim
-        self._model = model
         self.slots = 0  # how many rows it must hold when it next grows
         # For each layer: [keys and values, slots, key heads, positions, width].
         self._layers = [model.lm_head.weight.new_zeros(2, 0, heads, 0, width)] * config.num_hidden_layers
@@ -90,8 +88,6 @@ class KVCache:
             for layer, cache in enumerate(self._layers):
                 self._layers[layer] = cache.new_zeros(2, self.slots, heads, length, width)  # a NaN would pass the mask
                 self._layers[layer][:, :kept, :, :had] = cache[:, :kept]
-                if layer % 4 == 3:
-                    return_freed_memory(self._model)  # no larger tensor fits the holes of the old ones
 
 
 def _runs(positions: Sequence[int], spare: int) -> Iterator[tuple[slice, int]]:
