@@ -11,7 +11,7 @@ from ablate.models.tokenizer import ChatTokenizer
 from ablate.rollouts.sources import Solutions
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
-from ablate.sweep.costs.estimates import estimate
+from ablate.sweep.costs.estimates import estimates
 from ablate.sweep.costs.summary import describe_cost, say_hours, say_totals
 from ablate.sweep.pipeline import Sweep
 from ablate.sweep.warnings import sweep_warnings
@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> None:
         say(section)
     for path, names in ignored_columns().items():
         say(f"Columns of {path} that are ignored, except by functions of your own: {', '.join(names)}\n")
-    costs = {index: estimate(plans[index], this_machine) for index in sweep.pending}
+    costs = dict(zip(sweep.pending, estimates(pending, this_machine), strict=True))
     for index, plan in enumerate(plans):
         budget = plan.config.train.max_tokens
         work = [f"{budget:,} tokens" if budget else f"{plan.steps} steps"] if plan.needs_training() else []

@@ -1,5 +1,6 @@
 """A cell's memory and disk, before any weights are fetched."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ablate.cell.memory import USABLE, plan_memory
@@ -22,6 +23,19 @@ class Estimate:
     disk: float  # of the finished cell
     disk_in_training: float  # in addition, while it trains
     download: float  # of the model's weights
+
+
+def estimates(plans: Sequence[Plan], this_machine: bool = True) -> list[Estimate]:
+    """Estimate each cell's costs, once for all that differ only in their seed and their learning rate."""
+    known: dict[str, Estimate] = {}
+
+    def of(plan: Plan) -> Estimate:
+        kind = repr((plan.steps, replace(plan.config, seed=0, train=replace(plan.config.train, learning_rate=0))))
+        if kind not in known:
+            known[kind] = estimate(plan, this_machine)
+        return known[kind]
+
+    return list(map(of, plans))
 
 
 def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
