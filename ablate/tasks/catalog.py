@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, partial
 from ablate.config.schema import GYM, DataConfig, FileConfig
 from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation
-from ablate.tasks import countdown, gsm8k, gym, published, stories, toy
+from ablate.tasks import countdown, gsm8k, gym, published, stories, toy, word_problems
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_source
 from ablate.tasks.readers.rows import Reading
@@ -46,6 +46,7 @@ class Split:
 TRAINING_SETS: dict[str, Loader] = {
     "gsm8k": partial(gsm8k.problems, "train"),
     "countdown": partial(countdown.problems, "train"),
+    "mawps": word_problems.mawps,
     "stories": partial(stories.problems, "train"),
     "toy": partial(toy.problems, "train"),
 }

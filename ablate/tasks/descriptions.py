@@ -5,6 +5,7 @@ from ablate.config.schema import GYM
 _DESCRIPTIONS = {
     "aime24": "Problems of the 2024 American Invitational Mathematics Examination.",
     "amc23": "Problems of the 2023 American Mathematics Competitions.",
+    "asdiv": "Primary-school word problems of many kinds.",
     "cmath": "Primary-school word problems in Chinese.",
     "cn_middle_school": "Middle-school maths examinations in Chinese, partly multiple choice.",
     "countdown": "Puzzles in which three or four numbers must be combined to reach a target.",
@@ -13,10 +14,12 @@ _DESCRIPTIONS = {
     "gsm8k": "Primary-school word problems that take several steps.",
     "math": "High-school competition problems.",
     "math500": "A subset of MATH's high-school competition problems.",
+    "mawps": "Word problems of one or two arithmetic steps.",
     "minerva_math": "Undergraduate science problems.",
     "mmlu_stem": "Multiple-choice questions on science, technology, engineering and maths.",
     "olympiadbench": "Maths olympiad problems without figures.",
     "stories": "Generated word problems of one addition or subtraction.",
+    "svamp": "Simple word problems, reworded so that shortcuts fail.",
     "toy": "Sums of five digits, such as 7+0+6+4+9.",
     "validation": "Problems that are held out of the training set.",
 }

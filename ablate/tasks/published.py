@@ -4,6 +4,7 @@ docs/benchmarks.md credits their authors. Rows whose gold is empty or wrong at t
 the published ones.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -29,7 +30,8 @@ class Published:
     subsets: tuple[str, ...] = ()  # a name for each file, where papers report them separately
 
 
-def _qwen(name: str, sha256: str) -> PublicFile:
+def in_qwen(name: str, sha256: str) -> PublicFile:
+    """Return a file among those that Qwen2.5-Math is evaluated on."""
     folder = "QwenLM/Qwen2.5-Math/a45202bd16f1ec06f433442dc1152d0074773465/evaluation/data"
     return PublicFile(f"{folder}/{name}/test.jsonl", sha256)
 
@@ -50,32 +52,32 @@ PUBLISHED = {
         lambda row: (row["messages"][1]["content"][0]["content"], last_box(row["ground_truth"]["solution"]) or ""),
     ),
     "gaokao2023en": Published(
-        [_qwen("gaokao2023en", "654d8f49bdb86f578c171dbc0dd8f4d9f1bf3d7a7438f60359fda7d643df4951")],
+        [in_qwen("gaokao2023en", "654d8f49bdb86f578c171dbc0dd8f4d9f1bf3d7a7438f60359fda7d643df4951")],
         has_choices=True,
     ),
     "olympiadbench": Published(
-        [_qwen("olympiadbench", "bb8c1e38a16ea9eacb77530315a674d883f267fbff79183effc53681b4fcc416")],
+        [in_qwen("olympiadbench", "bb8c1e38a16ea9eacb77530315a674d883f267fbff79183effc53681b4fcc416")],
         lambda row: (row["question"], row["final_answer"][0]),
     ),
     "amc23": Published(
-        [_qwen("amc23", "43707e1ca784602d8479de24ee8ce36609dbebc46dd152b0b12a46611aa898a4")],
+        [in_qwen("amc23", "43707e1ca784602d8479de24ee8ce36609dbebc46dd152b0b12a46611aa898a4")],
         lambda row: (row["problem"], str(row["answer"]).removesuffix(".0")),
     ),
-    "cmath": Published([_qwen("cmath", "e2ceabf05d10b37f207eaebbe8db24dbfc961e1a4f07337d2fc4db42a7f44fdb")]),
+    "cmath": Published([in_qwen("cmath", "e2ceabf05d10b37f207eaebbe8db24dbfc961e1a4f07337d2fc4db42a7f44fdb")]),
     "cn_middle_school": Published(
-        [_qwen("cn_middle_school", "d768b866b72ecd1ddcaa84acb56d7bd70d759fbb2cdb0c2bc63f1e5befdb58d6")],
+        [in_qwen("cn_middle_school", "d768b866b72ecd1ddcaa84acb56d7bd70d759fbb2cdb0c2bc63f1e5befdb58d6")],
         has_choices=True,
     ),
     "mmlu_stem": Published(
-        [_qwen("mmlu_stem", "fd7c16f96067d285638abb5aaef9cd8a063b11454e14cb64df93141a58691478")],
+        [in_qwen("mmlu_stem", "fd7c16f96067d285638abb5aaef9cd8a063b11454e14cb64df93141a58691478")],
         lambda row: (with_options(row["question"], row["choices"]), "ABCD"[row["answer"]]),
         has_choices=True,
     ),
     "gaokao2024": Published(
         [
-            _qwen("gaokao2024_I", "9a5bb19a1b767d5cd48be164efc048351784580142b0dd84a6ad7e8ec3ece18e"),
-            _qwen("gaokao2024_II", "55cc8057d85c5bdf0a993cda2d37b3aee6f733761c70b101a6d086d213732acc"),
-            _qwen("gaokao2024_mix", "d00cf32da2252408cb7abd49e8e13adcb801dc08e74a9bd57d1df92c0416935c"),
+            in_qwen("gaokao2024_I", "9a5bb19a1b767d5cd48be164efc048351784580142b0dd84a6ad7e8ec3ece18e"),
+            in_qwen("gaokao2024_II", "55cc8057d85c5bdf0a993cda2d37b3aee6f733761c70b101a6d086d213732acc"),
+            in_qwen("gaokao2024_mix", "d00cf32da2252408cb7abd49e8e13adcb801dc08e74a9bd57d1df92c0416935c"),
         ],
         has_choices=True,
         subsets=("I", "II", "mix"),
@@ -83,10 +85,18 @@ PUBLISHED = {
     "math500": Published(
         [PublicFile(f"{_MATH500}/test.jsonl", "35dc41080a3680858b27fa7e0533d2d547825316fc5dafe5d316f4ccc5a06132")],
     ),
-    "aime24": Published([_qwen("aime24", "af2b8bd2aa911b6333ad0df32f3ca05c7ae8ed10f1731f4372c8ae26990bf7ac")]),
+    "aime24": Published([in_qwen("aime24", "af2b8bd2aa911b6333ad0df32f3ca05c7ae8ed10f1731f4372c8ae26990bf7ac")]),
     "minerva_math": Published(
-        [_qwen("minerva_math", "0e656b430d3a0a1dab6aa853f453ba3805e28e2cabe4fc72486a897cc09d8ba2")],
+        [in_qwen("minerva_math", "0e656b430d3a0a1dab6aa853f453ba3805e28e2cabe4fc72486a897cc09d8ba2")],
         lambda row: (row["problem"], last_box(row["solution"]) or ""),
+    ),
+    "asdiv": Published(
+        [in_qwen("asdiv", "5759580385e706f961a30d4c07d6925b35c3f7c86d6c50bc413957169693dad2")],
+        lambda row: (f"{row['body'].strip()} {row['question']}", re.sub(r" \(.*\)$", "", row["answer"].strip())),
+    ),
+    "svamp": Published(
+        [in_qwen("svamp", "d0826ff1264f3860e46fc4e71db9e31d2d188960db87090e22677f9493e67a0d")],
+        lambda row: (f"{row['Body'].strip()} {row['Question']}", str(row["Answer"]).removesuffix(".0")),
     ),
 }
 

@@ -25,6 +25,8 @@ ROWS = {
     "math500": 500,
     "aime24": 30,
     "minerva_math": 272,
+    "asdiv": 2215,
+    "svamp": 1000,
     "countdown": 1000,
 }
 

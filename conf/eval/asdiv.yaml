@@ -1,0 +1,2 @@
+# ASDiv: 2,215 word problems, greedy.
+benchmarks: [asdiv]

@@ -1,0 +1,2 @@
+# SVAMP: 1,000 word problems, greedy.
+benchmarks: [svamp]

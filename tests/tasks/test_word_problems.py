@@ -1,0 +1,33 @@
+"""The real MAWPS, ASDiv and SVAMP."""
+
+from ablate.evaluation.overlap import overlap_warnings
+from ablate.evaluation.selection import at_the_end
+from ablate.evaluation.spec import evaluation
+from ablate.grading import Attempt, grade_all
+from ablate.tasks import catalog, word_problems
+from tests.support import compose, real
+
+
+def test_training_has_each_problem_once_and_none_that_a_test_has_in_any_wording():
+    problems, config = real(word_problems.mawps), compose("data=mawps", "eval.benchmarks=[asdiv,svamp]")
+    questions, split = [each.question for each in problems], catalog.split(config.data)
+    assert len(questions) == len(set(questions)) == 1553
+    assert (len(split.train), len(split.validation)) == (1300, 253)
+    assert overlap_warnings(problems, [evaluation(each, config) for each in at_the_end(config)]) == []
+    reworded = "if you had 37 bags of cookies", "There are 5 flowers and 3 bees", "My car gets 20 miles per gallon"
+    assert [each for each in questions if any(words in each for words in reworded)] == []
+
+
+def test_a_rounded_gold_is_the_fraction_that_it_stands_for():
+    golds = {each.gold for each in real(word_problems.mawps)}
+    assert ("2/3" in golds, [gold for gold in golds if len(gold.partition(".")[2]) > 3]) == (True, [])
+    assert all(
+        each.correct for each in grade_all([Attempt("2/3", r"\boxed{\frac{2}{3}}"), Attempt("43", r"\boxed{43}")])
+    )
+
+
+def test_a_question_is_its_body_and_then_its_question_and_the_gold_has_no_unit():
+    asdiv, svamp = (real(catalog.BENCHMARKS[name].problems) for name in word_problems.TESTS)
+    assert (asdiv[0].question.endswith("basket. How many apples are in the basket?"), asdiv[0].gold) == (True, "9")
+    assert (svamp[2].question.endswith("Now he has $ 12. How much did each book cost?"), svamp[2].gold) == (True, "3")
+    assert [each.gold for each in asdiv if "(" in each.gold] == ["-(1/3)"]
