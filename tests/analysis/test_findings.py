@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy.stats import false_discovery_control
@@ -122,7 +124,7 @@ def test_models_that_disagree_leave_a_claim_undecided(root, report):
         seeds(root, "raft", ablated, model=model)
     claim = report().findings.claims[0]
     assert claim.verdict == "undecided"
-    assert claim.reason == "It is supported by 1 of 2 comparisons, contradicted by 1."
+    assert claim.reason.startswith("It is supported by 1 of 2 comparisons, contradicted by 1. It depends on the model")
 
 
 @pytest.mark.parametrize(("grpo", "raft", "verb"), [(HIGH, LOW, "supports"), (LOW, HIGH, "contradicts")])
@@ -288,3 +290,15 @@ def test_under_a_lag_grpo_and_rgra_have_other_gradients(root, table):
     for name in ("grpo", "rgra"):
         seeds(root, name, HIGH, settings={"train.rollout_lag": 2})
     assert [row["verdict"] for row in table("differences")] == ["not shown"]
+
+
+@pytest.mark.parametrize(
+    ("ablated", "advice"),
+    [([90, 130, 170], r"About \d+ seeds in all would probably decide it\."), ([147, 149, 154], "Only more problems")],
+)
+def test_an_undecided_claim_says_what_would_decide_it(root, report, ablated, advice):
+    seeds(root, "grpo", HIGH)
+    seeds(root, "raft", ablated)
+    claim = report().findings.claims[0]
+    assert claim.verdict == "undecided"
+    assert re.search(advice, claim.reason), claim.reason

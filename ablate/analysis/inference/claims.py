@@ -1,5 +1,6 @@
 """Test the paper's three claims on a sweep. Each asks whether removing one part of the loss does harm."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,12 +9,14 @@ from scipy.stats import fisher_exact
 from ablate.analysis.inference.collapse import FIRST_STEP, Collapse, running_mean
 from ablate.analysis.inference.comparisons import Comparison, describe, p_text, sign_tests
 from ablate.analysis.inference.intervals import ALPHA
+from ablate.analysis.inference.power import seeds_advice, seeds_to_decide
 from ablate.analysis.reading.variants import UPDATE_KEYS, Variant, setting_text
 from ablate.analysis.study import Study
 from ablate.analysis.words import listed, points
 
 MARGIN = 0.02  # the non-inferiority margin: a drop in accuracy that is surely smaller is no harm
 MIN_REWARD_RISE = 0.05  # shows that training helps, if the sweep has no untrained model
+_WIDE = "The interval is too wide to tell."
 RULE = (
     "Removing a part of the loss does harm if accuracy really drops, or if significantly more runs collapse. It does "
     f"no harm if training helps and the interval rules out a drop of {100 * MARGIN:g} points. A claim is supported or "
@@ -69,21 +72,49 @@ def _judge_claim(
     pro, contra = outcomes.count(claim.is_harmful), outcomes.count(not claim.is_harmful)
     verdict = "undecided" if bool(pro) == bool(contra) else "supported" if pro else "contradicted"
     if not pro and not contra:
-        reason = " ".join(dict.fromkeys(map(str, outcomes)))
+        reason = _reason_for_none(tests, outcomes)
     elif len(tests) == 1:
         reason = f"The one comparison {'supports' if pro else 'contradicts'} it."
     else:
         reason = f"It is supported by {pro or 'none'} of {len(tests)} comparisons, contradicted by {contra or 'none'}."
+        reason += (
+            " It depends on the model or the setting, so more seeds would not decide it." if pro and contra else ""
+        )
     sides: dict[bool | str, str] = {
         claim.is_harmful: "Supports the claim",
         not claim.is_harmful: "Contradicts the claim",
     }
-    labels = [sides.get(outcome, "Inconclusive") for outcome in outcomes]
-    evidence = [f"{_evidence(each, collapses)}. {label}." for each, label in zip(tests, labels, strict=True)]
+    labels = [f"{sides[x]}." if x in sides else f"Inconclusive.{_own_advice(x, len(tests))}" for x in outcomes]
+    evidence = [f"{_evidence(each, collapses)}. {label}" for each, label in zip(tests, labels, strict=True)]
     for each in sign_tests(relevant):
         if each.wins + each.losses + each.ties > 2:
             evidence.append(f"Across models and benchmarks, {each.first} has {each} against {each.second}.")
     return ClaimResult(claim.text, verdict, reason, tuple(evidence), not all(map(_clip_never_acts, tests)))
+
+
+def _reason_for_none(tests: Sequence[Comparison], outcomes: Sequence[bool | str]) -> str:
+    """Return why no comparison is conclusive. Of those that are too wide, the nearest to a verdict speaks for all."""
+    reasons = dict(zip(map(str, outcomes), tests, strict=True))
+    wide = sorted((each for each in reasons if each.startswith(_WIDE)), key=lambda each: _seeds_needed(reasons[each]))
+    return " ".join(each for each in reasons if each not in wide[1:])
+
+
+def _own_advice(outcome: bool | str, tests: int) -> str:
+    return str(outcome).removeprefix(_WIDE) if tests > 1 and str(outcome).startswith(_WIDE) else ""
+
+
+def _distance(test: Comparison) -> float:
+    """Return how far the gap lies from the nearer of a real drop and a drop that is surely within the margin."""
+    return max(-test.gap.value, test.gap.value + MARGIN)
+
+
+def _level(test: Comparison) -> float:
+    """Return the level that decides it. A drop must pass the correction, at worst as its family's only real one."""
+    return ALPHA / max(test.family, 1) if test.gap.value < -MARGIN / 2 else ALPHA
+
+
+def _seeds_needed(test: Comparison) -> float:
+    return (test.variance and seeds_to_decide(test.variance, _distance(test), _level(test))) or math.inf
 
 
 def _relevant(claim: _Claim, comparisons: Sequence[Comparison]) -> list[Comparison]:
@@ -107,8 +138,9 @@ def _harm(test: Comparison, collapses: Sequence[Collapse], improved: set[Variant
     p = fisher_exact([[collapsed, runs - collapsed] for collapsed, runs in counts], alternative="greater").pvalue
     is_less_stable = bool(p <= ALPHA + 1e-9)
     if test.gap.low <= -MARGIN:
+        assert test.variance
         is_worse = test.is_real and test.gap.value < 0
-        return is_worse or is_less_stable or "The interval is too wide to tell. More seeds would narrow it."
+        return is_worse or is_less_stable or f"{_WIDE} {seeds_advice(test.variance, _distance(test), _level(test))}"
     if is_less_stable:
         return "Accuracy holds, but more runs collapse."
     if any(cell.state == "failed" for cell in test.first.cells):

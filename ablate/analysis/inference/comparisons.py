@@ -9,7 +9,7 @@ from typing import TypeVar
 from scipy.stats import binomtest, false_discovery_control
 
 from ablate.analysis import paper
-from ablate.analysis.inference.intervals import ALPHA, Estimate, difference
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Variance, difference, difference_variance
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
@@ -62,6 +62,7 @@ class Comparison(DifferenceTest):
     overall: bool  # whether it is the pair's comparison on which the findings rest
     seeds: tuple[int, int]
     k: int = field(default=1, kw_only=True)  # above 1, the difference is in pass@k
+    variance: Variance | None = field(default=None, kw_only=True, compare=False)
 
     @property
     def confounders(self) -> list[str]:
@@ -179,7 +180,8 @@ def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparis
             (gap, p), seeds = difference(a, b), (len(a.seeds), len(b.seeds))
             one_seed = (first.trains and seeds[0] == 1) or (second.trains and seeds[1] == 1)
             faults = (*study.faults(first, columns), *study.faults(second, columns))
-            yield Comparison(gap, p, same, one_seed, first, second, columns, columns == overall, seeds, faults=faults)
+            facts = gap, p, same, one_seed, first, second, columns, columns == overall, seeds
+            yield Comparison(*facts, faults=faults, variance=difference_variance(a, b))
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:

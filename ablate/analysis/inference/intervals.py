@@ -75,16 +75,38 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class _Variance:
+class Variance:
+    """The variance of a mean over seeds and problems, in its parts."""
+
     seeds: Sequence[tuple[int, float]]  # independent terms, as (degrees of freedom, variance)
     problems: float  # V_problems
     shared: float  # V_both, the residual that the other two both contain
+
+    @property
+    def seed_count(self) -> int:
+        """The fewest seeds behind any of its terms."""
+        return min((dof for dof, _ in self.seeds), default=0) + 1
+
+    def with_seeds(self, count: int) -> "Variance":
+        """Return what it would be with so many seeds on each side, on the same problems."""
+        seeds = [(count - 1, variance * (dof + 1) / count) for dof, variance in self.seeds]
+        shared = self.shared * self.seed_count / count
+        return Variance(seeds, max(self.problems - self.shared, 0) + shared, shared)
 
     def half_width(self, alpha: float) -> float:
         """Return the interval's half-width, which is at least that from the problems alone, even if the seeds agree."""
         z = ndtri(alpha / 2)
         seeds = sum(stdtrit(dof, alpha / 2) ** 2 * variance for dof, variance in self.seeds)
         return sqrt(max(seeds + z**2 * max(self.problems - self.shared, 0), z**2 * self.problems))
+
+
+def stacked(parts: Sequence[Scores]) -> Scores:
+    """Return the scores of different seeds as one. They must have stored answers to the same problems."""
+    benchmarks = []
+    for group in zip(*(each.benchmarks for each in parts), strict=True):
+        by_problem = np.concatenate([each.by_problem for each in group if each.by_problem is not None])
+        benchmarks.append(BenchmarkScores.of(by_problem, group[0].keys, group[0].samples))
+    return Scores(tuple(seed for each in parts for seed in each.seeds), tuple(benchmarks))
 
 
 def accuracy(scores: Scores) -> Estimate:
@@ -96,7 +118,7 @@ def accuracy(scores: Scores) -> Estimate:
     extra = 1 if count > 1 else 0  # within a mean, a small benchmark at 0% must still add variance
     problems = _between_problems(scores.benchmarks) + sum(extra / each.problems**2 for each in scores.benchmarks)
     shared = sum(_residual(each.by_problem, each.keys) for each in scores.benchmarks) / count**2
-    half = _Variance(_seed_terms(scores.by_seed), problems / count**2, shared).half_width(ALPHA)
+    half = Variance(_seed_terms(scores.by_seed), problems / count**2, shared).half_width(ALPHA)
     n = _largest_size(scores)
     if half > TIE and TIE < mean < 1 - TIE:
         n = min(n, mean * (1 - mean) * (ndtri(ALPHA / 2) / half) ** 2)
@@ -124,7 +146,14 @@ def _largest_size(scores: Scores) -> float:
 
 
 def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
-    """Return `first` minus `second` on the same benchmarks, and the two-sided p-value that agrees with its interval.
+    """Return `first` minus `second` on the same benchmarks, and the two-sided p-value that agrees with its interval."""
+    gap, variance = first.mean - second.mean, difference_variance(first, second)
+    gap, half = gap if abs(gap) > TIE else 0.0, variance.half_width(ALPHA)
+    return Estimate(gap, max(gap - half, -1), min(gap + half, 1)), _p_value(abs(gap), variance)
+
+
+def difference_variance(first: Scores, second: Scores) -> Variance:
+    """Return the variance of `first` minus `second`.
 
     Problems are paired where the answers are known. Seeds are paired where both have the same ones, since a seed fixes
     the order of the prompts and the sampler's random numbers.
@@ -141,13 +170,10 @@ def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
     # As if one more problem went each way (Bonett and Price), so that full agreement still has an interval.
     problems = _between_problems([*paired, *unpaired]) + sum(2 / each.problems**2 for each in first.benchmarks)
     by_seed = [first.by_seed - second.by_seed] if same_seeds else [first.by_seed, second.by_seed]
-    variance = _Variance(_seed_terms(*by_seed), problems / count**2, shared / count**2)
-    gap, half = first.mean - second.mean, variance.half_width(ALPHA)
-    gap = gap if abs(gap) > TIE else 0.0
-    return Estimate(gap, max(gap - half, -1), min(gap + half, 1)), _p_value(abs(gap), variance)
+    return Variance(_seed_terms(*by_seed), problems / count**2, shared / count**2)
 
 
-def _p_value(gap: float, variance: _Variance) -> float:
+def _p_value(gap: float, variance: Variance) -> float:
     if not gap:
         return 1.0
     if variance.half_width(MIN_P) <= gap:
