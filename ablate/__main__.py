@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ablate.system.errors import fail
 
-SUBCOMMANDS = ("check", "dashboard", "download", "explain", "export", "grade", "regrade", "report", "status", "upload")
+QUESTIONS = ("compare", "why")
+TOOLS = ("check", "dashboard", "download", "explain", "export", "grade", "regrade", "report", "status", "upload")
+SUBCOMMANDS = (*QUESTIONS, *TOOLS)
 
 
 def main() -> None:
@@ -22,7 +24,7 @@ def main() -> None:
             import_module("ablate.commands.train").run(sys.argv[1:])
     except KeyboardInterrupt as stop:
         number = getattr(stop, "number", signal.SIGINT)
-        kept = "" if command in SUBCOMMANDS else " Run the same command to go on: all finished work is kept."
+        kept = "" if command in TOOLS else " Run the same command to go on: all finished work is kept."
         print(f"\nInterrupted by {signal.Signals(number).name}.{kept}", file=sys.stderr)
         sys.exit(128 + number)
     except Exception as error:

@@ -3,15 +3,20 @@
 Hydra imports this file at every start, so it leaves ablate's own imports to the methods.
 """
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
+
+if TYPE_CHECKING:
+    from ablate.sweep import pipeline
 
 
 @dataclass
@@ -37,10 +42,20 @@ ConfigStore.instance().store(group="hydra/launcher", name="ablate_ray", node=Abl
 
 
 class _OurLauncher(Launcher):
+    """What ablate's launchers share. A question calls `for_cells` itself, for each of its sweeps."""
+
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
         from ablate.sweep.hydra_jobs import HydraJobs
 
         self.jobs = HydraJobs(hydra_context, config, task_function)
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        with ExitStack() as stack:
+            return self.jobs.launch(job_overrides, self.for_cells(stack))
+
+    @abstractmethod
+    def for_cells(self, stack: ExitStack) -> "pipeline.Launcher":
+        """Return the launcher of one sweep. `stack` ends whatever that opens."""
 
 
 class AblateLauncher(_OurLauncher):
@@ -49,10 +64,10 @@ class AblateLauncher(_OurLauncher):
     def __init__(self, workers: int | None) -> None:
         self.workers = workers
 
-    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+    def for_cells(self, stack: ExitStack) -> "pipeline.Launcher":
         from ablate.sweep.launchers.local import LocalLauncher
 
-        return self.jobs.launch(job_overrides, LocalLauncher(self.workers))
+        return LocalLauncher(self.workers)
 
 
 class AblateRayLauncher(_OurLauncher):
@@ -61,8 +76,7 @@ class AblateRayLauncher(_OurLauncher):
     def __init__(self, address: str | None, cpus_per_cell: int | None, retries: int) -> None:
         self.settings = address, cpus_per_cell, retries
 
-    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+    def for_cells(self, stack: ExitStack) -> "pipeline.Launcher":
         from ablate.sweep.launchers.ray import RayLauncher
 
-        with ExitStack() as stack:
-            return self.jobs.launch(job_overrides, RayLauncher(stack, *self.settings))
+        return RayLauncher(stack, *self.settings)

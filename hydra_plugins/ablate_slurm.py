@@ -4,11 +4,16 @@ Hydra imports this file at every start, so it leaves ablate's own imports to the
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 from hydra.core.utils import JobReturn
 from hydra.types import HydraContext, TaskFunction
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
 from omegaconf import DictConfig
+
+if TYPE_CHECKING:
+    from ablate.sweep.pipeline import Launcher
 
 
 class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
@@ -20,6 +25,9 @@ class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc
         self.jobs = HydraJobs(hydra_context, config, task_function)
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        return self.jobs.launch(job_overrides, self.for_cells(ExitStack()))
+
+    def for_cells(self, stack: ExitStack) -> "Launcher":
         from ablate.sweep.launchers.slurm import SlurmLauncher
 
-        return self.jobs.launch(job_overrides, SlurmLauncher(self.jobs.config.hydra.sweep.dir, self.params))
+        return SlurmLauncher(self.jobs.config.hydra.sweep.dir, self.params)

@@ -40,6 +40,11 @@ LANES = (
     ["wandb.mode=offline", "train.updates_per_rollout=2", "eval.every=4", "train.keep_adapter_every=3"],
     ["wandb.mode=disabled", "model.finetune=full", "train.rollout_lag=2", "train.keep_adapter_every=3"],
 )
+SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "train.checkpoint_every=2", "eval.limit=24")
+QUESTIONS = (
+    ("compare", "objective=base,grpo,reinforce", "--budget=20", "train.steps=7", *SMALL),
+    ("why", "rgra", "dr_grpo", "--budget=48", "train.steps=3", "train.updates_per_rollout=2", *SMALL),
+)
 MOMENTS = {"start-up": 1, "training": 6, "checkpoint": 4, "epoch boundary": 3, "evaluation": 6}
 MUST_BE_HIT = {"first build", "checkpoint write", "epoch boundary", "evaluation"}
 
@@ -48,7 +53,9 @@ class Lane:
     """One sweep, killed again and again."""
 
     def __init__(self, folder, seed, overrides, environment=None):
-        self.folder, self.outputs, self.arguments = folder, folder / "outputs", (*SWEEP, *overrides)
+        """`overrides` add to the usual sweep, unless they are a question's whole command."""
+        self.folder, self.outputs, self.is_question = folder, folder / "outputs", overrides in QUESTIONS
+        self.arguments = overrides if self.is_question else (*SWEEP, *overrides)
         self.random, self.hits, self._last_kill = random.Random(seed), Counter(), 0.0
         self.environment = os.environ | {"CHAOS_LANE": str(folder), "OMP_NUM_THREADS": "1"} | (environment or {})
 
@@ -86,17 +93,18 @@ class Lane:
         return True
 
     def differences(self):
-        expected = sorted(self.folder.glob("unbroken/tiny-*"))
-        assert len(expected) == 6
-        assert not [*self.outputs.glob("tiny-*/**/.*.part"), *self.outputs.glob("*/.blocks")]
-        assert "Warning" not in (self.folder / "log.txt").read_text().replace("Warning: the last line", "")
-        pairs = [(cell.name, record(cell), record(self.outputs / cell.name)) for cell in expected]
-        return [
-            f"{name}/{file}"
-            for name, ours, theirs in pairs
-            for file in {*ours, *theirs}
-            if ours.get(file) != theirs.get(file)
-        ]
+        unbroken, killed = (self._contents(self.folder / name) for name in ("unbroken", "outputs"))
+        assert len({name.partition(" ")[0] for name in unbroken}) >= 6
+        assert not [*self.outputs.glob("**/tiny-*/**/.*.part"), *self.outputs.glob("**/.blocks")]
+        log = (self.folder / "log.txt").read_text().replace("Warning: the last line", "")
+        assert self.is_question or "Warning" not in log
+        return [name for name in {*unbroken, *killed} if unbroken.get(name) != killed.get(name)]
+
+    def _contents(self, outputs):
+        cells = {cell.relative_to(outputs): record(cell) for cell in outputs.glob("**/tiny-*")}
+        answers = {file.name: file.read_bytes() for file in outputs.glob("questions/*/*")}
+        assert bool(answers) == self.is_question
+        return {f"{cell} {name}": content for cell, own in cells.items() for name, content in own.items()} | answers
 
     def _signs(self, moment):
         """The moment has come when this set gains a member."""
@@ -104,19 +112,19 @@ class Lane:
             if moment == "first build":
                 return set(self.folder.glob("cache/tiny-*/.model.*.part"))
             if moment == "checkpoint":
-                return set(self.outputs.glob("*/checkpoints/.*"))
+                return set(self.outputs.glob("**/tiny-*/checkpoints/.*"))
             if moment == "evaluation":
-                return set(self.outputs.glob("*/.blocks/*/*.jsonl"))
+                return set(self.outputs.glob("**/tiny-*/.blocks/*/*.jsonl"))
             steps = self._steps().items()
             return {(cell, step) for cell, step in steps if step in (2, 5) or (step and moment == "training")}
         return set()
 
     def _steps(self):
-        return {file.parent: file.read_bytes().count(b"\n") for file in self.outputs.glob("*/metrics.jsonl")}
+        return {file.parent: file.read_bytes().count(b"\n") for file in self.outputs.glob("**/tiny-*/metrics.jsonl")}
 
     def _what_was_hit(self):
         """By the cells that this start was working on."""
-        states = [file for file in self.outputs.glob("*/state.json") if file.stat().st_mtime > self._last_kill]
+        states = [file for file in self.outputs.glob("**/tiny-*/state.json") if file.stat().st_mtime > self._last_kill]
         active = {file.parent: text for file in states if '"running"' in (text := file.read_text())}
         self._last_kill, steps = time.time(), self._steps()
         found = {
@@ -166,8 +174,9 @@ def main():
     parser.add_argument(
         "--lane", nargs="+", metavar="OVERRIDE", help="one sweep with these, in place of the usual ones"
     )
+    parser.add_argument("--questions", action="store_true", help="kill compare and why, in place of the sweeps")
     options = parser.parse_args()
-    settings = [options.lane] if options.lane else LANES
+    settings = QUESTIONS if options.questions else [options.lane] if options.lane else LANES
     root = Path(tempfile.mkdtemp(prefix="ablate-chaos-"))
     print(f"Working in {root}, which is kept if anything differs.", flush=True)
     with ThreadPoolExecutor(len(settings)) as threads:

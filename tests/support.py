@@ -30,6 +30,7 @@ QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_va
 # Room for a guess and not for reasoning. That is enough for a gradient, at a quarter of the cost.
 GUESSES = ("train.max_new_tokens=11", "eval.max_new_tokens=11")
 BRIEF = (*QUICK, *GUESSES)
+WHY = ("why", "grpo", "grpo_pos", *BRIEF, "seed=0,1", "wandb.mode=disabled", "--json")  # four such cells
 
 # A Hydra callback, to be saved as notes.py, and the override that turns it on.
 CALLBACK = """

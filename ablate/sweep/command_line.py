@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,4 +29,9 @@ def command_line(hydra: DictConfig, is_sweep: bool) -> str:
         words += ["--config-name", hydra.job.config_name]
     given: Any = OmegaConf.to_container(hydra.overrides)  # as they were typed, with any ${...} left in
     overrides = [each for each in (*given["task"], *given["hydra"]) if not each.startswith("hydra.mode=")]
-    return shlex.join([*words, *(_SECRET.sub(r"\1=HIDDEN", each) for each in overrides)])
+    return redacted([*words, *overrides])
+
+
+def redacted(words: Sequence[str]) -> str:
+    """Return the words as a shell command, without any secret that they give to a job's environment."""
+    return shlex.join(_SECRET.sub(r"\1=HIDDEN", each) for each in words)

@@ -4,11 +4,12 @@ Hydra takes a tenth of a second for a job. But most jobs differ from an earlier 
 the seed. Those get that job's config with their own values, and with whatever refers to these resolved again.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial, reduce
 from typing import Any
 
@@ -24,6 +25,7 @@ from ablate.config.loading import checked, typed
 from ablate.config.schema import Config
 
 _KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
+_PLAIN_RESOLVERS = {"family", "lora_or_full", "expanduser", "oc.env"}  # these read their arguments alone
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,17 @@ class Job:
     def composed(self) -> DictConfig:
         """The job as Hydra itself composes it, for its callbacks."""
         return self.compose()
+
+    def with_values(self, values: Mapping[str, Any]) -> "Job":
+        """Return the job with these values by their dotted keys. Keys that referred to them keep their values."""
+
+        def compose() -> DictConfig:
+            composed = self.compose()
+            for key, value in values.items():
+                OmegaConf.update(composed, key, value, merge=False, force_add=True)
+            return composed
+
+        return replace(self, config=checked(_assigned(deepcopy(self.config), values)), compose=compose)
 
     @property
     def environment(self) -> dict[str, str]:
@@ -110,6 +123,9 @@ class _Template:
         raw: Any = OmegaConf.to_container(self._typed)
         references = {key: value for key, value in flatten(raw).items() if "${" in repr(value)}
         self._references = list(references)
+        # A reference can reach only a key that some text spells out, unless it goes through a resolver of the user's.
+        self._texts = repr([value for key, value in flatten(raw).items() if key != "sweep_name"])
+        self._has_own_resolver = bool(set(re.findall(r"\$\{\s*([\w.-]+)\s*:", self._texts)) - _PLAIN_RESOLVERS)
         is_simple = all(key in _KEYS and isinstance(x, str) and "hydra" not in x for key, x in references.items())
         self._has_followers = is_simple and "${" not in repr(OmegaConf.to_container(self.hydra.job.env_set))
 
@@ -122,15 +138,19 @@ class _Template:
             for key in changed:
                 OmegaConf.update(self._typed, key, values[key])
                 self._values[key] = values[key]
-            found = {
-                key: OmegaConf.select(self._typed, key, throw_on_missing=True) for key in changed + self._references
-            }
+            is_reached = self._has_own_resolver or any(key.rpartition(".")[2] in self._texts for key in changed)
+            stale = changed + (self._references if is_reached else [])
+            found = {key: OmegaConf.select(self._typed, key, throw_on_missing=True) for key in stale}
             if not any(map(OmegaConf.is_config, found.values())):
-                for key, value in found.items():
-                    *sections, name = key.split(".")
-                    setattr(reduce(getattr, sections, self.config), name, value)
-                return deepcopy(self.config)  # type: ignore[no-any-return]
+                return deepcopy(_assigned(self.config, found))
         return None
+
+
+def _assigned(config: Config, values: Mapping[str, Any]) -> Config:
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        setattr(reduce(getattr, sections, config), name, value)
+    return config
 
 
 def _read_once(read: Callable[[str], ConfigResult]) -> Callable[[str], ConfigResult]:

@@ -39,16 +39,21 @@ class Callbacks(Protocol):
     def on_end(self, job: Job, plan: Plan, outcome: str) -> None: ...
 
 
-def run_sweep(jobs: Sequence[Job], launcher: Launcher, callbacks: Callbacks | None = None) -> list[Plan]:
-    """Take composed jobs through check → queue → launch → summary. Return their plans, or raise if a cell failed."""
+def run_sweep(
+    jobs: Sequence[Job], launcher: Launcher, callbacks: Callbacks | None = None, quiet: bool = False
+) -> list[Plan]:
+    """Take composed jobs through check → queue → launch → summary. Return their plans, or raise if a cell failed.
+
+    With `quiet` there is no summary and no word of finished cells, since the sweep is only a part of a question.
+    """
     with signals.handled():
         sweep = Sweep(jobs, callbacks)
         if sweep.pending:
             launcher.check(sweep)
-        sweep.queue()
+        sweep.queue(quiet)
         if sweep.pending:
             launcher.launch(sweep)
-        sweep.summarise()
+        sweep.summarise(quiet)
     return sweep.plans
 
 
@@ -70,14 +75,14 @@ class Sweep:
     def heading(self, index: int) -> str:
         return f"{self.number(index)}{self.plans[index].folder.path}"
 
-    def queue(self) -> None:
+    def queue(self, quiet: bool = False) -> None:
         """Print the warnings, redo older and failed verdicts, and note in each cell's folder what is asked of it."""
         for warning in sweep_warnings(self.plans):
             warn(warning)
         by_folder: dict[CellFolder, list[Plan]] = defaultdict(list)
         for index, plan in enumerate(self.plans):
             by_folder[plan.folder].append(plan)
-            if index not in self.pending:
+            if not quiet and index not in self.pending:
                 say(f"{self.heading(index)}: finished already, skipped")
         unfinished = {self.plans[index].folder for index in self.pending}
         for folder, plans in by_folder.items():
@@ -114,11 +119,12 @@ class Sweep:
             update_state(folder, state="failed", error=cause)
         self.end(indices, ["failed"] * len(indices))
 
-    def summarise(self) -> None:
+    def summarise(self, quiet: bool = False) -> None:
         """Show the sweep's tables, and then raise if any cell is unfinished."""
         unfinished = [index for index in self.pending if self._outcomes.get(index) != "done"]
         try:
-            show_summary(self.plans)
+            if not quiet:
+                show_summary(self.plans)
         except OSError as error:
             if not unfinished:
                 raise

@@ -16,9 +16,11 @@ class AblateError(Exception):
 class NotFiniteError(AblateError):
     """Training or sampling produced an infinity or a NaN."""
 
+    WORDS = "is not finite, so the cell stopped"  # by which a stored error is known as a divergence
+
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what} is not finite, so the cell stopped without updating the weights from it. "
+            f"{what} {self.WORDS} without updating the weights from it. "
             "Lower train.learning_rate, or try model.dtype=float32."
         )
 

@@ -10,8 +10,8 @@ from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.sampling import sample_tokens
-from ablate.models.fused import kv_cache as cache
 from ablate.models.fused import cpu, projection
+from ablate.models.fused import kv_cache as cache
 from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import BRIEF, CALLBACK, NOTING, ablate_process, record
+from tests.support import BRIEF, CALLBACK, NOTING, WHY, ablate_process, record
 
 PAUSE = """
 import os, pathlib, time
@@ -180,3 +180,9 @@ def test_a_cell_that_always_dies_is_given_up_and_the_others_finish(tmp_path):
     assert [json.loads((cell / "state.json").read_text())["state"] for cell in outcome.cells] == ["done", "failed"]
     notes = sorted((tmp_path / "notes.txt").read_text().splitlines())
     assert notes == ["end a COMPLETED", "end b FAILED", "start a", "start b"]
+
+
+def test_a_question_has_the_same_answer_as_with_the_local_launcher(tmp_path):
+    here, there = (ablate_process(tmp_path, *WHY, each) for each in ("output_dir=here", "hydra/launcher=ray"))
+    assert (there.code, "Sending 4 cells to Ray" in there.err) == (0, True), there.err
+    assert json.loads(there.out) == json.loads(here.out)

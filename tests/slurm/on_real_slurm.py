@@ -7,7 +7,7 @@ import sys
 import time
 
 from tests.slurm.cluster import cluster, slurm, wait_for
-from tests.support import BRIEF, CALLBACK, NOTING, QUICK, ablate_process, record
+from tests.support import BRIEF, CALLBACK, NOTING, QUICK, WHY, ablate_process, record
 
 PAUSE = """
 import os, pathlib, time
@@ -142,3 +142,11 @@ def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(c
     assert command("status").out.endswith("2 failed, 2 done\n")
     ends = sorted(line for line in (tmp_path / "notes.txt").read_text().splitlines() if line.startswith("end"))
     assert ends == ["end fails FAILED", "end lost FAILED", "end signalled COMPLETED", "end suspended COMPLETED"]
+
+
+def test_a_question_has_the_same_answer_as_with_the_local_launcher(command, monkeypatch):
+    here = command(*WHY, "output_dir=here")
+    with cluster(monkeypatch):
+        there = command(*WHY, *SMALL)
+    assert (there.code, "Submitting 4 cells to Slurm" in there.err) == (0, True), there.err
+    assert json.loads(there.out) == json.loads(here.out)

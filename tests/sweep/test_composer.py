@@ -20,6 +20,7 @@ def jobs_of(*overrides):
         ["train.max_new_tokens=8,16", "eval.max_new_tokens=${train.max_new_tokens}", "label=a,'1'"],
         ["objective.kl_coef=0,1,0.5", "reward.functions=[],[own.py:one]"],
         ["seed=1,2,3", "label=job${hydra:job.num}"],
+        ["seed=1,2,3", "data.seed=${seed}", "train.steps=${data.seed}"],
     ],
 )
 def test_each_job_is_what_hydra_alone_composes(axes, monkeypatch):

@@ -69,8 +69,7 @@ class Variant:
     @property
     def on_policy(self) -> bool:
         """Whether the variant is known to make exactly one update per rollout, at the weights that sampled it."""
-        has_one_update = bool(self.settings) and all(self.settings.get(key, 1) == 1 for key in UPDATE_KEYS)
-        return has_one_update and not self.settings.get("train.rollout_lag")
+        return bool(self.settings) and _is_on_policy(self.settings)
 
     @property
     def placebo(self) -> str | None:
@@ -80,10 +79,18 @@ class Variant:
 
     @property
     def gradient_hash(self) -> str | None:
-        """A hash that is equal for variants with the same updates. On policy, the ratio is 1 and is never clipped."""
-        identity = self.cells[0].identity
-        inactive = _RATIO_KEYS if self.on_policy else ()
-        return json_sha256({key: identity[key] for key in identity if key not in inactive}) if identity else None
+        """A hash that is equal for variants with the same updates, or None if its settings are not on record."""
+        return gradient_hash(identity) if (identity := self.cells[0].identity) else None
+
+
+def gradient_hash(identity: Mapping[str, Any]) -> str:
+    """Return a hash that is equal for cells with the same updates. On policy, the ratio is 1 and is never clipped."""
+    inactive = _RATIO_KEYS if _is_on_policy(identity) else ()
+    return json_sha256({key: identity[key] for key in identity if key not in inactive})
+
+
+def _is_on_policy(settings: Mapping[str, Any]) -> bool:
+    return all(settings.get(key, 1) == 1 for key in UPDATE_KEYS) and not settings.get("train.rollout_lag")
 
 
 def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:

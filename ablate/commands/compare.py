@@ -1,0 +1,29 @@
+"""`python -m ablate compare objective=A,B,… [overrides]`: tune each, and add seeds until the answer is known."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from functools import partial
+
+from ablate.analysis.inference.claims import MARGIN
+from ablate.questions import compare
+from ablate.questions.question import Options, add_options, ask
+from ablate.system.errors import AblateError
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser(
+        "python -m ablate compare",
+        description="Tune each objective's learning rate, and add seeds until each pair is better, worse or equal. "
+        "List them as objective=A,B. Each may be a YAML file of settings too. The same command resumes it.",
+    )
+    within = f"the difference within which two count as equal (default: {100 * MARGIN:g})"
+    parser.add_argument("--margin", type=float, default=100 * MARGIN, metavar="POINTS", help=within)
+    add_options(parser, f"default: {compare.RUNS_FOR_EACH} for each objective")
+    options = parser.parse_intermixed_args(arguments, Options())
+    lists = [each.removeprefix("objective=") for each in options.overrides if each.startswith("objective=")]
+    if len(given := [name.strip() for each in lists for name in each.split(",") if name.strip()]) < 2:
+        raise AblateError("compare needs two objectives or more, as in objective=grpo,raft.")
+    if not 0 <= (margin := vars(options)["margin"]) < 100:
+        raise AblateError(f"--margin {margin:g} is not allowed. Give points of accuracy, such as 2.")
+    options.overrides = [each for each in options.overrides if not each.startswith("objective=")]
+    ask("compare", given, options, arguments, partial(compare.plan, budget=options.budget, margin=margin / 100))

@@ -1,0 +1,23 @@
+"""`python -m ablate why A B [overrides]`: which settings account for the gap between two recipes."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from functools import partial
+
+from ablate.questions import why
+from ablate.questions.question import Options, add_options, ask
+from ablate.system.errors import AblateError
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = ArgumentParser(
+        "python -m ablate why",
+        description="Train the mixtures of two recipes, and give each setting's share of B's accuracy minus A's. "
+        "The same command resumes it.",
+    )
+    parser.add_argument("recipes", nargs=2, metavar="RECIPE", help="A and B: an objective, or a YAML file of settings")
+    options = add_options(parser, f"default: {why.USUAL_BUDGET}").parse_intermixed_args(arguments, Options())
+    given = vars(options)["recipes"]
+    if any("=" in each or "," in each for each in given) or any(x.startswith("objective=") for x in options.overrides):
+        raise AblateError("why takes two recipes and then any overrides, as in `why grpo dapo model=tiny`.")
+    ask("why", given, options, arguments, partial(why.plan, budget=options.budget))

@@ -1,0 +1,150 @@
+"""The answer of `compare`: its sentences, tables, figure and data."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ablate.analysis.figures.forest import Forest, Line
+from ablate.analysis.inference.intervals import accuracy
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
+from ablate.analysis.words import counted, percent, points
+from ablate.questions.comparing import Comparing, Verdict
+from ablate.questions.question import Answer, fault_notes, in_points
+from ablate.questions.runner import Result
+from ablate.questions.tuning import Run
+
+DECIDED = ("better", "worse", "equal")
+_WORDS = {"better": "is better than", "worse": "is worse than"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A finished comparison, with what it takes to describe it."""
+
+    comparing: Comparing
+    results: Mapping[Run, Result]
+    rate: Callable[[str, int], float]  # of a recipe at a rung
+    where: str  # what it was tested on
+    validation: str
+
+    def tested(self, name: str) -> list[Result]:
+        return [self.results[run] for run in self.comparing.test_runs(name)]
+
+    def outcome(self, verdict: Verdict) -> str:
+        """Return the verdict's outcome, unless a run diverged or has a fault: then it says nothing of the recipes."""
+        runs = [*self.tested(verdict.first)[: verdict.seeds], *self.tested(verdict.second)[: verdict.seeds]]
+        return "no verdict" if verdict.outcome == "diverged" or any(run.faults for run in runs) else verdict.outcome
+
+
+def answer(found: Findings) -> Answer:
+    verdicts = list(found.comparing.verdicts.values())
+    lines = [Line(f"{x.first} minus {x.second}", x.gap, found.outcome(x) in DECIDED) for x in verdicts if x.gap]
+    forest = Forest(
+        f"On {found.where}", lines, "Difference in accuracy (points). The margin is shaded", found.comparing.margin
+    )
+    sentences = [f"On {found.where}, with each learning rate tuned:", *(_sentence(found, each) for each in verdicts)]
+    return Answer(
+        sentences, [_tuning(found), _accuracies(found), _pairs(found)], forest, [*_notes(found)], _data(found)
+    )
+
+
+def _sentence(found: Findings, verdict: Verdict) -> str:
+    first, second, outcome = verdict.first, verdict.second, found.outcome(verdict)
+    if outcome == "no verdict" or not verdict.gap:
+        return f"There is no verdict on {first} against {second}, since some runs had faults."
+    size = f"{points(verdict.gap)} after {counted(verdict.seeds, 'seed')}"
+    if outcome == "equal":
+        return f"{first} equals {second} within {100 * found.comparing.margin:g} points: {size}."
+    if outcome in _WORDS:
+        return f"{first} {_WORDS[outcome]} {second}: {size}."
+    return f"{first} against {second} is undecided: {size}. {verdict.advice}"
+
+
+def _tuning(found: Findings) -> Sheet:
+    rows, results = [], found.comparing.results
+    for name, tuning in found.comparing.tunings.items():
+        early, late = {run.rung: results[run] for run in tuning.early_runs()}, tuning.scores(results)
+        for rung in sorted({*early, *late}):
+            scores = [
+                Entry.empty() if rung not in own else Entry(percent(each.mean) if (each := own[rung]) else "diverged")
+                for own in (early, late)
+            ]
+            seeds = Entry.number(tuning.seeds) if rung in late else Entry.empty()
+            mark = "picked" if rung == found.comparing.rungs[name] else ""
+            rows.append([Entry(name), Entry(f"{found.rate(name, rung):g}", mark=mark), *scores, seeds])
+    headings = ["recipe", "learning rate", "after a third", "at the end", "seeds"]
+    return Sheet("tuning", f"Tuning: accuracy on {found.validation}", list(map(Heading, headings)), rows)
+
+
+def _accuracies(found: Findings) -> Sheet:
+    rows = []
+    for name in found.comparing.recipes:
+        scores, rate = found.comparing.scores(name), _rate(found, name)
+        rows.append(
+            [
+                *(Entry(name), Entry(f"{rate:g}") if rate else Entry.empty()),
+                Entry.estimate(accuracy(scores)) if scores else Entry("diverged"),
+                Entry.number(found.comparing.seeds[name]),
+            ]
+        )
+    headings = ["recipe", "learning rate", "accuracy", "seeds"]
+    return Sheet("accuracy", f"Accuracy on {found.where}", list(map(Heading, headings)), rows)
+
+
+def _pairs(found: Findings) -> Sheet:
+    rows = [
+        [
+            Entry(f"{each.first} minus {each.second}"),
+            Entry.difference(each.gap, found.outcome(each) in DECIDED) if each.gap else Entry.empty(),
+            *(Entry.number(each.seeds), Entry(found.outcome(each))),
+        ]
+        for each in found.comparing.verdicts.values()
+    ]
+    note = "Each 95% interval allows for seeds, problems, tuning and repeated looks. It holds for its own pair alone."
+    return Sheet("pairs", "Differences", list(map(Heading, ["pair", "points", "seeds", "verdict"])), rows, [note])
+
+
+def _notes(found: Findings) -> Iterator[str]:
+    comparing = found.comparing
+    for name in comparing.recipes:
+        yield from fault_notes(name, found.tested(name))
+        if diverged := sum(not each.scores for each in found.tested(name)):
+            yield f"Warning: {name} diverged in {counted(diverged, 'tested seed')}. Lower train.learning_rate."
+        if name in comparing.tunings and comparing.tunings[name].is_at_the_edge(comparing.results):
+            yield (
+                f"Warning: the best rate of {name} is at the edge of those tried, so the comparison may be unfair to "
+                f"it. Raise --budget, or start from train.learning_rate={_rate(found, name):g}."
+            )
+    is_open = any(each.outcome == "undecided" for each in comparing.verdicts.values())
+    yield (
+        f"This took {comparing.spent:.3g} of the {comparing.budget:g} training runs, and {_tokens(found):,} generated "
+        f"tokens.{' The next seeds do not fit: a higher --budget goes on from here.' if is_open else ''}"
+    )
+
+
+def _data(found: Findings) -> dict[str, Any]:
+    comparing = found.comparing
+    recipes = [
+        {
+            "recipe": name,
+            "learning_rate": _rate(found, name),
+            "accuracy": in_points(accuracy(scores)) if (scores := comparing.scores(name)) else None,
+            "cells": [each.folder.path.name for each in found.tested(name)],
+        }
+        for name in comparing.recipes
+    ]
+    pairs = [
+        {"first": each.first, "second": each.second, "verdict": found.outcome(each), "seeds": each.seeds}
+        | (in_points(each.gap) if each.gap else dict.fromkeys(["value", "low", "high"]))
+        for each in comparing.verdicts.values()
+    ]
+    spent = {"runs": round(comparing.spent, 2), "tokens": _tokens(found)}
+    return {"recipes": recipes, "comparisons": pairs, "margin": in_percent(comparing.margin), **spent}
+
+
+def _rate(found: Findings, name: str) -> float | None:
+    return found.rate(name, found.comparing.rungs[name]) if name in found.comparing.tunings else None
+
+
+def _tokens(found: Findings) -> int:
+    return sum({result.folder: result.tokens for result in found.results.values()}.values())

@@ -1,0 +1,167 @@
+"""The procedure of `compare`: tune, and then add seeds until each pair is decided. docs/questions.md has the method."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import ceil, hypot
+
+from scipy.special import ndtri
+
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, difference_variance, stacked
+from ablate.analysis.inference.power import seeds_advice
+from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning
+
+FIRST_SEEDS = 3
+GROWTH = 1.5  # of the seeds from one look to the next
+SPENDING = 0.25  # the share of the remaining error rate that each look uses
+LEAST_RUNS = ceil(EARLY_SHARE * len(FIRST_RUNGS) + 3 * (1 - EARLY_SHARE) + EARLY_SHARE + FIRST_SEEDS)  # of a recipe
+
+Train = Callable[[Sequence[Run]], Results]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What is known of `first` minus `second`, at the look that decided it or at the last one."""
+
+    first: str
+    second: str
+    outcome: str  # better, worse, equal, undecided, or diverged if a tested seed of either did
+    gap: Estimate | None
+    seeds: int
+    rungs: tuple[int, int]
+    advice: str = ""  # what would decide it
+
+
+def cost(runs: Collection[Run]) -> float:
+    """Return the training in these runs, in whole runs. One that goes on from an early one repeats none of it."""
+    whole = {replace(run, stage="") for run in runs if run.stage != "early"}
+    return len(whole) + EARLY_SHARE * len({replace(run, stage="") for run in runs} - whole)
+
+
+class Comparing:
+    """One comparison of recipes. It asks `train` for the same runs whenever it gets the same results."""
+
+    def __init__(
+        self, recipes: Mapping[str, bool], train: Train, budget: float, margin: float, first_seed: int = 0
+    ) -> None:
+        """`recipes` says of each whether it trains. `budget` is in whole runs, and `margin` is a share."""
+        self.recipes, self.budget, self.margin = list(recipes), budget, margin
+        self.tunings = {name: Tuning(name) for name, trains in recipes.items() if trains}
+        self.results: dict[Run, Scores | None] = {}
+        self.seeds: dict[str, int] = {}  # that each recipe has been tested on, at its rung
+        self.rungs: dict[str, int] = {}
+        self.verdicts: dict[tuple[str, str], Verdict] = {}
+        self._train, self._first_seed = train, first_seed
+
+    @property
+    def spent(self) -> float:
+        return self._cost_with([])
+
+    def run(self) -> None:
+        self._ensure(run for tuning in self.tunings.values() for run in tuning.early_runs())
+        self._climb(self.tunings.values(), share=self.budget / len(self.tunings) - FIRST_SEEDS)
+        pairs = [(later, earlier) for earlier, later in combinations(self.recipes, 2)]
+        seeds, alpha = FIRST_SEEDS, ALPHA * SPENDING
+        while pairs and self._test([name for name in self.recipes if any(name in pair for pair in pairs)], seeds):
+            self.verdicts |= {pair: self._judge(*pair, alpha) for pair in pairs}
+            pairs = [pair for pair in pairs if self.verdicts[pair].outcome == "undecided"]
+            seeds, alpha = ceil(seeds * GROWTH), alpha * (1 - SPENDING)
+            self._tune_further(pairs, seeds)
+
+    def test_runs(self, name: str) -> list[Run]:
+        return self._test_runs(name, self.rungs[name], self.seeds[name])
+
+    def scores(self, name: str) -> Scores | None:
+        """Return a recipe's test scores, or None if one of its seeds diverged."""
+        found = [self.results[run] for run in self.test_runs(name)]
+        return stacked(list(filter(None, found))) if all(found) else None
+
+    def _climb(self, tunings: Iterable[Tuning], share: float | None = None, reserve: Sequence[Run] = ()) -> None:
+        """Train the neighbours of each pick until it has both. Each recipe may spend `share`, or else the budget."""
+        while tunings:
+            wanted: list[Run] = []
+            going = []
+            for tuning in tunings:
+                runs = tuning.runs(rungs := tuning.untried_neighbours(self.results), tuning.seeds)
+                own = [*runs, *(run for run in self.results if run.recipe == tuning.recipe)]
+                if runs and (cost(own) <= share + 1e-9 if share else self._fits([*wanted, *runs, *reserve])):
+                    wanted += runs
+                    going.append(tuning)
+                    tuning.finalists |= rungs
+            self._ensure(wanted)
+            tunings = going
+
+    def _tune_further(self, pairs: Sequence[tuple[str, str]], seeds: int) -> None:
+        """Add a tuning seed wherever doubt of the pick holds an open comparison up, if the next look still fits."""
+        names = {name for pair in pairs for name in pair}
+        reserve = [run for name in names for run in self._test_runs(name, self._pick(name), seeds)]
+        doubted = [name for name in self.tunings if any(self._is_doubted(name, pair) for pair in pairs if name in pair)]
+        tunings = [self.tunings[name] for name in doubted]
+        runs = [run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds + 1)]
+        if self._fits([*runs, *reserve]):
+            self._ensure(runs)
+            for tuning in tunings:
+                tuning.seeds += 1
+            self._climb(tunings, reserve=reserve)
+
+    def _is_doubted(self, name: str, pair: tuple[str, str]) -> bool:
+        """Return whether a recipe's regret is over half of what lies between the pair's gap and a verdict."""
+        gap = self.verdicts[pair].gap
+        assert gap
+        is_behind = (gap.value < 0) == (name == pair[0])
+        room = max(abs(gap.value) if is_behind else 1, self.margin - abs(gap.value))
+        if abs(gap.value) < self.margin / 2:  # equality is the nearer verdict, and needs both picks to be right
+            room = self.margin - abs(gap.value)
+        return self._allowance(name) > room / 2
+
+    def _test(self, names: Sequence[str], seeds: int) -> bool:
+        """Test the recipes at their picks on so many seeds. Return False if the budget does not allow it."""
+        runs = [run for name in names for run in self._test_runs(name, self._pick(name), seeds)]
+        if fits := self._fits(runs):
+            self._ensure(runs)
+            self.seeds |= dict.fromkeys(names, seeds)
+            self.rungs |= {name: self._pick(name) for name in names}
+        return fits
+
+    def _judge(self, first: str, second: str, alpha: float) -> Verdict:
+        a, b, facts = (
+            self.scores(first),
+            self.scores(second),
+            (self.seeds[first], (self.rungs[first], self.rungs[second])),
+        )
+        if not (a and b):
+            return Verdict(first, second, "diverged", None, *facts)
+        variance, value = difference_variance(a, b), a.mean - b.mean
+        down, up = (hypot(variance.half_width(alpha), self._allowance(name)) for name in (second, first))
+        gap = Estimate(value, max(value - down, -1), min(value + up, 1))
+        if -self.margin < gap.low and gap.high < self.margin:
+            return Verdict(first, second, "equal", gap, *facts)
+        if gap.low > 0 or gap.high < 0:
+            return Verdict(first, second, "better" if value > 0 else "worse", gap, *facts)
+        distance = max(abs(value), self.margin - abs(value))
+        return Verdict(
+            first, second, "undecided", gap, *facts, seeds_advice(variance, distance, alpha * (1 - SPENDING))
+        )
+
+    def _allowance(self, name: str) -> float:
+        """Return how much better the recipe might be at another of its rates."""
+        if name not in self.tunings or not (scores := self.scores(name)):
+            return 0.0
+        return float(-ndtri(ALPHA / 2)) * self.tunings[name].regret(self.results, float(scores.by_seed.var(ddof=1)))
+
+    def _pick(self, name: str) -> int:
+        return self.tunings[name].pick(self.results) if name in self.tunings else 0
+
+    def _test_runs(self, name: str, rung: int, seeds: int) -> list[Run]:
+        return [Run(name, rung, self._first_seed + seed, "test") for seed in range(seeds)]
+
+    def _fits(self, runs: Sequence[Run]) -> bool:
+        is_fresh = all(run.stage != "test" or run.seed < FIRST_TUNING_SEED for run in runs)
+        return is_fresh and self._cost_with(runs) <= self.budget + 1e-9
+
+    def _cost_with(self, runs: Sequence[Run]) -> float:
+        return cost([run for run in (*self.results, *runs) if run.recipe in self.tunings])
+
+    def _ensure(self, runs: Iterable[Run]) -> None:
+        if missing := [run for run in runs if run not in self.results]:
+            self.results |= self._train(missing)

@@ -1,0 +1,126 @@
+"""What `compare` and `why` share: their arguments, their first lines, and how an answer is shown and kept."""
+
+import json
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ablate.analysis.figures.forest import Forest, draw_forests
+from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.tables.sheet import Sheet, in_percent
+from ablate.analysis.tables.text import as_markdown, for_terminal, markdown, wrapped
+from ablate.analysis.words import counted, listed
+from ablate.cell.plan import Plan
+from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.questions.recipes import Recipe, read_recipes
+from ablate.questions.runner import Result, Runner
+from ablate.store.folder import FORMAT_VERSION
+from ablate.sweep.command_line import redacted
+from ablate.system.errors import AblateError
+from ablate.system.files import atomic_write, json_sha256, write_json, write_text
+from ablate.system.progress import say
+
+
+class Options(Arguments):
+    """A question's arguments."""
+
+    budget: int | None
+    plan: bool
+    json: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """An answer in words, as tables, as a figure and as data."""
+
+    sentences: Sequence[str]
+    sheets: Sequence[Sheet]
+    forest: Forest
+    notes: Sequence[str]
+    data: Mapping[str, Any]
+
+
+# Prints the plan, and returns the function that carries it out.
+Planner = Callable[[Sequence[Recipe], Runner], Callable[[], Answer]]
+
+
+def add_options(parser: ArgumentParser, usual_budget: str) -> ArgumentParser:
+    parser.add_argument("--budget", type=_positive, metavar="RUNS", help=f"the most training runs ({usual_budget})")
+    parser.add_argument("--plan", action="store_true", help="print the plan and its cost, and run nothing")
+    parser.add_argument("--json", action="store_true", help="print the answer as JSON, and the progress to stderr")
+    return Arguments.add_to(parser)
+
+
+def ask(kind: str, given: Sequence[str], options: Options, words: Sequence[str], planner: Planner) -> None:
+    """Plan a question about the `given` recipes, run it, and show its answer. `words` are its command's arguments."""
+    name = f"{kind}-{json_sha256([given, sorted(options.overrides)])[:8]}"
+    if not any(each.startswith("sweep_name=") for each in options.overrides):
+        options.overrides = [*options.overrides, f"sweep_name={name}"]
+    with redirect_stdout(sys.stderr) if options.json else nullcontext(), private_hydra(options) as hydra:
+        recipes = read_recipes(given, options)
+        command = redacted(["python", "-m", "ablate", kind, *words])
+        carry_out = planner(recipes, Runner(hydra.config_loader, recipes[0].job, command))
+        if options.plan:
+            return
+        answer, config = carry_out(), recipes[0].config
+        say("\n".join(["", *map(for_terminal, answer.sheets), *map(wrapped, answer.notes), ""]))
+        for file in _write(answer, Path(config.output_dir).expanduser() / "questions" / (config.sweep_name or name)):
+            say(f"Written: {file}")
+        say("\n".join(["", *map(wrapped, answer.sentences)]))
+    if options.json:
+        say(json.dumps(answer.data, indent=2))
+
+
+def benchmarks_of(plan: Plan) -> str:
+    """Return what a cell is tested on, such as "the mean of toy and toy_greedy"."""
+    names = [each.benchmark + (" (partial)" if len(each.problems) < each.total else "") for each in plan.evaluations]
+    if not names:
+        raise AblateError("A question needs a benchmark to test on. Drop eval=none, or choose one, as in eval=gsm8k.")
+    return (
+        names[0]
+        if len(names) == 1
+        else f"the mean of {listed(names) if len(names) < 4 else f'{len(names)} benchmarks'}"
+    )
+
+
+def size_of_a_run(plan: Plan) -> str:
+    """Return a sentence on the cost of one run."""
+    train, answers = plan.config.train, counted(sum(each.answers for each in plan.evaluations), "answer")
+    samples = f"{counted(plan.steps, 'step')} of {counted(train.prompts_per_step * train.group_size, 'sample')}"
+    work = f"generates {train.max_tokens:,} tokens" if train.max_tokens else f"takes {samples}"
+    return f"A run {work}, and is tested with {answers}. `python -m ablate check --measure` times one."
+
+
+def in_points(estimate: Estimate) -> dict[str, float]:
+    return {key: in_percent(value) for key, value in vars(estimate).items()}
+
+
+def fault_notes(what: str, results: Iterable[Result]) -> Iterator[str]:
+    """Yield a warning for each fault of these runs."""
+    distinct = {result.folder: result for result in results}.values()
+    for fault, count in Counter(fault for result in distinct for fault in result.faults).items():
+        yield f"Warning: {what} {fault.text} in {count} of {counted(len(distinct), 'run')}. {fault.fix}"
+
+
+def _write(answer: Answer, folder: Path) -> list[Path]:
+    files = [folder / name for name in ("answer.md", "answer.json", "answer.png", "answer.pdf")]
+    pictures = draw_forests([answer.forest])
+    for file in files[2:]:
+        with atomic_write(file) as draft:
+            draft.write_bytes(pictures[file.suffix[1:]])
+    write_json(files[1], {"format_version": FORMAT_VERSION, **answer.data})
+    parts = [" ".join(map(markdown, answer.sentences)) + "\n", "![The answer's intervals](answer.png)\n"]
+    parts += [*map(as_markdown, answer.sheets), *(f"{markdown(note)}\n" for note in answer.notes)]
+    write_text(files[0], "\n".join(parts))
+    return files
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"{text} is not a number of runs. Give a whole number above 0")
+    return int(text)

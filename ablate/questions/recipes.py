@@ -1,0 +1,108 @@
+"""A recipe is an objective's name, or a YAML file of settings. With a command's overrides it makes a job."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import asdict, dataclass
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from ablate.config.keys import KEYS, flatten
+from ablate.config.private_hydra import Arguments
+from ablate.config.schema import Config
+from ablate.objectives.parts import ObjectiveConfig
+from ablate.sweep.compose import compose_sweep
+from ablate.sweep.composer import Job
+from ablate.system.errors import AblateError, first_line
+from ablate.tasks.readers.text import decode
+
+_FORM = "A recipe has lines such as `objective: dapo` and `train.updates_per_rollout: 4`."
+# Recipes are tested on the same problems, with the same model and seeds, in one folder.
+_SHARED = ("eval.", "model.path", "model.revision", "model.name", "seed", "output_dir", "sweep_name")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to train, with the job of its first seed."""
+
+    name: str
+    job: Job
+    seeds: tuple[int, ...]  # that the command lists
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
+
+    @property
+    def trains(self) -> bool:
+        return self.config.objective.source != "none"
+
+
+def read_recipes(given: Sequence[str], arguments: Arguments) -> list[Recipe]:
+    """Compose each recipe. Where its file and the command set the same key, the file's value holds."""
+    recipes = [_recipe(each, arguments) for each in given]
+    names = [each.name for each in recipes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise AblateError(f"Two recipes are called {twice[0]}. Drop one, or rename its file.")
+    for other in recipes[1:]:
+        if keys := [key for key in differences(recipes[0].config, other.config) if key.startswith(_SHARED)]:
+            raise AblateError(
+                f"{names[0]} and {other.name} differ in {keys[0]}, which all recipes must share. Set it in the command."
+            )
+    return recipes
+
+
+def differences(first: Config, second: Config) -> list[str]:
+    """Return the keys whose values differ. A mapping of the user's own, such as `objective.options`, is one key."""
+    return [key for key in KEYS if attrgetter(key)(first) != attrgetter(key)(second)]
+
+
+def _recipe(given: str, arguments: Arguments) -> Recipe:
+    is_file = given.endswith((".yaml", ".yml"))
+    own = list(_overrides_in(Path(given).expanduser())) if is_file else [f"objective={given}"]
+    combined = copy(arguments)
+    combined.overrides = [*(each for each in arguments.overrides if _key(each) not in map(_key, own)), *own]
+    jobs = compose_sweep(combined)
+    if swept := [key for job in jobs for key in differences(jobs[0].config, job.config) if key != "seed"]:
+        raise AblateError(
+            f"{swept[0]} has several values, and a question chooses its own cells. Give it one value, or write each "
+            "into a recipe's YAML file."
+        )
+    return Recipe(Path(given).stem if is_file else given, jobs[0], tuple(dict.fromkeys(j.config.seed for j in jobs)))
+
+
+def _overrides_in(file: Path) -> Iterator[str]:
+    """Yield a file's settings as overrides. It may also have the form of an objective's file, or of a sweep's."""
+    if not file.is_file():
+        raise AblateError(f"There is no recipe {file}. Check the path.")
+    try:
+        settings = OmegaConf.to_container(OmegaConf.create(decode(file.read_bytes(), None, str(file), "the encoding")))
+    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
+        raise AblateError(f"{file} is not valid YAML ({first_line(error)}). {_FORM}") from error
+    if not isinstance(settings, dict) or not settings or not isinstance(settings.get("defaults", []), list):
+        raise AblateError(f"{file} holds no settings. {_FORM}")
+    for entry in settings.pop("defaults", []):
+        for group, option in entry.items() if isinstance(entry, dict) else [("objective", entry)]:
+            if option != "_self_":
+                yield f"{group.removeprefix('override ').lstrip('/')}={option}"
+    for key, value in flatten(settings).items():
+        key = f"objective.{key}" if key.partition(".")[0] in asdict(ObjectiveConfig()) else key
+        is_group = key in asdict(Config()) and key not in KEYS
+        yield f"{key}={value}" if is_group else f"++{key}={_literal(value)}"
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        return QuotedString(value, Quote.single).with_quotes()
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    return "null" if value is None else str(value)
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")

@@ -1,0 +1,87 @@
+"""Tuning a learning rate on the validation split, and how much a wrong pick may have cost.
+
+Rates lie on a ladder. Rung 0 is the configured rate, and each rung above it is a fixed factor higher.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import exp, inf, pi, sqrt
+
+from scipy.special import ndtr
+
+from ablate.analysis.inference.intervals import TIE, Scores, difference_variance, stacked
+
+FIRST_RUNGS = range(-2, 3)
+FARTHEST_RUNG = 6
+EARLY_SHARE = 1 / 3  # of the steps, after which the first rungs are ranked
+FIRST_TUNING_SEED = 1000  # far from the seeds that are tested
+
+Results = Mapping["Run", Scores | None]  # None for a run that diverged
+
+
+@dataclass(frozen=True, order=True)
+class Run:
+    """One seed of one recipe at one rate."""
+
+    recipe: str
+    rung: int
+    seed: int
+    stage: str  # early: validated after EARLY_SHARE of the steps; tuning: validated after all of them; or test
+
+
+@dataclass
+class Tuning:
+    """The search for one recipe's rate. It climbs until the best rung has been beaten by neither neighbour."""
+
+    recipe: str
+    seeds: int = 1
+    finalists: set[int] = field(default_factory=set)  # the rungs that are trained to the end, on every seed
+
+    def early_runs(self) -> list[Run]:
+        return [Run(self.recipe, rung, FIRST_TUNING_SEED, "early") for rung in FIRST_RUNGS]
+
+    def runs(self, rungs: set[int], seeds: int) -> list[Run]:
+        return [
+            Run(self.recipe, rung, FIRST_TUNING_SEED + seed, "tuning")
+            for rung in sorted(rungs)
+            for seed in range(seeds)
+        ]
+
+    def untried_neighbours(self, results: Results) -> set[int]:
+        """Return the rungs that must still be trained to the end before the pick lies inside the range."""
+        early = {run.rung: results[run] for run in self.early_runs()}
+        best = self.pick(results) if self.finalists else _best(early)
+        return {rung for rung in (best - 1, best, best + 1) if abs(rung) <= FARTHEST_RUNG} - self.finalists
+
+    def scores(self, results: Results) -> dict[int, Scores | None]:
+        """Return each finalist's validation scores, or None if one of its seeds diverged."""
+        runs = {rung: [results[run] for run in self.runs({rung}, self.seeds)] for rung in sorted(self.finalists)}
+        return {rung: stacked(list(filter(None, own))) if all(own) else None for rung, own in runs.items()}
+
+    def pick(self, results: Results) -> int:
+        return _best(self.scores(results))
+
+    def is_at_the_edge(self, results: Results) -> bool:
+        return not {self.pick(results) - 1, self.pick(results) + 1} <= self.finalists
+
+    def regret(self, results: Results, seed_variance: float) -> float:
+        """Return the root mean square of the accuracy by which another finalist may really be better than the pick.
+
+        Each one's true lead is taken as normal around its measured one. `seed_variance` is that of a run's accuracy.
+        """
+        scores, total = self.scores(results), 0.0
+        if not (picked := scores.pop(_best(scores))):
+            return 0.0
+        for rival in filter(None, scores.values()):
+            variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
+            lead = (rival.mean - picked.mean) / sqrt(variance)
+            total += variance * ((1 + lead**2) * ndtr(lead) + lead * exp(-(lead**2) / 2) / sqrt(2 * pi))
+        return sqrt(max(total, 0))
+
+
+def _best(scores: Mapping[int, Scores | None]) -> int:
+    """Return the rung with the best score. A tie goes to the nearest to rung 0, and if all diverged the lowest wins."""
+    means = {rung: own.mean if own else -inf for rung, own in scores.items()}
+    if (top := max(means.values())) == -inf:
+        return min(means)
+    return min((rung for rung, mean in means.items() if mean >= top - TIE), key=lambda rung: (abs(rung), rung))

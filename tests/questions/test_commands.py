@@ -1,0 +1,130 @@
+"""`compare` and `why` on real cells of the tiny model."""
+
+import json
+from argparse import ArgumentParser
+
+import pytest
+
+from ablate import load_results
+from ablate.config.private_hydra import Arguments
+from ablate.questions.recipes import differences, read_recipes
+from ablate.system.files import read_jsonl
+from tests.support import GUESSES
+
+SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16", *GUESSES)
+HERE = "hydra/launcher=basic"  # in this process, which has imported torch already
+
+
+def recipes(*given, overrides):
+    return read_recipes(given, Arguments.add_to(ArgumentParser()).parse_args(["sweep_name=a", *overrides], Arguments()))
+
+
+def test_compare_tunes_apart_from_its_tests_and_a_second_run_starts_nothing(command):
+    asked = "compare", "objective=base,reinforce", *SMALL, HERE, "train.steps=3", "--budget=8", "--json"
+    outcome = command(*asked)
+    assert outcome.code == 0, outcome.err
+    assert outcome.err.startswith("Plan: ")
+    answer, tuned, tested = json.loads(outcome.out), load_results("outputs/tuning"), load_results("outputs")
+    assert (set(tuned.benchmark), set(tuned.seed), set(tuned["train.steps"])) == ({"toy_validation"}, {1000}, {1, 3})
+    assert (set(tested.benchmark), set(tested.seed)) == ({"toy_greedy"}, {0, 1, 2})
+    finalists, picked = tuned[tuned["train.steps"] == 3], answer["recipes"][1]["learning_rate"]
+    assert set(finalists[finalists["train.learning_rate"] == picked].accuracy) == {finalists.accuracy.max()}
+    assert set(tested["train.learning_rate"].dropna()) == {picked}
+    assert outcome.err.count("continuing from") >= 2
+
+    (pair,), means = answer["comparisons"], tested.groupby("objective").accuracy.mean()
+    assert pair["value"] == pytest.approx(100 * (means["reinforce"] - means["base"]), abs=1e-3)
+    assert (pair["first"], pair["second"], pair["low"] < pair["value"] < pair["high"]) == ("reinforce", "base", True)
+    files = [*outcome.output_dir.glob("**/eval/*.jsonl"), *outcome.output_dir.glob("**/metrics.jsonl")]
+    stored = sum(row["tokens"] for file in files for row in read_jsonl(file))
+    assert 0.8 * stored < answer["tokens"] < stored  # the steps that were copied count once
+
+    again = command(*asked)
+    assert (again.out, "device cpu" in again.err) == (outcome.out, False)
+    (folder,) = outcome.output_dir.glob("questions/compare-*")
+    assert sorted(file.suffix for file in folder.iterdir()) == [".json", ".md", ".pdf", ".png"]
+    assert json.loads((outcome.cells[0] / "provenance.json").read_text())["runs"][0]["command"].split()[3] == "compare"
+
+
+def test_why_shares_add_up_to_the_gap_of_the_two_recipes_and_both_orders_use_the_same_cells(command, tmp_path):
+    (tmp_path / "mine.yaml").write_text("objective: rgra\nobjective.negatives: zero\ntrain: {learning_rate: 2e-2}\n")
+    settings = *SMALL, "train.steps=2", "seed=0,1", "--json"
+    outcome = command("why", "grpo", "mine.yaml", *settings)  # with the usual launcher
+    assert outcome.code == 0, outcome.err
+    answer, rows = json.loads(outcome.out), load_results("outputs")
+    shares = {each["setting"]: each["value"] for each in answer["shares"]}
+    assert (set(shares), answer["left_out"]) == (
+        {"objective.negatives", "train.learning_rate"},
+        ["objective.surrogate"],
+    )
+    assert (len(outcome.cells), answer["sampled"]) == (4 * 2, False)
+    a, fast, zero, b = 100 * rows.groupby(["objective.negatives", "train.learning_rate"]).accuracy.mean()
+    assert len({a, fast, zero, b}) > 1
+    assert answer["gap"]["value"] == pytest.approx(b - a, abs=1e-3)
+    expected = {"objective.negatives": (zero - a + b - fast) / 2, "train.learning_rate": (fast - a + b - zero) / 2}
+    assert shares == pytest.approx(expected, abs=1e-3)
+    assert answer["interactions"][0]["value"] == pytest.approx(b - zero - fast + a, abs=1e-3)
+
+    backwards = command("why", "mine.yaml", "grpo", *settings)
+    assert (json.loads(backwards.out)["gap"]["value"], len(backwards.cells)) == (-answer["gap"]["value"], 8)
+
+
+def test_a_mixture_that_diverges_is_named_and_not_trained_again(command, tmp_path):
+    (tmp_path / "wild.yaml").write_text("train.learning_rate: 1.0e+30\n")
+    for is_first in (True, False):
+        outcome = command("why", "grpo", "wild.yaml", *SMALL, HERE, "train.steps=3", "seed=0,1")
+        assert (outcome.code, "diverged" in outcome.err, "device cpu" in outcome.out) == (1, True, is_first)
+
+
+def test_the_plan_counts_only_what_can_act_and_runs_nothing(command):
+    on_policy = command("why", "grpo", "dapo", *SMALL, HERE, "--plan")
+    assert "objective.clip_high: 0.2 → 0.28. It cannot act here" in on_policy.out
+    assert "24 distinct cells" in on_policy.out  # max_rounds acts only with the selection
+    sampled = command("why", "grpo", "dapo", *SMALL, HERE, "--plan", "train.updates_per_rollout=4", "--budget=100")
+    assert ("among 6 settings" in sampled.out, "they are sampled" in sampled.out, sampled.cells) == (True, True, [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'objective: dapo\nobjective.kl_coef: 1e-2\nprompt.system: "It\'s a, b = [c]"',
+        "\ufeffdefaults:\r\n- dapo\r\n- _self_\r\nkl_coef: 0.01\r\nprompt: {system: 'It''s a, b = [c]'}\r\n",
+        "defaults: [{override /objective: dapo}]\nobjective: {kl_coef: 0.01}\nprompt.system: It's a, b = [c]",
+    ],
+)
+def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp_path, text):
+    (tmp_path / "mine.yaml").write_bytes(text.encode())
+    dapo, mine = recipes("dapo", str(tmp_path / "mine.yaml"), overrides=["model=tiny", "objective.kl_coef=0.5"])
+    assert differences(dapo.config, mine.config) == ["objective.kl_coef", "prompt.system"]
+    assert (mine.name, mine.config.objective.kl_coef, mine.config.prompt.system) == ("mine", 0.01, "It's a, b = [c]")
+
+
+@pytest.mark.parametrize(
+    ("asked", "recipe", "words"),
+    [
+        ("compare objective=grpo", "", ["two objectives"]),
+        ("compare objective=grpo,grpo", "", ["Two recipes are called grpo"]),
+        ("compare objective=grpo,grpoo", "", ["grpoo"]),
+        ("compare objective=grpo,raft --budget=5", "", ["--budget 14"]),
+        ("compare objective=grpo,raft seed=0,1", "", ["adds seeds"]),
+        ("compare objective=grpo,raft train.steps=1,2", "", ["train.steps has several values"]),
+        ("compare objective=grpo,raft eval.benchmarks=[]", "", ["needs a benchmark"]),
+        ("compare objective=grpo,raft eval.benchmarks=[toy_validation]", "", ["cannot test them too"]),
+        ("why grpo rgra", "", ["same gradient"]),
+        ("why base grpo", "", ["does not train"]),
+        ("why grpo", "", ["two recipes"]),
+        ("why grpo other.yaml", "", ["no recipe other.yaml"]),
+        ("why grpo mine.yaml", "a: [", ["not valid YAML"]),
+        ("why grpo mine.yaml", "- grpo", ["holds no settings"]),
+        ("why grpo mine.yaml", "train.update_per_rollout: 4", ["train.updates_per_rollout?"]),
+        ("why grpo mine.yaml", "eval.samples: 4", ["eval.samples", "must share"]),
+        (
+            "why grpo mine.yaml",
+            "objective: reinforce\ntrain.group_size: 1",
+            ["cannot be run with the train.group_size"],
+        ),
+    ],
+)
+def test_a_bad_question_is_refused_before_any_cell(command, tmp_path, asked, recipe, words):
+    (tmp_path / "mine.yaml").write_text(recipe)
+    command(*asked.split(), *SMALL, HERE).assert_refused(*words)

@@ -1,0 +1,88 @@
+"""The procedure of `compare`, on made-up runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ablate.questions.comparing import LEAST_RUNS, Comparing, cost
+from ablate.questions.tuning import FARTHEST_RUNG, Run
+from tests.questions.simulated import WORLDS, World, rates
+
+STEADY = World(spread=0.002, drop=0.05, validations=5000, tests=5000)
+
+
+def compared(world, seed=0):
+    return world.compare(np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("name", [name for name, world in WORLDS.items() if world.tests <= 1000])
+def test_equals_are_seldom_called_different_and_the_last_interval_covers(name):
+    found = rates(WORLDS[name], 100)
+    assert found["better"] + found["worse"] <= 0.06
+    assert found["covered"] >= 0.93
+
+
+@pytest.mark.parametrize(("gap", "outcome"), [(0.2, "better"), (-0.2, "worse")])
+def test_a_large_gap_is_found_with_few_runs(gap, outcome):
+    found = rates(World(gap=gap), 40)
+    assert found[outcome] == 1
+    assert found["covered"] >= 0.93
+    assert found["runs"] < 20
+
+
+def test_equals_are_called_equal_within_a_margin_that_the_problems_allow():
+    assert rates(replace(STEADY, margin=0.04), 10)["equal"] == 1
+
+
+@pytest.mark.parametrize("world", [replace(STEADY, best=(-4, 3)), replace(STEADY, early_shift=2, best=(-1, 0))])
+def test_the_range_widens_until_the_pick_lies_inside_it(world):
+    comparing = compared(replace(world, drop=0.02, validations=20_000))
+    assert (comparing.rungs["a"], comparing.rungs["b"]) == world.best
+    assert not any(tuning.is_at_the_edge(comparing.results) for tuning in comparing.tunings.values())
+
+
+def test_poor_rates_are_dropped_early_and_tuning_never_sees_a_tested_seed():
+    runs = compared(replace(STEADY, gap=0.2)).results
+    for recipe in "ab":
+        rungs = {x: {run.rung for run in runs if (run.recipe, run.stage) == (recipe, x)} for x in ("early", "tuning")}
+        assert rungs == {"early": {-2, -1, 0, 1, 2}, "tuning": {-1, 0, 1}}
+    assert {run.seed for run in runs if run.stage == "test"}.isdisjoint(run.seed for run in runs if run.stage != "test")
+
+
+def test_a_pick_that_cannot_get_inside_is_marked():
+    comparing = compared(replace(STEADY, best=(-9, 0), drop=0.01))
+    assert comparing.rungs["a"] == -FARTHEST_RUNG
+    assert [tuning.is_at_the_edge(comparing.results) for tuning in comparing.tunings.values()] == [True, False]
+
+
+def test_a_rate_that_diverges_loses_and_if_all_do_the_search_goes_down():
+    assert compared(replace(STEADY, best=(-4, 0), diverges_above=0)).rungs == {"a": -4, "b": 0}
+
+
+@pytest.mark.parametrize("budget", [2 * LEAST_RUNS, 17, 25, 60])
+@pytest.mark.parametrize("best", [(0, 0), (-5, 4)])
+def test_the_budget_is_kept_and_the_smallest_still_gives_an_interval(budget, best):
+    for seed in range(5):
+        comparing = compared(World(budget=budget, best=best), seed)
+        assert comparing.spent <= budget + 1e-9
+        assert comparing.verdicts["b", "a"].gap
+
+
+def test_seeds_go_only_to_the_recipes_of_open_comparisons():
+    random = np.random.default_rng(0)
+    train = replace(STEADY, gap=0.3).trainer(random)
+
+    def with_c_as_a_twin_of_a(runs):
+        return {run: next(iter(train([replace(run, recipe=run.recipe.replace("c", "a"))]).values())) for run in runs}
+
+    comparing = Comparing(dict.fromkeys("abc", True), with_c_as_a_twin_of_a, budget=48, margin=0)
+    comparing.run()
+    assert [each.outcome for each in comparing.verdicts.values()] == ["better", "undecided", "worse"]
+    assert comparing.seeds["b"] == 3 < comparing.seeds["a"] == comparing.seeds["c"]
+    assert "would probably decide it" in comparing.verdicts["c", "a"].advice
+
+
+def test_a_run_that_goes_on_from_an_early_one_is_paid_for_once():
+    early, other = Run("a", 0, 1000, "early"), Run("a", 1, 1000, "early")
+    assert cost([early, other, replace(early, stage="tuning")]) == pytest.approx(1 + 1 / 3)
