@@ -32,8 +32,13 @@ class Findings:
 
     def outcome(self, verdict: Verdict) -> str:
         """Return the verdict's outcome, unless a run diverged or has a fault: then it says nothing of the recipes."""
-        runs = [*self.tested(verdict.first)[: verdict.seeds], *self.tested(verdict.second)[: verdict.seeds]]
-        return "no verdict" if verdict.outcome == "diverged" or any(run.faults for run in runs) else verdict.outcome
+        is_faulty = verdict.outcome == "diverged" or any(self.results[run].faults for run in verdict.runs)
+        return "no verdict" if is_faulty else verdict.outcome
+
+    def earlier_picks(self, verdict: Verdict) -> str:
+        """Return a note on each rate that the verdict rests on, if further tuning has replaced it since."""
+        rungs = {run.recipe: run.rung for run in verdict.runs if run.rung != self.comparing.rungs[run.recipe]}
+        return ", ".join(f"{name} at {self.rate(name, rung):g}" for name, rung in rungs.items())
 
 
 def answer(found: Findings) -> Answer:
@@ -43,9 +48,8 @@ def answer(found: Findings) -> Answer:
         f"On {found.where}", lines, "Difference in accuracy (points). The margin is shaded", found.comparing.margin
     )
     sentences = [f"On {found.where}, with each learning rate tuned:", *(_sentence(found, each) for each in verdicts)]
-    return Answer(
-        sentences, [_tuning(found), _accuracies(found), _pairs(found)], forest, [*_notes(found)], _data(found)
-    )
+    sheets = [_tuning(found), _accuracies(found), _pairs(found)]
+    return Answer([*sentences, *_warnings(found)], sheets, forest, [_cost(found)], _data(found))
 
 
 def _sentence(found: Findings, verdict: Verdict) -> str:
@@ -94,7 +98,7 @@ def _accuracies(found: Findings) -> Sheet:
 def _pairs(found: Findings) -> Sheet:
     rows = [
         [
-            Entry(f"{each.first} minus {each.second}"),
+            Entry(f"{each.first} minus {each.second}", mark=found.earlier_picks(each)),
             Entry.difference(each.gap, found.outcome(each) in DECIDED) if each.gap else Entry.empty(),
             *(Entry.number(each.seeds), Entry(found.outcome(each))),
         ]
@@ -104,19 +108,24 @@ def _pairs(found: Findings) -> Sheet:
     return Sheet("pairs", "Differences", list(map(Heading, ["pair", "points", "seeds", "verdict"])), rows, [note])
 
 
-def _notes(found: Findings) -> Iterator[str]:
+def _warnings(found: Findings) -> Iterator[str]:
     comparing = found.comparing
     for name in comparing.recipes:
-        yield from fault_notes(name, found.tested(name))
-        if diverged := sum(not each.scores for each in found.tested(name)):
+        tested = [result for run, result in found.results.items() if (run.recipe, run.stage) == (name, "test")]
+        yield from fault_notes(name, tested)
+        if diverged := sum(not each.scores for each in tested):
             yield f"Warning: {name} diverged in {counted(diverged, 'tested seed')}. Lower train.learning_rate."
         if name in comparing.tunings and comparing.tunings[name].is_at_the_edge(comparing.results):
             yield (
                 f"Warning: the best rate of {name} is at the edge of those tried, so the comparison may be unfair to "
                 f"it. Raise --budget, or start from train.learning_rate={_rate(found, name):g}."
             )
+
+
+def _cost(found: Findings) -> str:
+    comparing = found.comparing
     is_open = any(each.outcome == "undecided" for each in comparing.verdicts.values())
-    yield (
+    return (
         f"This took {comparing.spent:.3g} of the {comparing.budget:g} training runs, and {_tokens(found):,} generated "
         f"tokens.{' The next seeds do not fit: a higher --budget goes on from here.' if is_open else ''}"
     )
@@ -138,7 +147,7 @@ def _data(found: Findings) -> dict[str, Any]:
         | (in_points(each.gap) if each.gap else dict.fromkeys(["value", "low", "high"]))
         for each in comparing.verdicts.values()
     ]
-    spent = {"runs": round(comparing.spent, 2), "tokens": _tokens(found)}
+    spent = {"runs": round(comparing.spent, 2), "tokens": _tokens(found), "warnings": [*_warnings(found)]}
     return {"recipes": recipes, "comparisons": pairs, "margin": in_percent(comparing.margin), **spent}
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from math import ceil, hypot
 
-from scipy.special import ndtri
-
 from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, difference_variance, stacked
 from ablate.analysis.inference.power import seeds_advice
 from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning
@@ -27,9 +25,12 @@ class Verdict:
     second: str
     outcome: str  # better, worse, equal, undecided, or diverged if a tested seed of either did
     gap: Estimate | None
-    seeds: int
-    rungs: tuple[int, int]
+    runs: tuple[Run, ...]  # that it rests on: the first's seeds, and then the second's
     advice: str = ""  # what would decide it
+
+    @property
+    def seeds(self) -> int:
+        return len(self.runs) // 2
 
 
 def cost(runs: Collection[Run]) -> float:
@@ -105,14 +106,14 @@ class Comparing:
             self._climb(tunings, reserve=reserve)
 
     def _is_doubted(self, name: str, pair: tuple[str, str]) -> bool:
-        """Return whether a recipe's regret is over half of what lies between the pair's gap and a verdict."""
+        """Return whether a recipe's allowance is over half the way from the pair's gap to its nearer verdict."""
         gap = self.verdicts[pair].gap
         assert gap
-        is_behind = (gap.value < 0) == (name == pair[0])
-        room = max(abs(gap.value) if is_behind else 1, self.margin - abs(gap.value))
-        if abs(gap.value) < self.margin / 2:  # equality is the nearer verdict, and needs both picks to be right
-            room = self.margin - abs(gap.value)
-        return self._allowance(name) > room / 2
+        is_behind, is_nearer_equal = (gap.value < 0) == (name == pair[0]), abs(gap.value) < self.margin / 2
+        return (is_behind or is_nearer_equal) and self._allowance(name) > self._distance(gap.value) / 2
+
+    def _distance(self, gap: float) -> float:
+        return max(abs(gap), self.margin - abs(gap))
 
     def _test(self, names: Sequence[str], seeds: int) -> bool:
         """Test the recipes at their picks on so many seeds. Return False if the budget does not allow it."""
@@ -124,30 +125,24 @@ class Comparing:
         return fits
 
     def _judge(self, first: str, second: str, alpha: float) -> Verdict:
-        a, b, facts = (
-            self.scores(first),
-            self.scores(second),
-            (self.seeds[first], (self.rungs[first], self.rungs[second])),
-        )
+        a, b, runs = self.scores(first), self.scores(second), (*self.test_runs(first), *self.test_runs(second))
         if not (a and b):
-            return Verdict(first, second, "diverged", None, *facts)
+            return Verdict(first, second, "diverged", None, runs)
         variance, value = difference_variance(a, b), a.mean - b.mean
         down, up = (hypot(variance.half_width(alpha), self._allowance(name)) for name in (second, first))
         gap = Estimate(value, max(value - down, -1), min(value + up, 1))
         if -self.margin < gap.low and gap.high < self.margin:
-            return Verdict(first, second, "equal", gap, *facts)
+            return Verdict(first, second, "equal", gap, runs)
         if gap.low > 0 or gap.high < 0:
-            return Verdict(first, second, "better" if value > 0 else "worse", gap, *facts)
-        distance = max(abs(value), self.margin - abs(value))
-        return Verdict(
-            first, second, "undecided", gap, *facts, seeds_advice(variance, distance, alpha * (1 - SPENDING))
-        )
+            return Verdict(first, second, "better" if value > 0 else "worse", gap, runs)
+        advice = seeds_advice(variance, self._distance(value), alpha * (1 - SPENDING))
+        return Verdict(first, second, "undecided", gap, runs, advice)
 
     def _allowance(self, name: str) -> float:
         """Return how much better the recipe might be at another of its rates."""
         if name not in self.tunings or not (scores := self.scores(name)):
             return 0.0
-        return float(-ndtri(ALPHA / 2)) * self.tunings[name].regret(self.results, float(scores.by_seed.var(ddof=1)))
+        return self.tunings[name].regret(self.results, float(scores.by_seed.var(ddof=1)))
 
     def _pick(self, name: str) -> int:
         return self.tunings[name].pick(self.results) if name in self.tunings else 0
@@ -156,8 +151,11 @@ class Comparing:
         return [Run(name, rung, self._first_seed + seed, "test") for seed in range(seeds)]
 
     def _fits(self, runs: Sequence[Run]) -> bool:
-        is_fresh = all(run.stage != "test" or run.seed < FIRST_TUNING_SEED for run in runs)
-        return is_fresh and self._cost_with(runs) <= self.budget + 1e-9
+        """Return whether the budget allows these runs too. It also bounds the seeds of recipes that do not train."""
+        last = min(self._first_seed + self.budget, FIRST_TUNING_SEED)
+        return (
+            all(run.stage != "test" or run.seed < last for run in runs) and self._cost_with(runs) <= self.budget + 1e-9
+        )
 
     def _cost_with(self, runs: Sequence[Run]) -> float:
         return cost([run for run in (*self.results, *runs) if run.recipe in self.tunings])

@@ -5,11 +5,11 @@ Rates lie on a ladder. Rung 0 is the configured rate, and each rung above it is 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import exp, inf, pi, sqrt
+from math import inf, sqrt
 
-from scipy.special import ndtr
+from scipy.special import ndtri
 
-from ablate.analysis.inference.intervals import TIE, Scores, difference_variance, stacked
+from ablate.analysis.inference.intervals import ALPHA, TIE, Scores, difference_variance, stacked
 
 FIRST_RUNGS = range(-2, 3)
 FARTHEST_RUNG = 6
@@ -65,18 +65,16 @@ class Tuning:
         return not {self.pick(results) - 1, self.pick(results) + 1} <= self.finalists
 
     def regret(self, results: Results, seed_variance: float) -> float:
-        """Return the root mean square of the accuracy by which another finalist may really be better than the pick.
+        """Return an upper confidence bound on the accuracy by which another finalist is really better than the pick.
 
-        Each one's true lead is taken as normal around its measured one. `seed_variance` is that of a run's accuracy.
+        `seed_variance` is that of one run's accuracy.
         """
-        scores, total = self.scores(results), 0.0
-        if not (picked := scores.pop(_best(scores))):
-            return 0.0
-        for rival in filter(None, scores.values()):
-            variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
-            lead = (rival.mean - picked.mean) / sqrt(variance)
-            total += variance * ((1 + lead**2) * ndtr(lead) + lead * exp(-(lead**2) / 2) / sqrt(2 * pi))
-        return sqrt(max(total, 0))
+        scores, bounds = self.scores(results), [0.0]
+        if picked := scores.pop(_best(scores)):
+            for rival in filter(None, scores.values()):
+                variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
+                bounds.append(rival.mean - picked.mean - ndtri(ALPHA / 2) * sqrt(variance))
+        return max(bounds)
 
 
 def _best(scores: Mapping[int, Scores | None]) -> int:

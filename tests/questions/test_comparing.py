@@ -12,6 +12,11 @@ from tests.questions.simulated import WORLDS, World, rates
 STEADY = World(spread=0.002, drop=0.05, validations=5000, tests=5000)
 
 
+def with_c_like_a(world):
+    train = world.trainer(np.random.default_rng(0))
+    return lambda runs: {x: next(iter(train([replace(x, recipe=x.recipe.replace("c", "a"))]).values())) for x in runs}
+
+
 def compared(world, seed=0):
     return world.compare(np.random.default_rng(seed))
 
@@ -70,17 +75,17 @@ def test_the_budget_is_kept_and_the_smallest_still_gives_an_interval(budget, bes
 
 
 def test_seeds_go_only_to_the_recipes_of_open_comparisons():
-    random = np.random.default_rng(0)
-    train = replace(STEADY, gap=0.3).trainer(random)
-
-    def with_c_as_a_twin_of_a(runs):
-        return {run: next(iter(train([replace(run, recipe=run.recipe.replace("c", "a"))]).values())) for run in runs}
-
-    comparing = Comparing(dict.fromkeys("abc", True), with_c_as_a_twin_of_a, budget=48, margin=0)
+    comparing = Comparing(dict.fromkeys("abc", True), with_c_like_a(replace(STEADY, gap=0.3)), budget=48, margin=0)
     comparing.run()
     assert [each.outcome for each in comparing.verdicts.values()] == ["better", "undecided", "worse"]
     assert comparing.seeds["b"] == 3 < comparing.seeds["a"] == comparing.seeds["c"]
     assert "would probably decide it" in comparing.verdicts["c", "a"].advice
+
+
+def test_recipes_that_do_not_train_get_no_more_seeds_than_the_budget():
+    comparing = Comparing({"a": False, "c": False, "b": True}, with_c_like_a(replace(STEADY, gap=0.3)), 16, margin=0)
+    comparing.run()
+    assert (comparing.verdicts["c", "a"].outcome, comparing.seeds["a"]) == ("undecided", 12)
 
 
 def test_a_run_that_goes_on_from_an_early_one_is_paid_for_once():
