@@ -18,7 +18,7 @@ from ablate.config.schema import Config
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.composer import Job
-from ablate.system.errors import AblateError, first_line
+from ablate.system.errors import AblateError
 from ablate.tasks.readers.text import decode
 
 _FORM = "A recipe has lines such as `objective: dapo` and `train.updates_per_rollout: 4`."
@@ -83,7 +83,7 @@ def _overrides_in(file: Path) -> Iterator[str]:
     try:
         settings = OmegaConf.to_container(OmegaConf.create(decode(file.read_bytes(), None, str(file), "the encoding")))
     except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-        raise AblateError(f"{file} is not valid YAML ({first_line(error)}). {_FORM}") from error
+        raise AblateError(f"{file} is not valid YAML. {_FORM}\n{str(error)[:400]}") from error
     if not isinstance(settings, dict) or not settings or not isinstance(settings.get("defaults", []), list):
         raise AblateError(f"{file} holds no settings. {_FORM}")
     for entry in settings.pop("defaults", []):

@@ -131,8 +131,9 @@ def _carry_out(mixtures: Mixtures, chosen: Design, where: str) -> Answer:
     rows = [[Entry(name), Entry.gap(x), Entry(x.verdict)] for section in sections for name, x in section]
     how = "A setting's Shapley share is its effect, averaged over the orders in which the settings can be changed."
     more = "An interaction is what two changes add beyond their separate effects. The intervals are at 95%."
+    real = "Real means significant after correction, so an interval may exclude 0 and still be marked as not shown."
     sheet = Sheet(
-        "shares", f"Shares of the gap on {where}", list(map(Heading, ["", "points", "verdict"])), rows, [how, more]
+        "shares", f"Shares of the gap on {where}", list(map(Heading, ["", "points", "verdict"])), rows, [how, more, real]
     )
     left_out = [setting for setting in mixtures.keys if setting not in chosen.settings]
     data = {
@@ -160,7 +161,7 @@ def _sentences(found: Attribution, mixtures: Mixtures, gap: str) -> Iterator[str
         yield f"Of that, {listed(real)}.{rest}"
     else:
         (setting,), test = next(iter(found.shares.items()))
-        yield f"No setting's share is shown to be real. At most, {share(setting, test)}."
+        yield f"No setting's share is shown to be real. The largest is that {share(setting, test)}."
     for pair, test in [each for each in found.interactions.items() if each[1].is_real][:1]:
         yield f"The largest real interaction is that of {listed(list(map(_short, pair)))}, with {points(test.gap)}."
 

@@ -114,7 +114,7 @@ def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp
         ("why base grpo", "", ["does not train"]),
         ("why grpo", "", ["two recipes"]),
         ("why grpo other.yaml", "", ["no recipe other.yaml"]),
-        ("why grpo mine.yaml", "a: [", ["not valid YAML"]),
+        ("why grpo mine.yaml", "a: [", ["not valid YAML", "line 1"]),
         ("why grpo mine.yaml", "- grpo", ["holds no settings"]),
         ("why grpo mine.yaml", "train.update_per_rollout: 4", ["train.updates_per_rollout?"]),
         ("why grpo mine.yaml", "eval.samples: 4", ["eval.samples", "must share"]),
