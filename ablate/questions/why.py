@@ -132,9 +132,8 @@ def _carry_out(mixtures: Mixtures, chosen: Design, where: str) -> Answer:
     how = "A setting's Shapley share is its effect, averaged over the orders in which the settings can be changed."
     more = "An interaction is what two changes add beyond their separate effects. The intervals are at 95%."
     real = "Real means significant after correction, so an interval may exclude 0 and still be marked as not shown."
-    sheet = Sheet(
-        "shares", f"Shares of the gap on {where}", list(map(Heading, ["", "points", "verdict"])), rows, [how, more, real]
-    )
+    headings = list(map(Heading, ["", "points", "verdict"]))
+    sheet = Sheet("shares", f"Shares of the gap on {where}", headings, rows, [how, more, real])
     left_out = [setting for setting in mixtures.keys if setting not in chosen.settings]
     data = {
         "gap": in_points(found.gap.gap),
