@@ -15,6 +15,7 @@ from ablate.config.schema import Config
 from ablate.engines.interface import Weights
 from ablate.models import logprobs as padded
 from ablate.models.full import Full
+from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.loading import load_model
 from ablate.models.logprobs import Scores
 from ablate.models.lora import Lora
@@ -120,6 +121,7 @@ class ShardedTrainer(Trainer):
     ) -> Iterator[tuple[MicroBatch, Scores]]:
         """Score each micro-batch. A rank with fewer than another then takes passes that add nothing."""
         self._free_the_whole()
+        return_freed_memory(self.model)
         is_tight = torch.is_grad_enabled() and any(map(self._batcher.needs_checkpointing, micro_batches))
         counts, tight = zip(*self.world.all_gather((len(micro_batches), is_tight)), strict=True)
         settings = self.config.temperature, with_entropy, any(tight)

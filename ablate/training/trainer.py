@@ -18,6 +18,7 @@ from ablate.config.schema import Config
 from ablate.engines.interface import Weights
 from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
+from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
 from ablate.models.logprobs import Scores
 from ablate.models.trainable import Trainable
@@ -306,6 +307,7 @@ class Trainer:
         self, micro_batches: Sequence[MicroBatch], with_entropy: bool = False, reference: bool = False
     ) -> Iterator[tuple[MicroBatch, Scores]]:
         """Score each micro-batch. A shared prompt's backward pass follows those of all its micro-batches."""
+        return_freed_memory(self.model)
         decoder = None if reference else self._decoder
         if self.is_fused and not decoder:
             decoder = fused.for_training(self.model)

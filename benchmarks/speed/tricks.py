@@ -64,4 +64,5 @@ TRICKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
     "oneDNN": partial(patch.object, cpu, "prefers_onednn", lambda: False),
     "idle rows": partial(patch.object, cpu, "ROW_MULTIPLE", 1),
     "large micro-batches": partial(patch.object, micro_batches, "CPU_ACTIVATIONS", 0),
+    "malloc_trim": partial(patch.object, cpu._GLIBC, "malloc_trim", lambda _: None),
 }

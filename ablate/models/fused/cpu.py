@@ -1,15 +1,18 @@
-"""Tuning for CPUs: which library multiplies matrices, how outputs lie in memory, and how many rows a pass has.
+"""Tuning for CPUs: which library multiplies matrices, how outputs lie in memory, and what malloc keeps.
 
 torch multiplies fp32 with MKL, whose best kernels run on Intel's CPUs alone. It hands a product to oneDNN only when it
 may round the factors to bf16. oneDNN uses that permission only on a CPU with AMX, which no AMD has. As neither library
 promises this, we check that nothing is rounded.
 """
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +24,7 @@ KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024
 
 _CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
 _CPU_INFO = Path("/proc/cpuinfo")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def fastest_matmul(states: Tensor) -> AbstractContextManager[None]:
@@ -72,3 +76,10 @@ def empty_rows(like: Tensor, width: int) -> Tensor:
 def idle_rows(count: int, device: torch.device, width: int) -> int:
     """Return how many rows to add to a pass of `count`. Column by column, 32 rows take a third less time than 29."""
     return -count % ROW_MULTIPLE if device.type == "cpu" and width >= NARROW and 1 < count < FEW_ROWS else 0
+
+
+def return_freed_memory(model: Any) -> None:
+    """Give freed memory back between passes. One's holes seldom fit the next one's tensors, most so when sharded."""
+    is_large = model.config.get_text_config().hidden_size >= NARROW  # a small model would only pay for the faults
+    if _GLIBC and is_large and model.device.type == "cpu":
+        _GLIBC.malloc_trim(0)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ablate.models.fused.cpu import idle_rows
+from ablate.models.fused.cpu import idle_rows, return_freed_memory
 from ablate.models.fused.decoder import Attend, Decoder
 from ablate.models.fused.kv_cache import KVCache
 from ablate.models.fused.projection import adapted, merged
@@ -22,6 +22,7 @@ class Decoding:
     """The model and the KV cache of one call to generate, in inference mode. No sequence may exceed `longest`."""
 
     def __init__(self, model: Any, prompts: Sequence[Tokens], longest: int) -> None:
+        return_freed_memory(model)
         self._decoder, self._head = Decoder(model, merged), adapted(model.get_output_embeddings())
         self.cache, self._width = KVCache(model, longest), model.config.hidden_size
         # Prefix caching: the system message and worked examples go through the model once. A last token never does.
