@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from math import ceil, hypot
 
-from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, difference_variance, stacked
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, difference_variance
 from ablate.analysis.inference.power import seeds_advice
-from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning
+from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning, scores_of
 
 FIRST_SEEDS = 3
 GROWTH = 1.5  # of the seeds from one look to the next
@@ -74,8 +74,7 @@ class Comparing:
 
     def scores(self, name: str) -> Scores | None:
         """Return a recipe's test scores, or None if one of its seeds diverged."""
-        found = [self.results[run] for run in self.test_runs(name)]
-        return stacked(list(filter(None, found))) if all(found) else None
+        return scores_of(self.test_runs(name), self.results)
 
     def _climb(self, tunings: Iterable[Tuning], share: float | None = None, reserve: Sequence[Run] = ()) -> None:
         """Train the neighbours of each pick until it has both. Each recipe may spend `share`, or else the budget."""

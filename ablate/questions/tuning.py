@@ -3,7 +3,7 @@
 Rates lie on a ladder. Rung 0 is the configured rate, and each rung above it is a fixed factor higher.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import inf, sqrt
 
@@ -19,7 +19,7 @@ FIRST_TUNING_SEED = 1000  # far from the seeds that are tested
 Results = Mapping["Run", Scores | None]  # None for a run that diverged
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Run:
     """One seed of one recipe at one rate."""
 
@@ -55,8 +55,7 @@ class Tuning:
 
     def scores(self, results: Results) -> dict[int, Scores | None]:
         """Return each finalist's validation scores, or None if one of its seeds diverged."""
-        runs = {rung: [results[run] for run in self.runs({rung}, self.seeds)] for rung in sorted(self.finalists)}
-        return {rung: stacked(list(filter(None, own))) if all(own) else None for rung, own in runs.items()}
+        return {rung: scores_of(self.runs({rung}, self.seeds), results) for rung in sorted(self.finalists)}
 
     def pick(self, results: Results) -> int:
         return _best(self.scores(results))
@@ -75,6 +74,12 @@ class Tuning:
                 variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
                 bounds.append(rival.mean - picked.mean - ndtri(ALPHA / 2) * sqrt(variance))
         return max(bounds)
+
+
+def scores_of(seeds: Iterable[Run], results: Results) -> Scores | None:
+    """Return the scores of these seeds as one, or None if one of them diverged."""
+    found = [results[run] for run in seeds]
+    return stacked(list(filter(None, found))) if all(found) else None
 
 
 def _best(scores: Mapping[int, Scores | None]) -> int:

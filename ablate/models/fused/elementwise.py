@@ -110,10 +110,8 @@ class Rotary:
     def __init__(self, cos: Tensor, sin: Tensor, config: Any) -> None:
         """`cos` and `sin` are [N, 1, width]."""
         values, self._half = config.num_key_value_heads, sin.shape[2] // 2
-        turned, signed_sin = (
-            config.num_attention_heads + values,
-            torch.cat([-sin[..., : self._half], sin[..., self._half :]], 2),
-        )
+        turned = config.num_attention_heads + values
+        signed_sin = torch.cat([-sin[..., : self._half], sin[..., self._half :]], dim=2)
         self._cos = pad(cos.expand(-1, turned, -1), (0, 0, 0, values), value=1.0)
         self._sin = pad(signed_sin.expand(-1, turned, -1), (0, 0, 0, values))
 
