@@ -130,7 +130,7 @@ def test_every_option_composes_under_its_own_name(file):
 def test_help_lists_the_groups_without_importing_torch(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "ablate", "--help"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "sweep: factorial, lag, laptop, length, offpolicy, paper, quickstart" in done.stdout
+    assert "sweep: factorial, lag, laptop, length, mawps, offpolicy, paper, quickstart" in done.stdout
     assert " torch\n" not in done.stderr
     assert list(tmp_path.iterdir()) == []
 

@@ -45,7 +45,7 @@ def test_the_quickstart_and_its_report_work(tmp_path, source):
     )
     assert "The paper's claims" in run(python, "-m", "ablate", "report", cwd=work)
     assert (work / "outputs" / "report" / "index.html").is_file()
-    assert "factorial, laptop, length, offpolicy, paper, quickstart" in run(ablate, "--help", cwd=work)
+    assert ", ".join(sorted(file.stem for file in (ROOT / "sweeps").glob("*.yaml"))) in run(ablate, "--help", cwd=work)
 
     (work / "mine.py").write_text("def plain(batch):\n    return batch.advantages * batch.logprobs\n")
     assert "passed" in run(ablate, "check", "model=tiny", "objective.surrogate_function=mine:plain", cwd=work)
