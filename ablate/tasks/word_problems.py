@@ -14,32 +14,49 @@ from ablate.tasks.problems import Problem
 
 MAWPS = published.in_qwen("mawps", "00ffe31161be8623a3d36741830edbba87a3aee0109f693810fe40b9d5d91b8b")
 TESTS = ("asdiv", "svamp")
-ALIKE = 0.3  # the share of their words that two problems with the same numbers must have in common to count as one
+# Two problems count as one if they have over this share of their words in common, and the same numbers, answer or both.
+ALIKE = {"numbers": 0.3, "answer": 0.5, "both": 0.15}
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+_SPELLED = {
+    word: number
+    for words, numbers in [
+        ("one two three four five six seven eight nine ten eleven twelve", range(1, 13)),
+        ("thirteen fourteen fifteen sixteen seventeen eighteen nineteen", range(13, 20)),
+        ("twenty thirty forty fifty sixty seventy eighty ninety", range(20, 100, 10)),
+    ]
+    for word, number in zip(words.split(), numbers, strict=True)
+}
 
 
 @cache
 def mawps() -> tuple[Problem, ...]:
-    """Return each distinct problem of MAWPS, unless a test has it in any wording or its repeats disagree."""
-    repeats: dict[str, list[Problem]] = defaultdict(list)
-    for index, row in enumerate(read_jsonl(fetch(MAWPS))):
-        repeats[_letters(row["input"])].append(Problem(str(index), row["input"].strip(), _gold(row)))
-    tested: dict[tuple[float, ...], list[set[str]]] = defaultdict(list)
-    tests = [problem.question for name in TESTS for problem in published.problems(name)]
-    for question in tests:
-        tested[_numbers(question)].append(_words(question))
+    """Return MAWPS without the problems that reword a test problem or an earlier one, or whose repeats disagree."""
+    rows = enumerate(read_jsonl(fetch(MAWPS)))
+    problems = [Problem(str(index), row["input"].strip(), _gold(row)) for index, row in rows]
+    golds: dict[str, set[str]] = defaultdict(set)
+    for problem in problems:
+        golds[_letters(problem.question)].add(problem.gold)
+    seen = _Seen()
+    for name in TESTS:
+        for problem in published.problems(name):
+            seen.add(problem)
+    return tuple(each for each in problems if seen.add(each) and len(golds[_letters(each.question)]) == 1)
 
-    def is_tested(question: str) -> bool:
-        words = _words(question)
-        return any(len(words & other) > ALIKE * len(words | other) for other in tested[_numbers(question)])
 
-    verbatim = set(map(_letters, tests))
-    return tuple(
-        own[0]
-        for letters, own in repeats.items()
-        if len({each.gold for each in own}) == 1 and letters not in verbatim and not is_tested(own[0].question)
-    )
+class _Seen:
+    """The words of the problems so far, by their numbers and by their answers."""
+
+    def __init__(self) -> None:
+        self._words: dict[object, list[set[str]]] = defaultdict(list)
+
+    def add(self, problem: Problem) -> bool:
+        """Remember a problem, and return whether it is no rewording of an earlier one."""
+        words, numbers, is_new = _words(problem.question), _numbers(problem.question), True
+        for kind, same in {"numbers": numbers, "answer": problem.gold, "both": (numbers, problem.gold)}.items():
+            is_new &= not any(len(words & other) > ALIKE[kind] * len(words | other) for other in self._words[same])
+            self._words[same].append(words)
+        return is_new
 
 
 def _gold(row: Mapping[str, Any]) -> str:
@@ -53,8 +70,11 @@ def _letters(text: str) -> str:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z]+", text.casefold()))
+    return set(re.findall(r"[a-z]+", text.casefold())) - set(_SPELLED)
 
 
-def _numbers(text: str) -> tuple[float, ...]:
-    return tuple(sorted(map(float, _NUMBER.findall(text))))
+def _numbers(text: str) -> frozenset[float]:
+    """Return the numbers in digits and in words. 1 is left out, since "one" is often no number."""
+    digits = [float(each.replace(",", "")) for each in _NUMBER.findall(text)]
+    spelled = [_SPELLED[word] for word in re.findall(r"[a-z]+", text.casefold()) if word in _SPELLED]
+    return frozenset([*digits, *spelled]) - {1}

@@ -1,3 +1,3 @@
-# Word problems of one or two steps, without those that ASDiv or SVAMP shares. The rest are held out for validation.
+# Word problems of one or two steps, without rewordings of ASDiv or SVAMP. The rest are held out for validation.
 name: mawps
-size: 1300
+size: 900

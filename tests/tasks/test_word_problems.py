@@ -1,5 +1,8 @@
 """The real MAWPS, ASDiv and SVAMP."""
 
+from collections import defaultdict
+from difflib import SequenceMatcher
+
 from ablate.evaluation.overlap import overlap_warnings
 from ablate.evaluation.selection import at_the_end
 from ablate.evaluation.spec import evaluation
@@ -8,14 +11,26 @@ from ablate.tasks import catalog, word_problems
 from tests.support import compose, real
 
 
-def test_training_has_each_problem_once_and_none_that_a_test_has_in_any_wording():
+def test_training_has_each_problem_once_and_none_that_a_test_has():
     problems, config = real(word_problems.mawps), compose("data=mawps", "eval.benchmarks=[asdiv,svamp]")
     questions, split = [each.question for each in problems], catalog.split(config.data)
-    assert len(questions) == len(set(questions)) == 1553
-    assert (len(split.train), len(split.validation)) == (1300, 253)
+    assert len(questions) == len(set(questions)) == 1098
+    assert (len(split.train), len(split.validation)) == (900, 198)
     assert overlap_warnings(problems, [evaluation(each, config) for each in at_the_end(config)]) == []
     reworded = "if you had 37 bags of cookies", "There are 5 flowers and 3 bees", "My car gets 20 miles per gallon"
+    reworded += "Tyler had 15 dogs", "Bobby has 142 books"  # ASDiv spells a number out, or asks in other words
     assert [each for each in questions if any(words in each for words in reworded)] == []
+
+
+def test_by_another_measure_no_problem_is_a_near_copy_of_a_tested_or_a_validated_one():
+    real(word_problems.mawps)
+    split, held_out = catalog.split(compose("data=mawps").data), defaultdict(list)
+    for each in (*split.validation, *(x for name in word_problems.TESTS for x in catalog.BENCHMARKS[name].problems())):
+        held_out[each.gold].append(each.question.lower().split())
+    pairs = [(each.question.lower().split(), other) for each in split.train for other in held_out[each.gold]]
+    matchers = [SequenceMatcher(None, *pair) for pair in pairs]
+    assert len(pairs) > 10_000
+    assert [each.a for each in matchers if each.quick_ratio() > 0.7 and each.ratio() > 0.7] == []
 
 
 def test_a_rounded_gold_is_the_fraction_that_it_stands_for():
