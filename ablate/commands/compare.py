@@ -25,5 +25,7 @@ def run(arguments: Sequence[str]) -> None:
         raise AblateError("compare needs two objectives or more, as in objective=grpo,raft.")
     if not 0 <= (margin := vars(options)["margin"]) < 100:
         raise AblateError(f"--margin {margin:g} is not allowed. Give points of accuracy, such as 2.")
+    if not all(each.removeprefix("seed=").isdecimal() for each in options.overrides if each.startswith("seed=")):
+        raise AblateError("compare adds seeds as it needs them. Drop seed, or give the first one, as in seed=0.")
     options.overrides = [each for each in options.overrides if not each.startswith("objective=")]
     ask("compare", given, options, arguments, partial(compare.plan, budget=options.budget, margin=margin / 100))

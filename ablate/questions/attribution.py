@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from math import comb
 
@@ -75,13 +75,19 @@ def design(settings: Sequence[str], cell_of: CellOf, budget: int, seeds: Sequenc
     return Design(tuple(settings), tuple(seeds), is_sampled, len(seeds) * (sample if is_sampled else everything))
 
 
-def attribute(design: Design, cell_of: CellOf, train: Train) -> Attribution:
-    """Run the design's mixtures, and split the gap among the settings."""
+def attribute(
+    design: Design, cell_of: CellOf, train: Train, faults_of: Callable[[Trial], Sequence[str]] = lambda _: ()
+) -> Attribution:
+    """Run the design's mixtures, and split the gap among the settings. What rests on a faulty run gets no verdict."""
     results = dict(train(design.trials(*([each] for each in design.settings))))
 
+    def test(weights: Mapping[int, Weights]) -> DifferenceTest:
+        faults = {fault for seed, own in weights.items() for mixture in own for fault in faults_of((mixture, seed))}
+        found = shapley.estimate(weights, lambda mixture, seed: results[mixture, seed])
+        return replace(found, faults=tuple(sorted(faults)))
+
     def tested(terms: Mapping[tuple[str, ...], Mapping[int, Weights]]) -> dict[tuple[str, ...], DifferenceTest]:
-        tests = [shapley.estimate(weights, lambda mixture, seed: results[mixture, seed]) for weights in terms.values()]
-        corrected = zip(terms, correct_p_values(tests, lambda _: True), strict=True)
+        corrected = zip(terms, correct_p_values(list(map(test, terms.values())), lambda _: True), strict=True)
         return dict(sorted(corrected, key=lambda each: -abs(each[1].gap.value)))
 
     gap = tested({(): {seed: {frozenset(design.settings): 1.0, frozenset(): -1.0} for seed in design.seeds}})[()]

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import combinations
 from math import ceil
 from pathlib import Path
 from typing import Any
 
+from ablate.analysis.reading.variants import gradient_hash
 from ablate.analysis.words import counted, listed
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import FIRST_SEEDS, LEAST_RUNS, Comparing
-from ablate.questions.question import Answer, benchmarks_of, size_of_a_run
+from ablate.questions.question import Answer, basis_of, name_of, sizes_of_runs, tested_on
 from ablate.questions.recipes import Recipe
 from ablate.questions.runner import Result, Runner
 from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run
@@ -40,10 +42,12 @@ class Cells:
         values["train.learning_rate"] = self.rate(run.recipe, run.rung)
         if run.stage != "test":
             own = f"{config.data.name}_validation"
-            values |= {"eval.benchmarks": [own if own in BENCHMARKS else "validation"], "eval.files": {}}
+            values |= {"eval.benchmarks": ["validation"], "eval.files": {}}
+            if own in BENCHMARKS:  # which no verifier judges
+                values |= {"eval.benchmarks": [own], "eval.verifier": None}
             values |= dict.fromkeys(["eval.path", "eval.every", "eval.every_benchmarks", "eval.task"])
             values |= {"eval.options": {}, "output_dir": str(Path(config.output_dir) / "tuning")}
-        if run.stage == "early" and config.train.max_tokens:
+        if run.stage == "early" and config.train.max_tokens and config.objective.source == "rollouts":
             values["train.max_tokens"] = ceil(EARLY_SHARE * config.train.max_tokens)
         elif run.stage == "early":
             values["train.steps"] = ceil(EARLY_SHARE * self._runner.plan(recipe.job).steps)
@@ -55,43 +59,59 @@ class Cells:
         self.results |= zip(runs, self._runner.run([self.job(run) for run in runs]), strict=True)
         return {run: self.results[run].scores for run in runs}
 
+    def is_faulty(self, run: Run) -> bool:
+        return bool(self.results[run].faults)
+
 
 def plan(recipes: Sequence[Recipe], runner: Runner, budget: int | None, margin: float) -> Callable[[], Answer]:
     """Check the comparison, print its plan, and return the function that carries it out. `margin` is a share."""
     trained, cells = [recipe for recipe in recipes if recipe.trains], Cells(recipes, runner)
     budget = budget or RUNS_FOR_EACH * len(trained)
     _check(recipes, trained, budget)
-    tests = [cells.job(Run(recipe.name, 0, recipe.config.seed, "test")) for recipe in recipes]
-    tunings = [cells.job(Run(recipe.name, 0, FIRST_TUNING_SEED, "tuning")) for recipe in trained]
-    tested, tuned = runner.plan(tests[recipes.index(trained[0])]), runner.plan(tunings[0])
-    where, validation = benchmarks_of(tested), tuned.evaluations[0].benchmark
-    if validation in [each.benchmark for each in tested.evaluations]:
-        raise AblateError(f"The rates are tuned on {validation}, so it cannot test them too. Choose another eval.")
-    runner.check([*tests, *tunings])
-    say(f"Plan: compare {listed([recipe.name for recipe in recipes])} on {where}.")
-    for recipe in trained:
-        rates = ", ".join(f"{cells.rate(recipe.name, rung):g}" for rung in FIRST_RUNGS)
-        say(f"  Tune the learning rate of {recipe.name} on {validation}, starting with {rates}.")
+    tests = {each.name: cells.job(Run(each.name, 0, each.config.seed, "test")) for each in recipes}
+    tunings = {each.name: cells.job(Run(each.name, 0, FIRST_TUNING_SEED, "tuning")) for each in trained}
+    plans = {name: runner.plan(job) for name, job in tests.items()}
+    where, splits = tested_on(plans), {name: runner.plan(job).evaluations[0] for name, job in tunings.items()}
+    for name, split in splits.items():
+        if any(split.benchmark == each.benchmark for each in plans[name].evaluations):
+            raise AblateError(
+                f"The rates are tuned on {split.benchmark}, so it cannot test them too. Choose another eval."
+            )
+    runner.check([*tests.values(), *tunings.values()])
+    say(f"Plan: compare {listed(list(tests))} on {where}.")
+    for name, split in splits.items():
+        rates = ", ".join(f"{cells.rate(name, rung):g}" for rung in FIRST_RUNGS)
+        say(f"  Tune the learning rate of {name} on {name_of(split)}, starting with {rates}.")
     say(
         f"  Test {FIRST_SEEDS} fresh seeds of each. Add seeds until every pair is better, worse, or equal within "
         f"{100 * margin:g} points.\nCost: from about {LEAST_RUNS * len(trained)} training runs up to the budget of "
-        f"{budget}, less those that exist. {size_of_a_run(tested)}"
+        f"{budget}, less those that exist. {sizes_of_runs({name: plans[name] for name in tunings})}"
     )
-    comparing = Comparing({x.name: x.trains for x in recipes}, cells.train, budget, margin, recipes[0].config.seed)
-    return partial(_carry_out, comparing, cells, where, validation)
+    warnings = [
+        f"Warning: {a} and {b} have the same gradient under these settings, so any gap between them is noise."
+        for a, b in combinations(tunings, 2)
+        if gradient_hash(plans[a].identity) == gradient_hash(plans[b].identity)
+    ]
+    for warning in warnings:
+        say(warning)
+    is_shared = len(set(map(basis_of, splits.values()))) == 1
+    validation = name_of(splits[trained[0].name]) if is_shared else "each recipe's own validation split"
+    trains = {each.name: each.trains for each in recipes}
+    comparing = Comparing(trains, cells.train, budget, margin, recipes[0].config.seed, cells.is_faulty)
+    return partial(_carry_out, Findings(comparing, cells.results, cells.rate, where, validation, warnings))
 
 
-def _carry_out(comparing: Comparing, cells: Cells, where: str, validation: str) -> Answer:
-    comparing.run()
-    return answer(Findings(comparing, cells.results, cells.rate, where, validation))
+def _carry_out(findings: Findings) -> Answer:
+    findings.comparing.run()
+    return answer(findings)
 
 
 def _check(recipes: Sequence[Recipe], trained: Sequence[Recipe], budget: int) -> None:
     if not trained:
         raise AblateError("None of these recipes trains, so there is nothing to compare. Add one, such as grpo.")
-    if len(recipes[0].seeds) > 1 or not 0 <= recipes[0].seeds[0] < FIRST_TUNING_SEED // 2:
+    if not 0 <= recipes[0].config.seed < FIRST_TUNING_SEED // 2:
         raise AblateError(
-            f"compare adds seeds as it needs them. Drop seed, or give the first one, below {FIRST_TUNING_SEED // 2}."
+            f"compare tunes on seeds of its own. Give a first seed from 0 to {FIRST_TUNING_SEED // 2 - 1}."
         )
     if budget < (least := LEAST_RUNS * len(trained)):
         raise AblateError(

@@ -1,6 +1,6 @@
 """The answer of `compare`: its sentences, tables, figure and data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,15 +25,11 @@ class Findings:
     results: Mapping[Run, Result]
     rate: Callable[[str, int], float]  # of a recipe at a rung
     where: str  # what it was tested on
-    validation: str
+    validation: str  # what it was tuned on
+    warnings: Sequence[str]  # that the plan gave
 
     def tested(self, name: str) -> list[Result]:
         return [self.results[run] for run in self.comparing.test_runs(name)]
-
-    def outcome(self, verdict: Verdict) -> str:
-        """Return the verdict's outcome, unless a run diverged or has a fault: then it says nothing of the recipes."""
-        is_faulty = verdict.outcome == "diverged" or any(self.results[run].faults for run in verdict.runs)
-        return "no verdict" if is_faulty else verdict.outcome
 
     def earlier_picks(self, verdict: Verdict) -> str:
         """Return a note on each rate that the verdict rests on, if further tuning has replaced it since."""
@@ -43,7 +39,7 @@ class Findings:
 
 def answer(found: Findings) -> Answer:
     verdicts = list(found.comparing.verdicts.values())
-    lines = [Line(f"{x.first} minus {x.second}", x.gap, found.outcome(x) in DECIDED) for x in verdicts if x.gap]
+    lines = [Line(f"{x.first} minus {x.second}", x.gap, x.outcome in DECIDED) for x in verdicts if x.gap]
     forest = Forest(
         f"On {found.where}", lines, "Difference in accuracy (points). The margin is shaded", found.comparing.margin
     )
@@ -53,7 +49,7 @@ def answer(found: Findings) -> Answer:
 
 
 def _sentence(found: Findings, verdict: Verdict) -> str:
-    first, second, outcome = verdict.first, verdict.second, found.outcome(verdict)
+    first, second, outcome = verdict.first, verdict.second, verdict.outcome
     if outcome == "no verdict" or not verdict.gap:
         return f"There is no verdict on {first} against {second}, since some runs had faults."
     size = f"{points(verdict.gap)} after {counted(verdict.seeds, 'seed')}"
@@ -74,7 +70,7 @@ def _tuning(found: Findings) -> Sheet:
                 for own in (early, late)
             ]
             seeds = Entry.number(tuning.seeds) if rung in late else Entry.empty()
-            mark = "picked" if rung == found.comparing.rungs[name] else ""
+            mark = "tested" if rung == found.comparing.rungs[name] else ""
             rows.append([Entry(name), Entry(f"{found.rate(name, rung):g}", mark=mark), *scores, seeds])
     headings = ["recipe", "learning rate", "after a third", "at the end", "seeds"]
     return Sheet("tuning", f"Tuning: accuracy on {found.validation}", list(map(Heading, headings)), rows)
@@ -99,8 +95,8 @@ def _pairs(found: Findings) -> Sheet:
     rows = [
         [
             Entry(f"{each.first} minus {each.second}", mark=found.earlier_picks(each)),
-            Entry.difference(each.gap, found.outcome(each) in DECIDED) if each.gap else Entry.empty(),
-            *(Entry.number(each.seeds), Entry(found.outcome(each))),
+            Entry.difference(each.gap, each.outcome in DECIDED) if each.gap else Entry.empty(),
+            *(Entry.number(each.seeds), Entry(each.outcome)),
         ]
         for each in found.comparing.verdicts.values()
     ]
@@ -110,7 +106,17 @@ def _pairs(found: Findings) -> Sheet:
 
 def _warnings(found: Findings) -> Iterator[str]:
     comparing = found.comparing
+    yield from found.warnings
+    for each in comparing.verdicts.values():
+        if picks := found.earlier_picks(each):
+            yield f"Warning: {each.first} against {each.second} rests on {picks}. Later tuning picked another rate."
     for name in comparing.recipes:
+        picked = comparing.pick(name)
+        if picked != comparing.rungs[name]:
+            yield (
+                f"Warning: further tuning favours {found.rate(name, picked):g} for {name}, and the budget ended before "
+                "that rate was tested. Raise --budget."
+            )
         tested = [result for run, result in found.results.items() if (run.recipe, run.stage) == (name, "test")]
         yield from fault_notes(name, tested)
         if diverged := sum(not each.scores for each in tested):
@@ -118,7 +124,7 @@ def _warnings(found: Findings) -> Iterator[str]:
         if name in comparing.tunings and comparing.tunings[name].is_at_the_edge(comparing.results):
             yield (
                 f"Warning: the best rate of {name} is at the edge of those tried, so the comparison may be unfair to "
-                f"it. Raise --budget, or start from train.learning_rate={_rate(found, name):g}."
+                f"it. Raise --budget, or start from train.learning_rate={found.rate(name, picked):g}."
             )
 
 
@@ -127,7 +133,7 @@ def _cost(found: Findings) -> str:
     is_open = any(each.outcome == "undecided" for each in comparing.verdicts.values())
     return (
         f"This took {comparing.spent:.3g} of the {comparing.budget:g} training runs, and {_tokens(found):,} generated "
-        f"tokens.{' The next seeds do not fit: a higher --budget goes on from here.' if is_open else ''}"
+        f"tokens.{' The next look does not fit: a higher --budget goes on from here.' if is_open else ''}"
     )
 
 
@@ -143,7 +149,7 @@ def _data(found: Findings) -> dict[str, Any]:
         for name in comparing.recipes
     ]
     pairs = [
-        {"first": each.first, "second": each.second, "verdict": found.outcome(each), "seeds": each.seeds}
+        {"first": each.first, "second": each.second, "verdict": each.outcome, "seeds": each.seeds}
         | (in_points(each.gap) if each.gap else dict.fromkeys(["value", "low", "high"]))
         for each in comparing.verdicts.values()
     ]

@@ -1,12 +1,12 @@
 """The procedure of `compare`: tune, and then add seeds until each pair is decided. docs/questions.md has the method."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, takewhile
 from math import ceil, hypot
 
-from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, difference_variance
-from ablate.analysis.inference.power import seeds_advice
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, Variance, difference_variance
+from ablate.analysis.inference.power import MOST_SEEDS, advice_for, would_decide
 from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning, scores_of
 
 FIRST_SEEDS = 3
@@ -23,7 +23,7 @@ class Verdict:
 
     first: str
     second: str
-    outcome: str  # better, worse, equal, undecided, or diverged if a tested seed of either did
+    outcome: str  # better, worse, equal, undecided, or no verdict if a tested run diverged or has a fault
     gap: Estimate | None
     runs: tuple[Run, ...]  # that it rests on: the first's seeds, and then the second's
     advice: str = ""  # what would decide it
@@ -39,11 +39,28 @@ def cost(runs: Collection[Run]) -> float:
     return len(whole) + EARLY_SHARE * len({replace(run, stage="") for run in runs} - whole)
 
 
+def looks() -> Iterator[tuple[int, float]]:
+    """Yield the seeds and the error rate of each look."""
+    seeds, alpha = FIRST_SEEDS, ALPHA * SPENDING
+    while True:
+        yield seeds, alpha
+        seeds, alpha = ceil(seeds * GROWTH), alpha * (1 - SPENDING)
+
+
 class Comparing:
-    """One comparison of recipes. It asks `train` for the same runs whenever it gets the same results."""
+    """One comparison of recipes. It asks `train` for the same runs whenever it gets the same results.
+
+    Once testing has begun, the budget decides only where it stops. So a higher one repeats no look on other runs.
+    """
 
     def __init__(
-        self, recipes: Mapping[str, bool], train: Train, budget: float, margin: float, first_seed: int = 0
+        self,
+        recipes: Mapping[str, bool],
+        train: Train,
+        budget: float,
+        margin: float,
+        first_seed: int = 0,
+        is_faulty: Callable[[Run], bool] = lambda _: False,
     ) -> None:
         """`recipes` says of each whether it trains. `budget` is in whole runs, and `margin` is a share."""
         self.recipes, self.budget, self.margin = list(recipes), budget, margin
@@ -52,7 +69,7 @@ class Comparing:
         self.seeds: dict[str, int] = {}  # that each recipe has been tested on, at its rung
         self.rungs: dict[str, int] = {}
         self.verdicts: dict[tuple[str, str], Verdict] = {}
-        self._train, self._first_seed = train, first_seed
+        self._train, self._first_seed, self._is_faulty = train, first_seed, is_faulty
 
     @property
     def spent(self) -> float:
@@ -60,14 +77,19 @@ class Comparing:
 
     def run(self) -> None:
         self._ensure(run for tuning in self.tunings.values() for run in tuning.early_runs())
-        self._climb(self.tunings.values(), share=self.budget / len(self.tunings) - FIRST_SEEDS)
+        self._climb(share=self.budget / len(self.tunings) - FIRST_SEEDS)
         pairs = [(later, earlier) for earlier, later in combinations(self.recipes, 2)]
-        seeds, alpha = FIRST_SEEDS, ALPHA * SPENDING
-        while pairs and self._test([name for name in self.recipes if any(name in pair for pair in pairs)], seeds):
+        for seeds, alpha in looks():
+            names = [name for name in self.recipes if any(name in pair for pair in pairs)]
+            is_ready = not self.verdicts or self._tune_further(pairs, names, seeds)
+            if not (pairs and is_ready and self._test(names, seeds)):
+                break
             self.verdicts |= {pair: self._judge(*pair, alpha) for pair in pairs}
             pairs = [pair for pair in pairs if self.verdicts[pair].outcome == "undecided"]
-            seeds, alpha = ceil(seeds * GROWTH), alpha * (1 - SPENDING)
-            self._tune_further(pairs, seeds)
+
+    def pick(self, name: str) -> int:
+        """Return the rung that tuning favours now. `rungs` has the one that was tested last."""
+        return self.tunings[name].pick(self.results) if name in self.tunings else 0
 
     def test_runs(self, name: str) -> list[Run]:
         return self._test_runs(name, self.rungs[name], self.seeds[name])
@@ -76,75 +98,103 @@ class Comparing:
         """Return a recipe's test scores, or None if one of its seeds diverged."""
         return scores_of(self.test_runs(name), self.results)
 
-    def _climb(self, tunings: Iterable[Tuning], share: float | None = None, reserve: Sequence[Run] = ()) -> None:
-        """Train the neighbours of each pick until it has both. Each recipe may spend `share`, or else the budget."""
-        while tunings:
-            wanted: list[Run] = []
-            going = []
-            for tuning in tunings:
-                runs = tuning.runs(rungs := tuning.untried_neighbours(self.results), tuning.seeds)
-                own = [*runs, *(run for run in self.results if run.recipe == tuning.recipe)]
-                if runs and (cost(own) <= share + 1e-9 if share else self._fits([*wanted, *runs, *reserve])):
-                    wanted += runs
-                    going.append(tuning)
-                    tuning.finalists |= rungs
-            self._ensure(wanted)
-            tunings = going
+    def _climb(self, share: float) -> None:
+        """Train the neighbours of each pick until it has both, or its recipe has spent `share`."""
 
-    def _tune_further(self, pairs: Sequence[tuple[str, str]], seeds: int) -> None:
-        """Add a tuning seed wherever doubt of the pick holds an open comparison up, if the next look still fits."""
-        names = {name for pair in pairs for name in pair}
-        reserve = [run for name in names for run in self._test_runs(name, self._pick(name), seeds)]
+        def can_climb(tuning: Tuning) -> bool:
+            runs = tuning.next_runs(self.results)
+            return bool(runs) and cost([*runs, *(x for x in self.results if x.recipe == tuning.recipe)]) <= share + 1e-9
+
+        while going := list(filter(can_climb, self.tunings.values())):
+            self._widen(going)
+
+    def _widen(self, tunings: Sequence[Tuning]) -> None:
+        for tuning in tunings:
+            tuning.finalists |= tuning.untried_neighbours(self.results)
+        self._ensure(run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds))
+
+    def _tune_further(self, pairs: Sequence[tuple[str, str]], names: Sequence[str], seeds: int) -> bool:
+        """Add a tuning seed wherever doubt of the pick holds an open comparison up, and climb from the new picks.
+
+        Return False as soon as that and the next look, at so many `seeds`, do not fit the budget.
+        """
+
+        def fits(runs: Iterable[Run]) -> bool:
+            return self._fits([*runs, *self._look(names, seeds)])
+
         doubted = [name for name in self.tunings if any(self._is_doubted(name, pair) for pair in pairs if name in pair)]
         tunings = [self.tunings[name] for name in doubted]
-        runs = [run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds + 1)]
-        if self._fits([*runs, *reserve]):
-            self._ensure(runs)
-            for tuning in tunings:
-                tuning.seeds += 1
-            self._climb(tunings, reserve=reserve)
+        if not fits(runs := [run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds + 1)]):
+            return False
+        self._ensure(runs)
+        for tuning in tunings:
+            tuning.seeds += 1
+        while runs := [run for tuning in tunings for run in tuning.next_runs(self.results)]:
+            if not fits(runs):
+                return False
+            self._widen(tunings)
+        return True
 
     def _is_doubted(self, name: str, pair: tuple[str, str]) -> bool:
         """Return whether a recipe's allowance is over half the way from the pair's gap to its nearer verdict."""
         gap = self.verdicts[pair].gap
         assert gap
-        is_behind, is_nearer_equal = (gap.value < 0) == (name == pair[0]), abs(gap.value) < self.margin / 2
-        return (is_behind or is_nearer_equal) and self._allowance(name) > self._distance(gap.value) / 2
+        return self._holds_up(name, pair, gap.value) and self._allowance(name) > self._distance(gap.value) / 2
+
+    def _holds_up(self, name: str, pair: tuple[str, str], gap: float) -> bool:
+        """Return whether a recipe's allowance widens the side of the interval that the nearer verdict waits for."""
+        return (gap < 0) == (name == pair[0]) or abs(gap) < self.margin / 2
 
     def _distance(self, gap: float) -> float:
         return max(abs(gap), self.margin - abs(gap))
 
     def _test(self, names: Sequence[str], seeds: int) -> bool:
         """Test the recipes at their picks on so many seeds. Return False if the budget does not allow it."""
-        runs = [run for name in names for run in self._test_runs(name, self._pick(name), seeds)]
-        if fits := self._fits(runs):
+        if fits := self._fits(runs := self._look(names, seeds)):
             self._ensure(runs)
             self.seeds |= dict.fromkeys(names, seeds)
-            self.rungs |= {name: self._pick(name) for name in names}
+            self.rungs |= {name: self.pick(name) for name in names}
         return fits
+
+    def _look(self, names: Sequence[str], seeds: int) -> list[Run]:
+        return [run for name in names for run in self._test_runs(name, self.pick(name), seeds)]
 
     def _judge(self, first: str, second: str, alpha: float) -> Verdict:
         a, b, runs = self.scores(first), self.scores(second), (*self.test_runs(first), *self.test_runs(second))
         if not (a and b):
-            return Verdict(first, second, "diverged", None, runs)
+            return Verdict(first, second, "no verdict", None, runs)
         variance, value = difference_variance(a, b), a.mean - b.mean
         down, up = (hypot(variance.half_width(alpha), self._allowance(name)) for name in (second, first))
         gap = Estimate(value, max(value - down, -1), min(value + up, 1))
+        if any(map(self._is_faulty, runs)):
+            return Verdict(first, second, "no verdict", gap, runs)
         if -self.margin < gap.low and gap.high < self.margin:
             return Verdict(first, second, "equal", gap, runs)
         if gap.low > 0 or gap.high < 0:
             return Verdict(first, second, "better" if value > 0 else "worse", gap, runs)
-        advice = seeds_advice(variance, self._distance(value), alpha * (1 - SPENDING))
-        return Verdict(first, second, "undecided", gap, runs, advice)
+        return Verdict(first, second, "undecided", gap, runs, self._advice((first, second), value, variance))
+
+    def _advice(self, pair: tuple[str, str], gap: float, variance: Variance) -> str:
+        """Return a sentence on the first look that would probably decide the pair, if the gap and the doubt stay."""
+        later = [each for each in takewhile(lambda x: x[0] <= MOST_SEEDS, looks()) if each[0] > variance.seed_count]
+        doubted = max((name for name in pair if self._holds_up(name, pair, gap)), key=self._allowance)
+        distance, allowance = self._distance(gap), self._allowance(doubted)
+
+        def needed(doubt: float) -> int | None:
+            return next((n for n, alpha in later if would_decide(variance.with_seeds(n), distance, alpha, doubt)), None)
+
+        if (count := needed(allowance)) or not needed(0):
+            return advice_for(count, variance, distance, later[-1][1] if later else ALPHA)
+        return (
+            f"Seeds alone would probably not decide it, since the best rate of {doubted} is in doubt. "
+            "That takes more tuning, which a higher budget pays for, or more validation problems."
+        )
 
     def _allowance(self, name: str) -> float:
         """Return how much better the recipe might be at another of its rates."""
         if name not in self.tunings or not (scores := self.scores(name)):
             return 0.0
         return self.tunings[name].regret(self.results, float(scores.by_seed.var(ddof=1)))
-
-    def _pick(self, name: str) -> int:
-        return self.tunings[name].pick(self.results) if name in self.tunings else 0
 
     def _test_runs(self, name: str, rung: int, seeds: int) -> list[Run]:
         return [Run(name, rung, self._first_seed + seed, "test") for seed in range(seeds)]

@@ -17,6 +17,7 @@ from ablate.analysis.tables.text import as_markdown, for_terminal, markdown, wra
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.evaluation.spec import Evaluation
 from ablate.questions.recipes import Recipe, read_recipes
 from ablate.questions.runner import Result, Runner
 from ablate.store.folder import FORMAT_VERSION
@@ -76,24 +77,43 @@ def ask(kind: str, given: Sequence[str], options: Options, words: Sequence[str],
         say(json.dumps(answer.data, indent=2))
 
 
-def benchmarks_of(plan: Plan) -> str:
-    """Return what a cell is tested on, such as "the mean of toy and toy_greedy"."""
-    names = [each.benchmark + (" (partial)" if len(each.problems) < each.total else "") for each in plan.evaluations]
-    if not names:
+def tested_on(plans: Mapping[str, Plan]) -> str:
+    """Return what the recipes of these plans are tested on, such as "the mean of toy and toy_greedy"."""
+    (first, plan), *others = plans.items()
+    if not (names := list(map(name_of, plan.evaluations))):
         raise AblateError("A question needs a benchmark to test on. Drop eval=none, or choose one, as in eval=gsm8k.")
-    return (
-        names[0]
-        if len(names) == 1
-        else f"the mean of {listed(names) if len(names) < 4 else f'{len(names)} benchmarks'}"
-    )
+    for name, other in others:
+        if list(map(basis_of, other.evaluations)) != list(map(basis_of, plan.evaluations)):
+            raise AblateError(
+                f"{first} and {name} would be tested on different problems or by different verifiers, since the "
+                "evaluation follows their data or their reward.verifier. Choose an eval that does not, or set "
+                "eval.options or eval.verifier in the command."
+            )
+    several = listed(names) if len(names) < 4 else f"{len(names)} benchmarks"
+    return names[0] if len(names) == 1 else f"the mean of {several}"
 
 
-def size_of_a_run(plan: Plan) -> str:
-    """Return a sentence on the cost of one run."""
-    train, answers = plan.config.train, counted(sum(each.answers for each in plan.evaluations), "answer")
-    samples = f"{counted(plan.steps, 'step')} of {counted(train.prompts_per_step * train.group_size, 'sample')}"
-    work = f"generates {train.max_tokens:,} tokens" if train.max_tokens else f"takes {samples}"
-    return f"A run {work}, and is tested with {answers}. `python -m ablate check --measure` times one."
+def name_of(evaluation: Evaluation) -> str:
+    return evaluation.benchmark + (" (partial)" if len(evaluation.problems) < evaluation.total else "")
+
+
+def basis_of(evaluation: Evaluation) -> tuple[str, object]:
+    """Return what two evaluations must share for their scores to be compared: the problems and their judge."""
+    return evaluation.content, evaluation.settings["verifier"]
+
+
+def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
+    """Return sentences on the cost of one run of each recipe."""
+    by_work: dict[str, list[str]] = {}
+    for name, plan in plans.items():
+        train, has_rollouts = plan.config.train, plan.config.objective.source == "rollouts"
+        samples = counted(train.prompts_per_step * (train.group_size if has_rollouts else 1), "sample")
+        work = f"takes {counted(plan.steps, 'step')} of {samples}"
+        work = f"generates {train.max_tokens:,} tokens" if train.max_tokens and has_rollouts else work
+        by_work.setdefault(work, []).append(name)
+    runs = [f"A run{f' of {listed(names)}' if len(by_work) > 1 else ''} {work}." for work, names in by_work.items()]
+    answers = counted(sum(each.answers for each in plan.evaluations), "answer")
+    return f"{' '.join(runs)} Each is tested with {answers}. `python -m ablate check --measure` times one."
 
 
 def in_points(estimate: Estimate) -> dict[str, float]:
@@ -104,7 +124,8 @@ def fault_notes(what: str, results: Iterable[Result]) -> Iterator[str]:
     """Yield a warning for each fault of these runs."""
     distinct = {result.folder: result for result in results}.values()
     for fault, count in Counter(fault for result in distinct for fault in result.faults).items():
-        yield f"Warning: {what} {fault.text} in {count} of {counted(len(distinct), 'run')}. {fault.fix}"
+        cell = next(result.folder.path.name for result in distinct if fault in result.faults)
+        yield f"Warning: {what} {fault.text} in {count} of {counted(len(distinct), 'run')}, such as {cell}. {fault.fix}"
 
 
 def _write(answer: Answer, folder: Path) -> list[Path]:

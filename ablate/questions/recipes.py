@@ -1,5 +1,6 @@
 """A recipe is an objective's name, or a YAML file of settings. With a command's overrides it makes a job."""
 
+import re
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass
@@ -65,6 +66,10 @@ def differences(first: Config, second: Config) -> list[str]:
 def _recipe(given: str, arguments: Arguments) -> Recipe:
     is_file = given.endswith((".yaml", ".yml"))
     own = list(_overrides_in(Path(given).expanduser())) if is_file else [f"objective={given}"]
+    for key in map(_key, own):
+        general = re.sub(r"^train\.(rl|sft)\.", "train.", key)
+        if general != key and general in map(_key, arguments.overrides):
+            raise AblateError(f"The command's {general} would replace the {key} of {given}. Write {general} there.")
     combined = copy(arguments)
     combined.overrides = [*(each for each in arguments.overrides if _key(each) not in map(_key, own)), *own]
     jobs = compose_sweep(combined)

@@ -53,6 +53,9 @@ class Tuning:
         best = self.pick(results) if self.finalists else _best(early)
         return {rung for rung in (best - 1, best, best + 1) if abs(rung) <= FARTHEST_RUNG} - self.finalists
 
+    def next_runs(self, results: Results) -> list[Run]:
+        return self.runs(self.untried_neighbours(results), self.seeds)
+
     def scores(self, results: Results) -> dict[int, Scores | None]:
         """Return each finalist's validation scores, or None if one of its seeds diverged."""
         return {rung: scores_of(self.runs({rung}, self.seeds), results) for rung in sorted(self.finalists)}

@@ -12,7 +12,7 @@ from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.words import counted, listed, points
 from ablate.objectives.parts import FUNCTIONS
 from ablate.questions.attribution import Attribution, Design, Trial, acting, attribute, design
-from ablate.questions.question import Answer, benchmarks_of, fault_notes, in_points, size_of_a_run
+from ablate.questions.question import Answer, fault_notes, in_points, sizes_of_runs, tested_on
 from ablate.questions.recipes import Recipe, differences
 from ablate.questions.runner import Result, Runner
 from ablate.questions.shapley import Mixture
@@ -24,12 +24,12 @@ USUAL_BUDGET = 200
 SHOWN_INTERACTIONS = 3  # besides those that are real
 _NO_SETTINGS = ("objective.name", "label", "train.rl.", "train.sft.")  # the last two only give defaults to other keys
 # Keys that make no sense apart, and so count as one setting.
-_TOGETHER = (
-    (*(f"objective.{key}" for key in FUNCTIONS), "objective.options", "objective.needs"),
-    ("reward.functions", "reward.weights"),
-    ("data.",),
-    ("prompt.",),
-)
+_TOGETHER = {
+    "own functions": (*(f"objective.{key}" for key in FUNCTIONS), "objective.options", "objective.needs"),
+    "own rewards": ("reward.functions", "reward.weights"),
+    "data": ("data.",),
+    "prompt": ("prompt.",),
+}
 
 
 class Mixtures:
@@ -37,11 +37,11 @@ class Mixtures:
 
     def __init__(self, first: Recipe, second: Recipe, runner: Runner) -> None:
         self.first, self.second, self._runner = first, second, runner
-        self.keys: dict[str, list[str]] = {}  # of each setting, which has the name of its first key
+        groups: dict[str, list[str]] = {}
         for key in differences(first.config, second.config):
             if not key.startswith(_NO_SETTINGS):
-                group = next((each for each in _TOGETHER if key.startswith(each)), ())
-                self.keys.setdefault(next((name for name in self.keys if name.startswith(group)), key), []).append(key)
+                groups.setdefault(next((x for x, own in _TOGETHER.items() if key.startswith(own)), key), []).append(key)
+        self.keys = {name if keys[1:] else keys[0]: keys for name, keys in groups.items()}  # of each setting
         self.results: dict[Trial, Result] = {}
         # A mixture is the recipe with the earlier name, changed. So `why B A` finds the cells of `why A B`.
         self._named, self._other = sorted((first, second), key=lambda recipe: (recipe.config.variant, recipe.name))
@@ -52,6 +52,9 @@ class Mixtures:
         return self._hash_with(self._changes_in(mixture))
 
     def change(self, setting: str) -> str:
+        """Return a setting's two values, or the keys that it consists of."""
+        if setting in _TOGETHER:
+            return ", ".join(key.partition(".")[2] for key in self.keys[setting])
         return " → ".join(setting_text(attrgetter(setting)(each.config)) for each in (self.first, self.second))
 
     def job(self, mixture: Mixture, seed: int) -> Job:
@@ -68,6 +71,9 @@ class Mixtures:
         if diverged := [result.folder.path for result in self.results.values() if not result.scores]:
             raise AblateError(f"The mixture {diverged[0]} diverged, so it has no score. Lower train.learning_rate.")
         return {trial: scores for trial in trials if (scores := self.results[trial].scores)}
+
+    def faults(self, trial: Trial) -> list[str]:
+        return [fault.text for fault in self.results[trial].faults]
 
     def _changes_in(self, mixture: Mixture) -> frozenset[str]:
         return mixture if self._named is self.first else frozenset(self.keys) - mixture
@@ -91,8 +97,9 @@ def plan(recipes: Sequence[Recipe], runner: Runner, budget: int | None) -> Calla
     first, second = recipes
     if untrained := [each.name for each in recipes if not each.trains]:
         raise AblateError(f"{untrained[0]} does not train, so it has no settings to mix. Use `ablate compare` for it.")
-    mixtures, tested = Mixtures(first, second, runner), runner.plan(first.job)
-    where, settings = benchmarks_of(tested), acting(list(mixtures.keys), mixtures.cell_of)
+    plans = {each.name: runner.plan(each.job) for each in recipes}
+    where, mixtures = tested_on(plans), Mixtures(first, second, runner)
+    settings = acting(list(mixtures.keys), mixtures.cell_of)
     if not settings:
         raise AblateError(
             f"{first.name} and {second.name} have the same gradient under these settings, so there is no gap to "
@@ -102,10 +109,9 @@ def plan(recipes: Sequence[Recipe], runner: Runner, budget: int | None) -> Calla
     trials = {mixtures.cell_of(x): (x, seed) for x, seed in reversed(chosen.trials(*([each] for each in settings)))}
     runner.check([mixtures.job(*trial) for trial in reversed(trials.values())])
     say(f"Plan: split the gap from {first.name} to {second.name} on {where} among {counted(len(settings), 'setting')}.")
-    for setting, keys in mixtures.keys.items():
-        along = f", with {listed(keys[1:])}" if keys[1:] else ""
-        say(f"  {setting}: {mixtures.change(setting)}{along}{'' if setting in settings else '. It cannot act here'}")
-    say(f"{_method(chosen)}\nCost: at most {chosen.runs} training runs, less those that exist. {size_of_a_run(tested)}")
+    for setting in mixtures.keys:
+        say(f"  {setting}: {mixtures.change(setting)}{'' if setting in settings else '. It cannot act here'}")
+    say(f"{_method(chosen)}\nCost: at most {chosen.runs} training runs, less those that exist. {sizes_of_runs(plans)}")
     return partial(_carry_out, mixtures, chosen, where)
 
 
@@ -117,7 +123,7 @@ def _method(chosen: Design) -> str:
 
 
 def _carry_out(mixtures: Mixtures, chosen: Design, where: str) -> Answer:
-    found = attribute(chosen, mixtures.cell_of, mixtures.train)
+    found = attribute(chosen, mixtures.cell_of, mixtures.train, mixtures.faults)
     gap = f"{mixtures.second.name} minus {mixtures.first.name}"
     shown = [
         (x, test) for i, (x, test) in enumerate(found.interactions.items()) if i < SHOWN_INTERACTIONS or test.is_real
@@ -137,7 +143,10 @@ def _carry_out(mixtures: Mixtures, chosen: Design, where: str) -> Answer:
     left_out = [setting for setting in mixtures.keys if setting not in chosen.settings]
     data = {
         "gap": in_points(found.gap.gap),
-        "shares": [{"setting": x, **in_points(test.gap), "real": test.is_real} for (x,), test in found.shares.items()],
+        "shares": [
+            {"setting": x, "keys": mixtures.keys[x], **in_points(test.gap), "real": test.is_real}
+            for (x,), test in found.shares.items()
+        ],
         "interactions": [{"settings": x, **in_points(t.gap), "real": t.is_real} for x, t in found.interactions.items()],
         "left_out": left_out,
         "sampled": chosen.is_sampled,
@@ -154,8 +163,11 @@ def _sentences(found: Attribution, mixtures: Mixtures, gap: str) -> Iterator[str
     def share(setting: str, test: DifferenceTest) -> str:
         return f"{_short(setting)} ({mixtures.change(setting)}) accounts for {points(test.gap)}"
 
-    yield f"{gap}." if found.gap.is_real else f"{gap}, which is not shown to be a real difference."
-    if real := [share(setting, test) for (setting,), test in found.shares.items() if test.is_real]:
+    doubt = "but some of its runs had faults" if found.gap.faults else "which is not shown to be a real difference"
+    yield f"{gap}." if found.gap.is_real else f"{gap}, {doubt}."
+    if all(test.faults for test in found.shares.values()):
+        yield "There is no verdict on the shares, since some mixtures had faults."
+    elif real := [share(setting, test) for (setting,), test in found.shares.items() if test.is_real]:
         rest = " No other share is shown to be real." if len(real) < len(found.shares) else ""
         yield f"Of that, {listed(real)}.{rest}"
     else:

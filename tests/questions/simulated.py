@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.questions.comparing import Comparing
 from ablate.questions.tuning import FARTHEST_RUNG
+from ablate.system.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,17 @@ class World:
             threshold = centre * np.hypot(1, width) + width * random.standard_normal()
             right = fixed + 0.5 * random.standard_normal(len(fixed)) < threshold
             return Scores((each.seed,), (BenchmarkScores.of(right[None].astype(float), np.arange(len(fixed))),))
+
+        return lambda runs: {each: run(each) for each in runs}
+
+    def stored_trainer(self, seed):
+        """Each run has one result, whatever was asked for before it, as a stored cell has."""
+        random = np.random.default_rng(seed)
+        train = self.trainer(random)
+
+        def run(each):
+            random.bit_generator.state = np.random.PCG64(derive_seed(seed, repr(each))).state
+            return train([each])[each]
 
         return lambda runs: {each: run(each) for each in runs}
 

@@ -1,7 +1,9 @@
 """`compare` and `why` on real cells of the tiny model."""
 
 import json
+import re
 from argparse import ArgumentParser
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from ablate.system.files import read_jsonl
 from tests.support import GUESSES
 
 SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16", *GUESSES)
+EXAMPLES = Path(__file__).parents[2] / "examples"
 HERE = "hydra/launcher=basic"  # in this process, which has imported torch already
 
 
@@ -84,6 +87,27 @@ def test_the_plan_counts_only_what_can_act_and_runs_nothing(command):
     assert ("among 6 settings" in sampled.out, "they are sampled" in sampled.out, sampled.cells) == (True, True, [])
 
 
+def test_why_names_a_group_of_keys_and_gives_no_verdict_on_faulty_runs(command, tmp_path):
+    (tmp_path / "mine.yaml").write_text("prompt: {system: Add., template: '{question} '}\neval.max_new_tokens: 1\n")
+    outcome = command("why", "grpo", "mine.yaml", *SMALL, HERE, "train.steps=1", "seed=0,1", "eval.max_new_tokens=1")
+    assert outcome.code == 0, outcome.err
+    assert re.search(r"prompt: system, template .* no verdict", outcome.out)
+    assert "There is no verdict on the shares" in " ".join(outcome.out.split())
+    assert "such as tiny-grpo-s0-" in " ".join(outcome.out.split())
+
+
+def test_the_plan_describes_each_recipe_and_takes_a_sweep_that_lists_seeds(command):
+    asked = "objective=sft,grpo,rgra", "sweep=quickstart", "train.max_tokens=9000", "eval.limit=50"
+    out = command("compare", *asked, "wandb.mode=disabled", HERE, "--plan").out
+    assert "A run of sft takes 20 steps of 8 samples. A run of grpo and rgra generates 9,000 tokens." in out
+    assert ("on toy_validation (partial)" in out, "grpo and rgra have the same gradient" in out) == (True, True)
+
+
+def test_a_test_file_may_have_a_verifier(command):
+    own = f"eval.path={EXAMPLES}/tasks.py:large_digits", f"eval.verifier={EXAMPLES}/rewards.py:within_one"
+    assert "large_digits" in command("compare", "objective=grpo,raft", *SMALL, HERE, *own, "--plan").out
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -110,6 +134,14 @@ def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp
         ("compare objective=grpo,raft train.steps=1,2", "", ["train.steps has several values"]),
         ("compare objective=grpo,raft eval.benchmarks=[]", "", ["needs a benchmark"]),
         ("compare objective=grpo,raft eval.benchmarks=[toy_validation]", "", ["cannot test them too"]),
+        ("compare objective=mine.yaml,grpo eval.benchmarks=[toy_validation]", "data: stories", ["cannot test them"]),
+        ("why grpo mine.yaml eval.benchmarks=[validation]", "data.seed: 1", ["different problems"]),
+        (
+            "why grpo mine.yaml eval.benchmarks=[validation]",
+            f"reward.verifier: {EXAMPLES}/rewards.py:within_one",
+            ["different verifiers"],
+        ),
+        ("why grpo mine.yaml train.learning_rate=1e-3", "train.rl.learning_rate: 0.1", ["would replace"]),
         ("why grpo rgra", "", ["same gradient"]),
         ("why base grpo", "", ["does not train"]),
         ("why grpo", "", ["two recipes"]),

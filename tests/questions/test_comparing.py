@@ -1,12 +1,17 @@
 """The procedure of `compare`, on made-up runs."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import LEAST_RUNS, Comparing, cost
+from ablate.questions.runner import Result
 from ablate.questions.tuning import FARTHEST_RUNG, Run
+from ablate.store.folder import CellFolder
 from tests.questions.simulated import WORLDS, World, rates
 
 STEADY = World(spread=0.002, drop=0.05, validations=5000, tests=5000)
@@ -79,7 +84,57 @@ def test_seeds_go_only_to_the_recipes_of_open_comparisons():
     comparing.run()
     assert [each.outcome for each in comparing.verdicts.values()] == ["better", "undecided", "worse"]
     assert comparing.seeds["b"] == 3 < comparing.seeds["a"] == comparing.seeds["c"]
-    assert "would probably decide it" in comparing.verdicts["c", "a"].advice
+    assert "probably" in comparing.verdicts["c", "a"].advice
+
+
+def with_budget(world, seed, budget):
+    comparing = Comparing(dict.fromkeys("ab", True), world.stored_trainer(seed), budget, world.margin)
+    comparing.run()
+    return comparing
+
+
+def test_a_higher_budget_keeps_every_run_and_every_verdict():
+    outcomes = set()
+    for seed in range(40):
+        low, high = (with_budget(World(gap=0.06), seed, budget) for budget in (26, 40))
+        assert low.results.keys() <= high.results.keys()
+        outcomes.add(outcome := low.verdicts["b", "a"].outcome)
+        assert outcome == "undecided" or low.verdicts == high.verdicts
+    assert outcomes == {"better", "undecided"}
+
+
+def test_the_seeds_that_are_advised_are_those_of_a_look_and_mostly_decide():
+    world, decided = World(gap=0.06, spread=0.03, drop=0.1), []
+    for seed in range(40):
+        advised = re.match(r"About (\d+) seeds", with_budget(world, seed, 2 * LEAST_RUNS).verdicts["b", "a"].advice)
+        if advised and int(advised[1]) <= 18:
+            assert int(advised[1]) in (5, 8, 12, 18)
+            verdict = with_budget(world, seed, 70).verdicts["b", "a"]
+            decided.append(verdict.outcome == "better" and verdict.seeds <= int(advised[1]))
+    assert len(decided) >= 10
+    assert np.mean(decided) >= 0.5
+
+
+def test_where_the_pick_is_in_doubt_the_advice_says_so():
+    world = replace(STEADY, gap=0.04, drop=0.0, validations=30, spread=0.01)
+    advice = [with_budget(world, seed, 2 * LEAST_RUNS).verdicts["b", "a"].advice for seed in range(10)]
+    assert sum("the best rate of a is in doubt" in each for each in advice) >= 6
+
+
+def test_a_pair_with_a_fault_gets_no_verdict_and_no_more_seeds():
+    train = World().stored_trainer(0)
+    comparing = Comparing(dict.fromkeys("ab", True), train, 60, 0.02, is_faulty=lambda run: run.recipe == "a")
+    comparing.run()
+    assert (comparing.verdicts["b", "a"].outcome, comparing.seeds) == ("no verdict", {"a": 3, "b": 3})
+
+
+def test_the_answer_warns_of_a_new_pick_that_the_budget_left_untested():
+    runs = (with_budget(World(gap=0.03, drop=0.005), seed, 24) for seed in range(100))
+    comparing = next(each for each in runs if each.pick("a") != each.rungs["a"])
+    results = {run: Result(CellFolder(Path(str(run))), scores) for run, scores in comparing.results.items()}
+    data = answer(Findings(comparing, results, lambda _, rung: 3.0**rung, "toy", "validation", ())).data
+    assert data["recipes"][0]["learning_rate"] == 3.0 ** comparing.rungs["a"]
+    assert f"further tuning favours {3.0 ** comparing.pick('a'):g} for a," in " ".join(data["warnings"])
 
 
 def test_recipes_that_do_not_train_get_no_more_seeds_than_the_budget():

@@ -1,6 +1,6 @@
 """How many seeds would probably decide an open comparison. docs/statistics.md has the method."""
 
-from math import ceil, sqrt
+from math import ceil, hypot, sqrt
 
 from scipy.special import ndtri
 
@@ -10,6 +10,12 @@ POWER = 0.8
 MOST_SEEDS = 200  # more than this counts as never
 
 
+def would_decide(variance: Variance, distance: float, alpha: float, allowance: float = 0.0) -> bool:
+    """Return whether the half-width, with an allowance for tuning, would probably be below `distance`."""
+    wobble = ndtri(POWER) * sqrt(sum(each for _, each in variance.seeds))
+    return bool(hypot(variance.half_width(alpha), allowance) + wobble < distance)
+
+
 def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | None:
     """Return the seeds at which the interval's half-width would probably be below `distance`, if the gap stays.
 
@@ -17,8 +23,7 @@ def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | 
     """
     count = variance.seed_count + 1
     while count <= MOST_SEEDS:
-        later = variance.with_seeds(count)
-        if later.half_width(alpha) + ndtri(POWER) * sqrt(sum(each for _, each in later.seeds)) < distance:
+        if would_decide(variance.with_seeds(count), distance, alpha):
             return count
         count = ceil(1.1 * count) if count >= 10 else count + 1
     return None
@@ -26,7 +31,12 @@ def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | 
 
 def seeds_advice(variance: Variance, distance: float, alpha: float) -> str:
     """Return a sentence on what would decide a comparison whose gap lies `distance` from the nearest verdict."""
-    if count := seeds_to_decide(variance, distance, alpha):
+    return advice_for(seeds_to_decide(variance, distance, alpha), variance, distance, alpha)
+
+
+def advice_for(count: int | None, variance: Variance, distance: float, alpha: float) -> str:
+    """Return that sentence, given the seeds that would decide the comparison, or None."""
+    if count:
         return f"About {count} seeds in all would probably decide it."
     if variance.with_seeds(10**6).half_width(alpha) < distance:
         return f"It would probably take over {MOST_SEEDS} seeds to decide it."
