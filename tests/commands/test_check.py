@@ -1,14 +1,17 @@
 import re
 
 import pytest
+import torch
 
 from ablate.cell.plan import make_plan
 from ablate.config.schema import LoraConfig
-from ablate.models.dry_run import check_head_ahead, trainable_parameters
+from ablate.models.dry_run import check_head_ahead, merged_parameters, trainable_parameters
 from ablate.models.lora import Lora
+from ablate.models.sizes import Sizes
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
 from ablate.sweep.costs import estimates
+from ablate.training.micro_batches import usual_budget
 from benchmarks.architectures import config_of
 from tests.support import BRIEF, QUICK, compose, open_model, save_random_model
 
@@ -56,6 +59,28 @@ def test_the_disk_estimate_is_near_what_a_cell_takes(ablate):
     cell = (*BRIEF, "model.lora.rank=64", "train.keep_adapter_every=1")
     cost = estimates.estimate(make_plan(compose(*cell)))
     assert cost.disk == pytest.approx(sum(file.stat().st_size for file in ablate(*cell).cell.rglob("*")), rel=0.05)
+
+
+def test_cells_share_an_estimate_only_if_they_differ_in_the_seed_or_the_rate():
+    changes = "seed=0", "seed=1", "train.learning_rate=0.1", "model.lora.rank=64", "train.max_new_tokens=200"
+    plans = [make_plan(compose(*BRIEF, change)) for change in changes]
+    found = estimates.estimates(plans)
+    assert found == [estimates.estimate(plan) for plan in plans]
+    assert [each is found[0] for each in found] == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("layers", "device", "tokens"), [(1, "cpu", 2048), (30, "cpu", 1111), (300, "cpu", 400), (30, "cuda", 8192)]
+)
+def test_the_usual_micro_batch_follows_the_models_size_within_its_limits(layers, device, tokens):
+    sizes = Sizes(layers, hidden=576, inner=1536, key_width=192, vocabulary=49152)  # 30 layers are SmolLM2-135M
+    assert usual_budget(sizes, torch.device(device), torch.float32) == pytest.approx(tokens, rel=0.05)
+
+
+def test_the_weights_that_generation_copies_are_counted_without_loading_them(tmp_path):
+    source = make_plan(compose(*weightless("qwen05", tmp_path))).model
+    attention, mlp = 24 * 896 * (2 * 896 + 2 * 128), 24 * 3 * 896 * 4864
+    assert [merged_parameters(source, rank) for rank in (128, 256)] == [attention, attention + mlp]
 
 
 def test_measuring_times_each_kind_of_cell_once_and_projects_the_sweep(command, tmp_path):
