@@ -76,6 +76,8 @@ class Comparing:
         return self._cost_with([])
 
     def run(self) -> None:
+        # A fault of the untrained model voids all its pairs, which the user should hear before hours of tuning.
+        self._ensure(self._look([name for name in self.recipes if name not in self.tunings], FIRST_SEEDS))
         self._ensure(run for tuning in self.tunings.values() for run in tuning.early_runs())
         self._climb(share=self.budget / len(self.tunings) - FIRST_SEEDS)
         pairs = [(later, earlier) for earlier, later in combinations(self.recipes, 2)]
