@@ -12,7 +12,8 @@ model:
     rank: 16
     alpha: 32
 
-# The two rates were chosen on the validation split: see docs/findings.md.
+# The rates were chosen by greedy accuracy on the validation split: for grpo among 1e-4, 3e-4 and 1e-3, and for sft among
+# 2e-4, 5e-4 and 2e-3. Both are the lowest that was tried, so a lower one may be better. `compare` tunes each objective's own.
 train:
   steps: 20
   max_new_tokens: 32

@@ -32,7 +32,7 @@ eval:
   benchmarks: [svamp, asdiv]
   limit: 200
   temperature: 1.0
-  max_new_tokens: 64
+  max_new_tokens: 128 # at 64, half of the untrained model's answers are cut off
 
 hydra:
   mode: MULTIRUN
