@@ -22,12 +22,12 @@ def training_problems(name, size, seed):
 
 @pytest.mark.parametrize("name", TRAINING_SETS)
 def test_validation_is_apart_from_training_and_neither_moves_with_the_others_size(name):
-    usual = real(lambda: split(DataConfig(name=name, size=1000)))
+    usual = real(lambda: split(DataConfig(name=name, size=500)))
     everything = split(DataConfig(name=name, validation=500))
     assert (len(usual.validation), len(everything.train)) == (500, usual.total - 500)
     assert everything.validation == usual.validation
     assert not set(everything.train) & set(usual.validation)
-    assert split(DataConfig(name=name, size=1000, validation=7)).train == usual.train
+    assert split(DataConfig(name=name, size=500, validation=7)).train == usual.train
 
 
 def test_the_toy_splits_share_no_problem_and_their_sums_are_right():
