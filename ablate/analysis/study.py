@@ -59,8 +59,8 @@ class Study:
     def shared_columns(self, *compared: Variant) -> list[Column]:
         """Return one column of each test benchmark that all the variants have, or else their validation columns."""
 
-        def priority(column: Column) -> tuple[bool, int]:
-            return all(len(cells_with(each, [column])) > 1 for each in compared if each.trains), column.problems
+        def priority(column: Column) -> tuple[bool, tuple[int, int]]:
+            return all(len(cells_with(each, [column])) > 1 for each in compared if each.trains), column.size
 
         available = [column for column in self.columns if all(cells_with(each, [column]) for each in compared)]
         best = main_columns(sorted(available, key=priority, reverse=True))

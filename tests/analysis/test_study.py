@@ -108,6 +108,17 @@ def test_a_quick_look_does_not_displace_the_full_evaluation(root, table):
     assert pick(table("differences"), "objective", "benchmark")[:2] == [("raft", "test"), ("sft", "test (8 of 200)")]
 
 
+@pytest.mark.parametrize("limits", [(64, 128), (128, 64)])
+def test_a_second_test_with_more_room_to_answer_takes_the_place_of_the_first(root, table, limits):
+    for objective, rights in {"grpo": {64: 150, 128: 150}, "raft": {64: 20, 128: 100}}.items():
+        for folder in (cell(root, objective, seed, other=first(100)) for seed in range(3)):
+            for limit in limits:
+                evaluate(folder, "test", answers(first(rights[limit])), max_new_tokens=limit)
+    evaluate(cell(root, "grpo", 3, other=first(100)), "test", answers(first(150)), max_new_tokens=64)
+    assert pick(table("benchmarks"), "objective", "mean") == [("grpo", 62.5), ("raft", 50.0)]
+    assert ("test (max_new_tokens=128)", -25.0) in pick(table("differences"), "benchmark", "difference")
+
+
 def test_one_more_benchmark_for_one_seed_does_not_cost_the_verdict_its_seeds(root, table):
     for name, rights in {"grpo": [150, 152, 153], "raft": [99, 100, 102]}.items():
         evaluate(seeds(root, name, rights)[0], "extra", answers(first(4, 8)))

@@ -43,6 +43,11 @@ class Column:
         return int(min(entry.get("distinct_problems", self.problems) for entry in self.entries.values()))
 
     @property
+    def size(self) -> tuple[int, int]:
+        """Its number of problems and its token limit. Of two evaluations, the larger one says more."""
+        return self.problems, self.settings["max_new_tokens"] or 0
+
+    @property
     def name(self) -> str:
         return f"{self.benchmark}{self.suffix}"
 
@@ -74,7 +79,7 @@ def columns(cells: Sequence[Cell]) -> list[Column]:
             others = {each["benchmark"] for cell in entries for each in cell.evaluations if _identity(each) in same}
             facts = int(own["problems"]), own["partial"], own, entries, tuple(sorted(others - {benchmark}))
             made.append(Column(benchmark, _suffix(own, everything), *facts))
-        made.sort(key=lambda each: (-each.problems, -len(each.entries), -(each.settings["grader_version"] or 0)))
+        made.sort(key=lambda each: (each.size, len(each.entries), each.settings["grader_version"] or 0), reverse=True)
         found += sorted(made, key=lambda each: 2 * len(each.entries) < most)
     return found
 
