@@ -14,7 +14,6 @@ from ablate.models.loading import local_folder
 from ablate.models.source import check_unchanged
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
-from ablate.store.health import training_faults
 from ablate.store.state import update_state
 from ablate.system import signals
 from ablate.system.errors import LostProcessError
@@ -67,7 +66,7 @@ def train_cell(runtime: Runtime) -> None:
         raise
     _save_adapter(plan, trainer, plan.weights())
     if is_main:
-        _warn_of_faults(plan.folder)
+        _warn_of_failed_rewards(plan.folder)
 
 
 def _resume(plan: Plan, trainer: Trainer) -> int:
@@ -156,11 +155,9 @@ def _warn_of_passed_steps(plan: Plan, step: int) -> None:
         )
 
 
-def _warn_of_faults(folder: CellFolder) -> None:
+def _warn_of_failed_rewards(folder: CellFolder) -> None:
     steps = folder.metrics()
     if failures := sum((row["grader_timeouts"] or 0) + (row["grader_errors"] or 0) for row in steps):
         warn(f"the grader failed on {failures} rollouts, which earned nothing for correctness. See metrics.jsonl.")
     if nans := sum(row.get("nan_rewards") or 0 for row in steps):
         warn(f"your rewards were NaN for {nans} rollouts, and counted as 0 there. See nan_rewards in metrics.jsonl.")
-    for fault in training_faults(steps, folder.provenance()["identity"]):
-        warn(f"{folder.path.name} {fault.text}, so its comparisons get no verdict. {fault.fix}")

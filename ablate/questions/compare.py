@@ -11,7 +11,7 @@ from ablate.analysis.reading.variants import gradient_hash
 from ablate.analysis.words import counted, listed
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import FIRST_SEEDS, LEAST_RUNS, Comparing
-from ablate.questions.question import Answer, basis_of, fault_notes, name_of, sizes_of_runs, tested_on
+from ablate.questions.question import Answer, basis_of, name_of, sizes_of_runs, tested_on
 from ablate.questions.recipes import Recipe
 from ablate.questions.runner import Result, Runner
 from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run
@@ -57,9 +57,6 @@ class Cells:
         names = listed(list(dict.fromkeys(run.recipe for run in runs)))
         say(f"\n{_STAGES[runs[0].stage]}: {counted(len(runs), 'cell')} of {names}.")
         self.results |= zip(runs, self._runner.run([self.job(run) for run in runs]), strict=True)
-        for name in dict.fromkeys(run.recipe for run in runs if not self._recipes[run.recipe].trains):
-            for note in fault_notes(name, [self.results[run] for run in runs if run.recipe == name]):
-                say(f"{note} As it is, no comparison with {name} gets a verdict.")
         return {run: self.results[run].scores for run in runs}
 
     def is_faulty(self, run: Run) -> bool:

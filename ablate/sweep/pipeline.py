@@ -9,6 +9,7 @@ from typing import Protocol
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, regrade, retry_errors
 from ablate.store.folder import CellFolder
+from ablate.store.health import Fault, evaluation_faults, training_faults
 from ablate.store.state import OPEN, read_state, update_state
 from ablate.sweep.composer import Job
 from ablate.sweep.summary import show_summary
@@ -104,7 +105,10 @@ class Sweep:
                 self._callbacks.on_start(self.jobs[index])
 
     def end(self, indices: Sequence[int], outcomes: Sequence[str]) -> None:
-        """Note how these jobs have ended."""
+        """Note how these jobs of one cell have ended, and warn of its faults, which a job's log would hide."""
+        if done := [self.plans[index] for index, outcome in zip(indices, outcomes, strict=True) if outcome == "done"]:
+            for fault in _faults(done):
+                warn(f"{done[0].folder.path.name} {fault.text}. {fault.fix}")
         for index, outcome in zip(indices, outcomes, strict=True):
             self._outcomes[index] = outcome
             if self._callbacks:
@@ -137,6 +141,15 @@ class Sweep:
                 cause = self._deaths.get(index) or read_state(folder).error or self._outcomes.get(index, "not finished")
                 lines.append(f"  {folder.path.name}: {cause.splitlines()[0]}{trace}")
             raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
+
+
+def _faults(plans: Sequence[Plan]) -> list[Fault]:
+    """Return the faults of a finished cell's training, and of the evaluations that these plans of it ask for."""
+    folder, keys = plans[0].folder, {each.key for plan in plans for each in plan.evaluations}
+    evaluated = [
+        fault for key, entry in folder.evaluations().items() if key in keys for fault in evaluation_faults(entry)
+    ]
+    return list(dict.fromkeys([*training_faults(folder.metrics(), plans[0].identity), *evaluated]))
 
 
 def _write_queued_state(folder: CellFolder, plans: Sequence[Plan]) -> None:

@@ -52,7 +52,12 @@ def test_compare_tunes_apart_from_its_tests_and_a_second_run_starts_nothing(comm
 def test_compare_warns_before_any_training_if_the_untrained_model_is_cut_off(command):
     asked = "compare", "objective=base,reinforce", *SMALL, HERE, "train.steps=1", "eval.max_new_tokens=1", "--budget=7"
     said = command(*asked, "--json").err
-    assert said.index("Warning: base was mostly cut off in evaluation") < said.index("Trying rates briefly")
+    before_training = said[: said.index("Trying rates briefly")]
+    assert re.findall(r"Warning: \S+-base-s(\d)-\w+ was mostly cut off in evaluation", before_training) == [
+        "0",
+        "1",
+        "2",
+    ]
 
 
 def test_why_shares_add_up_to_the_gap_of_the_two_recipes_and_both_orders_use_the_same_cells(command, tmp_path):
