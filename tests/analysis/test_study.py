@@ -119,6 +119,16 @@ def test_a_second_test_with_more_room_to_answer_takes_the_place_of_the_first(roo
     assert ("test (max_new_tokens=128)", -25.0) in pick(table("differences"), "benchmark", "difference")
 
 
+def test_a_pair_is_compared_at_its_higher_token_limit_even_if_few_cells_have_that(root, table):
+    seeds(root, "sft", [100] * 9)
+    for folder in (*seeds(root, "grpo", [150, 152]), *seeds(root, "raft", [99, 100])):
+        evaluate(folder, "test", answers(first(120)), max_new_tokens=4096)
+    assert pick(table("differences"), "objective", "benchmark")[:2] == [
+        ("raft", "test (max_new_tokens=4096)"),
+        ("sft", "test (max_new_tokens=2048)"),
+    ]
+
+
 def test_one_more_benchmark_for_one_seed_does_not_cost_the_verdict_its_seeds(root, table):
     for name, rights in {"grpo": [150, 152, 153], "raft": [99, 100, 102]}.items():
         evaluate(seeds(root, name, rights)[0], "extra", answers(first(4, 8)))
