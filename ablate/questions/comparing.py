@@ -2,12 +2,23 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, takewhile
-from math import ceil, hypot
+from math import ceil
 
 from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, Variance, difference_variance
 from ablate.analysis.inference.power import MOST_SEEDS, advice_for, would_decide
-from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, FIRST_TUNING_SEED, Results, Run, Tuning, scores_of
+from ablate.questions.tuning import (
+    EARLY_SHARE,
+    FIRST_RUNGS,
+    FIRST_TUNING_SEED,
+    Lead,
+    Results,
+    Run,
+    Tuning,
+    reach,
+    scores_of,
+)
 
 FIRST_SEEDS = 3
 GROWTH = 1.5  # of the seeds from one look to the next
@@ -166,7 +177,7 @@ class Comparing:
         if not (a and b):
             return Verdict(first, second, "no verdict", None, runs)
         variance, value = difference_variance(a, b), a.mean - b.mean
-        down, up = (hypot(variance.half_width(alpha), self._allowance(name)) for name in (second, first))
+        down, up = (reach(self._leads(name), variance.half_width(alpha)) for name in (second, first))
         gap = Estimate(value, max(value - down, -1), min(value + up, 1))
         if any(map(self._is_faulty, runs)):
             return Verdict(first, second, "no verdict", gap, runs)
@@ -180,12 +191,13 @@ class Comparing:
         """Return a sentence on the first look that would probably decide the pair, if the gap and the doubt stay."""
         later = [each for each in takewhile(lambda x: x[0] <= MOST_SEEDS, looks()) if each[0] > variance.seed_count]
         doubted = max((name for name in pair if self._holds_up(name, pair, gap)), key=self._allowance)
-        distance, allowance = self._distance(gap), self._allowance(doubted)
+        distance = self._distance(gap)
 
-        def needed(doubt: float) -> int | None:
-            return next((n for n, alpha in later if would_decide(variance.with_seeds(n), distance, alpha, doubt)), None)
+        def needed(leads: Sequence[Lead]) -> int | None:
+            widen = partial(reach, leads)
+            return next((n for n, alpha in later if would_decide(variance.with_seeds(n), distance, alpha, widen)), None)
 
-        if (count := needed(allowance)) or not needed(0):
+        if (count := needed(self._leads(doubted))) or not needed([]):
             return advice_for(count, variance, distance, later[-1][1] if later else ALPHA)
         return (
             f"Seeds alone would probably not decide it, since the best rate of {doubted} is in doubt. "
@@ -193,10 +205,13 @@ class Comparing:
         )
 
     def _allowance(self, name: str) -> float:
-        """Return how much better the recipe might be at another of its rates."""
+        """Return how much better the recipe might be at another of its rates, which no more test seeds can lower."""
+        return reach(self._leads(name), 0.0)
+
+    def _leads(self, name: str) -> list[Lead]:
         if name not in self.tunings or not (scores := self.scores(name)):
-            return 0.0
-        return self.tunings[name].regret(self.results, float(scores.by_seed.var(ddof=1)))
+            return []
+        return self.tunings[name].leads(self.results, float(scores.by_seed.var(ddof=1)))
 
     def _test_runs(self, name: str, rung: int, seeds: int) -> list[Run]:
         return [Run(name, rung, self._first_seed + seed, "test") for seed in range(seeds)]

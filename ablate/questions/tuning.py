@@ -5,7 +5,7 @@ Rates lie on a ladder. Rung 0 is the configured rate, and each rung above it is 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from math import inf, sqrt
+from math import hypot, inf, sqrt
 
 from scipy.special import ndtri
 
@@ -27,6 +27,14 @@ class Run:
     rung: int
     seed: int
     stage: str  # early: validated after EARLY_SHARE of the steps; tuning: validated after all of them; or test
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A rival rate's accuracy on validation minus that of the pick, which is at most 0."""
+
+    value: float
+    half_width: float
 
 
 @dataclass
@@ -66,17 +74,19 @@ class Tuning:
     def is_at_the_edge(self, results: Results) -> bool:
         return not {self.pick(results) - 1, self.pick(results) + 1} <= self.finalists
 
-    def regret(self, results: Results, seed_variance: float) -> float:
-        """Return an upper confidence bound on the accuracy by which another finalist is really better than the pick.
-
-        `seed_variance` is that of one run's accuracy.
-        """
-        scores, bounds = self.scores(results), [0.0]
+    def leads(self, results: Results, seed_variance: float) -> list[Lead]:
+        """Return each other finalist's lead over the pick. `seed_variance` is that of one run's accuracy."""
+        scores, leads = self.scores(results), []
         if picked := scores.pop(_best(scores)):
             for rival in filter(None, scores.values()):
                 variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
-                bounds.append(rival.mean - picked.mean - ndtri(ALPHA / 2) * sqrt(variance))
-        return max(bounds)
+                leads.append(Lead(rival.mean - picked.mean, -ndtri(ALPHA / 2) * sqrt(variance)))
+        return leads
+
+
+def reach(leads: Iterable[Lead], half_width: float) -> float:
+    """Return how far an interval around the pick must extend upwards to cover the interval of each rival rate too."""
+    return max([half_width, *(lead.value + hypot(half_width, lead.half_width) for lead in leads)])
 
 
 def scores_of(seeds: Iterable[Run], results: Results) -> Scores | None:

@@ -79,6 +79,7 @@ WORLDS = {
     "A flat top: half a point for a rung": World(drop=0.005),
     "A sharp top: 10 points for a rung": World(drop=0.1, diverges_above=1),
     "5 points between seeds, and 5 for a rung": World(spread=0.05, drop=0.05),
+    "10 points between seeds, and 2 for a rung": World(spread=0.1),
     "Best rates 3 rungs below and 1.5 above the start": World(best=(-3, 1.5)),
     "Short runs favour a rate 2 rungs too high": World(early_shift=2),
     "100 validation problems, a large budget, no margin": World(validations=100, tests=5000, budget=120, margin=0),

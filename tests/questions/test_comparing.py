@@ -10,7 +10,7 @@ import pytest
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import LEAST_RUNS, Comparing, cost
 from ablate.questions.runner import Result
-from ablate.questions.tuning import FARTHEST_RUNG, Run
+from ablate.questions.tuning import FARTHEST_RUNG, Lead, Run, reach
 from ablate.store.folder import CellFolder
 from tests.questions.simulated import WORLDS, World, rates
 
@@ -141,6 +141,13 @@ def test_recipes_that_do_not_train_get_no_more_seeds_than_the_budget():
     comparing = Comparing({"a": False, "c": False, "b": True}, with_c_like_a(replace(STEADY, gap=0.3)), 16, margin=0)
     comparing.run()
     assert (comparing.verdicts["c", "a"].outcome, comparing.seeds["a"]) == ("undecided", 12)
+
+
+@pytest.mark.parametrize(
+    ("leads", "expected"), [([], 3), ([Lead(0, 4)], 5), ([Lead(-9, 4), Lead(-1, 4)], 4), ([Lead(-3, 4)], 3)]
+)
+def test_the_interval_reaches_as_far_as_that_of_the_pick_or_of_any_rival(leads, expected):
+    assert reach(leads, half_width=3) == expected
 
 
 def test_a_run_that_goes_on_from_an_early_one_is_paid_for_once():

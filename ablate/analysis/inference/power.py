@@ -1,6 +1,7 @@
 """How many seeds would probably decide an open comparison. docs/statistics.md has the method."""
 
-from math import ceil, hypot, sqrt
+from collections.abc import Callable
+from math import ceil, sqrt
 
 from scipy.special import ndtri
 
@@ -10,10 +11,10 @@ POWER = 0.8
 MOST_SEEDS = 200  # more than this counts as never
 
 
-def would_decide(variance: Variance, distance: float, alpha: float, allowance: float = 0.0) -> bool:
-    """Return whether the half-width, with an allowance for tuning, would probably be below `distance`."""
+def would_decide(variance: Variance, distance: float, alpha: float, widen: Callable[[float], float] = float) -> bool:
+    """Return whether the half-width, once `widen` has allowed for tuning, would probably be below `distance`."""
     wobble = ndtri(POWER) * sqrt(sum(each for _, each in variance.seeds))
-    return bool(hypot(variance.half_width(alpha), allowance) + wobble < distance)
+    return bool(widen(variance.half_width(alpha)) + wobble < distance)
 
 
 def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | None:
