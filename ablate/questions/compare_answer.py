@@ -11,7 +11,7 @@ from ablate.analysis.words import counted, percent, points
 from ablate.questions.comparing import Comparing, Verdict
 from ablate.questions.question import Answer, fault_notes, in_points
 from ablate.questions.runner import Result
-from ablate.questions.tuning import Run
+from ablate.questions.tuning import FARTHEST_RUNG, Run
 
 DECIDED = ("better", "worse", "equal")
 _WORDS = {"better": "is better than", "worse": "is worse than"}
@@ -124,8 +124,17 @@ def _warnings(found: Findings) -> Iterator[str]:
         if name in comparing.tunings and comparing.tunings[name].is_at_the_edge(comparing.results):
             yield (
                 f"Warning: the best rate of {name} is at the edge of those tried, so the comparison may be unfair to "
-                f"it. Raise --budget, or start from train.learning_rate={found.rate(name, picked):g}."
+                f"it. {_past_the_edge(picked, found.rate(name, picked))}"
             )
+
+
+def _past_the_edge(rung: int, rate: float) -> str:
+    start = f"start from train.learning_rate={rate:g}"
+    if abs(rung) < FARTHEST_RUNG:
+        return f"Raise --budget, or {start}."
+    if rung < 0:
+        return f"Training may only harm it, which base would show. To search lower still, {start}."
+    return f"To search higher still, {start}."
 
 
 def _cost(found: Findings) -> str:

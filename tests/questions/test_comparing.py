@@ -26,6 +26,11 @@ def compared(world, seed=0):
     return world.compare(np.random.default_rng(seed))
 
 
+def answered(comparing):
+    results = {run: Result(CellFolder(Path(str(run))), scores) for run, scores in comparing.results.items()}
+    return answer(Findings(comparing, results, lambda _, rung: 3.0**rung, "toy", "validation", ())).data
+
+
 @pytest.mark.parametrize("name", [name for name, world in WORLDS.items() if world.tests <= 1000])
 def test_equals_are_seldom_called_different_and_the_last_interval_covers(name):
     found = rates(WORLDS[name], 100)
@@ -64,6 +69,20 @@ def test_a_pick_that_cannot_get_inside_is_marked():
     comparing = compared(replace(STEADY, best=(-9, 0), drop=0.01))
     assert comparing.rungs["a"] == -FARTHEST_RUNG
     assert [tuning.is_at_the_edge(comparing.results) for tuning in comparing.tunings.values()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("best", "budget", "advice"),
+    [
+        (-9, 2 * LEAST_RUNS, "Raise --budget, or"),
+        (-9, 40, "Training may only harm it, which base would show. To search lower still,"),
+        (9, 40, "To search higher still,"),
+    ],
+)
+def test_a_higher_budget_is_advised_only_for_an_edge_that_it_would_move(best, budget, advice):
+    comparing = with_budget(replace(STEADY, best=(best, 0), drop=0.005, validations=50_000), 0, budget)
+    rate = 3.0 ** comparing.pick("a")
+    assert f"unfair to it. {advice} start from train.learning_rate={rate:g}." in answered(comparing)["warnings"][0]
 
 
 def test_a_rate_that_diverges_loses_and_if_all_do_the_search_goes_down():
@@ -131,8 +150,7 @@ def test_a_pair_with_a_fault_gets_no_verdict_and_no_more_seeds():
 def test_the_answer_warns_of_a_new_pick_that_the_budget_left_untested():
     runs = (with_budget(World(gap=0.03, drop=0.005), seed, 24) for seed in range(100))
     comparing = next(each for each in runs if each.pick("a") != each.rungs["a"])
-    results = {run: Result(CellFolder(Path(str(run))), scores) for run, scores in comparing.results.items()}
-    data = answer(Findings(comparing, results, lambda _, rung: 3.0**rung, "toy", "validation", ())).data
+    data = answered(comparing)
     assert data["recipes"][0]["learning_rate"] == 3.0 ** comparing.rungs["a"]
     assert f"further tuning favours {3.0 ** comparing.pick('a'):g} for a," in " ".join(data["warnings"])
 
