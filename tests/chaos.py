@@ -46,7 +46,9 @@ QUESTIONS = (
     ("why", "rgra", "dr_grpo", "--budget=48", "train.steps=3", "train.updates_per_rollout=2", *SMALL),
 )
 MOMENTS = {"start-up": 1, "training": 6, "checkpoint": 4, "epoch boundary": 3, "evaluation": 6}
-MUST_BE_HIT = {"first build", "checkpoint write", "epoch boundary", "evaluation"}
+AIMS = {"checkpoint write": "checkpoint", "epoch boundary": "epoch boundary", "evaluation": "evaluation"}
+MUST_BE_HIT = {"first build", *AIMS}
+EXTRA_KILLS = 10  # at most, which a lane aims at what its random ones missed
 
 
 class Lane:
@@ -153,7 +155,9 @@ def run_lane(folder, seed, overrides, kills):
     shutil.rmtree(folder / "cache")  # so that the first build is killed too
     moments = ["first build"] * 3
     while True:
-        is_left = lane.hits["kills"] < kills
+        if lane.hits["kills"] >= kills:
+            moments = [aim for hit, aim in AIMS.items() if not lane.hits[hit]]
+        is_left = lane.hits["kills"] < kills + (EXTRA_KILLS if moments else 0)
         moment = moments.pop() if moments else lane.random.choices(list(MOMENTS), list(MOMENTS.values()))[0]
         if is_left and lane.kill_at(moment):
             continue
@@ -161,7 +165,7 @@ def run_lane(folder, seed, overrides, kills):
             lane.run()
         assert (differences := lane.differences()) == [], differences
         lane.hits["identical sweeps"] += 1
-        print(f"{folder.name}: identical after {lane.hits['kills']} of {kills} kills", flush=True)
+        print(f"{folder.name}: identical after {lane.hits['kills']} kills", flush=True)
         if not is_left:
             return lane.hits
         shutil.rmtree(lane.outputs)
