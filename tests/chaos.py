@@ -45,8 +45,8 @@ QUESTIONS = (
     ("compare", "objective=base,grpo,reinforce", "--budget=20", "train.steps=7", *SMALL),
     ("why", "rgra", "dr_grpo", "--budget=48", "train.steps=3", "train.updates_per_rollout=2", *SMALL),
 )
-MOMENTS = {"start-up": 1, "training": 6, "checkpoint": 4, "epoch boundary": 3, "evaluation": 6}
-AIMS = {"checkpoint write": "checkpoint", "epoch boundary": "epoch boundary", "evaluation": "evaluation"}
+MOMENTS = {"start-up": 1, "training": 6, "checkpoint write": 4, "epoch boundary": 3, "evaluation": 6}
+AIMS = ("checkpoint write", "epoch boundary", "evaluation")
 MUST_BE_HIT = {"first build", *AIMS}
 EXTRA_KILLS = 10  # at most, which a lane aims at what its random ones missed
 
@@ -77,12 +77,12 @@ class Lane:
             0, {"start-up": 8, "first build": 5, "training": 1, "evaluation": 0.3}.get(moment, 0)
         )
         # A checkpoint is written in a millisecond, sooner than a cell notices the death of its parent.
-        whole_group = self.random.random() < 0.5 or moment == "checkpoint"
+        whole_group = self.random.random() < 0.5 or moment == "checkpoint write"
         log = self.folder / "log.txt"
         size, before = log.stat().st_size if log.exists() else 0, self._signs(moment)
         sweep = self.start()
         while sweep.poll() is None and moment != "start-up" and not self._signs(moment) - before:
-            time.sleep(0.0005 if moment == "checkpoint" and log.stat().st_size > size else 0.02)
+            time.sleep(0.0005 if moment == "checkpoint write" and log.stat().st_size > size else 0.02)
         with suppress(subprocess.TimeoutExpired):
             sweep.wait(delay)
         if sweep.poll() is None:
@@ -113,7 +113,7 @@ class Lane:
         with suppress(OSError):  # the sweep removes files meanwhile
             if moment == "first build":
                 return set(self.folder.glob("cache/tiny-*/.model.*.part"))
-            if moment == "checkpoint":
+            if moment == "checkpoint write":
                 return set(self.outputs.glob("**/tiny-*/checkpoints/.*"))
             if moment == "evaluation":
                 return set(self.outputs.glob("**/tiny-*/.blocks/*/*.jsonl"))
@@ -156,7 +156,7 @@ def run_lane(folder, seed, overrides, kills):
     moments = ["first build"] * 3
     while True:
         if lane.hits["kills"] >= kills:
-            moments = [aim for hit, aim in AIMS.items() if not lane.hits[hit]]
+            moments = [aim for aim in AIMS if not lane.hits[aim]]
         is_left = lane.hits["kills"] < kills + (EXTRA_KILLS if moments else 0)
         moment = moments.pop() if moments else lane.random.choices(list(MOMENTS), list(MOMENTS.values()))[0]
         if is_left and lane.kill_at(moment):

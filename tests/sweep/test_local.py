@@ -176,7 +176,7 @@ def test_a_few_kills_change_nothing(ablate, tmp_path):
     """The short version of `make chaos`."""
     lane = chaos.Lane(tmp_path, seed=0, overrides=["wandb.mode=disabled", *GUESSES])
     assert ablate(*lane.arguments, "output_dir=unbroken").code == 0
-    for moment in ("checkpoint", "epoch boundary", "evaluation"):
+    for moment in chaos.AIMS:
         assert lane.kill_at(moment)
     assert ablate(*lane.arguments).code == 0
     assert lane.differences() == []
