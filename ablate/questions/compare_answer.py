@@ -129,6 +129,7 @@ def _warnings(found: Findings) -> Iterator[str]:
 
 
 def _past_the_edge(rung: int, rate: float) -> str:
+    """Return advice on how to try rates beyond a pick at the edge. No budget goes past the farthest rung."""
     start = f"start from train.learning_rate={rate:g}"
     if abs(rung) < FARTHEST_RUNG:
         return f"Raise --budget, or {start}."

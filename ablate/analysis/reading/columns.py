@@ -44,7 +44,7 @@ class Column:
 
     @property
     def size(self) -> tuple[int, int]:
-        """Its number of problems and its token limit. Of two evaluations, the larger one says more."""
+        """The evaluation's number of problems and token limit, by which a benchmark's main column is chosen."""
         return self.problems, self.settings["max_new_tokens"] or 0
 
     @property
