@@ -60,6 +60,7 @@ train:
   group_size: 8
   temperature: 1.0
   max_new_tokens: 512
+  stop: null  # strings that end a completion; null stops only after examples in plain text
   updates_per_rollout: 1
   minibatches: 1
   rollout_lag: 0  # each step samples from the policy of so many steps before

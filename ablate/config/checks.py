@@ -15,6 +15,7 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     **dict.fromkeys(["data.bad_rows", "eval.bad_rows"], ("refuse", "skip")),
     "device": ("auto", "cpu", "cuda"),
     "engine.name": ("auto", "native", "vllm"),
+    "eval.overlap": ("refuse", "drop", "allow"),
     "model.dtype": ("auto", "float32", "bfloat16", "float16"),
     "model.finetune": ("lora", "full"),
     "prompt.format": ("boxed", "tags"),
@@ -112,6 +113,7 @@ def check(config: Config) -> None:
     require(("prompt.example",), lambda turns: len(turns) == 2, "Give a question and its reply, or null")
     if reserved := sorted(TEMPLATE_ARGUMENTS.intersection(config.prompt.chat_template_kwargs)):
         raise AblateError(f"prompt.chat_template_kwargs.{reserved[0]} is set by ablate itself. Remove it.")
+    require(("eval.stop", "train.stop"), all, "An empty string would stop every answer at once. Remove it")
     require(("model.lora.targets",), len, "Name at least one module, or give null for all linear layers")
     require(("reward.weights",), lambda weights: all(map(math.isfinite, weights)), "Give finite numbers")
     require(

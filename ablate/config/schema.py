@@ -76,7 +76,9 @@ class EvalConfig(EvalFileConfig):
     max_new_tokens: int = 2048
     temperature: float | None = None  # null is each benchmark's own; 0 is greedy
     top_p: float = 1.0  # sample only among the likeliest tokens that hold this much probability
+    stop: list[str] | None = None  # strings that end an answer; null stops only after examples in plain text
     samples: int = 1  # answers to each problem
+    overlap: str = "refuse"  # or drop or allow: what happens to test problems that are trained or tuned on
     shots: int = 0  # worked examples before each question
     choice_shots: int | None = None  # the same for multiple choice; null follows `shots`
     every: int | None = None  # also evaluate after every so many steps
@@ -162,6 +164,7 @@ class TrainConfig:
     group_size: int = MISSING
     temperature: float = MISSING
     max_new_tokens: int = MISSING
+    stop: list[str] | None = None
     updates_per_rollout: int = MISSING
     minibatches: int = MISSING
     rollout_lag: int = 0

@@ -37,6 +37,8 @@ class Evaluation:
     generator: UserCode | None = None
     names_form: bool = False  # whether the hash says if the verifier gets messages. It leaves out the default
     top_p: float = 1.0
+    overlap: int = 0  # problems that are also trained or tuned on, as `eval.overlap=allow` permits
+    dropped: int = 0  # such problems that `eval.overlap=drop` has left out
 
     @property
     def answers(self) -> int:
@@ -88,6 +90,8 @@ class Evaluation:
             "partial": len(self.problems) < self.total,
             "total": self.total,
             "shots": self.shots,
+            **({"overlap": self.overlap} if self.overlap else {}),
+            **({"dropped": self.dropped} if self.dropped else {}),
             **self.settings,
         }
 

@@ -33,7 +33,7 @@ TRAINING_DEFAULTS = {
     "train.adam_beta2": 0.999,
     "train.adam_epsilon": 1e-8,
 }
-ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None}
+ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None, "train.stop": None}
 
 
 def identity(

@@ -84,6 +84,7 @@ DEFINING = {
     "train.max_new_tokens": ("raft", 7),
     "train.updates_per_rollout": ("raft", 2),
     "train.minibatches": ("raft", 2),
+    "train.stop": ("raft", "[x]"),
 }
 PROVENANCE = {
     "output_dir": "elsewhere",
@@ -101,6 +102,8 @@ PROVENANCE = {
     "eval.temperature": 0.7,
     "eval.top_p": 0.5,
     "eval.samples": 2,
+    "eval.stop": "[x]",
+    "eval.overlap": "allow",
     "eval.shots": 1,
     "eval.choice_shots": 1,
     "eval.every": 2,
