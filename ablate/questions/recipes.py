@@ -20,7 +20,6 @@ from ablate.objectives.parts import ObjectiveConfig
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
-from ablate.tasks.readers.text import decode
 
 _FORM = "A recipe has lines such as `objective: dapo` and `train.updates_per_rollout: 4`."
 # Recipes are tested on the same problems, with the same model and seeds, in one folder.
@@ -64,7 +63,7 @@ def differences(first: Config, second: Config) -> list[str]:
 
 
 def _recipe(given: str, arguments: Arguments) -> Recipe:
-    is_file = given.endswith((".yaml", ".yml"))
+    is_file = given.lower().endswith((".yaml", ".yml"))
     own = list(_overrides_in(Path(given).expanduser())) if is_file else [f"objective={given}"]
     for key in map(_key, own):
         general = re.sub(r"^train\.(rl|sft)\.", "train.", key)
@@ -86,9 +85,11 @@ def _overrides_in(file: Path) -> Iterator[str]:
     if not file.is_file():
         raise AblateError(f"There is no recipe {file}. Check the path.")
     try:
-        settings = OmegaConf.to_container(OmegaConf.create(decode(file.read_bytes(), None, str(file), "the encoding")))
-    except (yaml.YAMLError, OmegaConfBaseException, AssertionError) as error:
-        raise AblateError(f"{file} is not valid YAML. {_FORM}\n{str(error)[:400]}") from error
+        settings = OmegaConf.to_container(OmegaConf.create(file.read_text(encoding="utf-8")))
+    except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException, AssertionError) as error:
+        raise AblateError(f"{file} is not valid YAML in UTF-8. {_FORM}\n{str(error)[:400]}") from error
+    except RecursionError:
+        raise AblateError(f"{file} is nested too deeply. {_FORM}") from None
     if not isinstance(settings, dict) or not settings or not isinstance(settings.get("defaults", []), list):
         raise AblateError(f"{file} holds no settings. {_FORM}")
     for entry in settings.pop("defaults", []):

@@ -34,6 +34,12 @@ class Problem:
     subset: str | None = None  # the part that it comes from, if its benchmark pools several
     other_golds: tuple[str, ...] = ()  # further answers that are accepted
     item: str = ""  # as a Python literal, what the scorer of a reasoning-gym task needs
+    is_plain_text: bool = False  # its `chat` was made from a text and a system message, and is not the source's own
+
+    @property
+    def is_conversational(self) -> bool:
+        """Whether the source gave the prompt as messages."""
+        return bool(self.chat) and not self.is_plain_text
 
 
 def with_options(question: str, options: Sequence[str]) -> str:

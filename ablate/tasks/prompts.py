@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ablate.config.schema import PromptConfig
+from ablate.system.errors import AblateError
+from ablate.tasks import rendered
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Message, Problem
 
@@ -19,6 +21,11 @@ class Prompt:
     system: str | None
     user: str
     earlier: tuple[Message, ...] = ()  # few-shot examples and a chat's earlier turns, which precede `user`
+
+    @property
+    def is_rendered(self) -> bool:
+        """Whether `user` is the whole prompt and holds a chat template, so that it is sent as it is."""
+        return not self.system and not self.earlier and rendered.is_rendered(self.user)
 
     def messages(self) -> list[dict[str, str]]:
         system = [Message("system", self.system)] if self.system else []
@@ -45,6 +52,8 @@ class Reply:
 
 def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Problem] = ()) -> Prompt:
     """Build a problem's prompt, with few-shot `examples`. A chat's own system message overrides the config's."""
+    if rendered.is_rendered(problem.question):
+        return _rendered_prompt(problem, config, examples)
     system, turns = config.system, problem.chat[:-1]
     if turns and turns[0].role == "system":
         system, turns = turns[0].content, turns[1:]
@@ -56,6 +65,24 @@ def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Proble
         solution = FORMATS[config.format].write(example.reasoning, example.gold)
         shown += [Message("user", _user_message(example, config)), Message("assistant", solution)]
     return Prompt(system or None, _user_message(problem, config), (*shown, *turns))
+
+
+def _rendered_prompt(problem: Problem, config: PromptConfig, examples: Sequence[Problem]) -> Prompt:
+    """Return a prompt that holds its chat template as it is, and refuse the settings that would add to it."""
+    replaces_system = rendered.holds_system_message(problem.question) or not config.chat_template
+    additions = {
+        "prompt.system": (config.system and not replaces_system, "null"),
+        "prompt.template": (config.template != "{question}", "'{question}'"),
+        "prompt.example": (config.example, "null"),
+        "eval.choice_shots" if problem.kind == "choice" else "eval.shots": (examples, "0"),
+    }
+    for key, (is_set, neutral) in additions.items():
+        if is_set:
+            raise AblateError(
+                f"The prompt of problem {problem.id} already holds a chat template, so {key} cannot be added to it. "
+                f"Set {key} to {neutral}, or store the question without its template."
+            )
+    return Prompt(None, problem.question)
 
 
 def style(problem: Problem) -> str:

@@ -1,7 +1,7 @@
 """Find a spreadsheet's header, and the columns that hold the question, the answer and the solution."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -88,7 +88,7 @@ def table_below_header(records: Sequence[Record], name: str, settings: ReadSetti
     """Return the rows below the header of a CSV file, which has a `delimiter`, or of a workbook's sheet."""
     if not records:
         raise AblateError(f"{name} is empty.")
-    start, known = find_header(records, settings)
+    start, known = find_header(records, header_roles(settings))
     header = records[start]
     positions = column_positions(header)
     body = [record for record in records[start + 1 :] if record.cells != header.cells]  # concatenation repeats it
@@ -119,9 +119,9 @@ def _shifts(header: Record, body: list[Record], delimiter: str) -> Iterator[str]
             yield ""
 
 
-def find_header(records: Sequence[Record], settings: ReadSettings) -> tuple[int, int]:
-    """Return the header's index, and how many of the question, answer and solution columns it names."""
-    roles = [
+def header_roles(settings: ReadSettings) -> list[set[str]]:
+    """Return the folded names by which a header may call the question, the answer and the solution."""
+    return [
         {folded(part) for name in ([chosen] if chosen else usual) for part in (name, name.partition(".")[0])}
         for chosen, usual in [
             (settings.file.question_column, QUESTIONS + FALLBACK_QUESTIONS),
@@ -129,6 +129,10 @@ def find_header(records: Sequence[Record], settings: ReadSettings) -> tuple[int,
             (settings.file.solution_column, SOLUTIONS),
         ]
     ]
+
+
+def find_header(records: Sequence[Record], roles: Sequence[Set[str]]) -> tuple[int, int]:
+    """Return the header's index, and for how many of the `roles` it has a name."""
     scores, widest_above = [], 0
     for _, cells in records[:SEARCHED_ROWS]:
         names = {folded(cell) for cell in cells if isinstance(cell, str)}

@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from itertools import islice
 
 from ablate.system.errors import AblateError
-from ablate.tasks.readers.columns import SEARCHED_ROWS, Record, find_header, table_below_header
+from ablate.tasks.readers.columns import SEARCHED_ROWS, Record, find_header, header_roles, table_below_header
 from ablate.tasks.readers.table import MAX_BYTES, ReadSettings, Table, check_size
 from ablate.tasks.readers.values import SuspectCell, text_of
 
@@ -20,24 +20,28 @@ _EXCEL_TEXT = re.compile(r'="([^"]*)"')  # how exporters keep Excel from droppin
 def read_csv(text: str, name: str, usual_delimiter: str, settings: ReadSettings) -> Table:
     if hint := _EXCEL_HINT.match(text):
         text, usual_delimiter = text[hint.end() :], hint[1]
-    delimiter = _delimiter(text, usual_delimiter, settings)
+    delimiter = _chosen_delimiter(settings) or find_delimiter(text, header_roles(settings), usual_delimiter)
     return table_below_header(list(_records(text, name, delimiter, strict=True)), name, settings, delimiter)
 
 
-def _delimiter(text: str, usual: str, settings: ReadSettings) -> str:
-    """Return the delimiter that is set, or the one that yields a header. Commas in prose mislead csv.Sniffer."""
-    if (chosen := settings.file.delimiter) is not None:
-        chosen = _NAMED_DELIMITERS.get(chosen.lower(), chosen)
-        if len(chosen) != 1 or chosen in '"\r\n':
-            raise AblateError(f"Set {settings.key('delimiter')} to one character, or to tab, comma or semicolon.")
-        return chosen
+def find_delimiter(text: str, roles: Sequence[Set[str]], usual: str = ",") -> str:
+    """Return the delimiter that yields a header with a name for the most `roles`. Prose misleads csv.Sniffer."""
 
     def fit(delimiter: str) -> tuple[int, int]:
         records = list(islice(_records(text[: 10**6], "", delimiter, strict=False), SEARCHED_ROWS)) or [Record("", [])]
-        start, known = find_header(records, settings)
+        start, known = find_header(records, roles)
         return known, len(records[start].cells)
 
     return max([usual, *",;\t|"], key=fit)
+
+
+def _chosen_delimiter(settings: ReadSettings) -> str | None:
+    if (chosen := settings.file.delimiter) is None:
+        return None
+    chosen = _NAMED_DELIMITERS.get(chosen.lower(), chosen)
+    if len(chosen) != 1 or chosen in '"\r\n':
+        raise AblateError(f"Set {settings.key('delimiter')} to one character, or to tab, comma or semicolon.")
+    return chosen
 
 
 def _records(text: str, name: str, delimiter: str, *, strict: bool) -> Iterator[Record]:

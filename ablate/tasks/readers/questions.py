@@ -3,9 +3,11 @@
 import re
 from typing import Any, NamedTuple
 
+from ablate.tasks import rendered
 from ablate.tasks.problems import Message
 from ablate.tasks.readers.columns import ProblemColumns
 from ablate.tasks.readers.table import ReadSettings, Row, RowError, folded
+from ablate.tasks.readers.text import unix_lines
 from ablate.tasks.readers.values import CellError, is_blank, parse_nested, quoted, text_of
 
 _SERIALISED_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']""")
@@ -53,7 +55,7 @@ def parse_chat(value: Any) -> tuple[Message, ...]:
 
 def _parse_question(value: Any, may_hold_reply: bool) -> Question:
     if not (chat := parse_chat(value)):
-        return Question("" if is_blank(value) else text_of(value))
+        return Question("" if is_blank(value) else _prompt_text(value))
     reply = ""
     if may_hold_reply and len(chat) > 1 and chat[-1].role == "assistant":
         chat, reply = chat[:-1], chat[-1].content
@@ -72,7 +74,17 @@ def _parse_message(item: Any) -> Message:
         raise CellError(f"a message has the role {quoted(role)}. Use system, user or assistant.")
     if item.get("tool_calls"):
         raise CellError("a message has tool calls. Only text is supported.")
-    return Message(_ROLES[role], text_of("".join(map(_text_part, content)) if isinstance(content, list) else content))
+    return Message(
+        _ROLES[role], _prompt_text("".join(map(_text_part, content)) if isinstance(content, list) else content)
+    )
+
+
+def _prompt_text(value: Any) -> str:
+    """Return a cell's text. The space with which a chat template ends is part of that template, and is kept."""
+    text = text_of(value)
+    if isinstance(value, str) and rendered.is_rendered(text):
+        return text + unix_lines(value[len(value.rstrip()) :])
+    return text
 
 
 def _text_part(part: Any) -> str:

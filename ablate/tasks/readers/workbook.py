@@ -15,7 +15,14 @@ from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils.escape import unescape
 
 from ablate.system.errors import AblateError, first_line
-from ablate.tasks.readers.columns import SEARCHED_ROWS, Record, filled_width, find_header, table_below_header
+from ablate.tasks.readers.columns import (
+    SEARCHED_ROWS,
+    Record,
+    filled_width,
+    find_header,
+    header_roles,
+    table_below_header,
+)
 from ablate.tasks.readers.table import ReadSettings, Table, check_size
 from ablate.tasks.readers.values import SuspectCell, json_of, listed, plain_decimal, text_of
 
@@ -56,7 +63,7 @@ def _choose_sheet(sheets: list[Any], name: str, settings: ReadSettings) -> Any:
         visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
         tops = {sheet: top for sheet in visible if (top := list(islice(_records(sheet, name), SEARCHED_ROWS)))}
         # A sheet of notes may contain the word "Questions", but not as a header with cells beside and below it.
-        headers = {sheet: find_header(top, settings) for sheet, top in tops.items()}
+        headers = {sheet: find_header(top, header_roles(settings)) for sheet, top in tops.items()}
         named = [sheet for sheet, (start, known) in headers.items() if known and start + 1 < len(tops[sheet])]
         wide = [sheet for sheet in named if len(tops[sheet][headers[sheet][0]].cells) > 1 or not settings.needs_gold]
         fitting = sheets = wide or named or list(tops) or sheets[:1]
