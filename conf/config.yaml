@@ -81,7 +81,7 @@ wandb:
   wait: 30  # seconds that a finished cell waits for the server
 
 hydra:
-  # Cells make their own folders. Hydra gets none beside them but for its copy of the last sweep's config.
+  # Cells make their own folders. Hydra's own holds only Slurm's logs and a sweeper's pick.
   output_subdir: null
   run:
     dir: .

@@ -24,6 +24,7 @@ from ablate.store.identity import data_identity, identity
 from ablate.store.state import OPEN, read_state
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
+from ablate.system.secrets import hidden
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers.generated import generator_at
@@ -52,7 +53,7 @@ class Plan:
     generator: UserCode | None  # of the training problems
     evaluations: tuple[Evaluation, ...]
     step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
-    identity: dict[str, Any]
+    identity: dict[str, Any]  # as it is stored, with its secrets hidden
     folder: CellFolder
     verifier: UserFunction | None = None  # decides what is correct in training
     inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
@@ -154,9 +155,14 @@ class Plan:
         return range(count, self.steps + 1, count) if count else range(0)
 
 
-def make_plans(configs: Sequence[Config], command: str | None = None) -> list[Plan]:
-    """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow."""
-    shared: dict[str, Any] = {}
+def make_plans(
+    configs: Sequence[Config], command: str | None = None, shared: dict[str, Any] | None = None
+) -> list[Plan]:
+    """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow.
+
+    A question passes the same `shared` for all its sweeps, so that they see one snapshot of the model and the data.
+    """
+    shared = {} if shared is None else shared
     plans = [make_plan(config, shared) for config in configs]
     free = [plan for plan in plans if plan.config.engine.name == "auto"]
     needs, used = dict.fromkeys(plan.engine_needs for plan in free), filter(None, map(_engine_used, free))
@@ -187,7 +193,8 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         return cast(T, known[key])
 
     output_dir, reward = Path(config.output_dir).expanduser(), config.reward
-    model = resolve(config.model.path, config.model.revision)
+    named = config.model.path, config.model.revision
+    model = once(partial(resolve, *named), "model", *named)
     model = once(partial(_as_recorded, model, output_dir), model, output_dir)
     source, split = config.objective.source, None
     functions, verifier, data, inputs = cast(WeightedFunctions, ()), None, {}, {}
@@ -214,7 +221,7 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         interim = tuple(each for each in interim if each.key not in {own.key for own in final})
     return Plan(
         *(config, model, split, functions, objective_functions, generator),
-        *(final, interim, facts, folder, verifier, inputs),
+        *(final, interim, hidden(facts), folder, verifier, inputs),
     )
 
 

@@ -19,6 +19,7 @@ from ablate.system.claims import BusyError
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError, described, report
 from ablate.system.progress import say
+from ablate.system.secrets import scrubbed
 from ablate.tracking.mirror import mirrored
 
 Outcome = Literal["done", "failed", "busy", "interrupted"]
@@ -89,7 +90,7 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
     except Exception as error:
         with suppress(OSError):  # the disk may be full
             update_state(folder, state="failed", error=described(error))
-            files.write_text(folder.path / "error.txt", traceback.format_exc())
+            files.write_text(folder.path / "error.txt", scrubbed(traceback.format_exc()))
         raise
     # A sweep may ask several things of one cell.
     is_done = set(read_state(folder).wanted) <= set(folder.evaluations())

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeperConf
 from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from ablate.config.checks import check
 from ablate.config.keys import KEYS, flatten, unknown_key_message
 from ablate.config.schema import Config, ModelConfig
+from ablate.config.secret_options import mark_secrets
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
@@ -21,7 +24,7 @@ _OPEN_MAPPINGS = ("eval.files.", "data.options.", "eval.options.", "objective.op
 
 
 def register() -> None:
-    """Offer Hydra the schema, the files of sweeps/ as the group `sweep`, and the functions that conf/ uses."""
+    """Offer Hydra the schema, our sweeper, sweeps/ as the group `sweep`, and the functions that conf/ uses."""
     OmegaConf.register_new_resolver("family", lambda source: "sft" if source == "solutions" else "rl", replace=True)
     OmegaConf.register_new_resolver(
         "lora_or_full", lambda kind, lora, full: full if kind == "full" else lora, replace=True
@@ -33,6 +36,9 @@ def register() -> None:
     # Hydra copies the whole store for each look at a group, 85 times for --help. It only reads it, and loading copies.
     vars(store)["__deepcopy__"] = lambda _: store
     store.store(name="schema", node=Config)
+    Plugins.instance()  # its first scan stores Hydra's own sweeper, which would replace ours
+    sweeper = BasicSweeperConf(_target_="hydra_plugins.ablate_sweeper.BasicSweeper")
+    store.store(group="hydra/sweeper", name="basic", node=sweeper, provider="ablate")
     for file in sorted(paths.SWEEPS.glob("*.yaml")):
         store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")
 
@@ -45,7 +51,14 @@ def gpus_in(gres: str | None) -> int:
 
 def load(composed: DictConfig) -> Config:
     """Resolve and check one cell's composed config."""
-    return checked(cast(Config, OmegaConf.to_object(typed(composed))))
+    return checked(resolved(typed(composed)))
+
+
+def resolved(settings: DictConfig) -> Config:
+    """Return what `typed` has returned with its references resolved, and with its secrets marked."""
+    config = cast(Config, OmegaConf.to_object(settings))
+    mark_secrets(config, cast(dict[str, Any], OmegaConf.to_container(settings)))
+    return config
 
 
 def typed(composed: DictConfig) -> DictConfig:

@@ -13,6 +13,7 @@ from typing import Any
 from ablate.system import signals
 from ablate.system.errors import AblateError, first_line
 from ablate.system.paths import PACKAGE
+from ablate.system.secrets import scrubbed
 
 CORRECT_IT = "Correct it. ABLATE_TRACEBACK=1 shows the traceback."
 
@@ -67,4 +68,4 @@ def _described(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[1:]
     own = [each for each in frames if not each.filename.startswith(("<", f"{PACKAGE}/"))]
     where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {first_line(error)}{where}"
+    return f"{type(error).__name__}: {scrubbed(first_line(error))}{where}"

@@ -13,9 +13,11 @@ import orjson
 import yaml
 
 from ablate.store import lock, logs
+from ablate.store.stored_secrets import cleaned_provenance, cleaned_settings
 from ablate.system import files
 from ablate.system.claims import check_owner
 from ablate.system.errors import AblateError
+from ablate.system.secrets import hidden
 
 FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
@@ -98,7 +100,8 @@ class CellFolder:
     def start(self, config: Row, provenance: Row) -> None:
         """Write the cell's config and provenance, unless an earlier process has."""
         if not (self.path / "provenance.json").exists():
-            files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+            settings = yaml.safe_dump(hidden(config), sort_keys=False, allow_unicode=True)
+            files.write_text(self.path / "config.yaml", settings)
             for name in STEP_LOGS:
                 (self.path / name).touch()
             self.write_json("provenance.json", {**provenance, "runs": []})
@@ -168,11 +171,12 @@ class CellFolder:
         return self.read_json("result.json")
 
     def provenance(self) -> dict[str, Any]:
-        return self.read_json("provenance.json")
+        with self._damage_explained("provenance.json"):
+            return cleaned_provenance(self.read_json("provenance.json"))
 
     def config(self) -> dict[str, Any]:
         with self._damage_explained("config.yaml") as file:
-            return dict(yaml.load(file.read_text(encoding="utf-8"), _SAFE_LOADER))
+            return cleaned_settings(dict(yaml.load(file.read_text(encoding="utf-8"), _SAFE_LOADER)), self.provenance())
 
     def evaluations(self) -> dict[str, Row]:
         """Return the finished evaluations by key, oldest first."""
@@ -196,7 +200,7 @@ class CellFolder:
         return rows
 
     def write_json(self, name: str, content: Row) -> None:
-        files.write_json(self.path / name, {"format_version": FORMAT_VERSION, **content})
+        files.write_json(self.path / name, {"format_version": FORMAT_VERSION, **hidden(content)})
 
     def read_json(self, name: str, tolerant: bool = False) -> dict[str, Any]:
         """Return a file's content, or an empty dict if it is missing or, with `tolerant`, damaged."""

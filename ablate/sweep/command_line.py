@@ -1,19 +1,14 @@
 """The command that repeats a sweep, which each cell records. It is the same whether a shell or Python began it."""
 
 import os
-import re
-import shlex
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from ablate.system import paths
+from ablate.system.secrets import redacted
 from ablate.system.torchrun import launched_ranks
-
-# Reports are shared, and a job's environment is where a token is given.
-_SECRET = re.compile(r"^(\+*hydra\.job\.env_set(?:\.\w*(?:key|token|secret|pass|auth)\w*)?)=.*", re.I | re.S)
 
 
 def command_line(hydra: DictConfig, is_sweep: bool) -> str:
@@ -30,8 +25,3 @@ def command_line(hydra: DictConfig, is_sweep: bool) -> str:
     given: Any = OmegaConf.to_container(hydra.overrides)  # as they were typed, with any ${...} left in
     overrides = [each for each in (*given["task"], *given["hydra"]) if not each.startswith("hydra.mode=")]
     return redacted([*words, *overrides])
-
-
-def redacted(words: Sequence[str]) -> str:
-    """Return the words as a shell command, without any secret that they give to a job's environment."""
-    return shlex.join(_SECRET.sub(r"\1=HIDDEN", each) for each in words)

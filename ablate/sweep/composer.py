@@ -4,6 +4,7 @@ Hydra takes a tenth of a second for a job. But most jobs differ from an earlier 
 the seed. Those get that job's config with their own values, and with whatever refers to these resolved again.
 """
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -21,8 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ablate.config.keys import KEYS, flatten
-from ablate.config.loading import checked, typed
+from ablate.config.loading import checked, resolved, typed
 from ablate.config.schema import Config
+from ablate.system.secrets import Secret
 
 _KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
 _PLAIN_RESOLVERS = {"family", "lora_or_full", "expanduser", "oc.env"}  # these read their arguments alone
@@ -48,7 +50,8 @@ class Job:
         def compose() -> DictConfig:
             composed = self.compose()
             for key, value in values.items():
-                OmegaConf.update(composed, key, value, merge=False, force_add=True)
+                plain = json.loads(json.dumps(value))  # OmegaConf takes no subclass of str, such as a Secret
+                OmegaConf.update(composed, key, plain, merge=False, force_add=True)
             return composed
 
         return replace(self, config=checked(_assigned(deepcopy(self.config), values)), compose=compose)
@@ -56,7 +59,7 @@ class Job:
     @property
     def environment(self) -> dict[str, str]:
         """The variables that `hydra.job.env_set` sets for it."""
-        return {name: str(value) for name, value in self.hydra.job.env_set.items()}
+        return {name: Secret(str(value)) for name, value in self.hydra.job.env_set.items()}
 
     @property
     def runs_on_slurm(self) -> bool:
@@ -119,7 +122,7 @@ class _Template:
 
     def __init__(self, composed: DictConfig, values: dict[str, Any]) -> None:
         self.hydra, self._typed, self._values = composed.hydra, typed(composed), dict(values)
-        self.config: Any = OmegaConf.to_object(self._typed)
+        self.config: Any = resolved(self._typed)
         raw: Any = OmegaConf.to_container(self._typed)
         references = {key: value for key, value in flatten(raw).items() if "${" in repr(value)}
         self._references = list(references)

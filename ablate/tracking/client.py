@@ -1,12 +1,14 @@
 """How W&B's client is set up: whether it goes online, where to, and where its temporary files lie."""
 
 import os
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from ablate.system.environment import variables
 from ablate.system.errors import AblateError, first_line
 
 Mode = Literal["online", "offline", "disabled"]
@@ -83,8 +85,18 @@ def _has_key(settings: Any) -> bool:
 
 @contextmanager
 def apart_from_other_runs() -> Iterator[None]:
-    with _variables(dict.fromkeys(f"WANDB_{name}" for name in _OF_ANOTHER_RUN)):
+    with variables(dict.fromkeys(f"WANDB_{name}" for name in _OF_ANOTHER_RUN)):
         yield
+
+
+@contextmanager
+def without_command_line() -> Iterator[None]:
+    """Keep the command's arguments from the client, which records them with any secret and has no setting for that."""
+    arguments, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        yield
+    finally:
+        sys.argv = arguments
 
 
 @contextmanager
@@ -92,20 +104,7 @@ def temporary_files_in(folder: str) -> Iterator[None]:
     """Put the client's temporary files in `folder`. It removes them only at an orderly exit, which forks skip."""
     usual, tempfile.tempdir = tempfile.tempdir, folder
     try:
-        with _variables({"TMPDIR": folder}):  # for the client's service
+        with variables({"TMPDIR": folder}):  # for the client's service
             yield
     finally:
         tempfile.tempdir = usual
-
-
-@contextmanager
-def _variables(values: Mapping[str, str | None]) -> Iterator[None]:
-    """Set environment variables for the block. None unsets one."""
-    before = {name: os.environ.pop(name, None) for name in values}
-    os.environ.update({name: value for name, value in values.items() if value is not None})
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})

@@ -12,7 +12,7 @@ from ablate.store.folder import SCORES, CellFolder
 from ablate.store.sweep_folder import SweepFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
-from ablate.tracking.client import Mode, apart_from_other_runs
+from ablate.tracking.client import Mode, apart_from_other_runs, without_command_line
 from ablate.tracking.server import SEAL, Ending, Folder, Project, Server, content, first_run_id
 
 LONGEST = {"job_type": 64, "group": 128, "name": 128}  # characters that the server takes
@@ -165,10 +165,12 @@ def _start(folder: Folder, where: WandbConfig, mode: Mode, **facts: Any) -> Any:
         silent=True,
         console="off",
         init_timeout=10**6 if is_online else 90,  # the uploader's owner decides how long to wait
+        disable_git=True,  # the client would record the remote's address, and with it any token
+        save_code=False,
         x_disable_stats=not is_online,  # written after the work, they would show an idle machine
     )
     place: dict[str, Any] = {"dir": folder.path, "project": where.project, "entity": where.entity}
-    with apart_from_other_runs():
+    with apart_from_other_runs(), without_command_line():
         return wandb.init(mode=mode, resume="allow" if is_online else None, settings=settings, **place, **facts)
 
 

@@ -38,6 +38,7 @@ class Refusal(Exception):
 class StandIn:
     def __init__(self):
         self.runs, self.views, self.deleted, self.requests = {}, {}, set(), 0  # runs by "entity/project/id"
+        self.received = bytearray()  # every request's path and body
         self.refuses_data = lambda run: False
         self.drops_summaries = False  # as if they were still on their way when the client was killed
         self.address, self._lock = None, threading.Lock()
@@ -65,6 +66,7 @@ class StandIn:
                 try:
                     with stand_in._lock:
                         stand_in.requests += 1
+                        stand_in.received += self.path.encode() + body
                         status, reply = 200, stand_in._answer(self.command, self.path, body)
                 except Refusal as refusal:
                     status, reply = refusal.args[0], {"errors": [{"message": refusal.args[1]}]}

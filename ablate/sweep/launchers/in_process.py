@@ -12,6 +12,7 @@ from ablate.sweep.command_line import command_line
 from ablate.sweep.composer import Job
 from ablate.sweep.pipeline import Sweep, run_sweep
 from ablate.sweep.search import check_search, needs_score, score
+from ablate.system.environment import variables
 from ablate.system.progress import say
 
 if TYPE_CHECKING:
@@ -34,7 +35,9 @@ class InProcessLauncher:
 
         for index in sweep.pending:
             say(sweep.heading(index))
-            sweep.end([index], [run_cell(sweep.plans[index], wait=True, world=self.world)])
+            with variables(sweep.jobs[index].environment):  # Hydra sets them too, but not for a question's cells
+                outcome = run_cell(sweep.plans[index], wait=True, world=self.world)
+            sweep.end([index], [outcome])
 
 
 def run_in_process(composed: DictConfig, world: "World | None" = None) -> Plan | float:

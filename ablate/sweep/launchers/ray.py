@@ -11,7 +11,7 @@ from ablate.cell.plan import Plan
 from ablate.store.folder import CellFolder
 from ablate.sweep.launchers.local import GRACE_SECONDS, POLL_SECONDS
 from ablate.sweep.launchers.ray_cluster import connected
-from ablate.sweep.launchers.remote import by_cell, packed, run_packed
+from ablate.sweep.launchers.remote import by_cell, packed, run_packed, secrets_of
 from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
 from ablate.system.errors import AblateError, first_line
@@ -56,12 +56,13 @@ class RayLauncher:
         ray = self._ray
         # A new process for each cell, as with the other launchers. Retries are ours, so that each is reported.
         function = ray.remote(max_calls=1, max_retries=0)(_run_task)
+        secrets = secrets_of(sweep)
 
         def submit(task: _Task) -> None:
             folder = sweep.plans[task.indices[0]].folder
-            task.progress, work = _progress(folder), packed(sweep, task.indices)
+            task.progress, work = _progress(folder), packed(sweep, task.indices, secrets)
             with signals.deferred():  # a task that is not in `running` would never be told to stop
-                running[function.options(**task.options).remote(Path.cwd(), folder.path, work)] = task
+                running[function.options(**task.options).remote(Path.cwd(), folder.path, work, secrets)] = task
 
         say(f"Sending {len(self._tasks)} cells to Ray, and waiting for them.")
         with self._stopped_afterwards() as running:
@@ -132,7 +133,7 @@ def _progress(folder: CellFolder) -> object:
     return {file for pattern in kept for file in folder.path.glob(pattern)}
 
 
-def _run_task(working_folder: Path, cell: Path, work: bytes) -> list[str] | None:
+def _run_task(working_folder: Path, cell: Path, work: bytes, secrets: list[str]) -> list[str] | None:
     """Run a cell on a node, and return its outcomes, or None if it was interrupted."""
     if not (working_folder.is_dir() and (working_folder / cell / "state.json").is_file()):
         raise AblateError(
@@ -142,7 +143,7 @@ def _run_task(working_folder: Path, cell: Path, work: bytes) -> list[str] | None
     os.chdir(working_folder)
     try:
         with signals.handled():
-            return run_packed(work)
+            return run_packed(work, secrets)
     except KeyboardInterrupt:
         return None
     finally:

@@ -1,6 +1,7 @@
 """A sweep as Slurm job arrays, with a job for each cell that is still to do. submitit submits and requeues them."""
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -14,14 +15,16 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from ablate.sweep.launchers.remote import by_cell, packed, run_packed
+from ablate.sweep.launchers.remote import by_cell, packed, run_packed, secrets_of
 from ablate.sweep.launchers.slurm_queue import array_limit, ended_jobs
 from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
+from ablate.system.environment import variables
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
 from ablate.system.progress import say
 
+SECRETS = "ABLATE_JOB_SECRETS"  # the variable that carries them, as a JSON list
 # submitit takes these under their own names, and all others with "slurm_" before them.
 _GENERAL = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name"}
 _GENERAL |= {"stderr_to_stdout"}
@@ -43,6 +46,12 @@ class SlurmLauncher:
             raise AblateError("There is no sbatch here. Run this on a Slurm login node, or drop hydra/launcher=slurm.")
         if (name := submitit.JobEnvironment.USR_SIG) != signal.Signals(signals.PREEMPTION).name.removeprefix("SIG"):
             raise AblateError(f"SUBMITIT_PREEMPT_SIGNAL={name} names no signal that can be caught. Try USR1 or USR2.")
+        exported = (self.settings.get("additional_parameters") or {}).get("export") or os.environ.get("SBATCH_EXPORT")
+        if exported and not {"ALL", SECRETS} & set(exported.split(",")) and secrets_of(sweep):
+            raise AblateError(
+                f"hydra.job.env_set and other secrets reach the jobs in the variable {SECRETS}, which export="
+                f"{exported} holds back. Set +hydra.launcher.additional_parameters.export={SECRETS}."
+            )
         from ablate.sweep import preflight
 
         preflight.check(sweep.pending_plans, this_machine=False)
@@ -50,16 +59,18 @@ class SlurmLauncher:
     def launch(self, sweep: Sweep) -> None:
         folder = Path(self.scratch).absolute() / "plans" / secrets.token_hex(8)
         cells = {folder / f"{number}.pickle": indices for number, indices in enumerate(by_cell(sweep))}
+        job_secrets = secrets_of(sweep)
         for file, indices in cells.items():
             with atomic_write(file) as draft:
-                draft.write_bytes(packed(sweep, indices))
+                draft.write_bytes(packed(sweep, indices, job_secrets))
         logs = Path(self.settings["submitit_folder"].partition("%")[0])
         say(
             f"Submitting {len(cells)} cells to Slurm, and waiting for them. Their logs are under {logs}, and "
             "`python -m ablate status` shows how far they are."
         )
         try:
-            jobs = self._submit(sweep, cells)
+            with variables({SECRETS: json.dumps(job_secrets)}):  # sbatch hands its environment on to the jobs
+                jobs = self._submit(sweep, cells)
             for job_id, state in ended_jobs(list(jobs)):
                 job, file = jobs[job_id]
                 _end(sweep, cells[file], _outcomes_file(file), job, state)
@@ -104,7 +115,7 @@ class SlurmJob(submitit.helpers.Checkpointable):
         """On the preemption signal submitit requeues it, once the cell is saved. On SIGTERM that is up to Slurm."""
         try:
             with signals.handled():
-                outcomes = run_packed(Path(file).read_bytes())
+                outcomes = run_packed(Path(file).read_bytes(), json.loads(os.environ.get(SECRETS, "[]")))
         except signals.Interrupted as stop:
             sys.exit(128 + stop.number)  # not an exception, which submitit would store as the job's last word
         write_json(_outcomes_file(Path(file)), outcomes)
