@@ -54,7 +54,13 @@ class Runtime:
         assert trainer
         if config.objective.source == "solutions":
             return Solutions(self.tokenizer, config.prompt)
-        rewarder = Rewarder(config.reward, FORMATS[config.prompt.format], plan.reward_functions, plan.verifier)
+        rewarder = Rewarder(
+            weights=config.reward,
+            answer_format=FORMATS[config.prompt.format],
+            functions=plan.reward_functions,
+            verifier=plan.verifier,
+            reads_correctness=trainer.objective.reads_correctness,
+        )
         estimator = AdvantageEstimator(trainer.objective, config, trainer.with_logprobs, self.world)
         return Rollouts(config, self.tokenizer, self.engine, rewarder, estimator, plan.problems, self.world, history)
 

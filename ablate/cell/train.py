@@ -157,7 +157,10 @@ def _warn_of_passed_steps(plan: Plan, step: int) -> None:
 
 def _warn_of_failed_rewards(folder: CellFolder) -> None:
     steps = folder.metrics()
-    if failures := sum((row["grader_timeouts"] or 0) + (row["grader_errors"] or 0) for row in steps):
-        warn(f"the grader failed on {failures} rollouts, which earned nothing for correctness. See metrics.jsonl.")
-    if nans := sum(row.get("nan_rewards") or 0 for row in steps):
-        warn(f"your rewards were NaN for {nans} rollouts, and counted as 0 there. See nan_rewards in metrics.jsonl.")
+    if timeouts := sum(row["grader_timeouts"] or 0 for row in steps):
+        warn(f"the grader ran out of time on {timeouts} rollouts, which count as wrong. See metrics.jsonl.")
+    if unscored := sum(row.get("unscored_rollouts") or 0 for row in steps):
+        warn(
+            f"{unscored} rollouts could not be scored, and were left out of training. "
+            "See unscored_rollouts, nan_rewards and grader_errors in metrics.jsonl."
+        )

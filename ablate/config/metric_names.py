@@ -2,7 +2,7 @@
 
 REWARD_PARTS = ("format", "correct")
 # A user's loss may have one of these names, and its metric is then logged with the prefix `logged_`.
-LATER_METRICS = ("accuracy", "token_weight", "effective_sample_size")
+LATER_METRICS = ("accuracy", "token_weight", "effective_sample_size", "unscored_rollouts")
 # Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
 METRICS = (
     "step",

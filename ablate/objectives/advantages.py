@@ -9,18 +9,18 @@ from ablate.objectives.parts import ObjectiveConfig
 
 def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Aᵢ = (rᵢ − mean r) / std r, or what `config` makes of it. [P, G, 1], or [P, G, T] where it differs by token."""
-    if config.weight == "one":
-        return torch.ones_like(rollout.rewards)[..., None]
+    scored = rollout.scored
+    if config.weight == "one" or not scored.any():
+        return scored.to(rollout.rewards.dtype)[..., None]
     returns = _returns(config, rollout)
     advantage = returns
     for statistic in (config.baseline, config.scale):
-        if statistic != "none":
-            peers = _peers(returns, rollout, config.batch_unit) if statistic.startswith("batch") else returns[..., :1]
-            # Eight times 0.1 leaves a rounding residue, which dividing by a std near 0 would blow up.
-            are_equal = (peers == peers[:, :1]).all(dim=1, keepdim=True)
-            advantage = _normalised(advantage, statistic, peers, config).masked_fill(are_equal, 0.0)
+        if statistic.startswith("batch"):
+            advantage = _normalised(advantage, statistic, _peers(returns, rollout, config.batch_unit), config)
+        elif statistic != "none":
+            advantage = _normalised_in_groups(advantage, statistic, returns[..., :1], scored, config)
     low, high = {"keep": (-torch.inf, None), "zero": (0.0, None), "only": (None, 0.0)}[config.negatives]
-    return advantage.clamp(low, high)
+    return advantage.clamp(low, high).masked_fill(~scored[..., None], 0.0)
 
 
 def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
@@ -44,18 +44,38 @@ def _normalised_part(name: str, config: ObjectiveConfig, rollout: Rollout) -> Te
     """Return a part of the reward as its z-score within each group. A user's weight applies after that, as in TRL."""
     weight = rollout.reward_weights.get(name, 1.0)
     part = rollout.reward_parts[name] / (weight or 1.0)
-    score = _normalised(_normalised(part, "group_mean", part, config), "group_std", part, config)
-    return weight * score.masked_fill((part == part[:, :1]).all(dim=1, keepdim=True), 0.0)
+    counted = rollout.scored & rollout.reward_applies.get(name, True)
+    centred = _normalised_in_groups(part, "group_mean", part, counted, config)
+    return weight * _normalised_in_groups(centred, "group_std", part, counted, config)
 
 
 def _peers(returns: Tensor, rollout: Rollout, unit: str) -> Tensor:
-    """Gather the returns of the selected tokens or sequences, or failing those of all, as one group: [1, count, 1]."""
+    """Gather the returns of the selected tokens or sequences, or failing those the scored, as one group: [1, N, 1]."""
     mask, returns = (rollout.mask, returns) if unit == "token" else (rollout.mask[..., :1], returns[..., :1])
-    counted = mask & rollout.selected[..., None] if rollout.selected.any() else mask
+    counted = mask & (rollout.selected if rollout.selected.any() else rollout.scored)[..., None]
     return returns.expand_as(counted)[counted][None, :, None]
 
 
+def _normalised_in_groups(
+    advantage: Tensor, statistic: str, peers: Tensor, counted: Tensor, config: ObjectiveConfig
+) -> Tensor:
+    """Normalise each group among its `counted` [P, G] samples. The others get 0, and so does one without a peer."""
+    result = _normalised(advantage, statistic, peers, config)
+    for group in (~counted.all(dim=1)).nonzero()[:, 0]:
+        own = counted[group]
+        result[group] = 0.0
+        if own.sum() > 1:
+            result[group, own] = _normalised(advantage[group, own][None], statistic, peers[group, own][None], config)[0]
+    return result
+
+
 def _normalised(advantage: Tensor, statistic: str, peers: Tensor, config: ObjectiveConfig) -> Tensor:
+    # Eight times 0.1 leaves a rounding residue, which dividing by a std near 0 would blow up.
+    are_equal = (peers == peers[:, :1]).all(dim=1, keepdim=True)
+    return _with_statistic(advantage, statistic, peers, config).masked_fill(are_equal, 0.0)
+
+
+def _with_statistic(advantage: Tensor, statistic: str, peers: Tensor, config: ObjectiveConfig) -> Tensor:
     if statistic.endswith("std"):
         return advantage / (peers.std(dim=1, keepdim=True, correction=config.std_correction) + config.std_epsilon)
     if statistic == "mean_reward":  # a negative mean would turn the advantages over
@@ -65,9 +85,9 @@ def _normalised(advantage: Tensor, statistic: str, peers: Tensor, config: Object
     return advantage - peers.mean(dim=1, keepdim=True)
 
 
-def is_mixed(correct: Tensor) -> Tensor:
-    """Return which groups have both right and wrong answers. [P, G] → [P] bool."""
-    return correct.any(dim=1) & ~correct.all(dim=1)
+def is_mixed(correct: Tensor, scored: Tensor) -> Tensor:
+    """Return which groups have both right and wrong answers among their scored samples. [P, G] → [P] bool."""
+    return (correct & scored).any(dim=1) & (~correct & scored).any(dim=1)
 
 
 def select(
@@ -76,13 +96,16 @@ def select(
     """Return which samples are trained on. The others leave the denominators too, unlike one whose advantage is 0.
 
     `rewards`, `correct` (bool) and `draws` (uniform in [0, 1), to break ties) are [P, G]. Returns [P, G] bool.
+    A sample whose reward is NaN is unscored, and is neither selected nor compared with.
     """
+    scored = ~rewards.isnan()
     if config.selection == "mixed":
-        mixed = is_mixed(correct)
-        return (mixed & (mixed.cumsum(dim=0) <= (max_groups or len(mixed))))[:, None].expand_as(correct)
+        mixed = is_mixed(correct, scored)
+        return (mixed & (mixed.cumsum(dim=0) <= (max_groups or len(mixed))))[:, None] & scored
     if config.selection == "varied":
-        return (rewards != rewards[:, :1]).any(dim=1, keepdim=True).expand_as(correct)
-    eligible = correct if config.selection.endswith("correct") else torch.ones_like(correct)
+        highest = rewards.masked_fill(~scored, -torch.inf).amax(dim=1, keepdim=True)
+        return (rewards < highest).any(dim=1, keepdim=True) & scored
+    eligible = correct & scored if config.selection.endswith("correct") else scored
     if not config.selection.startswith("best"):
         return eligible
     rewards = rewards.masked_fill(~eligible, -torch.inf)

@@ -11,7 +11,7 @@ from torch import Tensor
 class Rollout:
     """A whole step's groups, on the CPU. Numbers are float64."""
 
-    rewards: Tensor  # [P, G]
+    rewards: Tensor  # [P, G]; NaN where a sample is unscored. A user's function is shown no such sample
     reward_parts: Mapping[str, Tensor]  # [P, G] each; they add up to the rewards
     correct: Tensor  # [P, G] bool
     lengths: Tensor  # [P, G] in tokens, with the end token
@@ -25,6 +25,12 @@ class Rollout:
     advantages: Tensor | None = None  # [P, G, 1] or [P, G, T], for token weights; they follow the advantages
     reward_weights: Mapping[str, float] = field(default_factory=dict)  # of the parts that are a user's functions
     generator: torch.Generator = field(default_factory=torch.Generator)  # seeded by the cell's seed and the step
+    reward_applies: Mapping[str, Tensor] = field(default_factory=dict)  # [P, G] bool: where a part was not None
+
+    @property
+    def scored(self) -> Tensor:
+        """Which samples have a reward: [P, G] bool."""
+        return ~self.rewards.isnan()
 
     @property
     def mask(self) -> Tensor:

@@ -12,9 +12,10 @@ from ablate.objectives.advantages import advantages
 from ablate.objectives.aggregation import AGGREGATIONS, token_mean
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.kl import ESTIMATORS
-from ablate.objectives.parts import ObjectiveConfig, active_parts
+from ablate.objectives.parts import ObjectiveConfig, active_parts, reads_correctness
 from ablate.objectives.surrogates import BOUNDED, SURROGATES
 from ablate.objectives.token_weights import TOKEN_SELECTIONS
+from ablate.objectives.unscored import on_scored_samples
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,11 @@ class Objective:
         return needs
 
     @property
+    def reads_correctness(self) -> bool:
+        """Whether it may use which samples are correct, whatever the reward for that is."""
+        return bool(reads_correctness(self._active) or self.advantage_function or self.token_weight_function)
+
+    @property
     def corrects_sampler(self) -> bool:
         """Whether importance weights make up for the distance between π_old and the sampler."""
         return self._active.get("importance_cap") is not None
@@ -79,13 +85,17 @@ class Objective:
 
     def advantages(self, rollout: Rollout) -> Tensor:
         """Return the advantages [P, G, 1], or [P, G, T] where they differ by token."""
-        return self.advantage_function(rollout) if self.advantage_function else advantages(self.config, rollout)
+        if self.advantage_function:
+            return on_scored_samples(self.advantage_function, rollout)
+        return advantages(self.config, rollout)
 
     def token_weights(self, rollout: Rollout) -> Tensor | None:
         """Return the weights [P, G, T] on the surrogate, if there are any. The rollout has its advantages."""
         if not self._weighs_tokens:
             return None
-        weights = self.token_weight_function(rollout) if self.token_weight_function else rollout.mask.double()
+        weights = rollout.mask.double()
+        if self.token_weight_function:
+            weights = weights * on_scored_samples(self.token_weight_function, rollout)
         samples = rollout.selected & ~rollout.truncated if self.config.mask_truncated else rollout.selected
         if (keep := TOKEN_SELECTIONS.get(self._active.get("tokens", "all"))) and samples.any():
             return weights * keep(rollout, rollout.mask & samples[..., None], self.config)

@@ -28,6 +28,9 @@ def collate_rollout(
     def part(name: str) -> Tensor:
         return table(lambda each: each.reward.parts[name])
 
+    def applies(name: str) -> Tensor:
+        return table(lambda sample: name not in sample.reward.absent, torch.bool)
+
     def by_token(name: str) -> Tensor:
         return table(lambda each: _pad(getattr(each, name), width))
 
@@ -50,6 +53,7 @@ def collate_rollout(
         old_logprobs=by_token("old_logprobs") if "logprobs" in needs else None,
         reward_weights=dict(zip(names[len(REWARD_PARTS) :], config.reward.weights or (), strict=False)),
         generator=torch.Generator().manual_seed(derive_seed(config.seed, "objective", step)),
+        reward_applies={name: applies(name) for name in names},
     )
 
 

@@ -8,6 +8,8 @@ from ablate.tasks.boxes import marked
 from ablate.tasks.prompts import Reply
 from ablate.tasks.thinking import after_thinking
 
+WITHOUT_VERDICT = ("random", "format")  # the placebos that need no grader
+
 
 def seen_as_correct(
     control: str, replies: Sequence[Reply], verdicts: Sequence[Verdict], formatted: Sequence[bool], group_size: int

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +11,7 @@ from ablate.config.schema import RewardConfig
 from ablate.grading.judging import judge
 from ablate.plugins.rewards import Logs, UserFunction, load_function
 from ablate.plugins.trainer_state import TrainerState
-from ablate.rollouts.placebos import seen_as_correct
+from ablate.rollouts.placebos import WITHOUT_VERDICT, seen_as_correct
 from ablate.system.errors import AblateError
 from ablate.tasks.formats import AnswerFormat
 from ablate.tasks.prompts import Reply
@@ -29,14 +29,17 @@ class Reward:
     parts: Mapping[str, float]  # already weighted
     correct: bool  # as training sees it: the placebo's verdict, if there is one
     failure: str | None = None  # of the grader
-    nans: tuple[str, ...] = ()  # the parts that were NaN, and count as 0
+    nans: tuple[str, ...] = ()  # the parts that were NaN
     metrics: Mapping[str, float] = field(default_factory=dict)  # from `log_metric`, for the whole batch
     extras: Mapping[str, Any] = field(default_factory=dict)  # from `log_extra`
     truly_correct: bool = False  # for the metric `accuracy` alone
+    absent: tuple[str, ...] = ()  # the parts that were None, which add 0
+    is_scored: bool = True  # if not, what it earned is unknown, and it is left out of training
 
     @property
     def total(self) -> float:
-        return sum(self.parts.values())
+        """The sum of the parts, or NaN if the completion is unscored."""
+        return sum(self.parts.values()) if self.is_scored else math.nan
 
 
 @dataclass(frozen=True)
@@ -47,26 +50,50 @@ class Rewarder:
     answer_format: AnswerFormat
     functions: WeightedFunctions = ()
     verifier: UserFunction | None = None
+    reads_correctness: bool = False  # whether the objective does, whatever the reward for it is
 
     def __call__(self, replies: Sequence[Reply], state: TrainerState, group_size: int = 1) -> list[Reward]:
         logs = Logs()
         verdicts = judge(replies, self.verifier, state, logs)
         formatted = [not reply.truncated and self.answer_format.is_followed(reply.whole) for reply in replies]
         correct = seen_as_correct(self.weights.control, replies, verdicts, formatted, group_size)
-        parts = {
-            "format": [self.weights.format * each for each in formatted],
-            "correct": [self.weights.correct * each for each in correct],
+        terms: dict[str, tuple[float, Sequence[float | None]]] = {
+            "format": (self.weights.format, formatted),
+            "correct": (self.weights.correct, correct),
         }
         for function, weight in self.functions:
-            parts[function.name] = [weight * (value or 0.0) for value in function(replies, state, logs)]
+            terms[function.name] = weight, function(replies, state, logs)
+        weights = {name: weight for name, (weight, _) in terms.items()}
         metrics = {name: fmean(values) for name, values in logs.metrics.items() if all(map(math.isfinite, values))}
         rewards = []
         for index, verdict in enumerate(verdicts):
-            nans = tuple(name for name, values in parts.items() if math.isnan(values[index]))
-            own = {name: 0.0 if name in nans else values[index] for name, values in parts.items()}
-            extras = {name: values[index] for name, values in logs.extras.items() if len(values) == len(replies)}
-            rewards.append(Reward(own, correct[index], verdict.failure, nans, metrics, extras, verdict.correct))
+            own = {name: values[index] for name, (_, values) in terms.items()}
+            nans = tuple(name for name, value in own.items() if value is not None and math.isnan(value))
+            reward = Reward(
+                parts={name: 0.0 if name in nans else weights[name] * (value or 0.0) for name, value in own.items()},
+                correct=correct[index],
+                failure=verdict.failure,
+                nans=nans,
+                metrics=metrics,
+                extras={name: values[index] for name, values in logs.extras.items() if len(values) == len(replies)},
+                truly_correct=verdict.correct,
+                absent=tuple(name for name, value in own.items() if value is None),
+            )
+            rewards.append(replace(reward, is_scored=self._is_scored(reward, weights)))
         return rewards
+
+    def _is_scored(self, reward: Reward, weights: Mapping[str, float]) -> bool:
+        """Return False if a term that counts has failed, or if none of them applies.
+
+        A timeout of the grader is no such failure: the answer caused it, and is wrong.
+        """
+        counted = {name for name, weight in weights.items() if weight}
+        uses_correctness = "correct" in counted or self.reads_correctness
+        if reward.failure == "error" and uses_correctness and self.weights.control not in WITHOUT_VERDICT:
+            return False
+        if counted.intersection(reward.nans):
+            return False
+        return not counted or not counted.issubset(reward.absent)
 
 
 def reward_functions(config: RewardConfig) -> WeightedFunctions:

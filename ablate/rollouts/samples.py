@@ -32,6 +32,10 @@ class Sample:
     entropy: tuple[float, ...] | None = None
 
     @property
+    def is_scored(self) -> bool:
+        return self.reward is not None and self.reward.is_scored
+
+    @property
     def largest_advantage(self) -> float:
         return max(map(abs, self.token_advantages or [self.advantage]))
 

@@ -116,7 +116,8 @@ class Rollouts:
         groups, wanted, seed = list(groups), len(groups), self.config.seed
         for _ in range(active_parts(self.config.objective).get("max_rounds", 1) - 1):
             correct = torch.tensor([[each.reward.correct for each in group if each.reward] for group in groups])
-            if is_mixed(correct).sum() >= wanted:
+            scored = torch.tensor([[sample.is_scored for sample in group] for group in groups])
+            if is_mixed(correct, scored).sum() >= wanted:
                 break
             indices = range(len(groups), len(groups) + wanted)
             more = [self.problems[derive_seed(seed, "refill", step, index) % len(self.problems)] for index in indices]

@@ -61,19 +61,22 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
     rewards = [sample.reward for sample in samples if sample.reward]
     if not rewards:
         return {}
+    scored = [reward for reward in rewards if reward.is_scored]
+    totals_by_group = [{s.reward.total for s in group if s.reward and s.is_scored} for group in groups]
     always_nan = set.intersection(*(set(reward.nans) for reward in rewards))
     return {
-        "reward": fmean(reward.total for reward in rewards),
+        "reward": _mean([reward.total for reward in scored]),
         **{
-            f"reward_{part}": fmean(reward.parts[part] for reward in rewards) if part not in always_nan else None
+            f"reward_{part}": _mean([reward.parts[part] for reward in scored]) if part not in always_nan else None
             for part in rewards[0].parts
         },
-        "accuracy": fmean(reward.truly_correct for reward in rewards),
+        "accuracy": _mean([reward.truly_correct for reward in rewards if reward.failure != "error"]),
         "length": fmean(len(sample.completion) for sample in samples),
         "truncated_share": fmean(sample.truncated for sample in samples),
-        "equal_reward_share": fmean(len({s.reward.total for s in group if s.reward}) == 1 for group in groups),
+        "equal_reward_share": _mean([len(totals) == 1 for totals in totals_by_group if totals]),
         "selected_share": fmean(sample.selected for sample in samples),
         "advantage_share": fmean(sample.selected and sample.largest_advantage > 0 for sample in samples),
+        "unscored_rollouts": len(rewards) - len(scored),
         "nan_rewards": sum(bool(reward.nans) for reward in rewards),
         "grader_timeouts": sum(reward.failure == "timeout" for reward in rewards),
         "grader_errors": sum(reward.failure == "error" for reward in rewards),
@@ -102,12 +105,16 @@ def sample_rows(groups: Sequence[Group], step: int, count: int) -> list[dict[str
             "response": sample.text,
             "tokens": len(sample.completion),
             "truncated": sample.truncated,
-            "reward": sample.reward.total if sample.reward else None,
+            "reward": sample.reward.total if sample.reward and sample.is_scored else None,
             "advantage": sample.advantage,
             "selected": sample.selected,
         }
         rows.append(row | _beside(row, sample.reward.extras if sample.reward else {}))
     return rows
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
 
 
 def _beside(ours: Mapping[str, Any], logged: Mapping[str, Any]) -> dict[str, Any]:

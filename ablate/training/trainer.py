@@ -136,7 +136,7 @@ class Trainer:
         """Cut a step into its updates, in the order in which they are taken. Fix log π_old and log π_ref first."""
         count, passes, minibatches = self.config.minibatches, self.config.updates_per_rollout, []
         if self.objective.config.selection in ("mixed", "varied"):  # these drop whole groups
-            groups = [group for group in groups if group[0].selected]
+            groups = [group for group in groups if any(sample.selected for sample in group)]
         for index in range(count):
             selected = [sample for group in groups[index::count] for sample in group if sample.selected]
             counted = [s for s in selected if not (s.truncated and self.objective.config.mask_truncated)]

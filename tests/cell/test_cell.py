@@ -60,7 +60,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
-    of_rollouts |= {"grader_timeouts", "grader_errors", "nan_rewards", "accuracy"}
+    of_rollouts |= {"grader_timeouts", "grader_errors", "nan_rewards", "unscored_rollouts", "accuracy"}
     of_others = {"capped_share", "effective_sample_size", "token_weight"}
     assert {name: {key for key in METRICS if rows[1][key] is None} ^ of_others for name, rows in steps.items()} == {
         "grpo": set(),

@@ -99,10 +99,10 @@ def test_values_that_are_no_list_of_numbers_are_refused(ablate, name):
     ablate(*BRIEF, rewards(name)).assert_refused(name, "Return a list")
 
 
-def test_nan_is_counted_and_warned_of(ablate):
+def test_nan_is_left_out_and_counted(ablate):
     outcome = ablate(*BRIEF, rewards("half_nan"))
     assert [row["nan_rewards"] for row in read_jsonl(outcome.cell / "metrics.jsonl")] == [16, 16]
-    assert "NaN for 32 rollouts" in outcome.err
+    assert "32 rollouts could not be scored, and were left out" in outcome.err
     assert "had many NaN rewards" in load_results().health[0]
 
 

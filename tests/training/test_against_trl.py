@@ -10,6 +10,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer, SFTConfig, SFTTrainer
 from trl.rewards import get_soft_overlong_punishment
 
+from ablate.rollouts.rewards import Rewarder
+from ablate.tasks.formats import FORMATS
+from ablate.tasks.prompts import Prompt, Reply
 from tests.support import compose, relative_difference
 from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_gradient, with_advantages
 
@@ -137,6 +140,46 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
         assert difference < 1e-5
     if settings["learning_rate"] and recipe != "objective=sapo":
         assert clipped[0] == 0 < clipped[1]  # the first update is on policy, the second is clipped
+
+
+@pytest.mark.parametrize(
+    ("recipe", "settings"),
+    [
+        ("objective=grpo", {}),
+        ("objective=dr_grpo", {"scale_rewards": "none"}),
+        ("objective.scale=batch_std objective.batch_unit=sequence", {"scale_rewards": "batch"}),
+        ("objective=gdpo", {"multi_objective_aggregation": "normalize_then_sum"}),
+    ],
+)
+def test_rewards_that_are_none_give_the_advantages_of_grpo_trainer(random_models, tmp_path, recipe, settings):
+    """The groups have three scored samples, none, one and four."""
+
+    def cost(*_, **__):
+        return [-1.0, None, -3.0, -2.0, *[None] * 4, None, -1.0, None, None, -1.0, None, -2.0, -4.0]
+
+    def bonus(*_, **__):
+        return [0.5, None, None, 0.0, *[None] * 4, None, 1.0, None, None, 1.0, 0.0, 0.0, None]
+
+    config = compose(*recipe.split(), "reward.correct=0", "reward.format=0")
+    cost.name, bonus.name = "cost", "bonus"
+    groups = make_groups(config, [[0.0] * 4] * 4)
+    samples = [sample for group in groups for sample in group]
+    replies = [Reply(sample.problem, Prompt(None, ""), "") for sample in samples]
+    rewards = iter(Rewarder(config.reward, FORMATS["boxed"], ((cost, 1.0), (bonus, 1.0)))(replies, None))
+    groups = with_advantages([[replace(sample, reward=next(rewards)) for sample in group] for group in groups], config)
+
+    trl = GRPOTrainer(
+        model=AutoModelForCausalLM.from_pretrained(random_models["llama"]),
+        processing_class=AutoTokenizer.from_pretrained(random_models["llama"]),
+        train_dataset=Dataset.from_dict({"prompt": list("abcd")}),
+        reward_funcs=[cost, bonus],
+        args=GRPOConfig(
+            tmp_path, **settings, num_generations=4, per_device_train_batch_size=16, max_completion_length=1, **TRAINER
+        ),
+    )
+    trl.model.train()
+    theirs = trl._generate_and_score_completions([{"prompt": "a"}] * 16)["advantages"].tolist()
+    assert [sample.advantage for group in groups for sample in group] == pytest.approx(theirs, abs=1e-5)
 
 
 def test_rloo_has_the_gradient_of_rloo_trainer_on_policy(random_models, tmp_path):

@@ -26,6 +26,7 @@ def test_means_cover_all_rollouts_whether_selected_or_not():
             "equal_reward_share": 1 / 2,
             "selected_share": 2 / 4,
             "advantage_share": 0.5,
+            "unscored_rollouts": 0,
             "nan_rewards": 0,
             "grader_timeouts": 1,
             "grader_errors": 0,
