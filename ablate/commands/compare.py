@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ablate.analysis.inference.claims import MARGIN
 from ablate.questions import compare
@@ -10,7 +11,7 @@ from ablate.questions.question import Options, add_options, ask
 from ablate.system.errors import AblateError
 
 
-def run(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str]) -> dict[str, Any] | None:
     parser = ArgumentParser(
         "python -m ablate compare",
         description="Tune each objective's learning rate, and add seeds until each pair is better, worse or equal. "
@@ -28,4 +29,4 @@ def run(arguments: Sequence[str]) -> None:
     if not all(each.removeprefix("seed=").isdecimal() for each in options.overrides if each.startswith("seed=")):
         raise AblateError("compare adds seeds as it needs them. Drop seed, or give the first one, as in seed=0.")
     options.overrides = [each for each in options.overrides if not each.startswith("objective=")]
-    ask("compare", given, options, arguments, partial(compare.plan, budget=options.budget, margin=margin / 100))
+    return ask("compare", given, options, arguments, partial(compare.plan, budget=options.budget, margin=margin / 100))

@@ -3,13 +3,14 @@
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from ablate.questions import why
 from ablate.questions.question import Options, add_options, ask
 from ablate.system.errors import AblateError
 
 
-def run(arguments: Sequence[str]) -> None:
+def run(arguments: Sequence[str]) -> dict[str, Any] | None:
     parser = ArgumentParser(
         "python -m ablate why",
         description="Train the mixtures of two recipes, and give each setting's share of B's accuracy minus A's. "
@@ -20,4 +21,4 @@ def run(arguments: Sequence[str]) -> None:
     given = vars(options)["recipes"]
     if any("=" in each or "," in each for each in given) or any(x.startswith("objective=") for x in options.overrides):
         raise AblateError("why takes two recipes and then any overrides, as in `why grpo dapo model=tiny`.")
-    ask("why", given, options, arguments, partial(why.plan, budget=options.budget))
+    return ask("why", given, options, arguments, partial(why.plan, budget=options.budget))

@@ -4,7 +4,9 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.util import find_spec
@@ -15,6 +17,8 @@ from typing import Any, cast
 from ablate.plugins import snapshot
 from ablate.plugins.guard import CORRECT_IT, guarded
 from ablate.system.errors import AblateError
+
+_pinned: ContextVar[dict[str, "UserCode"] | None] = ContextVar("pinned", default=None)  # by what a setting names
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,26 @@ class UserCode:
             return function(*arguments, **keywords)
 
 
+@contextmanager
+def code_pinned() -> Iterator[None]:
+    """Load each of the user's functions once within the block, so that all its sweeps have one version of the code."""
+    token = _pinned.set({})
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
+
+
 def load_code(spec: str, key: str) -> UserCode:
     """Load the function that `spec` names as `file.py:name` or `module:name`. `key` is the setting, for messages."""
+    if (pinned := _pinned.get()) is None:
+        return _load_code(spec, key)
+    if spec not in pinned:
+        pinned[spec] = _load_code(spec, key)
+    return pinned[spec]
+
+
+def _load_code(spec: str, key: str) -> UserCode:
     given, _, name = spec.rpartition(":")
     if not given or not name.isidentifier():
         raise AblateError(f"{key} has {spec}, which names no function. Write it as file.py:name or module:name.")

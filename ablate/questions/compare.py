@@ -98,7 +98,9 @@ def plan(recipes: Sequence[Recipe], runner: Runner, budget: int | None, margin: 
     validation = name_of(splits[trained[0].name]) if is_shared else "each recipe's own validation split"
     trains = {each.name: each.trains for each in recipes}
     comparing = Comparing(trains, cells.train, budget, margin, recipes[0].config.seed, cells.is_faulty)
-    return partial(_carry_out, Findings(comparing, cells.results, cells.rate, where, validation, warnings))
+    return partial(
+        _carry_out, Findings(comparing, cells.results, cells.rate, where, validation, warnings, lambda: runner.tokens)
+    )
 
 
 def _carry_out(findings: Findings) -> Answer:

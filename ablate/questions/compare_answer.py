@@ -27,6 +27,7 @@ class Findings:
     where: str  # what it was tested on
     validation: str  # what it was tuned on
     warnings: Sequence[str]  # that the plan gave
+    tokens: Callable[[], int] = int
 
     def tested(self, name: str) -> list[Result]:
         return [self.results[run] for run in self.comparing.test_runs(name)]
@@ -172,4 +173,4 @@ def _rate(found: Findings, name: str) -> float | None:
 
 
 def _tokens(found: Findings) -> int:
-    return sum({result.folder: result.tokens for result in found.results.values()}.values())
+    return found.tokens()

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from argparse import ArgumentParser, ArgumentTypeError
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,13 +19,14 @@ from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.evaluation.spec import Evaluation
+from ablate.plugins.code import code_pinned
 from ablate.questions.recipes import Recipe, read_recipes
 from ablate.questions.runner import Result, Runner
-from ablate.store.folder import FORMAT_VERSION
-from ablate.sweep.command_line import redacted
+from ablate.store.questions import ANSWERS, QuestionRecord, write_answer
 from ablate.system.errors import AblateError
-from ablate.system.files import atomic_write, json_sha256, write_json, write_text
+from ablate.system.files import json_sha256
 from ablate.system.progress import say
+from ablate.system.secrets import hidden, redacted
 
 
 class Options(Arguments):
@@ -57,24 +59,36 @@ def add_options(parser: ArgumentParser, usual_budget: str) -> ArgumentParser:
     return Arguments.add_to(parser)
 
 
-def ask(kind: str, given: Sequence[str], options: Options, words: Sequence[str], planner: Planner) -> None:
-    """Plan a question about the `given` recipes, run it, and show its answer. `words` are its command's arguments."""
+def ask(
+    kind: str, given: Sequence[str], options: Options, words: Sequence[str], planner: Planner
+) -> dict[str, Any] | None:
+    """Plan a question about the `given` recipes, run it, and show its answer. `words` are its command's arguments.
+
+    Return what `--json` prints, or None under `--plan`.
+    """
     name = f"{kind}-{json_sha256([given, sorted(options.overrides)])[:8]}"
-    if not any(each.startswith("sweep_name=") for each in options.overrides):
+    if not any(override.startswith("sweep_name=") for override in options.overrides):
         options.overrides = [*options.overrides, f"sweep_name={name}"]
-    with redirect_stdout(sys.stderr) if options.json else nullcontext(), private_hydra(options) as hydra:
+    command = redacted(["python", "-m", "ablate", kind, *(word for word in words if word != "--json")])
+    with redirect_stdout(sys.stderr) if options.json else nullcontext(), private_hydra(options) as hydra, code_pinned():
         recipes = read_recipes(given, options)
-        command = redacted(["python", "-m", "ablate", kind, *words])
-        carry_out = planner(recipes, Runner(hydra.config_loader, recipes[0].job, command))
-        if options.plan:
-            return
-        answer, config = carry_out(), recipes[0].config
+        output_dir, name = Path(recipes[0].config.output_dir).expanduser(), recipes[0].config.sweep_name or name
+        record = None if options.plan else QuestionRecord(output_dir, name, command)
+        carry_out = planner(recipes, Runner(hydra.config_loader, recipes[0].job, command, record))
+        if not record:
+            return None
+        with record.running():
+            answer = carry_out()
+            data = dict(json.loads(json.dumps({"question": kind, "command": command, **hidden(answer.data)})))
+            moved = write_answer(output_dir, name, data, _files(answer, command))
         say("\n".join(["", *map(for_terminal, answer.sheets), *map(wrapped, answer.notes), ""]))
-        for file in _write(answer, Path(config.output_dir).expanduser() / "questions" / (config.sweep_name or name)):
-            say(f"Written: {file}")
+        if moved:
+            say(f"The earlier answer of this name is kept in {moved}.")
+        say(f"Written to {output_dir / ANSWERS / name}: answer.md, answer.json, answer.png and answer.pdf.")
         say("\n".join(["", *map(wrapped, answer.sentences)]))
     if options.json:
-        say(json.dumps(answer.data, indent=2))
+        say(json.dumps(data, indent=2))
+    return data
 
 
 def tested_on(plans: Mapping[str, Plan]) -> str:
@@ -113,7 +127,7 @@ def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
         by_work.setdefault(work, []).append(name)
     runs = [f"A run{f' of {listed(names)}' if len(by_work) > 1 else ''} {work}." for work, names in by_work.items()]
     answers = counted(sum(each.answers for each in plan.evaluations), "answer")
-    return f"{' '.join(runs)} Each is tested with {answers}. `python -m ablate check --measure` times one."
+    return f"{' '.join(runs)} Each is tested with {answers}."
 
 
 def in_points(estimate: Estimate) -> dict[str, float]:
@@ -128,17 +142,13 @@ def fault_notes(what: str, results: Iterable[Result]) -> Iterator[str]:
         yield f"Warning: {what} {fault.text} in {count} of {counted(len(distinct), 'run')}, such as {cell}. {fault.fix}"
 
 
-def _write(answer: Answer, folder: Path) -> list[Path]:
-    files = [folder / name for name in ("answer.md", "answer.json", "answer.png", "answer.pdf")]
+def _files(answer: Answer, command: str) -> dict[str, bytes]:
+    """Return the answer as a page and as pictures, by file name."""
     pictures = draw_forests([answer.forest])
-    for file in files[2:]:
-        with atomic_write(file) as draft:
-            draft.write_bytes(pictures[file.suffix[1:]])
-    write_json(files[1], {"format_version": FORMAT_VERSION, **answer.data})
     parts = [" ".join(map(markdown, answer.sentences)) + "\n", "![The answer's intervals](answer.png)\n"]
     parts += [*map(as_markdown, answer.sheets), *(f"{markdown(note)}\n" for note in answer.notes)]
-    write_text(files[0], "\n".join(parts))
-    return files
+    parts.append(textwrap.indent(command, "    ") + "\n")
+    return {"answer.md": "\n".join(parts).encode(), "answer.png": pictures["png"], "answer.pdf": pictures["pdf"]}
 
 
 def _positive(text: str) -> int:

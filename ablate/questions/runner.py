@@ -13,9 +13,12 @@ from hydra.types import HydraContext
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
 from ablate.analysis.reading.cells import read_cells
 from ablate.analysis.reading.verdicts import read_answers, verdicts
-from ablate.cell.plan import Plan, make_plan
+from ablate.cell.plan import Plan, make_plan, make_plans
+from ablate.evaluation.spec import Evaluation
+from ablate.questions.timing import measured_time
 from ablate.store.folder import CellFolder
 from ablate.store.health import Fault, evaluation_faults
+from ablate.store.questions import QuestionRecord
 from ablate.store.state import read_state
 from ablate.sweep.composer import Job
 from ablate.sweep.hydra_jobs import HydraJobs
@@ -23,49 +26,106 @@ from ablate.sweep.launchers.in_process import InProcessLauncher, run_in_process
 from ablate.sweep.pipeline import Launcher, Sweep, run_sweep
 from ablate.system import signals
 from ablate.system.errors import AblateError, NotFiniteError
+from ablate.system.progress import say
 
 
 @dataclass(frozen=True)
 class Result:
-    """What one cell gave."""
+    """What one cell gave on the evaluations that were asked of it."""
 
     folder: CellFolder
     scores: Scores | None  # None if it diverged
     faults: tuple[Fault, ...] = ()
-    tokens: int = 0  # generated in its evaluations, and in the steps that it did not take from a shorter cell
+
+    @property
+    def has_collapsed(self) -> bool:
+        return self.scores is None
+
+    @property
+    def surviving_scores(self) -> Scores | None:
+        """Its scores, unless it collapsed or diverged."""
+        return None if self.has_collapsed else self.scores
 
 
 class Runner:
-    """The way from a question to its cells. Each records `command` as what repeats it."""
+    """The way from a question to its cells. Each records `command` as what repeats it.
 
-    def __init__(self, loader: ConfigLoader, job: Job, command: str) -> None:
-        self._config, self._command, self._shared = job.composed, command, dict[str, Any]()
+    All its plans come from one reading of the model and the data, however long the question takes.
+    """
+
+    def __init__(self, loader: ConfigLoader, job: Job, command: str, record: QuestionRecord | None) -> None:
+        """`record` is told of each cell. It is None if the question is only planned."""
+        self._config, self._command, self._record = job.composed, command, record
         self._context = HydraContext(loader, Callbacks(self._config))
         self._hydra_jobs = HydraJobs(self._context, self._config, run_in_process)
+        self._snapshot: dict[str, Any] = {}
+        self._tokens: dict[tuple[CellFolder, str | None], int] = {}  # by cell and evaluation, or None for training
+
+    @property
+    def tokens(self) -> int:
+        """The tokens that the cells so far have generated. Steps that a cell took from a shorter one count once."""
+        return sum(self._tokens.values())
 
     def plan(self, job: Job) -> Plan:
-        return make_plan(job.config, self._shared)
+        return make_plan(job.config, self._snapshot)
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Raise if one of these could not run. Nothing is written."""
         with signals.handled(), self._launcher() as launcher:
-            if (sweep := Sweep(jobs)).pending:
+            if (sweep := Sweep(jobs, plans=self._plans(jobs))).pending:
                 launcher.check(sweep)
+
+    def say_time(self, jobs: Sequence[Job], least: int, most: int, validations: Sequence[Job] = ()) -> None:
+        """Print the time of `least` to `most` runs like `jobs`, and of evaluating `validations` besides."""
+        if jobs[0].runs_elsewhere:
+            say("Time: --plan measures it on one of the cluster's nodes, without hydra/launcher.")
+        elif self._record:
+            say("Time: the same command with --plan measures it, and `python -m ablate status` shows the progress.")
+        else:
+            say(measured_time(self._plans(jobs), least, most, [self.plan(job) for job in validations]))
 
     def run(self, jobs: Sequence[Job]) -> list[Result]:
         """Bring the jobs to their results. A cell that has diverged has its result, and is not started again."""
-        plans = [self.plan(job) for job in jobs]
-        wanted = {plan.folder: job for job, plan in zip(jobs, plans, strict=True) if not _has_diverged(plan)}
+        return self.run_together([[job] for job in jobs])
+
+    def run_together(self, groups: Sequence[Sequence[Job]]) -> list[Result]:
+        """Return one result for each group of jobs of one cell. Its score is the mean of all their evaluations."""
+        planned = [[(job, self.plan(job)) for job in group] for group in groups]
+        distinct = {_request(plan): (job, plan) for group in planned for job, plan in group}.values()
+        if self._record:
+            self._record.add_cells(plan.folder for _, plan in distinct)
+        wanted = [replace(job, command=self._command) for job, plan in distinct if not _has_diverged(plan)]
         try:
             if wanted:
                 with self._launcher() as launcher:
-                    asked = [replace(job, command=self._command) for job in wanted.values()]
-                    run_sweep(asked, launcher, self._hydra_jobs, quiet=True)
+                    run_sweep(wanted, launcher, self._hydra_jobs, quiet=True, plans=self._plans(wanted))
         except AblateError:
-            if not all(plan.is_finished() or _has_diverged(plan) for plan in plans):
+            if not all(plan.is_finished() or _has_diverged(plan) for _, plan in distinct):
                 raise
-        results = {plan.folder: _result(plan) for plan in {plan.folder: plan for plan in plans}.values()}
-        return [results[plan.folder] for plan in plans]
+        return [self._result([plan for _, plan in group]) for group in planned]
+
+    def _plans(self, jobs: Sequence[Job]) -> list[Plan]:
+        return make_plans([job.config for job in jobs], self._command, self._snapshot)
+
+    def _result(self, plans: Sequence[Plan]) -> Result:
+        folder = plans[0].folder
+        if plans[0].config.objective.source == "rollouts":
+            shorter = folder.provenance().get("continues")
+            copied = _training_tokens(CellFolder(folder.path.with_name(shorter))) if shorter else 0
+            self._tokens[folder, None] = _training_tokens(folder) - copied
+        if _has_diverged(plans[0]):
+            return Result(folder, None)
+        cells, errors = read_cells([folder])
+        if not cells:
+            raise AblateError(errors[0])
+        benchmarks, faults = [], list(cells[0].training_faults)
+        for evaluation in (evaluation for plan in plans for evaluation in distinct_evaluations(plan)):
+            entry = folder.evaluations()[evaluation.key]
+            found = verdicts(answers := read_answers(cells[0], entry))
+            benchmarks.append(BenchmarkScores.of(found.correct.mean(1)[None], found.keys, found.correct.shape[1]))
+            faults += evaluation_faults(entry)
+            self._tokens[folder, evaluation.key] = sum(row["tokens"] for rows in answers for row in rows)
+        return Result(folder, Scores((plans[0].config.seed,), tuple(benchmarks)), tuple(dict.fromkeys(faults)))
 
     @contextmanager
     def _launcher(self) -> Iterator[Launcher]:
@@ -86,25 +146,15 @@ def _has_diverged(plan: Plan) -> bool:
     return state.state == "failed" and NotFiniteError.WORDS in (state.error or "")
 
 
-def _result(plan: Plan) -> Result:
-    folder = plan.folder
-    tokens = _tokens(folder) if plan.config.objective.source == "rollouts" else 0
-    if tokens and (shorter := folder.provenance().get("continues")):
-        tokens -= _tokens(CellFolder(folder.path.with_name(shorter)))
-    if _has_diverged(plan):
-        return Result(folder, None, tokens=tokens)
-    cells, errors = read_cells([folder])
-    if not cells:
-        raise AblateError(errors[0])
-    benchmarks, faults = [], list(cells[0].training_faults)
-    for evaluation in {repr(each.settings): each for each in plan.evaluations}.values():
-        entry = folder.evaluations()[evaluation.key]
-        found = verdicts(answers := read_answers(cells[0], entry))
-        benchmarks.append(BenchmarkScores.of(found.correct.mean(1)[None], found.keys, found.correct.shape[1]))
-        faults += evaluation_faults(entry)
-        tokens += sum(row["tokens"] for rows in answers for row in rows)
-    return Result(folder, Scores((plan.config.seed,), tuple(benchmarks)), tuple(dict.fromkeys(faults)), tokens)
+def distinct_evaluations(plan: Plan) -> list[Evaluation]:
+    """Return a plan's evaluations. Two that differ only in their names, as toy and toy_greedy can, count once."""
+    return list({repr(evaluation.settings): evaluation for evaluation in plan.evaluations}.values())
 
 
-def _tokens(folder: CellFolder) -> int:
+def _request(plan: Plan) -> tuple[CellFolder, tuple[str, ...]]:
+    """Return what tells one job's work from another's. Two recipes may share a cell, and differ in their test."""
+    return plan.folder, tuple(evaluation.key for evaluation in (*plan.evaluations, *plan.step_evaluations))
+
+
+def _training_tokens(folder: CellFolder) -> int:
     return sum(row["tokens"] for row in folder.metrics())

@@ -41,14 +41,19 @@ class Callbacks(Protocol):
 
 
 def run_sweep(
-    jobs: Sequence[Job], launcher: Launcher, callbacks: Callbacks | None = None, quiet: bool = False
+    jobs: Sequence[Job],
+    launcher: Launcher,
+    callbacks: Callbacks | None = None,
+    quiet: bool = False,
+    plans: list[Plan] | None = None,
 ) -> list[Plan]:
     """Take composed jobs through check → queue → launch → summary. Return their plans, or raise if a cell failed.
 
     With `quiet` there is no summary and no word of finished cells, since the sweep is only a part of a question.
+    A question also brings the jobs' `plans`, so that all its sweeps have one version of the code and the data.
     """
     with signals.handled():
-        sweep = Sweep(jobs, callbacks)
+        sweep = Sweep(jobs, callbacks, plans)
         if sweep.pending:
             launcher.check(sweep)
         sweep.queue(quiet)
@@ -61,8 +66,10 @@ def run_sweep(
 class Sweep:
     """The plan of each job, and which of them are still to do. Making one checks the data, and writes nothing."""
 
-    def __init__(self, jobs: Sequence[Job], callbacks: Callbacks | None = None) -> None:
-        self.jobs, self.plans = jobs, make_plans([job.config for job in jobs], jobs[0].command)
+    def __init__(
+        self, jobs: Sequence[Job], callbacks: Callbacks | None = None, plans: list[Plan] | None = None
+    ) -> None:
+        self.jobs, self.plans = jobs, plans or make_plans([job.config for job in jobs], jobs[0].command)
         for plan in self.plans:
             plan.folder.check_format()
         check_reward_inputs(self.plans)
