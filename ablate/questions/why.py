@@ -19,6 +19,7 @@ from ablate.questions.shapley import Mixture
 from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
 from ablate.system.progress import say
+from ablate.system.secrets import hidden
 
 USUAL_BUDGET = 200
 SHOWN_INTERACTIONS = 3  # besides those that are real
@@ -55,7 +56,8 @@ class Mixtures:
         """Return a setting's two values, or the keys that it consists of."""
         if setting in _TOGETHER:
             return ", ".join(key.partition(".")[2] for key in self.keys[setting])
-        return " → ".join(setting_text(attrgetter(setting)(each.config)) for each in (self.first, self.second))
+        values = [attrgetter(setting)(recipe.config) for recipe in (self.first, self.second)]
+        return " → ".join(setting_text(hidden(value)) for value in values)
 
     def job(self, mixture: Mixture, seed: int) -> Job:
         if (cell := self.cell_of(mixture)) not in self._jobs:
