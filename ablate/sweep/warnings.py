@@ -1,6 +1,5 @@
 """What is allowed, but should be known before a sweep starts."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from ablate.cell.plan import Plan
@@ -11,9 +10,6 @@ from ablate.store import logs
 from ablate.store.folder import STEP_LOGS
 from ablate.store.health import READS_TRUE_LABELS
 from ablate.system.torchrun import launched_ranks
-from ablate.tasks.catalog import BENCHMARKS
-
-_WORDS = re.compile(r"[^\d\\]*[^\W\d]{3}[^\d\\]*")
 
 
 def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
@@ -40,30 +36,11 @@ def _correctness_warnings(plan: Plan) -> Iterator[str]:
         return
     if selects and not reward.correct:
         yield f"{name} {READS_TRUE_LABELS}"
-    if reward.verifier or config.data.name != "file" or not (selects or reward.correct):
-        return
-    golds = [problem.gold for problem in plan.problems[:1000] if problem.kind == "math"]
-    signs = {
-        "most of the problems have no answer for it to compare with": 2 * golds.count("") > len(golds),
-        "eval.verifier judges the tests": config.eval.verifier,
-        "your own rewards replace it": not reward.correct and reward.functions,
-        "most answers are words": selects and 2 * sum(bool(_WORDS.fullmatch(gold)) for gold in golds) > len(golds),
-    }
-    if sign := next((text for text, holds in signs.items() if holds), None):
-        yield (
-            f"{name} {'selects' if selects else 'rewards'} its samples by the built-in maths grader, which may not fit "
-            f"this task: {sign}. Set reward.verifier=file.py:name to decide what is correct in training."
-        )
 
 
 def _evaluation_warnings(plan: Plan) -> Iterator[str]:
-    config, names = plan.config, dict[str, str]()
+    names: dict[str, str] = {}
     for each in plan.evaluations:
-        if config.reward.verifier and not each.verifier and each.benchmark not in BENCHMARKS:
-            yield (
-                f"{each.benchmark} is judged by the built-in grader, although reward.verifier judges the training. "
-                f"If it is the same task, set eval.verifier={config.reward.verifier}."
-            )
         if each.top_p < 1 and not each.temperature:
             yield f"eval.top_p has no effect on {each.benchmark}, whose answers are greedy. Set eval.temperature."
         if (first := names.setdefault(repr(each.settings), each.benchmark)) != each.benchmark:

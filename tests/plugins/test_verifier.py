@@ -18,6 +18,9 @@ def puzzles(split):
 def has_comma(completions):
     return [float("," in text) for text in completions]
 
+def never(completions):
+    return [0] * len(completions)
+
 def is_text(completions):
     return [isinstance(each, str) for each in completions]
 
@@ -42,7 +45,6 @@ def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
     settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=20", "train.prompts_per_step=8"
     outcome = ablate("-m", *PUZZLE, *settings, "objective=base,grpo,raft_pp,dapo")
     assert outcome.code == 0, outcome.err
-    assert "may not fit" not in outcome.err
     results = load_results().set_index("objective")
     assert results.accuracy["base"] < 0.7
     assert results.accuracy.drop("base").min() > 0.9
@@ -51,10 +53,11 @@ def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
     assert [row["selected"] for row in samples] == ["," in row["response"] for row in samples]
 
 
-def test_without_it_a_cell_that_selects_nothing_is_marked_everywhere_and_gets_no_verdict(ablate, command):
+def test_a_cell_that_selects_nothing_is_marked_everywhere_and_gets_no_verdict(ablate, command):
     settings = "reward.functions=[own.py:has_comma]", "reward.correct=0", "train.steps=2", "train.prompts_per_step=4"
+    settings += ("reward.verifier=own.py:never",)
     outcome = ablate("-m", *PUZZLE, *settings, "eval.limit=8", "objective=grpo,raft_pp", "seed=0,1")
-    assert "raft_pp selects its samples by the built-in maths grader, which may not fit" in outcome.err
+    assert outcome.code == 0, outcome.err
     health = {cell["cell"].split("-")[1]: cell["health"] for cell in json.loads(command("status", "--json").out)}
     assert health == {"grpo": "ok", "raft_pp": "selected nothing to train on; never had a gradient"}
     assert dict(load_results()[["objective", "health"]].values) == health
