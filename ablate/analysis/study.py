@@ -85,7 +85,8 @@ class Study:
         cells = [cell for cell in cells_with(variant, chosen) if not seeds or cell.seed in seeds]
         if not cells or not chosen:
             return None
-        return Scores(tuple(cell.seed for cell in cells), tuple(self._scores(cells, column) for column in chosen))
+        benchmarks = tuple(self._scores(cells, column) for column in chosen)
+        return Scores(tuple(cell.seed for cell in cells), benchmarks, one_model=not variant.trains)
 
     def verdicts(self, cells: Sequence[Cell], column: Column) -> list[Verdicts]:
         """Return each cell's verdicts, or nothing unless all the cells have stored answers to the same problems."""

@@ -29,6 +29,11 @@ def points(gap: Estimate) -> str:
     return f"{signed(gap.value)} points {signed_interval(gap)}"
 
 
+def in_points(estimate: Estimate) -> dict[str, float]:
+    """Return an estimate's value and bounds in points, for JSON."""
+    return {key: round(100 * value, 4) + 0.0 for key, value in vars(estimate).items()}  # never -0.0
+
+
 def listed(names: Sequence[str]) -> str:
     """Join names as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -17,7 +17,7 @@ from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
 from ablate.system.claims import BusyError
 from ablate.system.distributed import World
-from ablate.system.errors import AblateError, described, report
+from ablate.system.errors import AblateError, DivergenceError, described, report
 from ablate.system.progress import say
 from ablate.system.secrets import scrubbed
 from ablate.tracking.mirror import mirrored
@@ -80,7 +80,7 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
     """Keep state.json true: running within the block, and then interrupted, failed, queued or done."""
     folder, idle = plan.folder, {"activity": None, "seconds_left": None}
     try:
-        update_state(folder, state="running", error=None, **idle)
+        update_state(folder, state="running", error=None, cause=None, **idle)
         (folder.path / "error.txt").unlink(missing_ok=True)  # it would be shown as the cause of a later failure
         yield
     except KeyboardInterrupt:
@@ -89,7 +89,8 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
         raise
     except Exception as error:
         with suppress(OSError):  # the disk may be full
-            update_state(folder, state="failed", error=described(error))
+            cause = "divergence" if isinstance(error, DivergenceError) else "error"
+            update_state(folder, state="failed", error=described(error), cause=cause)
             files.write_text(folder.path / "error.txt", scrubbed(traceback.format_exc()))
         raise
     # A sweep may ask several things of one cell.

@@ -25,7 +25,7 @@ from ablate.sweep.hydra_jobs import HydraJobs
 from ablate.sweep.launchers.in_process import InProcessLauncher, run_in_process
 from ablate.sweep.pipeline import Launcher, Sweep, run_sweep
 from ablate.system import signals
-from ablate.system.errors import AblateError, NotFiniteError
+from ablate.system.errors import AblateError
 from ablate.system.progress import say
 
 
@@ -142,8 +142,7 @@ class Runner:
 
 
 def _has_diverged(plan: Plan) -> bool:
-    state = read_state(plan.folder)
-    return state.state == "failed" and NotFiniteError.WORDS in (state.error or "")
+    return read_state(plan.folder).diverged
 
 
 def distinct_evaluations(plan: Plan) -> list[Evaluation]:

@@ -1,9 +1,10 @@
-"""A cell's health: the faults that make its accuracy say nothing about its objective."""
+"""A cell's health: its collapse, which is a result, and the faults that make its accuracy say nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from ablate.store.collapse import Collapse, find_collapse
 from ablate.store.folder import Row
 
 MAX_FAILED = 0.05  # the share of answers that the grader or a reward may fail on
@@ -24,6 +25,20 @@ class Fault:
     fix: str
 
 
+@dataclass(frozen=True)
+class Health:
+    """What a cell's training and some of its evaluations show."""
+
+    collapse: Collapse | None
+    faults: tuple[Fault, ...]
+
+    @property
+    def summary(self) -> str:
+        """The collapse and the faults as one line, or "ok"."""
+        found = [self.collapse, *self.faults] if self.collapse else self.faults
+        return "; ".join(finding.text for finding in found) or "ok"
+
+
 NO_GRADIENT = Fault(
     "never had a gradient",
     "If the rewards in samples.jsonl are all alike, try a higher train.max_new_tokens, more prompts per step, or "
@@ -38,6 +53,23 @@ TRAINING_CUT_OFF = Fault("was mostly cut off in training", "Raise train.max_new_
 BUDGET_UNSPENT = Fault("ran out of steps before it had spent train.max_tokens", "Set train.steps=null.")
 EVALUATION_ERRORS = Fault("had many grader errors in evaluation", "The same command grades those answers again.")
 EVALUATION_CUT_OFF = Fault("was mostly cut off in evaluation", "Raise eval.max_new_tokens.")
+NOT_FINITE_UNTRAINED = Fault("gave an infinity or a NaN before any training", "Try model.dtype=float32.")
+# Too high a learning rate can cause these in a sound set-up.
+SYMPTOMS = (TRAINING_CUT_OFF, EVALUATION_CUT_OFF, BUDGET_UNSPENT, NO_GRADIENT, SELECTED_NOTHING)
+
+
+def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], diverged: bool) -> Health:
+    """Return a cell's health, from its metrics and its entries in result.json. A collapse's symptoms are no faults."""
+    collapse = find_collapse(steps, diverged)
+    faults = [
+        *training_faults(steps, identity),
+        *(fault for entry in evaluations for fault in evaluation_faults(entry)),
+    ]
+    if collapse:
+        faults = [fault for fault in faults if fault not in SYMPTOMS]
+    elif diverged:
+        faults.append(NOT_FINITE_UNTRAINED)
+    return Health(collapse, tuple(dict.fromkeys(faults)))
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:

@@ -13,14 +13,16 @@ class AblateError(Exception):
     """A failure that the user can act on. The message names the cause and the fix."""
 
 
-class NotFiniteError(AblateError):
-    """Training or sampling produced an infinity or a NaN."""
+class DivergenceError(AblateError):
+    """Training cannot go on from these weights. Running the cell again would end in the same way."""
 
-    WORDS = "is not finite, so the cell stopped"  # by which a stored error is known as a divergence
+
+class NotFiniteError(DivergenceError):
+    """Training or sampling produced an infinity or a NaN."""
 
     def __init__(self, what: str) -> None:
         super().__init__(
-            f"{what} {self.WORDS} without updating the weights from it. "
+            f"{what} is not finite, so the cell stopped without updating the weights from it. "
             "Lower train.learning_rate, or try model.dtype=float32."
         )
 
@@ -61,7 +63,8 @@ def described(error: Exception) -> str:
 
 def portable(error: Exception, prefix: str = "") -> Exception:
     """Return a copy of the error that another process can unpickle and raise, with the traceback as a note."""
-    copy = (AblateError if isinstance(error, AblateError | OSError) else RuntimeError)(prefix + described(error))
+    kind = AblateError if isinstance(error, AblateError | OSError) else RuntimeError
+    copy = (DivergenceError if isinstance(error, DivergenceError) else kind)(prefix + described(error))
     copy.add_note("".join(traceback.format_exception(error)))
     return copy
 

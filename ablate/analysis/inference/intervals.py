@@ -45,6 +45,13 @@ class BenchmarkScores:
             return self.problems
         return self.by_problem.size * self.samples if self.samples > 1 else self.by_problem.shape[1]
 
+    def pooled(self) -> "BenchmarkScores":
+        """Return the seeds as samples of one model. Seeds that repeat each other, as greedy ones do, add none."""
+        if self.by_problem is None:
+            return replace(self, accuracies=self.accuracies.mean(keepdims=True))
+        distinct = len({row.tobytes() for row in self.by_problem})
+        return BenchmarkScores.of(self.by_problem.mean(0, keepdims=True), self.keys, self.samples * distinct)
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -52,6 +59,14 @@ class Scores:
 
     seeds: tuple[int, ...]
     benchmarks: tuple[BenchmarkScores, ...]
+    one_model: bool = False  # the seeds drew only answers, from the same weights, as for the untrained model
+
+    @property
+    def by_model(self) -> "Scores":
+        """The scores with one row for each model. The seeds of one model become its samples."""
+        if not self.one_model or len(self.seeds) == 1:
+            return self
+        return Scores(self.seeds[:1], tuple(benchmark.pooled() for benchmark in self.benchmarks), one_model=True)
 
     @property
     def by_seed(self) -> Floats:
@@ -106,7 +121,7 @@ def stacked(parts: Sequence[Scores]) -> Scores:
     for group in zip(*(each.benchmarks for each in parts), strict=True):
         by_problem = np.concatenate([each.by_problem for each in group if each.by_problem is not None])
         benchmarks.append(BenchmarkScores.of(by_problem, group[0].keys, group[0].samples))
-    return Scores(tuple(seed for each in parts for seed in each.seeds), tuple(benchmarks))
+    return Scores(tuple(seed for each in parts for seed in each.seeds), tuple(benchmarks), parts[0].one_model)
 
 
 def accuracy(scores: Scores) -> Estimate:
@@ -114,6 +129,7 @@ def accuracy(scores: Scores) -> Estimate:
 
     That is Korn and Graubard's method. It stays within 0 and 1, and is the exact binomial interval for a single run.
     """
+    scores = scores.by_model
     count, mean = len(scores.benchmarks), scores.mean
     extra = 1 if count > 1 else 0  # within a mean, a small benchmark at 0% must still add variance
     problems = _between_problems(scores.benchmarks) + sum(extra / each.problems**2 for each in scores.benchmarks)
@@ -158,6 +174,7 @@ def difference_variance(first: Scores, second: Scores) -> Variance:
     Problems are paired where the answers are known. Seeds are paired where both have the same ones, since a seed fixes
     the order of the prompts and the sampler's random numbers.
     """
+    first, second = first.by_model, second.by_model
     same_seeds, count = first.seeds == second.seeds, len(first.benchmarks)
     paired, unpaired, shared = [], [], 0.0
     for a, b in zip(first.benchmarks, second.benchmarks, strict=True):

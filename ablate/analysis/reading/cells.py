@@ -10,7 +10,7 @@ from ablate.config.keys import flatten
 from ablate.config.schema import labelled
 from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
-from ablate.store.health import Fault, training_faults
+from ablate.store.health import Fault, Health, health, training_faults
 from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
 from ablate.store.state import read_state
 from ablate.store.status import status
@@ -34,6 +34,11 @@ class Cell:
     metrics: Sequence[Row] = ()
     folder: CellFolder | None = None
     step_evaluations: tuple[Row, ...] = ()  # those of `eval.every`, each with its step
+    diverged: bool = False
+
+    def health(self, evaluations: Sequence[Row] = ()) -> Health:
+        """Return the health of its training and of these evaluations."""
+        return health(self.metrics, self.identity, evaluations, self.diverged)
 
     @cached_property
     def training_faults(self) -> list[Fault]:
@@ -99,6 +104,7 @@ def _read(folder: CellFolder) -> Cell:
         metrics=folder.metrics(),
         folder=folder,
         step_evaluations=tuple(map(checked_entry, folder.step_evaluations())),
+        diverged=read_state(folder).diverged,
     )
 
 

@@ -21,6 +21,8 @@ class Verdicts:
     subsets: tuple[str, ...]  # [problems]: the file that it came from. Empty if the benchmark has only one
     correct: NDArray[np.bool_]  # [problems, samples]
     readable: NDArray[np.bool_]  # [problems, samples]: the grader found an answer
+    cut_off: NDArray[np.bool_]  # [problems, samples]: the answer reached the token limit
+    tokens: int  # of all answers
 
 
 def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
@@ -40,8 +42,16 @@ def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
 def verdicts(problems: Sequence[Sequence[Row]]) -> Verdicts:
     correct = np.array([[row["correct"] is True for row in rows] for rows in problems])
     found = np.array([[bool(row.get("rule", True)) for row in rows] for rows in problems])
+    cut_off = np.array([[row.get("finish_reason") == "length" for row in rows] for rows in problems])
     subsets = tuple(rows[0]["subset"] for rows in problems if "subset" in rows[0])
-    return Verdicts(_keys([rows[0] for rows in problems]), subsets, correct, found | correct)
+    return Verdicts(
+        keys=_keys([rows[0] for rows in problems]),
+        subsets=subsets,
+        correct=correct,
+        readable=found | correct,
+        cut_off=cut_off,
+        tokens=sum(row.get("tokens") or 0 for rows in problems for row in rows),
+    )
 
 
 def same_problems(seeds: Sequence[Verdicts]) -> bool:

@@ -1,0 +1,105 @@
+"""What differs between two sides besides their recipes, and could account for the gap between them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.reading.outcomes import Side
+from ablate.analysis.words import counted, listed, signed
+
+MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
+MAX_TOKEN_RATIO = 1.2
+MIN_DECODE_SPREAD = 0.05
+
+
+@dataclass(frozen=True)
+class Confound:
+    """One thing that a reader must know to read a gap rightly."""
+
+    kind: Literal["overlap", "cut-off", "decodes", "tokens", "precision", "engine"]
+    text: str  # a clause that can follow "but"
+    fix: str = ""
+
+
+def confounds(first: Side, second: Side, gap: Estimate | None, margin: float | None) -> tuple[Confound, ...]:
+    """Return the confounds of `first` minus `second`. `margin` is given if they were found equal within it."""
+    found = [*_overlap(first, second)]
+    # Where a side mostly collapses, its cut-off answers and its tokens follow from that.
+    if gap and first.judged and second.judged and not (first.mostly_collapses or second.mostly_collapses):
+        found += [*_cut_off(first, second, gap, margin), *_decodes(first, second, gap), *_tokens(first, second)]
+    return (*found, *_circumstances(first, second))
+
+
+def cut_off_share(side: Side) -> float:
+    """Return the share of a side's answers that were cut off before they were right: the most that it could gain."""
+    evaluations = [evaluated for run in side.judged for evaluated in run.evaluations]
+    shares = [0.0 if evaluated.cut_off is None else float(evaluated.cut_off.mean()) for evaluated in evaluations]
+    return fmean(shares) if shares else 0.0
+
+
+def _overlap(first: Side, second: Side) -> Iterator[Confound]:
+    by_problems: dict[str, int] = defaultdict(int)
+    for run in (*first.runs, *second.runs):
+        for evaluated in run.evaluations:
+            by_problems[evaluated.problems] = max(by_problems[evaluated.problems], evaluated.overlap)
+    if count := sum(by_problems.values()):
+        text = f"{counted(count, 'test problem')} {'was' if count == 1 else 'were'} also trained or tuned on"
+        yield Confound("overlap", text, "Set eval.overlap=drop.")
+
+
+def _cut_off(first: Side, second: Side, gap: Estimate, margin: float | None) -> Iterator[Confound]:
+    """Yield a confound if the verdict would be another, were one side's cut-off answers all right."""
+
+    def reading(shift: float) -> tuple[bool, ...]:
+        low, high = gap.low + shift, gap.high + shift
+        return (low > 0, high < 0) if margin is None else (-margin < low and high < margin,)
+
+    clauses = []
+    for side, direction in ((first, 1), (second, -1)):
+        share = cut_off_share(side)
+        if share >= MIN_CUT_OFF and reading(direction * share) != reading(0):
+            clauses.append(f"{share:.0%} of the answers of {side.name}")
+    if clauses:
+        text = f"{listed(clauses)} were cut off, which could change that"
+        yield Confound("cut-off", text, "Raise eval.max_new_tokens.")
+
+
+def _decodes(first: Side, second: Side, gap: Estimate) -> Iterator[Confound]:
+    """Yield a confound if, on the same problems, one decode's gap is under half of another's or has the other sign."""
+    evaluations = first.judged[0].evaluations
+    by_decode: dict[str, list[float]] = defaultdict(list)
+    for index, evaluated in enumerate(evaluations):
+        if any(other.problems == evaluated.problems and other.decode != evaluated.decode for other in evaluations):
+            by_decode[evaluated.decode].append(_accuracy(first, index) - _accuracy(second, index))
+    if not by_decode:
+        return
+    gaps = {decode: fmean(own) for decode, own in by_decode.items()}
+    lowest, highest = min(gaps.values()), max(gaps.values())
+    if highest - lowest > max(min(MIN_DECODE_SPREAD, gap.high - gap.low), max(abs(lowest), abs(highest)) / 2):
+        clauses = [f"{signed(value)} {decode}" for decode, value in gaps.items()]
+        yield Confound("decodes", f"{first.name} minus {second.name} is {listed(clauses)}")
+
+
+def _accuracy(side: Side, index: int) -> float:
+    return fmean(float(run.evaluations[index].scores.accuracies[0]) for run in side.judged)
+
+
+def _tokens(first: Side, second: Side) -> Iterator[Confound]:
+    own, other = (fmean(run.training_tokens for run in side.judged) for side in (first, second))
+    if own and other and max(own, other) > MAX_TOKEN_RATIO * min(own, other):
+        text = f"{first.name} generated {own:,.0f} tokens in a training run and {second.name} {other:,.0f}"
+        yield Confound("tokens", text, "Set train.max_tokens to compare at equal tokens.")
+
+
+def _circumstances(first: Side, second: Side) -> Iterator[Confound]:
+    own, other = (sorted({name for run in side.runs for name in run.precisions}) for side in (first, second))
+    if own and other and own != other:
+        text = f"{first.name} ran in {listed(own)} and {second.name} in {listed(other)}"
+        yield Confound("precision", text, "Set the same model.dtype for both.")
+    own, other = (sorted({name for run in side.runs for name in run.engines}) for side in (first, second))
+    if own and other and own != other:
+        text = f"{first.name} sampled with the {listed(own)} engine and {second.name} with {listed(other)}"
+        yield Confound("engine", text, "Set the same engine for both.")

@@ -1,0 +1,124 @@
+"""What one run gave, and the runs of one recipe as one side of a verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ablate.analysis.inference.intervals import BenchmarkScores, Floats, Scores, stacked
+from ablate.analysis.reading.cells import Cell, read_cells
+from ablate.analysis.reading.verdicts import Verdicts, read_answers, verdicts
+from ablate.store.collapse import Collapse
+from ablate.store.folder import CellFolder, Row
+from ablate.store.health import Fault
+from ablate.system.errors import AblateError
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluated:
+    """One run's answers to one benchmark, under one way of decoding."""
+
+    name: str
+    scores: BenchmarkScores  # with one row
+    decode: str = "greedy"  # or "sampled at temperature 1"
+    problems: str = ""  # a hash of them, which the decodes of one benchmark share
+    cut_off: Floats | None = None  # [problems]: the share of answers that were cut off before they were right
+    overlap: int = 0  # problems that were also trained or tuned on
+    tokens: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What one run gave."""
+
+    cell: str
+    seed: int
+    evaluations: tuple[Evaluated, ...] = ()  # none if it diverged
+    trains: bool = True
+    collapse: Collapse | None = None  # or a divergence
+    faults: tuple[Fault, ...] = ()  # of the set-up
+    training_tokens: int = 0  # generated in all of its steps. SFT generates none
+    precisions: frozenset[str] = frozenset()  # of the processes that worked on it
+    engines: frozenset[str] = frozenset()
+
+    @property
+    def scores(self) -> Scores | None:
+        """Its per-problem scores, or None if it was not evaluated."""
+        benchmarks = tuple(evaluated.scores for evaluated in self.evaluations)
+        return Scores((self.seed,), benchmarks, one_model=not self.trains) if benchmarks else None
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The runs of one recipe, all with the same evaluations."""
+
+    name: str
+    runs: Sequence[Outcome]  # the tested ones, those that collapsed included
+    other_runs: Sequence[Outcome] = ()  # that the verdict also rests on, such as tuning runs. Only their faults count
+
+    @property
+    def collapses(self) -> list[Collapse]:
+        return [run.collapse for run in self.runs if run.collapse]
+
+    @property
+    def mostly_collapses(self) -> bool:
+        return 2 * len(self.collapses) > len(self.runs)
+
+    @property
+    def judged(self) -> list[Outcome]:
+        """The runs whose scores count: those that did not collapse or, if most did, all that were evaluated."""
+        keeps_collapsed = self.mostly_collapses
+        return [run for run in self.runs if run.evaluations and (keeps_collapsed or not run.collapse)]
+
+    @cached_property
+    def scores(self) -> Scores | None:
+        """The scores of the judged runs, or None if there are none."""
+        scores = [scores for run in self.judged if (scores := run.scores)]
+        return stacked(scores) if scores else None
+
+
+def read_outcome(folder: CellFolder, keys: Sequence[str]) -> Outcome:
+    """Return the outcome of a finished or diverged cell on the evaluations with these keys."""
+    cells, errors = read_cells([folder])
+    if not cells:
+        raise AblateError(errors[0])
+    cell, finished = cells[0], folder.evaluations()
+    entries = [] if cell.diverged else [finished[key] for key in keys]
+    return outcome_of(cell, [(entry, verdicts(read_answers(cell, entry))) for entry in entries])
+
+
+def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, Verdicts | None]]) -> Outcome:
+    """Return a cell's outcome, from entries of its result.json and their graded answers where those are stored."""
+    health = cell.health([entry for entry, _ in evaluations])
+    has_rollouts = cell.identity.get("objective.source") == "rollouts"
+    return Outcome(
+        cell=cell.name,
+        seed=cell.seed,
+        evaluations=tuple(_evaluated(entry, graded) for entry, graded in evaluations),
+        trains=cell.identity.get("objective.source", "none" if cell.objective == "base" else "") != "none",
+        collapse=health.collapse,
+        faults=health.faults,
+        training_tokens=sum(row.get("tokens") or 0 for row in cell.metrics) if has_rollouts else 0,
+        precisions=frozenset(str(run["dtype"]) for run in cell.runs if "dtype" in run),
+        engines=frozenset(str(run["engine"]) for run in cell.runs if "engine" in run),
+    )
+
+
+def _evaluated(entry: Row, graded: Verdicts | None) -> Evaluated:
+    if graded:
+        scores = BenchmarkScores.of(graded.correct.mean(1)[None], graded.keys, graded.correct.shape[1])
+        cut_off = (graded.cut_off & ~graded.correct).mean(1)
+    else:
+        scores = BenchmarkScores(np.array([entry["accuracy"]]), entry.get("distinct_problems", entry["problems"]))
+        cut_off = np.array([min(entry.get("truncated", 0) / entry["n"], 1 - entry["accuracy"])])
+    temperature = entry.get("temperature")
+    return Evaluated(
+        name=entry["benchmark"],
+        scores=scores,
+        decode=f"sampled at temperature {temperature:g}" if temperature else "greedy",
+        problems=entry.get("data", entry["benchmark"]),
+        cut_off=cut_off,
+        overlap=entry.get("overlap", 0),
+        tokens=graded.tokens if graded else 0,
+    )
