@@ -27,7 +27,7 @@ threads: null  # CPU threads in each process; null follows the model's size, and
 reward:
   format: 0.1
   correct: 1.0
-  verifier: null  # your own function in the grader's place: it decides what is correct in training
+  verifier: null  # your own function in the grader's place, for training and for your own test problems
   control: none  # a placebo in place of correctness: random, format, flipped or majority
   functions: []  # your own, with TRL's signature, as file.py:name or module:name
   weights: null  # one for each function; null is 1 for all

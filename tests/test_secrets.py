@@ -148,7 +148,7 @@ def test_cells_that_differ_in_a_secret_stay_apart_and_keep_their_folders(tmp_pat
 def test_a_reference_that_does_not_lead_to_the_environment_is_no_secret(tmp_path, monkeypatch):
     assert planned("${model.name}", tmp_path, monkeypatch).identity["objective.options.key"] == "tiny"
     assert planned("${wandb.project}", tmp_path, monkeypatch).identity["objective.options.key"].startswith("hidden-")
-    assert planned("${oc.decode:${oc.env:KEY}}", tmp_path, monkeypatch, "3").identity["objective.options.key"] == 3
+    assert planned("'${oc.decode:${oc.env:KEY}}'", tmp_path, monkeypatch, "3").identity["objective.options.key"] == 3
 
 
 def test_a_tasks_options_cannot_come_from_the_environment(ablate):

@@ -13,7 +13,6 @@ from ablate.analysis.words import listed
 from ablate.system.errors import AblateError
 
 CONTROLS = ("reward.control", "train.rollout_lag", "model.finetune")
-MAX_OVERLAP = 0.05  # the share of a test benchmark's problems that may also be in the validation split
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,11 @@ def select(study: Study, benchmark: str, keys: Sequence[str] = ()) -> tuple[Stud
         )
     used_to_select = [name]
     for other, share in _overlaps(study, columns).items():
-        effect = "its scores are a little optimistic"
-        if share > MAX_OVERLAP:
-            used_to_select.append(other)
-            effect = "it cannot test the picked settings, and is left out"
-        warnings.append(f"{share:.1%} of the problems of {other} are in {name} too, so {effect}.")
+        used_to_select.append(other)
+        warnings.append(
+            f"{share:.1%} of the problems of {other} are in {name} too, so it cannot test the picked settings, and is "
+            "left out."
+        )
     picked = [cell for selection in selections for cell in selection.pick.cells]
     warnings += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
     warnings += [*_tuned_controls(selections), *_edges(selections)]

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ablate.config.schema import Config, TrainConfig
+from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
-from ablate.evaluation.spec import Evaluation, evaluation
+from ablate.evaluation.spec import Evaluation
 from ablate.grading.suitability import check_suitable
 from ablate.models.source import ModelSource, resolve, revisions_of
 from ablate.objectives.parts import FUNCTIONS, active_parts, reads_correctness
@@ -199,15 +200,16 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     model = once(partial(_as_recorded, model, output_dir), model, output_dir)
     source, split = config.objective.source, None
     functions, verifier, data, inputs = cast(WeightedFunctions, ()), None, {}, {}
+    drawn = config.data, config.needs_gold
     if source != "none":
-        drawn = config.data, config.needs_gold
         split = once(partial(catalog.split, *drawn), *drawn)
         config = replace(config, train=_effective(config.train, source, len(split.train)))
         data = once(partial(data_identity, split.train, config.prompt, False), *drawn, config.prompt)
-    if split and source == "rollouts" and (reward.functions or reward.verifier):
+    if split and source == "rollouts" and (reward.functions or config.training_verifier):
         functions = tuple((each.for_problems(split.train), weight) for each, weight in reward_functions(reward))
-        if reward.verifier:
-            verifier = load_function(reward.verifier, "reward.verifier", reward.conversational)
+        if config.training_verifier:
+            key = "reward.verifier" if reward.verifier else "eval.verifier"
+            verifier = load_function(config.training_verifier, key, reward.conversational)
             verifier = verifier.for_problems(split.train)
         inputs = {"problems": data["data.content"], "conversational": (verifier or functions[0][0]).conversational}
         data = once(partial(data_identity, split.train, config.prompt, True), *drawn, config.prompt, "with columns")
@@ -218,8 +220,10 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     generator = generator_at(config.data.path, "data.path") if split else None
     facts = identity(config, model, data, functions, objective_functions, verifier)
     folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
-    asked = config.eval, config.data, config.prompt, reward, config.needs_gold
-    final, interim = once(partial(_evaluations, config), *asked)
+    # The untrained model must lose the same test problems as the trained ones, to be compared with them.
+    seen = once(partial(catalog.split, *drawn), *drawn) if config.eval.overlap == "drop" else split
+    asked = config.eval, config.data, config.prompt, reward, config.needs_gold, bool(seen)
+    final, interim = once(partial(_evaluations, config, seen), *asked)
     once(partial(_check_test_answers, config, (*final, *interim)), "graded", *asked)
     if source == "none":  # its evaluations at the end stand for step 0 already
         interim = tuple(each for each in interim if each.key not in {own.key for own in final})
@@ -281,8 +285,12 @@ def _as_recorded(model: ModelSource, output_dir: Path) -> ModelSource:
     return replace(model, revision=next((each for each in revisions if each in recorded), model.revision))
 
 
-def _evaluations(config: Config) -> tuple[tuple[Evaluation, ...], ...]:
-    return tuple(tuple(evaluation(each, config) for each in select(config)) for select in (at_the_end, during_training))
+def _evaluations(config: Config, seen: catalog.Split | None) -> tuple[tuple[Evaluation, ...], ...]:
+    """Return the evaluations at the end, and those during training."""
+    return tuple(
+        tuple(checked_evaluation(selected, config, seen) for selected in select(config))
+        for select in (at_the_end, during_training)
+    )
 
 
 def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:

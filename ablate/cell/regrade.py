@@ -1,4 +1,4 @@
-"""Grade a cell's stored answers again, without generating."""
+"""Bring a cell's stored evaluations up to date, without generating."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,7 +38,21 @@ def regrade(folder: CellFolder) -> list[Change]:
     """Grade the cell's answers again. A verifier's verdicts stay, since it needs the columns of the user's file."""
     folder.check_format()
     with folder.locked():
-        return _rewrite(folder, lambda entry: None if entry.get("verifier") else _graded(folder.answers(entry)))
+        return _rewrite(folder, partial(_regraded, folder))
+
+
+def mark_overlap(plan: Plan) -> None:
+    """Record the overlap with training in stored evaluations that were made before it was known."""
+    overlaps = {evaluation.key: evaluation.overlap for evaluation in (*plan.evaluations, *plan.step_evaluations)}
+
+    def marked(entry: Row) -> Change:
+        overlap = overlaps.get(entry["key"], 0)
+        after = {**entry, "overlap": overlap} if overlap > entry.get("overlap", 0) else entry
+        return Change(before=entry, after=after, verdicts=0)
+
+    if any(overlaps.values()) and plan.folder.result():
+        with plan.folder.locked(wait=False):
+            _rewrite(plan.folder, marked)
 
 
 def has_errors(plan: Plan) -> bool:
@@ -51,8 +65,13 @@ def has_errors(plan: Plan) -> bool:
 def retry_errors(plan: Plan) -> tuple[int, int]:
     """Judge those answers again. Return how many there were, and how many still have an error."""
     with plan.folder.locked(wait=False):
-        changes = [each for each in _rewrite(plan.folder, partial(_retried, plan)) if each.after is not each.before]
-    return sum(each.before["errors"] for each in changes), sum(each.after["errors"] for each in changes)
+        changes = _rewrite(plan.folder, lambda entry: _rescored(plan.folder, entry, _retried(plan, entry)))
+    retried = [change for change in changes if change.after is not change.before]
+    return sum(change.before["errors"] for change in retried), sum(change.after["errors"] for change in retried)
+
+
+def _regraded(folder: CellFolder, entry: Row) -> Change:
+    return _rescored(folder, entry, None if entry.get("verifier") else _graded(folder.answers(entry)))
 
 
 def _graded(rows: Rows) -> Rows:
@@ -87,19 +106,20 @@ def _retried(plan: Plan, entry: Row) -> Rows | None:
     return rows
 
 
-def _rewrite(folder: CellFolder, judged: Callable[[Row], Rows | None]) -> list[Change]:
-    """Store the answers that `judged` returns for each evaluation, with their new scores. None leaves one alone."""
+def _rewrite(folder: CellFolder, change_of: Callable[[Row], Change]) -> list[Change]:
+    """Store the entry that `change_of` gives for each evaluation."""
     result = folder.result()
-    final = [_rescored(folder, entry, judged(entry)) for entry in folder.evaluations().values()]
+    final = [change_of(entry) for entry in folder.evaluations().values()]
     if final:
         folder.write_result({key: result[key] for key in _LABELS if key in result}, [each.after for each in final])
-    interim = [_rescored(folder, entry, judged(entry)) for entry in folder.step_evaluations()]
+    interim = [change_of(entry) for entry in folder.step_evaluations()]
     if interim:
         folder.write_step_evaluations([change.after for change in interim])
     return [*interim, *final]
 
 
 def _rescored(folder: CellFolder, entry: Row, new: Rows | None) -> Change:
+    """Store an evaluation's new answers, and return its entry with their scores. None leaves it alone."""
     if new is None:
         return Change(entry, entry, 0)
     old, after = folder.answers(entry), {**entry, **scores(new)}

@@ -21,6 +21,7 @@ from ablate.system.progress import say, warn
 from ablate.tasks.catalog import Split, ignored_columns
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.tasks.repeats import question_keys
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -97,6 +98,8 @@ def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
         f"{count} of {evaluation.total} problems (partial)" if count < evaluation.total else f"{count} problems",
         f"temperature {evaluation.temperature:g}" if evaluation.temperature else "greedy",
         *([f"{evaluation.samples} samples each"] if evaluation.samples > 1 else []),
+        *([f"{evaluation.dropped} left out as trained or tuned on"] if evaluation.dropped else []),
+        *([f"{evaluation.overlap} of them trained or tuned on"] if evaluation.overlap else []),
         *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
     ]
     first = _first(evaluation.problems[0], evaluation.prompts[0], tokenizer)
@@ -104,7 +107,7 @@ def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
 
 
 def _repeats(problems: Sequence[Problem]) -> str:
-    distinct = len({(problem.question, problem.chat[:-1]) for problem in problems})
+    distinct = len(set(question_keys(problems)))
     repeats = len(problems) - distinct
     return f". {repeats} are repeats, which leaves {distinct} distinct problems" if repeats else ""
 

@@ -8,6 +8,7 @@ from omegaconf import MISSING
 from ablate.objectives.parts import ObjectiveConfig
 
 GYM = "reasoning_gym"  # as `data.name` and as a benchmark
+GRADER = "grader"  # as a verifier: the built-in grader, although the other verifier is set
 
 
 @dataclass
@@ -64,7 +65,7 @@ class DataConfig(FileConfig):
 class EvalFileConfig(FileConfig):
     """A user's own test problems."""
 
-    verifier: str | None = None  # a function with TRL's signature, in the grader's place
+    verifier: str | None = None  # a function with TRL's signature, or grader; null follows `reward.verifier`
 
 
 @dataclass
@@ -215,11 +216,27 @@ class Config:
         return labelled(self.objective.name, self.label)
 
     @property
+    def training_verifier(self) -> str | None:
+        """The function that decides what is correct in training, or None for the grader."""
+        of_the_tests = self.eval.verifier if self.data.name == "file" else None
+        return own_verifier(self.reward.verifier or of_the_tests)
+
+    @property
+    def test_verifier(self) -> str | None:
+        """The function that judges the user's test files and the validation split, or None for the grader."""
+        return own_verifier(self.eval.verifier or self.reward.verifier)
+
+    @property
     def needs_gold(self) -> bool:
         """Whether every training problem must have a gold answer."""
         reward = self.reward
         has_own_rewards = self.objective.source == "rollouts" and reward.functions and not reward.correct
-        return not (reward.verifier or has_own_rewards)
+        return not (self.training_verifier or has_own_rewards)
+
+
+def own_verifier(setting: str | None) -> str | None:
+    """Return the user's function that a verifier key names, or None for the grader."""
+    return None if setting == GRADER else setting
 
 
 def labelled(objective: str, label: str | None) -> str:

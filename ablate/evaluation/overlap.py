@@ -1,27 +1,82 @@
-"""Problems that are both trained on and tested."""
+"""Keep the problems that a cell trains or is tuned on out of its tests, as `eval.overlap` asks."""
 
-import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ablate.evaluation.spec import Evaluation
+from ablate.config.schema import GYM, Config
+from ablate.evaluation.selection import Selected
+from ablate.evaluation.spec import Evaluation, evaluation
+from ablate.system.errors import AblateError
+from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
+from ablate.tasks.repeats import found_among
 
 
-def overlap_warnings(training: Sequence[Problem], evaluations: Sequence[Evaluation]) -> list[str]:
-    """Return a warning for each benchmark that shares questions with training. A paraphrase is not found."""
-    trained = set(map(_normalised, training)) if evaluations else set()
-    warnings = []
-    for evaluation in evaluations:
-        if shared := [problem.id for problem in evaluation.problems if _normalised(problem) in trained]:
-            warnings.append(
-                f"{len(shared)} of the {len(evaluation.problems)} problems of {evaluation.benchmark} overlap with the "
-                f"training problems, such as id {shared[0]}, so its accuracy will be too high. Remove them from one."
+@dataclass(frozen=True)
+class Seen:
+    """Problems that the model, or the choice of its settings, has seen before the test."""
+
+    problems: Sequence[Problem]
+    description: str  # follows "are" in a sentence
+    fix: str
+
+
+def checked_evaluation(selected: Selected, config: Config, split: catalog.Split | None) -> Evaluation:
+    """Return the evaluation of a benchmark, with its overlap refused, dropped or counted.
+
+    `split` is None for the untrained model, which has seen no problem but the prompt's example.
+    """
+    sources = _seen(selected, config, split)
+    if config.eval.overlap == "drop":
+        return _without(sources, selected, config)
+    drawn = evaluation(selected, config)
+    shared_ids: set[str] = set()
+    for source in sources:
+        shared = _shared(drawn.problems, source)
+        if shared and config.eval.overlap == "refuse":
+            raise AblateError(
+                f"{len(shared)} of the {len(drawn.problems)} test problems of {selected.name} are "
+                f"{source.description}, such as problem {shared[0].id}, so its accuracy would be too high. "
+                f"{source.fix}, or set eval.overlap=drop to test on the others only. With eval.overlap=allow they are "
+                "tested, and every figure that rests on them is marked."
             )
-    return warnings
+        shared_ids |= {problem.id for problem in shared}
+    return replace(drawn, overlap=len(shared_ids))
 
 
-def _normalised(problem: Problem) -> str:
-    """Return the question without case, spaces and closing punctuation."""
-    turns = [message.content for message in problem.chat[:-1] if message.role != "system"]
-    text = unicodedata.normalize("NFKC", " ".join([*turns, problem.question]))
-    return "".join(text.casefold().split()).rstrip(".?。")
+def _without(sources: Sequence[Seen], selected: Selected, config: Config) -> Evaluation:
+    """Draw from the problems that were not seen. The result counts as a part of the benchmark, not as the whole."""
+    everything = selected.benchmark.problems()
+    shared_ids = {problem.id for source in sources for problem in _shared(everything, source)}
+    unseen = [problem for problem in everything if problem.id not in shared_ids]
+    if not unseen:
+        raise AblateError(
+            f"eval.overlap=drop leaves none of the {len(everything)} test problems of {selected.name}, since all are "
+            "trained or tuned on. Test on other problems, or hold some out with data.validation and eval=validation."
+        )
+    narrowed = replace(selected, benchmark=replace(selected.benchmark, problems=lambda: unseen))
+    return replace(evaluation(narrowed, config), total=len(everything), dropped=len(everything) - len(unseen))
+
+
+def _shared(problems: Sequence[Problem], source: Seen) -> list[Problem]:
+    return [problem for problem, found in zip(problems, found_among(problems, source.problems), strict=True) if found]
+
+
+def _seen(selected: Selected, config: Config, split: catalog.Split | None) -> list[Seen]:
+    sources = []
+    if config.prompt.example:
+        example = Problem("example", config.prompt.example[0], gold="")
+        sources.append(Seen([example], "shown with their answer as prompt.example", "Choose another example"))
+    own_validation = f"{config.data.name}_validation"
+    # ablate has made these splits disjoint itself, and reasoning-gym's questions may differ in nothing but their case.
+    is_generated_apart = config.data.name == GYM and selected.benchmark.problems()[0].kind == GYM
+    if not split or selected.name in ("validation", own_validation) or is_generated_apart:
+        return sources
+    name = config.data.path or config.data.name
+    sources.append(Seen(split.train, f"among the training problems of {name}", "Remove them from one of the two"))
+    tuned_on = f"among the validation problems of {name}, on which settings are tuned"
+    if split.validation:
+        sources.append(Seen(split.validation, tuned_on, "Remove them from one of the two, set data.validation=0"))
+    if own_validation in catalog.BENCHMARKS:
+        sources.append(Seen(catalog.BENCHMARKS[own_validation].problems(), tuned_on, "Remove them from the test"))
+    return sources

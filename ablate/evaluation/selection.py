@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.config.keys import NAME, NAME_RULE
-from ablate.config.schema import GYM, Config, EvalFileConfig
+from ablate.config.schema import GYM, Config, EvalFileConfig, own_verifier
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.system.errors import AblateError
@@ -34,7 +34,7 @@ def at_the_end(config: Config) -> list[Selected]:
     """Return the benchmarks of the final evaluation. A test file that is given is always among them."""
     files = _files(config)
     names = [*config.eval.benchmarks, *(config.eval.every_benchmarks or ()), *files]
-    if config.eval.verifier and not files and "validation" not in names:
+    if own_verifier(config.eval.verifier) and not files and "validation" not in names:
         raise AblateError("eval.verifier judges your own problems, and there are none. Set eval.path, or drop it.")
     return _selected([*config.eval.benchmarks, *files], config)
 
@@ -70,7 +70,7 @@ def _selected(names: Sequence[str], config: Config) -> list[Selected]:
 
 def _validation(config: Config) -> Selected:
     """Return the held-out training problems, which the training's verifier judges unless `eval.verifier` is set."""
-    verifier = _verifier(config.eval.verifier, "eval", config) or _verifier(config.reward.verifier, "reward", config)
+    verifier = _verifier(config.test_verifier, "eval", config)
     # Skipping other rows than training does would shift the draw, and mix the two sets.
     split = catalog.split(config.data, config.needs_gold if config.data.bad_rows == "skip" else not verifier)
     if not split.validation:
@@ -96,12 +96,15 @@ def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selec
 
 
 def _verifier(spec: str | None, section: str, config: Config) -> UserFunction | None:
-    return load_function(spec, f"{section}.verifier", config.reward.conversational) if spec else None
+    if not (spec := own_verifier(spec)):
+        return None
+    key = "reward.verifier" if spec == config.reward.verifier else f"{section}.verifier"
+    return load_function(spec, key, config.reward.conversational)
 
 
 def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
     """Return each test file's key prefix and settings, by name. The keys under `eval.` are every file's defaults."""
-    shared = {key: getattr(config.eval, key) for key in _FILE_KEYS}
+    shared = {key: getattr(config.eval, key) for key in _FILE_KEYS} | {"verifier": config.test_verifier}
     files = {}
     if config.eval.path:
         last_part = Path(config.eval.path).expanduser().resolve().name.rpartition(".py:")[2]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 
 from ablate.cell.plan import Plan
-from ablate.evaluation.overlap import overlap_warnings
 from ablate.grading import GRADER_VERSION
 from ablate.objectives.parts import active_parts, reads_correctness
 from ablate.store import logs
@@ -16,8 +15,7 @@ def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
     """Return each warning about these cells once."""
     # Cells with the same settings share their problems and their evaluations.
     distinct = {(id(plan.problems), id(plan.evaluations)): plan for plan in plans}.values()
-    found = [each for p in distinct for each in overlap_warnings(p.problems, (*p.evaluations, *p.step_evaluations))]
-    found += [warning for plan in distinct for warning in _evaluation_warnings(plan)]
+    found = [warning for plan in distinct for warning in _evaluation_warnings(plan)]
     found += [warning for plan in plans for warning in (*_correctness_warnings(plan), *_cell_warnings(plan))]
     return list(dict.fromkeys([*found, *_mixed_grader_warnings(plans)]))
 

@@ -1,6 +1,6 @@
 """The training sets and benchmarks, by the names that configs use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache, partial
 
@@ -12,6 +12,7 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_source
 from ablate.tasks.readers.rows import Reading
 from ablate.tasks.readers.table import ReadSettings
+from ablate.tasks.repeats import question_keys
 
 Loader = Callable[[], Sequence[Problem]]
 
@@ -63,7 +64,10 @@ BENCHMARKS = {
 
 
 def split(data: DataConfig, needs_gold: bool = True) -> Split:
-    """Draw training problems from the start of one seeded order and validation ones from its end, independently."""
+    """Draw training problems from the start of one seeded order and validation ones from its end.
+
+    The validation questions are distinct, and no repeat of one is trained on.
+    """
     if data.name == GYM:
         return _gym_split(data)
     if data.name == "file":
@@ -74,17 +78,42 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
         raise AblateError(
             f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, {GYM}, file."
         )
-    total, name = len(source), data.path or data.name
-    room = total - (data.validation or 0)
-    if room < 1:
-        raise AblateError(f"data.validation={data.validation} leaves none of the {total} problems of {name}. Lower it.")
-    if (size := data.size or room) > room:
+    name = data.path or data.name
+    order = _permutation(len(source), "data", data.seed)
+    keys = question_keys(source)
+    held_out = _distinct(reversed(order), keys, count=data.validation or 0)
+    held_out_keys = {keys[index] for index in held_out}
+    available = [index for index in order if keys[index] not in held_out_keys]
+    if not available:
+        raise AblateError(
+            f"data.validation={data.validation} leaves none of the {len(set(keys))} distinct problems of {name}. "
+            "Lower it."
+        )
+    if data.size and data.size > len(available):
         besides = f" besides data.validation={data.validation}" if data.validation else ""
-        raise AblateError(f"data.size={size}, but {name} has {room} problems{besides}. Lower it, or give null for all.")
-    held_out = min(DEFAULT_VALIDATION, total - size) if data.validation is None else data.validation
-    order = _permutation(total, "data", data.seed)
-    train, validation = (tuple(source[i] for i in sorted(part)) for part in (order[:size], order[total - held_out :]))
-    return Split(train, validation, total)
+        raise AblateError(
+            f"data.size={data.size}, but {name} has {len(available)} problems{besides}. Lower it, or give null for all."
+        )
+    trained = available[: data.size]
+    if data.validation is None:
+        trained_keys = {keys[index] for index in trained}
+        untrained = (index for index in reversed(order) if keys[index] not in trained_keys)
+        held_out = _distinct(untrained, keys, count=DEFAULT_VALIDATION)
+    return Split(
+        train=tuple(source[index] for index in sorted(trained)),
+        validation=tuple(source[index] for index in sorted(held_out)),
+        total=len(source),
+    )
+
+
+def _distinct(indices: Iterable[int], keys: Sequence[str], count: int) -> list[int]:
+    """Return the first `count` of these indices that repeat no earlier one's question."""
+    first_with_key: dict[str, int] = {}
+    for index in indices:
+        if len(first_with_key) == count:
+            break
+        first_with_key.setdefault(keys[index], index)
+    return list(first_with_key.values())
 
 
 def _gym_split(data: DataConfig) -> Split:

@@ -219,6 +219,13 @@ def test_nor_is_one_with_the_same_problems(root, report):
     assert made.warnings[1].startswith("100.0% of the problems of toy_greedy are in toy too")
 
 
+def test_nor_is_one_that_shares_a_single_problem(root, report):
+    for rate in (1, 2):
+        folder = cell(root, settings={RATE: rate}, dev=first(rate))
+        evaluate(folder, "test", answers(first(rate), question=lambda index: f"test {index}" if index else "dev 0"))
+    assert [sheet.name for sheet in report(select_on="dev").accuracies] == ["selection"]
+
+
 def test_a_pick_is_made_on_shared_seeds_and_said_to_be_provisional(root, report, table):
     for rate, rights in {1: [100, 20, 20], 2: [90]}.items():
         for seed, right in enumerate(rights):

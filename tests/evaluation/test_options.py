@@ -59,23 +59,14 @@ def test_a_users_files_train_validate_and_stand_beside_other_benchmarks(ablate, 
         *("data=file", "data.path=train.csv", "data.validation=4", "eval.benchmarks=[toy,validation]"),
         *("eval.path=toy.csv", "+eval.files.hard={path:b.jsonl,question_column:q,answer_column:a}"),
     )
-    assert "overlap" not in outcome.err
     counts = {name: scores["n"] for name, scores in result(outcome.cell)["benchmarks"].items()}
     assert counts == {"toy": 8, "validation": 4, "toy_file": 3, "hard": 1}
     assert read_jsonl(next(outcome.cell.glob("eval/hard-*")))[0]["gold"] == "005"
 
 
-def test_problems_that_are_both_trained_on_and_tested_get_a_warning(ablate, tmp_path):
-    (tmp_path / "train.csv").write_text("question,answer\nWhat is 1+1?,2\nWhat is 1+2?,3\n")
-    (tmp_path / "test.csv").write_text("question,answer\nwhat is 1 + 2,3\nWhat is 1-2?,-1\n")
-    outcome = ablate("-m", *QUICK, "data=file", "data.path=train.csv", "eval=file", "eval.path=test.csv", "seed=0,1")
-    assert (outcome.code, outcome.err.count("Warning: 1 of the 2 problems of test overlap")) == (0, 1)
-
-
 def test_countdown_trains_and_evaluates(ablate):
     short = "train.max_new_tokens=4", "eval.max_new_tokens=4"
     outcome = ablate(*QUICK, "objective=sft", "data=countdown", "eval=countdown", *short)
-    assert "overlap" not in outcome.err
     assert all(
         row["response"].endswith(f"\\boxed{{{row['gold']}}}") for row in read_jsonl(outcome.cell / "samples.jsonl")
     )

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from ablate import load_comparisons, load_results
+from ablate.cell.plan import make_plan
 from ablate.system.files import read_jsonl
-from tests.support import BRIEF
+from tests.support import BRIEF, compose
 
 SOURCE = """
 import pathlib, random
@@ -38,6 +39,29 @@ PUZZLE = (
 @pytest.fixture(autouse=True)
 def own_file(tmp_path):
     (tmp_path / "own.py").write_text(SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("settings", "in_training", "in_tests"),
+    [
+        ("reward.verifier=own.py:has_comma", "has_comma", "has_comma"),
+        ("eval.verifier=own.py:has_comma", "has_comma", "has_comma"),
+        ("reward.verifier=own.py:has_comma eval.verifier=own.py:is_text", "has_comma", "is_text"),
+        ("reward.verifier=own.py:has_comma eval.verifier=grader", "has_comma", None),
+        ("reward.verifier=grader eval.verifier=own.py:has_comma", None, "has_comma"),
+    ],
+)
+def test_one_verifier_judges_training_and_test_unless_told_otherwise(
+    tmp_path, monkeypatch, settings, in_training, in_tests
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.csv").write_text("question,answer\n1+1,2\n1+2,3\n")
+    (tmp_path / "test.csv").write_text("question,answer\n1+3,4\n")
+    files = "data=file", "data.path=train.csv", "data.validation=1", "eval.path=test.csv"
+    plan = make_plan(compose("model=tiny", *files, "eval.benchmarks=[validation,toy]", *settings.split()))
+    judges = {each.benchmark: each.verifier and each.verifier.name for each in plan.evaluations}
+    assert (plan.verifier and plan.verifier.name) == in_training
+    assert judges == {"validation": in_tests, "test": in_tests, "toy": None}
 
 
 @pytest.mark.slow

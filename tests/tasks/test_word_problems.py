@@ -3,20 +3,19 @@
 from collections import defaultdict
 from difflib import SequenceMatcher
 
-from ablate.evaluation.overlap import overlap_warnings
-from ablate.evaluation.selection import at_the_end
-from ablate.evaluation.spec import evaluation
 from ablate.grading import Attempt, grade_all
 from ablate.tasks import catalog, word_problems
+from ablate.tasks.repeats import found_among
 from tests.support import compose, real
 
 
 def test_training_has_each_problem_once_and_none_that_a_test_has():
-    problems, config = real(word_problems.mawps), compose("data=mawps", "eval.benchmarks=[asdiv,svamp]")
+    problems, config = real(word_problems.mawps), compose("data=mawps")
     questions, split = [each.question for each in problems], catalog.split(config.data)
     assert len(questions) == len(set(questions)) == 1098
     assert (len(split.train), len(split.validation)) == (900, 198)
-    assert overlap_warnings(problems, [evaluation(each, config) for each in at_the_end(config)]) == []
+    for name in word_problems.TESTS:
+        assert not any(found_among(catalog.BENCHMARKS[name].problems(), problems))
     reworded = "if you had 37 bags of cookies", "There are 5 flowers and 3 bees", "My car gets 20 miles per gallon"
     reworded += "Tyler had 15 dogs", "Bobby has 142 books"  # ASDiv spells a number out, or asks in other words
     assert [each for each in questions if any(words in each for words in reworded)] == []
