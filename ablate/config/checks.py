@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict
 
+from ablate.config.escapes import check_prompt_texts
 from ablate.config.keys import NAME, NAME_RULE, flatten
 from ablate.config.schema import GYM, Config
 from ablate.objectives import parts
@@ -111,6 +112,7 @@ def check(config: Config) -> None:
     require(NAMES, NAME.fullmatch, NAME_RULE)
     require(("prompt.template",), lambda text: "{question}" in text, "Put {question} where the question goes")
     require(("prompt.example",), lambda turns: len(turns) == 2, "Give a question and its reply, or null")
+    check_prompt_texts(config.prompt)
     if reserved := sorted(TEMPLATE_ARGUMENTS.intersection(config.prompt.chat_template_kwargs)):
         raise AblateError(f"prompt.chat_template_kwargs.{reserved[0]} is set by ablate itself. Remove it.")
     require(("eval.stop", "train.stop"), all, "An empty string would stop every answer at once. Remove it")

@@ -47,6 +47,7 @@ class FileConfig:
     split: str | None = None
     input_column: str | None = None  # its text follows the question
     bad_rows: str = "refuse"  # or skip
+    ignore_columns: list[str] = field(default_factory=list)  # these mean nothing to ablate, whatever their names
 
 
 @dataclass

@@ -128,4 +128,8 @@ def _settings(given: Any, section: str) -> dict[str, Any]:
         raise AblateError(f"Unknown key {section}.{unknown[0]}. Choose from: {', '.join(_FILE_KEYS)}.")
     if not settings.get("path") or isinstance(settings["path"], list):
         raise AblateError(f"{section} needs one file. Set +{section}.path.")
-    return {key: None if value is None else str(value) for key, value in settings.items()}
+    texts: dict[str, Any] = {key: None if value is None else str(value) for key, value in settings.items()}
+    if "ignore_columns" in settings:
+        ignored = settings["ignore_columns"] or []
+        texts["ignore_columns"] = list(map(str, ignored if isinstance(ignored, list) else [ignored]))
+    return texts

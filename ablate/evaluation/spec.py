@@ -70,6 +70,7 @@ class Evaluation:
         return {
             "data": self.content,
             "prompts": json_sha256(asked),
+            **({"rendered": True} if any(prompt.is_rendered for prompt in self.prompts) else {}),
             "temperature": self.temperature,
             "max_new_tokens": self.max_new_tokens,
             "samples": self.samples,

@@ -70,6 +70,11 @@ def letters(text: str) -> str | None:
     return chosen if chosen and re.fullmatch("[A-K]+", chosen) else None
 
 
+def accepted_text(other_golds: Iterable[str]) -> str:
+    """Return the text of a gold such as `C. 11`, which is right without its letter too. Else ""."""
+    return next((gold[3:] for gold in other_golds if re.match(r"[A-K]\. ", gold)), "")
+
+
 def _chosen(text: str) -> str | None:
     """Return the letters that `text` opens with. A hedge is returned as text, so that it equals no gold."""
     text = _plain(text)

@@ -24,6 +24,10 @@ def judge(attempt: Attempt) -> Verdict:
     elif attempt.kind == "choice":
         found = choices.extract(response, truncated)
         correct = found is not None and found.answer in map(choices.letters, golds)
+        if option_text := choices.accepted_text(attempt.other_golds):
+            written = extraction.extract(response, truncated, words=not any(map(str.isdigit, option_text)))
+            if written and (found is None or (written.rule == "box" and found.rule != "box")):
+                found, correct = written, equivalent(option_text, written.answer)
     elif attempt.kind == "countdown":
         found = extraction.extract_expression(response, truncated)
         correct = found is not None and countdown.solves(attempt.gold, found.answer)

@@ -52,6 +52,9 @@ class ChatTokenizer:
         return match[0] if match else ""
 
     def encode_prompt(self, prompt: Prompt) -> Tokens:
+        if prompt.is_rendered:
+            has_start = bool(self.pretrained.bos_token) and prompt.user.startswith(self.pretrained.bos_token)
+            return tuple(self.pretrained.encode(prompt.user, add_special_tokens=not has_start, verbose=False))
         if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
             return tuple(self.pretrained.encode("".join(lines), verbose=False))

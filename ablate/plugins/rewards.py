@@ -44,7 +44,7 @@ class UserFunction(UserCode):
     def for_problems(self, problems: Iterable["Problem"]) -> "UserFunction":
         """Return the function with messages as its input if these problems are chats, unless the config has chosen."""
         is_open = self.conversational is None
-        return replace(self, conversational=any(problem.chat for problem in problems)) if is_open else self
+        return replace(self, conversational=any(problem.is_conversational for problem in problems)) if is_open else self
 
     def __call__(
         self, replies: Sequence["Reply"], state: TrainerState | None = None, logs: Logs | None = None

@@ -22,6 +22,7 @@ from ablate.rollouts.rewards import REWARD_VERSION
 from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
+from ablate.tasks.rendered import is_rendered
 
 TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
@@ -96,6 +97,8 @@ def _content(problem: Problem, with_columns: bool) -> list[Any]:
     content: list[Any] = [problem.question, problem.gold, problem.reasoning, *problem.other_golds]
     if problem.kind != "math" or len(problem.chat) > 1:
         content += [problem.kind, [astuple(message) for message in problem.chat[:-1]]]
+    if is_rendered(problem.question):  # it is sent as it is. Earlier releases put it into a second template
+        content.append("rendered")
     return [*content, dict(problem.columns)] if with_columns else content
 
 

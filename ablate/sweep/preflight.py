@@ -11,6 +11,7 @@ from ablate.models.dry_run import check_head_ahead
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import adaptable_layers
 from ablate.models.source import check_access
+from ablate.models.template_check import check_templates
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
@@ -72,6 +73,7 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         evaluations = (*plan.missing_evaluations(), *plan.step_evaluations)
         for each in evaluations:
             if is_new(plan.model, config.prompt, each.key):
+                check_templates(each.problems, tokenizer, each.benchmark)
                 _check_prompts(
                     plan, tokenizer, each.benchmark, each.problems, each.prompts, each.max_new_tokens, "eval"
                 )
@@ -101,6 +103,7 @@ def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     check_head_ahead(plan.model)
     if plan.adapter_rank and config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
+    check_templates(plan.problems, tokenizer, config.data.path or config.data.name)
     prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
     if config.objective.source == "rollouts":
         _check_prompts(plan, tokenizer, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")

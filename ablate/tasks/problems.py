@@ -10,6 +10,7 @@ from ablate.system.seeds import Key, permutation
 
 # The kind decides how a problem is graded. The gold of `choice` is letters, and that of `countdown` is one solution.
 KINDS = ("math", "choice", "countdown")
+_OPTION_LABEL = re.compile(r"(?<![A-Za-z\\])([A-K])\s?[.):．、）：]")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def kind_of(gold: str, question: str | None = None) -> str:
     letters = re.sub(r"[\s,、()]", "", gold)
     if not re.fullmatch(r"A?B?C?D?E?F?G?H?I?J?K?", letters) or not letters:
         return "math"
-    labels = set(re.findall(r"(?<![A-Za-z\\])([A-K])\s?[.):．、）：]", question or ""))
+    labels = set(_OPTION_LABEL.findall(question or ""))
     return "choice" if question is None or (len(labels) > 1 and labels >= set(letters)) else "math"
 
 

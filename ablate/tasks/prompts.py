@@ -69,11 +69,11 @@ def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Proble
 
 def _rendered_prompt(problem: Problem, config: PromptConfig, examples: Sequence[Problem]) -> Prompt:
     """Return a prompt that holds its chat template as it is, and refuse the settings that would add to it."""
-    replaces_system = rendered.holds_system_message(problem.question) or not config.chat_template
     additions = {
-        "prompt.system": (config.system and not replaces_system, "null"),
+        "prompt.system": (config.system and not rendered.holds_system_message(problem.question), "null"),
         "prompt.template": (config.template != "{question}", "'{question}'"),
         "prompt.example": (config.example, "null"),
+        "prompt.chat_template_kwargs": (config.chat_template_kwargs, "{}"),
         "eval.choice_shots" if problem.kind == "choice" else "eval.shots": (examples, "0"),
     }
     for key, (is_set, neutral) in additions.items():

@@ -23,7 +23,7 @@ ROUNDING = {
 FILE_KEYS = {
     **{"path": "b.csv", "question_column": "other", "answer_column": "extra", "solution_column": "other"},
     **{"input_column": "other", "encoding": "latin-1", "delimiter": "','", "sheet": "Sheet", "subset": "one"},
-    **{"split": "all", "bad_rows": "skip"},
+    **{"split": "all", "bad_rows": "skip", "ignore_columns": "[extra]"},
 }
 VALUES = {
     **{key: value for key, (_, value) in DEFINING.items()},

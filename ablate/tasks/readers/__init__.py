@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ablate.config.schema import FileConfig
@@ -30,7 +31,7 @@ def read_source(settings: ReadSettings) -> Reading:
     if settings.file.bad_rows not in ("refuse", "skip"):
         raise AblateError(f"{settings.key('bad_rows')}={settings.file.bad_rows} is not allowed. Give refuse or skip.")
     try:
-        table = _read_table(settings)
+        table = replace(_read_table(settings), ignored=settings.file.ignore_columns)
         if not table.rows:
             raise AblateError(f"{table.name} has no problems in it.")
         check_size(table.name, rows=len(table.rows))

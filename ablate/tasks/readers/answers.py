@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from fractions import Fraction
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from ablate.tasks import gsm8k
 from ablate.tasks.boxes import boxed, last_box, tagged
-from ablate.tasks.readers.columns import ProblemColumns
-from ablate.tasks.readers.questions import is_chat, parse_chat
-from ablate.tasks.readers.table import Column, ReadSettings, Row, RowError, Table
-from ablate.tasks.readers.values import CellError, JsonNumber, json_of, parse_nested, quoted, text_of
+from ablate.tasks.readers.chats import is_chat, parse_chat
+from ablate.tasks.readers.columns import ALTERNATIVES, ProblemColumns
+from ablate.tasks.readers.option_texts import comparable
+from ablate.tasks.readers.table import Column, ReadSettings, Row, RowError, Table, folded
+from ablate.tasks.readers.values import CellError, parse_nested, quoted, text_of
 from ablate.tasks.thinking import after_thinking
 
 _FINAL_MARK = re.compile(r"(?<!#)####(?!#)\s*([^\n#]+)\Z")
@@ -27,6 +30,12 @@ _SPREADSHEET_NOTATIONS = {
     re.compile(r"-?\d\.\d{5}E\+[1-9]\d"): "a long number that Excel rounded. Type it again as Text",
 }
 _LIST_OF_TEXTS = re.compile(r"""\[\s*["'].*["']\s*,?\s*\]""", re.DOTALL)  # unlike [1, 2], which is an interval
+_MATHS = re.compile(r"[\d\\]")
+_LONG_WORD = re.compile(r"(?<![\\\w])[^\W\d_]{3}")
+_DIFFERENT_VALUES = (
+    'it holds a list of different numbers or formulas. If all are needed, write them as one text, such as "1, 4" or '
+    f'"(1, 4)". If any one is right, name the column {ALTERNATIVES}.'
+)
 
 
 class Solution(NamedTuple):
@@ -41,6 +50,10 @@ def read_solution(row: Row, table: Table, columns: ProblemColumns, reply: str, s
     """Return a row's solution. `reply` is the last message of its chat, which stands in for a solution column."""
     key, needs_gold = settings.key("answer_column"), settings.needs_gold
     answers = [row.read(each, _parse_answer, table.class_names.get(str(each)), needs_gold) for each in columns.answers]
+    for column, answer in zip(columns.answers, answers, strict=True):
+        may_be_parts = answer.other_golds and folded(column[-1]) != folded(ALTERNATIVES)
+        if may_be_parts and _are_different_values([answer.gold, *answer.other_golds]):
+            raise RowError(f"{row.place}, column {str(column)!r}: {_DIFFERENT_VALUES}")
     row.refuse_disagreement(columns.answers, [answer.gold for answer in answers], key)
     text = next(filter(None, [row.read(column, _solution_text) for column in columns.solutions]), reply)
     gold, reasoning, others = _split_solution(text)
@@ -51,7 +64,14 @@ def read_solution(row: Row, table: Table, columns: ProblemColumns, reply: str, s
             reasoning = text
         reasoning = reasoning or max(answer.reasoning for answer in answers)
     if needs_gold and not gold:
-        if any(answer.reasoning for answer in answers) or (text and not answers):
+        for column, answer in zip(columns.answers, answers, strict=True):
+            if answer.reasoning:
+                raise RowError(
+                    f"{row.place}, column {str(column)!r}: the answer is {len(answer.reasoning.split())} words of "
+                    "prose, which the grader cannot compare with a reply. Shorten it to the final answer, put that "
+                    f"in \\boxed{{}}, or set {settings.verifier_key} to a judge of your own."
+                )
+        if text and not answers:
             raise RowError(
                 f"{row.place}: the solution has no \\boxed{{}} and does not end in #### and an answer. Mark its "
                 f"answer, or set {key} to a column of bare answers."
@@ -99,13 +119,26 @@ def _parse_answer(value: Any, class_names: Sequence[str] | None, needs_gold: boo
 
 def _accepted_answers(values: list[Any]) -> Solution:
     """Return the first of several accepted answers, with the others beside it."""
-    if len({json_of(each) for each in values if isinstance(each, int | float | JsonNumber)}) > 1:
-        raise CellError(
-            "it holds a list of different numbers, which may be a pair, an interval or alternatives. Write it as "
-            'text, such as "(1, 2)", or alternatives as a list of texts, such as ["1", "2"].'
-        )
     gold, *others = dict.fromkeys(filter(None, (_split_answer(text_of(each)).gold for each in values))) or [""]
     return Solution(gold, "", tuple(others))
+
+
+def _are_different_values(golds: Sequence[str]) -> bool:
+    """Return whether two of the golds are numbers or formulas that differ, unless one is the other rounded."""
+    formulas = [gold for gold in golds if _MATHS.search(gold) and not _LONG_WORD.search(gold)]
+    values = [(comparable(gold.rpartition("=")[2]), _rounding_error(gold)) for gold in formulas]
+    for (one, one_error), (other, other_error) in combinations(values, 2):
+        if isinstance(one, Fraction) and isinstance(other, Fraction):
+            if abs(one - other) > max(one_error, other_error):
+                return True
+        elif one != other:
+            return True
+    return False
+
+
+def _rounding_error(number: str) -> Fraction:
+    decimals = re.search(r"\.(\d+)", number)
+    return Fraction(1, 2 * 10 ** len(decimals[1])) if decimals else Fraction(0)
 
 
 def _solution_text(value: Any) -> str:

@@ -6,23 +6,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ablate.system.errors import AblateError
-from ablate.system.progress import warn
+from ablate.tasks.readers.prompt_columns import INPUTS, INSTRUCTIONS, PromptColumns
 from ablate.tasks.readers.table import Column, ReadSettings, Row, Table, folded
-from ablate.tasks.readers.values import is_blank, json_of, listed, quoted
+from ablate.tasks.readers.values import json_of, listed, quoted
 
 SEARCHED_ROWS = 50  # the header may stand below a title
 QUESTIONS = ("prompt", "question", "problem", "questions", "problems")
 # These count only if none of the above exists. Beside one, they tend to be the same question in another form.
 FALLBACK_QUESTIONS = ("messages", "query", "conversations")
+ALTERNATIVES = "accepted_answers"  # a list in a column of any other name may also be the parts of one answer
 ANSWERS = (
     *("answer", "answers", "gold", "ground_truth", "reward_model.ground_truth"),
     *("final_answer", "gold_answer", "correct_answer", "expected_answer", "answer_key"),
 )
 SOLUTIONS = ("solution", "solutions", "completion", "response", "reasoning", "rationale")
-# A problem that is asked without these cannot be solved.
-_CONTEXTS = ("context", "passage", "body", "image", "images")
-# These are part of the question in some data sets, and not in others.
-_INPUTS = ("input", "inputs", "instruction", "system", "system_prompt", "background", "premise", "story", "table")
+_TARGETS = ("target", "targets", "ideal")
+_OUTPUTS = ("output", "outputs")
 
 
 class Record(NamedTuple):
@@ -39,49 +38,60 @@ class ProblemColumns:
     questions: list[Column]  # several must agree in every row, and so must several answers
     answers: list[Column]
     solutions: list[Column]  # the first that is filled counts
-    inputs: list[Column]  # their text follows the question
+    instructions: list[Column]  # their text precedes the question
+    inputs: list[Column]  # their text follows it
+    systems: list[Column]  # the system message, on which several must agree
+
+    def all(self) -> list[Column]:
+        return [*self.questions, *self.answers, *self.solutions, *self.instructions, *self.inputs, *self.systems]
 
 
 def find_columns(table: Table, settings: ReadSettings) -> ProblemColumns:
     """Return the columns that the settings name, or else those that have the usual names."""
 
-    def columns(setting: str, usual: Sequence[str]) -> list[Column]:
+    def columns(setting: str, *tiers: Sequence[str]) -> list[Column]:
+        """Return the columns that the setting names, or else the free ones of the first tier that has any."""
         if (chosen := getattr(settings.file, setting)) is None:
-            return [column for column in table.find(*usual) if str(column) not in taken]
+            free = ([column for column in table.find(*tier) if column not in taken] for tier in tiers)
+            return next(filter(None, free), [])
         if found := table.find(chosen):
             return [column for column in found if str(column) == chosen] or found
         raise AblateError(f"{table.name} has no column {chosen!r}. Set {settings.key(setting)} to one of: {names}.")
 
     file, names = settings.file, listed(table.names)
     named = file.question_column, file.answer_column, file.solution_column, file.input_column
-    taken = set(map(str, table.find(*filter(None, named))))
-    questions = columns("question_column", QUESTIONS) or columns("question_column", FALLBACK_QUESTIONS)
+    taken = set(table.find(*filter(None, named)))
+    questions = columns("question_column", QUESTIONS, FALLBACK_QUESTIONS, INSTRUCTIONS, INPUTS)
     if not questions:
         raise AblateError(
             f"{table.name} has no column named question, problem or prompt. "
             f"Add a header if it has none, or set {settings.key('question_column')} to one of: {names}."
         )
+    answers, solutions = columns("answer_column", ANSWERS, [ALTERNATIVES]), columns("solution_column", SOLUTIONS)
+    # Beside any other question, `output` may be what some model wrote, and `target` is Countdown's number.
+    is_instruction = questions[0] in table.find(*INSTRUCTIONS, *INPUTS)
+    if is_instruction:
+        answers = answers or columns("answer_column", _TARGETS)
+    if is_instruction or (settings.needs_gold and not answers):
+        solutions = solutions or columns("solution_column", _OUTPUTS)
 
-    def fix(column: Column) -> str:
-        return (
-            f"Set {settings.key('input_column')}={column} to add its text to the question, or "
-            f"{settings.key('question_column')}={questions[0]} if the question is whole without it."
-        )
-
-    for context in table.find(*_CONTEXTS) if file.question_column is None else []:
-        if str(context) not in taken and not all(is_blank(row.get(context)) for row in table.rows):
-            raise AblateError(f"{table.name}: the model would not see the column {str(context)!r}. {fix(context)}")
-    for other in table.find(*_INPUTS) if file.question_column is None else []:
-        if str(other) not in taken and not all(_repeats(row, other, questions[0]) for row in table.rows):
-            warn(f"{table.name}: the model will not see the column {str(other)!r}. {fix(other)}")
-    answers, solutions = columns("answer_column", ANSWERS), columns("solution_column", SOLUTIONS)
-    return ProblemColumns(questions, answers, solutions, columns("input_column", ()))
-
-
-def _repeats(row: Row, column: Column, question: Column) -> bool:
-    """Return whether the cell is empty, or is part of the row's question already."""
-    value = row.get(column)
-    return is_blank(value) or str(value).strip() in str(row.get(question))
+    others = PromptColumns(table, questions, {*taken, *questions}, settings)
+    others.refuse_tools()
+    # To name the one column that would be found anyway is to say that the question needs no context. Whether its
+    # instruction and input still belong to it is then unclear.
+    if file.question_column is not None and questions == table.find(*QUESTIONS):
+        others.refuse_parts()
+    else:
+        others.refuse_media()
+        others.refuse_contexts()
+    return ProblemColumns(
+        questions=questions,
+        answers=answers,
+        solutions=solutions,
+        instructions=others.parts(INSTRUCTIONS),
+        inputs=others.parts(INPUTS) + columns("input_column"),
+        systems=others.systems(),
+    )
 
 
 def table_below_header(records: Sequence[Record], name: str, settings: ReadSettings, delimiter: str = "") -> Table:
@@ -125,7 +135,7 @@ def header_roles(settings: ReadSettings) -> list[set[str]]:
         {folded(part) for name in ([chosen] if chosen else usual) for part in (name, name.partition(".")[0])}
         for chosen, usual in [
             (settings.file.question_column, QUESTIONS + FALLBACK_QUESTIONS),
-            (settings.file.answer_column, ANSWERS),
+            (settings.file.answer_column, (*ANSWERS, ALTERNATIVES)),
             (settings.file.solution_column, SOLUTIONS),
         ]
     ]
@@ -137,6 +147,9 @@ def find_header(records: Sequence[Record], roles: Sequence[Set[str]]) -> tuple[i
     for _, cells in records[:SEARCHED_ROWS]:
         names = {folded(cell) for cell in cells if isinstance(cell, str)}
         known = sum(not role.isdisjoint(names) for role in roles)
+        # Alone, "Instructions" or "Input" is as likely to head a note.
+        if known < 2 and not names.isdisjoint(INSTRUCTIONS + INPUTS):
+            known = 2 if any(not names.isdisjoint(role) for role in (*roles[1:], _TARGETS, _OUTPUTS)) else known
         width = sum(cell is not None for cell in cells)
         # One known word below rows that are just as full is a value, as in a column of types, and not a header.
         scores.append((0 if known == 1 and widest_above >= max(2, width) else known, min(width, 2)))

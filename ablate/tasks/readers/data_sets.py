@@ -29,6 +29,7 @@ class _Split:
     name: str
     paths: list[str]
     urls: list[str] | None  # of the original files. None if `paths` are Arrow files, which datasets has made of them
+    is_own: bool = True  # False if the data set has one part, with a name such as `data`
 
 
 def read_data_set(source: str, name: str, settings: ReadSettings) -> Table:
@@ -37,7 +38,7 @@ def read_data_set(source: str, name: str, settings: ReadSettings) -> Table:
         if any(Path(source, marker).is_file() for marker in ("state.json", "dataset_dict.json")):
             return _load_from_disk(source, name, settings)
         split = (_find_split if Path(source).is_dir() else _fetch_split)(source, name, settings)
-        return replace(_read_split(split, settings), is_one_split=True)
+        return replace(_read_split(split, settings), is_one_split=split.is_own)
     except AblateError:
         raise
     except Exception as error:  # datasets passes on the errors of the Hub's client, fsspec, pandas and pyarrow
@@ -57,7 +58,7 @@ def _load_from_disk(folder: str, name: str, settings: ReadSettings) -> Table:
     if not isinstance(saved, datasets.DatasetDict):
         return read_arrow(saved[:], name)
     split = settings.choose_split(name, list(saved))
-    return replace(read_arrow(saved[split][:], f"{name}, split {split!r}"), is_one_split=True)
+    return replace(read_arrow(saved[split][:], f"{name}, split {split!r}"), is_one_split=settings.is_own_split(split))
 
 
 def _fetch_split(source: str, name: str, settings: ReadSettings) -> _Split:
@@ -93,7 +94,7 @@ def _find_split(source: str, name: str, settings: ReadSettings) -> _Split:
         raise AblateError(f"{name} has {cause}. Set {settings.key('subset')} to one of: {subsets}.") from None
     files = {str(split): list(urls) for split, urls in builder.config.data_files.items()}
     split = settings.choose_split(name, list(files))
-    name = f"{name}, split {split!r}"
+    name, is_own = f"{name}, split {split!r}", settings.is_own_split(split)
     if stated := (builder.info.splits or {}).get(split):
         check_size(name, size=stated.num_bytes or 0, rows=stated.num_examples or 0)
     # datasets infers types, which turns 007 into 7 and NA into a missing value. So it only finds and fetches the
@@ -101,8 +102,8 @@ def _find_split(source: str, name: str, settings: ReadSettings) -> _Split:
     has_classes = any(isinstance(kind, datasets.ClassLabel) for kind in (builder.info.features or {}).values())
     if has_classes or any(extension(url) not in FORMATS for url in files[split]):
         prepared = datasets.load_dataset(source, subset, split=split, keep_in_memory=False)
-        return _Split(name, [each["filename"] for each in prepared.cache_files], None)
-    return _Split(name, list(map(str, datasets.DownloadManager().download(files[split]))), files[split])
+        return _Split(name, [each["filename"] for each in prepared.cache_files], None, is_own)
+    return _Split(name, list(map(str, datasets.DownloadManager().download(files[split]))), files[split], is_own)
 
 
 def _read_split(split: _Split, settings: ReadSettings) -> Table:

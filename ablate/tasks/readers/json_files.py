@@ -5,14 +5,16 @@ import re
 from typing import Any
 
 from ablate.system.errors import AblateError, first_line
+from ablate.tasks.readers.chats import is_chat
 from ablate.tasks.readers.columns import FALLBACK_QUESTIONS, QUESTIONS
-from ablate.tasks.readers.questions import is_chat
+from ablate.tasks.readers.prompt_columns import INPUTS, INSTRUCTIONS, SYSTEMS, TOOLS
 from ablate.tasks.readers.table import ReadSettings, Row, Table, folded
 from ablate.tasks.readers.values import LONE_SURROGATE, CellError, JsonNumber, is_blank
 
 _CONSTANTS = {"NaN": None, "Infinity": JsonNumber("Infinity"), "-Infinity": JsonNumber("-Infinity")}
 _NOT_SPACE = re.compile(r"\S")
 _NEXT_OBJECT = re.compile(r"\s*(?:\Z|(?<=\n)\{[^\n]*\}[ \t]*(?:\n|\Z))")  # what follows a line of JSONL
+_SHARED_KEYS = set(map(folded, INSTRUCTIONS + SYSTEMS + TOOLS))  # beside a list of problems, they hold for each
 # This is valid JSON, but does not say what was meant: \frac is a form feed and "rac".
 _LATEX_AS_ESCAPE = re.compile(r"\\(?<!\\\\)(?:frac|boxed|binom|begin|beta|bar|times|text|theta|tan|right|neq)\b")
 
@@ -24,8 +26,10 @@ def read_json(text: str, name: str, settings: ReadSettings) -> Table:
     has_escapes = _escape_fault(text)
     rows = []
     for start, value in values:
-        for number, item in enumerate(value if isinstance(value, list) else [value], 1):
-            place = f"{start}, item {number}" if isinstance(value, list) else start
+        is_list = isinstance(value, list) and not _is_turns(value)
+        for number, given in enumerate(value if is_list else [value], 1):
+            place = f"{start}, item {number}" if is_list else start
+            item = _row_of_turns(given) if _is_turns(given) else given
             if isinstance(item, CellError):
                 rows.append(Row({}, place, str(item)))
             elif not isinstance(item, dict) and not is_blank(item):
@@ -33,6 +37,23 @@ def read_json(text: str, name: str, settings: ReadSettings) -> Table:
             elif isinstance(item, dict) and not all(map(is_blank, item.values())):
                 rows.append(Row(item, place, has_escapes and _escape_fault(json.dumps(item))))
     return Table(name, rows, is_one_split=split)
+
+
+def _is_turns(value: Any) -> bool:
+    """Return whether a value is one problem's chat, and not a list of problems that have a column named `role`."""
+    return is_chat(value) and value[0].keys() in ({"role", "content"}, {"from", "value"})
+
+
+def _row_of_turns(turns: list[Any]) -> dict[str, Any]:
+    """Return the row for a bare chat. In Open-Reasoner-Zero's files, its last turn holds just the gold answer."""
+    if not isinstance(last := turns[-1], dict) or "ground_truth" not in last:
+        return {"messages": turns}
+    gold = last["ground_truth"]
+    has_text = "value" in last or "content" in last
+    return {
+        "messages": turns if has_text else turns[:-1],
+        "ground_truth": gold.get("value", gold) if isinstance(gold, dict) else gold,
+    }
 
 
 def _escape_fault(text: str) -> str:
@@ -73,15 +94,20 @@ def _unwrapped(values: list[tuple[str, Any]], name: str, settings: ReadSettings)
     """Return the problems inside a file that is one object, or else the values, and whether a split was chosen."""
     if len(values) == 1 and isinstance(top := values[0][1], dict):
         lists = [key for key, value in top.items() if isinstance(value, list) and not is_chat(value)]
-        lists = [key for key in lists if any(isinstance(item, dict) for item in top[key])]
+        lists = [key for key in lists if any(isinstance(item, dict) or _is_turns(item) for item in top[key])]
+        lists = [key for key in lists if folded(key) not in _SHARED_KEYS]
         # {"problems": [{…}]} wraps the problems, while {"problem": …} is one.
         own = {key: top[key] for key in top if key not in lists or folded(key) not in ("problems", "questions")}
         wanted = [settings.file.question_column] if settings.file.question_column else QUESTIONS + FALLBACK_QUESTIONS
+        if not (lists or settings.file.question_column):
+            wanted = [*wanted, *INSTRUCTIONS, *INPUTS]
         if Table(name, [Row(own, name)]).find(*wanted):
             values = [(name, rows)] if (rows := _rows_of_columns(top)) else values
         elif lists:
             split = settings.choose_split(name, lists)
-            return [(f"{name}, list {split!r}", top[split])], True
+            shared = {key: top[key] for key in top if folded(key) in _SHARED_KEYS}
+            items = [shared | item if isinstance(item, dict) and item else item for item in top[split]]
+            return [(f"{name}, list {split!r}", items)], settings.is_own_split(split)
         elif _is_pandas_split(top):
             values = [(name, [dict(zip(top["columns"], cells, strict=True)) for cells in top["data"]])]
         elif all(isinstance(value, dict) for value in top.values()):

@@ -44,9 +44,10 @@ class OptionColumns:
         cls, table: Table, columns: ProblemColumns, golds: Mapping[int, str], questions: Mapping[int, str]
     ) -> "OptionColumns":
         """Find them. `golds` and `questions` are by the rows' indices."""
-        taken = columns.questions + columns.answers + columns.solutions + columns.inputs
+        taken = columns.all()
         lists = [column for column in table.find("choices", "options", "answer_choices") if column not in taken]
-        singles = _option_columns([name for name in table.names if Column((name,)) not in taken], [*golds.values()])
+        free = [name for name in table.names if Column((name,)) not in taken and not table.is_ignored(Column((name,)))]
+        singles = _option_columns(free, [*golds.values()])
         if singles and _are_operands(table, singles, golds, questions):
             singles = []
         if len(rivals := [str(column) for column in lists + singles[:1]]) > 1:

@@ -1,17 +1,14 @@
-"""Read a row's question, which is text or a chat."""
+"""Read a row's question, which is text or a chat, with its instruction, its input and its system message."""
 
-import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ablate.tasks import rendered
 from ablate.tasks.problems import Message
+from ablate.tasks.readers.chats import parse_chat, prompt_text
 from ablate.tasks.readers.columns import ProblemColumns
-from ablate.tasks.readers.table import ReadSettings, Row, RowError, folded
-from ablate.tasks.readers.text import unix_lines
-from ablate.tasks.readers.values import CellError, is_blank, parse_nested, quoted, text_of
-
-_SERIALISED_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']""")
-_ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
+from ablate.tasks.readers.table import Column, ReadSettings, Row, RowError, folded
+from ablate.tasks.readers.values import CellError, is_blank, text_of
 
 
 class Question(NamedTuple):
@@ -20,6 +17,7 @@ class Question(NamedTuple):
     text: str
     chat: tuple[Message, ...] = ()
     reply: str = ""  # the assistant's message that followed it, which serves as the solution
+    is_plain_text: bool = False  # `chat` was made from a text and a system column
 
     def with_text(self, text: str) -> "Question":
         """Return the question with `text` in place of its own, also in its chat."""
@@ -33,63 +31,48 @@ def read_question(row: Row, columns: ProblemColumns, settings: ReadSettings) -> 
     question = max(found, key=lambda each: (bool(each.text), len(each.chat)))
     if not question.text:
         raise RowError(f"{row.place}: the question is empty. Fill it in, or remove the row.")
-    inputs = filter(None, (row.read(column, text_of) for column in columns.inputs))
-    return question.with_text("\n\n".join([question.text, *inputs])) if columns.inputs else question
+    before, after = _texts(row, columns.instructions), _texts(row, columns.inputs)
+    whole = question.with_text("\n\n".join([*before, question.text, *after]))
+    whole = _with_system_message(whole, row, columns.systems, settings)
+    if rendered.is_rendered(question.text):
+        _check_rendered(row, question.text, has_more=bool(before or after or whole.chat[:-1]))
+    return whole
 
 
-def is_chat(value: Any) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and isinstance(value[0], dict)
-        and ("role" in value[0] or "from" in value[0])
-    )
+def _texts(row: Row, columns: Sequence[Column]) -> list[str]:
+    return list(filter(None, (row.read(column, text_of) for column in columns)))
 
 
-def parse_chat(value: Any) -> tuple[Message, ...]:
-    """Return a cell's chat messages, or none if it is plain text."""
-    if isinstance(value, str) and _SERIALISED_CHAT.match(value) and isinstance(value := parse_nested(value), str):
-        raise CellError("it begins like chat messages, but is not valid JSON. Write the cell with json.dumps.")
-    return tuple(_parse_message(item) for item in value) if isinstance(value, list) else ()
+def _with_system_message(question: Question, row: Row, columns: Sequence[Column], settings: ReadSettings) -> Question:
+    """Return the question as a chat that opens with the text of the row's system column, if that is filled."""
+    for column in columns:
+        if not (system := row.read(column, text_of)):
+            continue
+        chat = question.chat or (Message("user", question.text),)
+        if chat[0].role != "system":
+            question = question._replace(chat=(Message("system", system), *chat), is_plain_text=not question.chat)
+        elif chat[0].content != system:
+            raise RowError(
+                f"{row.place}: the column {str(column)!r} differs from the row's other system message. "
+                f"Remove one, or set {settings.ignoring([column])}."
+            )
+    return question
+
+
+def _check_rendered(row: Row, text: str, has_more: bool) -> None:
+    cause = f"{row.place}: the question already holds a chat template"
+    if has_more:
+        raise RowError(f"{cause}, and further messages or columns would stand outside it. Store it without one.")
+    if rendered.holds_reply(text):
+        raise RowError(f"{cause}, with the assistant's whole reply. End it where that reply begins.")
 
 
 def _parse_question(value: Any, may_hold_reply: bool) -> Question:
     if not (chat := parse_chat(value)):
-        return Question("" if is_blank(value) else _prompt_text(value))
+        return Question("" if is_blank(value) else prompt_text(value))
     reply = ""
     if may_hold_reply and len(chat) > 1 and chat[-1].role == "assistant":
         chat, reply = chat[:-1], chat[-1].content
     if chat[-1].role != "user":
         raise CellError(f"the prompt ends with the {chat[-1].role}'s message. End it with the user's.")
     return Question(chat[-1].content, chat, reply)
-
-
-def _parse_message(item: Any) -> Message:
-    if isinstance(item, dict) and {"from", "value"} <= item.keys():  # ShareGPT's names
-        item = {"role": item["from"], "content": item["value"], **item}
-    if not isinstance(item, dict) or not {"role", "content"} <= item.keys():
-        raise CellError('it is a list, but not of chat messages. Write each as {"role": …, "content": …}.')
-    role, content = text_of(item["role"]).lower(), item["content"]
-    if role not in _ROLES:
-        raise CellError(f"a message has the role {quoted(role)}. Use system, user or assistant.")
-    if item.get("tool_calls"):
-        raise CellError("a message has tool calls. Only text is supported.")
-    return Message(
-        _ROLES[role], _prompt_text("".join(map(_text_part, content)) if isinstance(content, list) else content)
-    )
-
-
-def _prompt_text(value: Any) -> str:
-    """Return a cell's text. The space with which a chat template ends is part of that template, and is kept."""
-    text = text_of(value)
-    if isinstance(value, str) and rendered.is_rendered(text):
-        return text + unix_lines(value[len(value.rstrip()) :])
-    return text
-
-
-def _text_part(part: Any) -> str:
-    is_text = isinstance(part, dict) and part.get("type", "text") == "text"
-    text = part.get("text", part.get("content")) if is_text else part
-    if not isinstance(text, str):
-        raise CellError("a message has a part that is not text, such as an image. Only text is supported.")
-    return text

@@ -8,11 +8,13 @@ from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 from ablate.tasks.problems import Problem, kind_of
 from ablate.tasks.readers.answers import Solution, may_have_decimal_commas, read_solution, refuse_ambiguous_number
-from ablate.tasks.readers.columns import ProblemColumns, find_columns
+from ablate.tasks.readers.columns import ALTERNATIVES, ProblemColumns, find_columns
+from ablate.tasks.readers.inline_options import Choice, chosen_option, refuse_positions
 from ablate.tasks.readers.options import OptionColumns, Options, gold_letters
 from ablate.tasks.readers.questions import Question, read_question
-from ablate.tasks.readers.table import Column, ReadSettings, RowError, Table, folded
+from ablate.tasks.readers.table import Column, ReadSettings, Row, RowError, Table, folded
 from ablate.tasks.readers.values import CellError, json_of, listed, text_of
+from ablate.tasks.rendered import is_rendered
 
 _TOTALS = ("total", "totals", "grandtotal", "sum", "average")
 
@@ -60,36 +62,61 @@ def read_rows(table: Table, settings: ReadSettings) -> Reading:
     golds = {index: solution.gold for index, solution in solutions.items()}
     option_columns = OptionColumns.of(table, columns, golds, {index: each.text for index, each in questions.items()})
     options: dict[int, Options] = {}
+    inline: dict[int, Choice] = {}
     checks_numbers = settings.needs_gold and may_have_decimal_commas(table, list(golds.values()))
     for index, solution in solutions.items():
         with bad.noting(index):
-            if own := option_columns.read(row := table.rows[index]):
-                if solution.other_golds:
-                    raise RowError(
-                        f"{row.place}: the answer is a list of options. If all are needed, write it as A, C."
-                    )
+            row, text = table.rows[index], questions[index].text
+            if own := option_columns.read(row):
+                _check_options(row, own, text, solution)
                 options[index] = own
+            elif (
+                settings.needs_gold and not solution.other_golds and (choice := chosen_option(row, text, solution.gold))
+            ):
+                inline[index] = choice
             elif checks_numbers:
                 refuse_ambiguous_number(row, table, gold_column, solution.gold)
     letters, unnamed = gold_letters(table, gold_column, golds, options)
     bad.update(unnamed)
     bad.settle(table, settings)
+    if settings.needs_gold and not options and len(inline) < len(golds):
+        refuse_positions(table.name, [(questions[index].text, gold) for index, gold in golds.items()])
 
     kept = [index for index in solutions if index not in bad]
     others = [name for name in table.names if Column((name,)) not in columns.questions]
     problems = []
     for index, id in zip(kept, _ids(replace(table, rows=[table.rows[index] for index in kept])), strict=True):
-        question, (gold, reasoning, other_golds) = questions[index], solutions[index]
+        question, solution = questions[index], solutions[index]
+        gold, other_golds = inline.get(index, (solution.gold, solution.other_golds))
         if own := options.get(index):
-            question, gold = question.with_text(own.added_to(question.text)), letters.get(index, "")
-        kind = "choice" if own else kind_of(gold, question.text)
-        cells = {name: json_of(table.rows[index].cells.get(name)) for name in others}
-        problems.append(Problem(id, question.text, gold, reasoning, kind, question.chat, cells, None, other_golds))
-    used = [*columns.questions, *columns.answers, *columns.solutions, *columns.inputs, *option_columns.columns]
-    used += table.find("id", "split")
-    reading = Reading(tuple(problems), tuple(name for name in table.names if name not in {each[0] for each in used}))
-    _warn_of_doubts(table.name, reading)
+            question = question.with_text(own.added_to(question.text))
+            gold = letters.get(index, "")
+        problem = Problem(
+            id=id,
+            question=question.text,
+            gold=gold,
+            reasoning=solution.reasoning,
+            kind="choice" if own or index in inline else kind_of(gold, question.text),
+            chat=question.chat,
+            columns={name: json_of(table.rows[index].cells.get(name)) for name in others},
+            other_golds=other_golds,
+            is_plain_text=question.is_plain_text,
+        )
+        problems.append(problem)
+    used = {column[0] for column in (*columns.all(), *option_columns.columns, *table.find("id", "split"))}
+    reading = Reading(tuple(problems), tuple(name for name in table.names if name not in used))
+    if settings.needs_gold:
+        _refuse_letters_without_options(table, reading, settings)
+    if any(folded(column[-1]) != folded(ALTERNATIVES) for column in columns.answers):
+        _warn_of_alternatives(table.name, problems)
     return reading
+
+
+def _check_options(row: Row, options: Options, question: str, solution: Solution) -> None:
+    if solution.other_golds:
+        raise RowError(f"{row.place}: the answer is a list of options. If all are needed, write it as A, C.")
+    if is_rendered(question) and options.added_to(question) != question:
+        raise RowError(f"{row.place}: the question already holds a chat template, but not its options. Add them to it.")
 
 
 def _questions_and_solutions(
@@ -106,10 +133,9 @@ def _questions_and_solutions(
                 questions[index] = question
     has_answers = columns.answers or columns.solutions or any(question.reply for question in questions.values())
     if settings.needs_gold and questions and not has_answers:
-        verifier = "reward.verifier" if settings.section == "data" else settings.key("verifier")
         raise AblateError(
             f"{table.name} has no column named answer, gold or solution. Set {settings.key('answer_column')} to one "
-            f"of: {listed(table.names)}. A task without answers needs {verifier}."
+            f"of: {listed(table.names)}. A task without answers needs {settings.verifier_key}."
         )
     for index, question in questions.items():
         with bad.noting(index):
@@ -117,18 +143,21 @@ def _questions_and_solutions(
     return questions, solutions
 
 
-def _warn_of_doubts(name: str, reading: Reading) -> None:
-    problems = reading.problems
-    if lists := sum(bool(problem.other_golds) for problem in problems):
+def _refuse_letters_without_options(table: Table, reading: Reading, settings: ReadSettings) -> None:
+    unread = [Column((name,)) for name in reading.ignored if not table.is_ignored(Column((name,)))]
+    if unread and all(kind_of(problem.gold) == "choice" and problem.kind == "math" for problem in reading.problems):
+        raise AblateError(
+            f"The answers of {table.name} are letters, but no options were found. If they are among "
+            f"{listed(list(map(str, unread)))}, name those columns A, B, C and so on, or a list of them options. "
+            f"If not, set {settings.ignoring(unread)}."
+        )
+
+
+def _warn_of_alternatives(name: str, problems: Sequence[Problem]) -> None:
+    if lists := sum(bool(problem.other_golds) and problem.kind != "choice" for problem in problems):
         warn(
             f"{name} lists several answers for {lists:,} of its problems, and any one of them counts as right. "
             'Where all are needed, write them as one text, such as "1, 4".'
-        )
-    are_letters = all(kind_of(each.gold) == "choice" and each.kind == "math" for each in problems)
-    if are_letters and reading.ignored:
-        warn(
-            f"the answers of {name} are letters, but no options were found. If they are among "
-            f"{listed(reading.ignored)}, name those columns A, B, C and so on."
         )
 
 

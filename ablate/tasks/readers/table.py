@@ -8,13 +8,16 @@ from typing import Any, TypeVar
 
 from ablate.config.schema import FileConfig
 from ablate.system.errors import AblateError
-from ablate.tasks.readers.values import CellError, listed, parse_nested, quoted
+from ablate.tasks.readers.values import CellError, listed, lost_command_in, parse_nested, quoted
 
 # Everything is held in memory, where it takes several times its size on disk.
 MAX_BYTES = 2 * 10**9
 MAX_ROWS = 2_000_000
 
 T = TypeVar("T")
+
+_TRAINING_NAME = re.compile(r"train")
+_HELD_OUT_NAME = re.compile(r"(?<![a-z])(?:test|val(?:id|(?![a-z]))|dev(?:el|(?![a-z]))|eval|h[eo]ld)")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class ReadSettings:
         return f"{self.section}.{setting}"
 
     @property
+    def verifier_key(self) -> str:
+        return "reward.verifier" if self.section == "data" else self.key("verifier")
+
+    @property
     def split(self) -> str:
         return self.file.split or ("train" if self.section == "data" else "test")
 
@@ -37,9 +44,25 @@ class ReadSettings:
         """Return the split that was asked for, or else the only one, unless that is meant for the opposite use."""
         if self.split in splits:
             return self.split
-        if self.file.split is None and len(splits) == 1 and {"train", "test"}.isdisjoint(splits):
+        # A sole part with a name such as `data` is no split, and its rows may have a column of splits.
+        if self.may_take_only_split(splits) and (self.file.split is None or not use_of_split(next(iter(splits)))):
             return next(iter(splits))
         raise AblateError(f"{name} has no split {self.split!r}. Set {self.key('split')} to one of: {listed(splits)}.")
+
+    def may_take_only_split(self, splits: Collection[str]) -> bool:
+        """Return whether there is just one split, whose name does not reserve it for the opposite use."""
+        use = "training" if self.section == "data" else "testing"
+        return len(splits) == 1 and use_of_split(next(iter(splits))) in (None, use)
+
+    def is_own_split(self, chosen: str) -> bool:
+        """Return whether the part that `choose_split` chose is a split, and not just a name for all the rows."""
+        return chosen == self.split or use_of_split(chosen) is not None
+
+    def ignoring(self, columns: Sequence["Column"]) -> str:
+        """Return the setting that would ignore these columns too, for a message."""
+        names = [*self.file.ignore_columns, *map(str, columns)]
+        written = [name if re.fullmatch(r"[\w. -]+", name, re.ASCII) else f'"{name}"' for name in names]
+        return f"'{self.key('ignore_columns')}=[{','.join(written)}]'"
 
     def refuse_unused(self, name: str, *settings: str) -> None:
         """Refuse settings that cannot apply to this source. Ignoring one would use problems that were not meant."""
@@ -76,8 +99,11 @@ class Row:
 
     def read(self, column: Column, parse: Callable[..., T], *arguments: Any) -> T:
         """Return `parse(cell, *arguments)`, and add the cell's place to a `CellError`."""
+        value = self.get(column)
         try:
-            return parse(self.get(column), *arguments)
+            if command := lost_command_in(value):
+                raise CellError(f"it has a control character for the {command[:2]} of {command}. Double the backslash.")
+            return parse(value, *arguments)
         except CellError as error:
             raise RowError(f"{self.place}, column {str(column)!r}: {error}") from None
 
@@ -101,6 +127,7 @@ class Table:
     is_spreadsheet: bool = False  # then its numbers may be written in any locale
     has_semicolons: bool = False  # the delimiter of locales with a decimal comma
     is_one_split: bool = False  # the source has splits of its own, and these rows are the chosen one
+    ignored: Sequence[str] = ()  # the user's names for columns that are never found, whatever they are called
 
     @cached_property
     def names(self) -> list[str]:
@@ -118,7 +145,17 @@ class Table:
                     nested = Table(name, [Row(value, name) for value in values if isinstance(value, dict)])
                     rest = target.split(".", name.count(".") + 1)[-1]
                     found += [Column((name, *column)) for column in nested.find(rest)]
-        return found
+        return [column for column in found if not self.is_ignored(column)]
+
+    def is_ignored(self, column: Column) -> bool:
+        return any(f"{folded(str(column))}.".startswith(f"{folded(name)}.") for name in self.ignored)
+
+
+def use_of_split(name: str) -> str | None:
+    """Return `training`, `testing` or `both` if a split's name says what it is for. Validation counts as testing."""
+    if _HELD_OUT_NAME.search(name.casefold()):
+        return "both" if _TRAINING_NAME.search(name.casefold()) else "testing"
+    return "training" if _TRAINING_NAME.search(name.casefold()) else None
 
 
 def folded(name: str) -> str:

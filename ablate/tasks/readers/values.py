@@ -13,6 +13,7 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
+from ablate.config.escapes import lost_command
 from ablate.tasks.readers.text import unix_lines
 
 # JSON allows this escape, but the result cannot be written as UTF-8.
@@ -93,6 +94,21 @@ def json_of(value: Any) -> Any:
 
 def is_blank(value: Any) -> bool:
     return not value.strip() if isinstance(value, str) else value in (None, [], {}) or value != value
+
+
+def holds_nothing(value: Any) -> bool:
+    """Return whether a cell is blank, or spells a list or an object of blanks, as Parquet and CSV store absent ones."""
+    value = parse_nested(value)
+    if isinstance(value, dict | list):
+        return all(map(holds_nothing, value.values() if isinstance(value, dict) else value))
+    return is_blank(value) or value in ("null", "None")
+
+
+def lost_command_in(value: Any) -> str:
+    """Return a LaTeX command whose backslash was read as an escape, from anywhere within a cell. Else ""."""
+    if isinstance(value, dict | list):
+        return next(filter(None, map(lost_command_in, value.values() if isinstance(value, dict) else value)), "")
+    return lost_command(value) if isinstance(value, str) else ""
 
 
 def parse_nested(value: Any) -> Any:

@@ -40,7 +40,7 @@ def test_the_gold_comes_from_the_answer_or_else_the_solution(jsonl, cells, gold,
     [
         ({"solution": "Add them to get 4."}, "line 1: the solution has no \\boxed{}"),
         ({"solution": "2+2=4"}, "line 1: the solution has no \\boxed{}"),
-        ({"answer": "We add the two numbers. " * 10}, "line 1: the solution has no \\boxed{}"),
+        ({"answer": "We add the two numbers. " * 10}, "line 1, column 'answer': the answer is 50 words of prose"),
         ({"answer": "Half.\n#### 1,5"}, "the comma in '1,5'"),
         (
             {"answer": "4", "gold": "5"},
@@ -56,7 +56,7 @@ def test_an_unclear_row_is_refused(jsonl, cells, message):
 
 
 def test_named_columns_outrank_the_usual_ones(jsonl):
-    path = jsonl({"question": "a", "prompt": "b", "answer": "1", "solution": "no solution", "context": "c"})
+    path = jsonl({"question": "a", "prompt": "b", "answer": "1", "solution": "no solution"})
     assert pairs(path, question_column="Prompt", answer_column="solution") == [("b", "no solution")]
     assert "has no column 'text'. Set data.question_column" in refusal(path, question_column="text")
 

@@ -32,24 +32,6 @@ def test_the_numbers_that_a_question_was_made_from_are_no_options(tmp_path):
     assert pairs(write(tmp_path / "a.csv", text)) == [("Add 3, 1, 4 and -7.", "1"), ("Add 6, 2, 0 and 9.", "17")]
 
 
-def test_an_input_column_is_warned_of_until_it_is_added_to_the_question(tmp_path, capsys):
-    file = write(tmp_path / "a.jsonl", [{"question": "Multiply these.", "input": "6 and 7", "answer": "42"}])
-    assert pairs(file) == [("Multiply these.", "42")]
-    assert "data.input_column=input" in capsys.readouterr().err
-    assert pairs(file, input_column="input") == [("Multiply these.\n\n6 and 7", "42")]
-    assert capsys.readouterr().err == ""
-
-
-def test_a_split_column_selects_rows(tmp_path, capsys):
-    file = write(tmp_path / "a.csv", "question,answer,split\nA?,1,train\nB?,2,Test\nC?,3,dev\n")
-    assert pairs(file) == [("A?", "1")]
-    assert "data.split" in capsys.readouterr().err
-    assert pairs(file, "eval") == [("B?", "2")]
-    assert pairs(file, split="dev") == [("C?", "3")]
-    assert len(pairs(file, split="all")) == 3
-    assert "train" in refusal(file, split="trian")
-
-
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.parquet"])
 def test_any_of_a_list_of_answers_is_right(tmp_path, name):
     rows = [{"question": "A?", "answer": ["7"]}, {"question": "B?", "answer": ["12", "a dozen", "12\n"]}]
@@ -115,3 +97,32 @@ def test_check_names_ignored_columns_and_counts_repeats(command, tmp_path):
     out = command("check", "model=tiny", "objective=base", "eval=file", "eval.path=a.jsonl").out
     assert "ignored, except by functions of your own: topic, source" in out
     assert "9 are repeats, which leaves 3 distinct problems" in out
+
+
+@pytest.mark.parametrize("answers", [["1", "4"], ["x = 1", "x = 4"], [1, 4], ["\\sqrt{2}", "-\\sqrt{2}"]])
+def test_different_values_in_a_list_are_alternatives_only_if_the_column_says_so(tmp_path, answers, capsys):
+    assert "If all are needed" in refusal(write(tmp_path / "a.jsonl", [{"question": "Solve.", "answer": answers}]))
+    (problem,) = read(write(tmp_path / "a.jsonl", [{"question": "Solve.", "accepted_answers": answers}]))
+    assert [problem.gold, *problem.other_golds] == list(map(str, answers))
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("answers", [["0.75", "3/4"], ["\\frac{1}{3}", "0.33"], ["Apollo 11", "Apollo XI"]])
+def test_spellings_of_one_answer_are_alternatives(tmp_path, answers):
+    (problem,) = read(write(tmp_path / "a.jsonl", [{"question": "Which?", "answer": answers}]))
+    assert [problem.gold, *problem.other_golds] == answers
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_a_list_of_turns_is_one_problem(tmp_path, name):
+    chats = [
+        [{"from": "human", "value": f"{n}+4?"}, {"from": "assistant", "ground_truth": {"value": str(n + 4)}}]
+        for n in range(3)
+    ]
+    assert pairs(write(tmp_path / name, chats)) == [("0+4?", "4"), ("1+4?", "5"), ("2+4?", "6")]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_latex_that_lost_its_backslash_is_refused_in_any_format(tmp_path, name):
+    file = write(tmp_path / name, [{"question": "What is $2 \times 3$?", "answer": "6"}])
+    assert "a control character for the \\t of \\times" in refusal(file)
