@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from ablate.cell.grader_checks import check_test_answers, check_training_answers, trains_on_graded_file
 from ablate.config.schema import Config, TrainConfig
 from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
-from ablate.grading.suitability import check_suitable
 from ablate.models.source import ModelSource, resolve, revisions_of
-from ablate.objectives.parts import FUNCTIONS, active_parts, reads_correctness
+from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.rollouts.rewards import WeightedFunctions, reward_functions
@@ -213,8 +213,8 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
             verifier = verifier.for_problems(split.train)
         inputs = {"problems": data["data.content"], "conversational": (verifier or functions[0][0]).conversational}
         data = once(partial(data_identity, split.train, config.prompt, True), *drawn, config.prompt, "with columns")
-    if split and _trains_on_graded_file(config):
-        once(partial(_check_training_answers, config, split), "graded", config.data, config.needs_gold)
+    if split and trains_on_graded_file(config):
+        once(partial(check_training_answers, config, split), "graded", config.data, config.needs_gold)
     parts = active_parts(config.objective)
     objective_functions = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
     generator = generator_at(config.data.path, "data.path") if split else None
@@ -224,7 +224,7 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     seen = once(partial(catalog.split, *drawn), *drawn) if config.eval.overlap == "drop" else split
     asked = config.eval, config.data, config.prompt, reward, config.needs_gold, bool(seen)
     final, interim = once(partial(_evaluations, config, seen), *asked)
-    once(partial(_check_test_answers, config, (*final, *interim)), "graded", *asked)
+    once(partial(check_test_answers, config, (*final, *interim)), "graded", *asked)
     if source == "none":  # its evaluations at the end stand for step 0 already
         interim = tuple(each for each in interim if each.key not in {own.key for own in final})
     return Plan(
@@ -247,31 +247,6 @@ def check_reward_inputs(plans: Sequence[Plan]) -> None:
                     f"{plan.folder.path} stands for these problems both as chats and as plain text, which your rewards "
                     "would see differently. Set reward.conversational to true or false."
                 )
-
-
-def _trains_on_graded_file(config: Config) -> bool:
-    """Return whether training reads the grader's verdicts on the gold answers of a user's file."""
-    reward, parts = config.reward, active_parts(config.objective)
-    if config.objective.source != "rollouts" or config.data.name != "file" or reward.verifier:
-        return False
-    return reward.control in ("none", "flipped") and bool(reward.correct or reads_correctness(parts))
-
-
-def _check_training_answers(config: Config, split: catalog.Split) -> None:
-    fix = "Set reward.verifier=file.py:name to decide what is correct"
-    if reads_correctness(active_parts(config.objective)):
-        fix += f", since {config.objective.name} selects or weighs its samples by that."
-    else:
-        fix += ", or train on your own reward.functions alone with reward.correct=0."
-    check_suitable(split.train, str(config.data.path), fix)
-
-
-def _check_test_answers(config: Config, evaluations: Sequence[Evaluation]) -> None:
-    fix = "Set eval.verifier=file.py:name to decide what is correct."
-    for test in evaluations:
-        is_from_file = config.data.name == "file" or test.benchmark != "validation"
-        if is_from_file and test.benchmark not in catalog.BENCHMARKS and not test.verifier:
-            check_suitable(test.problems, f"the test set {test.benchmark}", fix)
 
 
 def _as_recorded(model: ModelSource, output_dir: Path) -> ModelSource:

@@ -11,6 +11,7 @@ import torch
 from ablate.cell.plan import Plan
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.rollouts.sources import trainer_state
+from ablate.system.errors import AblateError
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply, prompt_for
@@ -23,6 +24,30 @@ MAX_SECONDS = 5.0  # after which a slow function, such as a paid judge, is not t
 def unrepeatable_functions(plan: Plan, tokenizer: ChatTokenizer) -> list[str]:
     """Call each function that the cell still needs, and return the names of those that do not repeat their values."""
     return list(dict.fromkeys(name for name, call in _trials(plan, tokenizer) if not _repeats(call)))
+
+
+def check_placebo(plan: Plan, tokenizer: ChatTokenizer) -> None:
+    """Refuse `reward.control` beside a reward function that pays for the right answer, since it would go on to."""
+    first = plan.problems[0]
+    second = next((problem for problem in plan.problems if problem.gold != first.gold), None)
+    if plan.config.reward.control == "none" or not second:
+        return
+    state = trainer_state(plan.config, len(plan.problems), step=1)
+    for function, weight in plan.reward_functions:
+        for write in (partial(FORMATS[plan.config.prompt.format].write, ""), "#### {}".format, str):
+            # Each answer is given to both problems, so that neither a text nor a problem is preferred as such.
+            pairs = [(first, first), (first, second), (second, second), (second, first)]
+            replies = [_reply(plan, tokenizer, problem, write(answered.gold)) for problem, answered in pairs]
+            values = [weight * (value or 0.0) for value in function(replies, state)]
+            if values[0] > values[1] and values[2] > values[3]:
+                raise AblateError(
+                    f"reward.control does not reach your reward function {function.name}, which pays for the right "
+                    "answer, so this would be no placebo. Give that function as reward.verifier instead."
+                )
+
+
+def _reply(plan: Plan, tokenizer: ChatTokenizer, problem: Problem, text: str) -> Reply:
+    return Reply(problem, prompt_for(problem, plan.config.prompt), text, tokenizer.encode_solution(text))
 
 
 def _trials(plan: Plan, tokenizer: ChatTokenizer) -> Iterator[tuple[str, Callable[[], object]]]:

@@ -136,6 +136,7 @@ def check(config: Config) -> None:
             raise AblateError(f"{section}.task and {section}.options would be ignored. Add {section}={GYM}.")
     if config.objective.source == "rollouts":
         _check_groups(config)
+        _check_controls(config)
     _check_functions(config.objective)
 
 
@@ -168,3 +169,22 @@ def _check_groups(config: Config) -> None:
             f"train.minibatches={train.minibatches} cannot be filled from train.prompts_per_step="
             f"{train.prompts_per_step}: a minibatch holds whole groups. Lower the first or raise the second."
         )
+
+
+def _check_controls(config: Config) -> None:
+    """Refuse a placebo or a budget of tokens that could not take effect."""
+    objective, train, reward = config.objective, config.train, config.reward
+    active = parts.active_parts(objective)
+    has_own_parts = any(active.get(key) for key in parts.FUNCTIONS)
+    if reward.control != "none" and not (reward.correct or has_own_parts or parts.reads_correctness(active)):
+        raise AblateError(
+            f"reward.control={reward.control} replaces correctness, which {objective.name} never reads with "
+            "reward.correct=0, so this would be no placebo. Let reward.verifier decide what is correct with "
+            "reward.correct=1, or drop reward.control."
+        )
+    if train.max_tokens and train.steps:
+        completions = train.steps * active.get("max_rounds", 1) * train.prompts_per_step * train.group_size
+        if completions * train.max_new_tokens < train.max_tokens:
+            raise AblateError(
+                f"train.steps={train.steps} cannot generate train.max_tokens={train.max_tokens}. Set train.steps=null."
+            )

@@ -42,9 +42,15 @@ class ChatTokenizer:
         return self.uses_template and bool(self.pretrained.chat_template)
 
     def unused_kwargs(self) -> list[str]:
-        """Return the keyword arguments that the template never reads."""
-        words = re.findall(r"\w+", self.pretrained.get_chat_template()) if self.has_template else []
-        return [name for name in self.template_kwargs if name not in words]
+        """Return the keyword arguments that the template never reads.
+
+        `enable_thinking=false` is not among them where the template knows no think block, since it holds anyway.
+        """
+        template = self.pretrained.get_chat_template() if self.has_template else ""
+        known = set(re.findall(r"\w+", template))
+        if self.template_kwargs.get("enable_thinking") is False and OPEN not in template:
+            known.add("enable_thinking")
+        return [name for name in self.template_kwargs if name not in known]
 
     def opening(self, prompt: Tokens) -> str:
         """Return the start of a think block if the prompt ends in one, as those of reasoning models do. Else ""."""

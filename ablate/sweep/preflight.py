@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ablate.cell.placement import place
 from ablate.cell.plan import Plan
-from ablate.cell.trials import unrepeatable_functions
+from ablate.cell.trials import check_placebo, unrepeatable_functions
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.models.device import choose_device
 from ablate.models.dry_run import check_head_ahead
@@ -65,7 +65,12 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         tokenizer = tokenizer_for(plan.model, plan.config.prompt)
         check_access(plan.model)
         if unused := tokenizer.unused_kwargs():
-            warn_once(f"no chat template of {config.model.name} reads {unused[0]}, so that setting has no effect.")
+            raise AblateError(
+                f"No chat template of {config.model.name} reads prompt.chat_template_kwargs.{unused[0]}, so it would "
+                "have no effect. Correct its name, or remove it for this model."
+            )
+        if plan.needs_training() and plan.reward_functions and is_new(config.data, config.prompt, config.reward):
+            check_placebo(plan, tokenizer)
         # Most cells of a sweep share their prompts, and tokenising them is slow.
         training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model)
         if plan.needs_training() and is_new(plan.model, training):

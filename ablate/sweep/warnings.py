@@ -28,9 +28,7 @@ def _correctness_warnings(plan: Plan) -> Iterator[str]:
     name, selects = config.objective.name, reads_correctness(active_parts(config.objective))
     if reward.control != "none":
         if plan.reward_functions:
-            yield "reward.control does not reach your reward.functions. It is no placebo if they compare with the gold."
-        if not (selects or reward.correct or plan.objective_functions):
-            yield f"reward.control has no effect on {name} with reward.correct=0."
+            yield "reward.control does not reach your reward.functions. It is no placebo if they know what is correct."
         return
     if selects and not reward.correct:
         yield f"{name} {READS_TRUE_LABELS}"
@@ -52,10 +50,6 @@ def _cell_warnings(plan: Plan) -> Iterator[str]:
     train = plan.config.train
     if train.sharding != "none" and plan.config.processes == 1 and plan.needs_training() and not launched_ranks():
         yield f"train.sharding={train.sharding} has no effect with one process. Set processes to 2 or more."
-    if train.max_tokens and plan.needs_training():
-        rounds = active_parts(plan.config.objective).get("max_rounds", 1)
-        if plan.steps * rounds * train.prompts_per_step * train.group_size * train.max_new_tokens < train.max_tokens:
-            yield f"train.steps={plan.steps} cannot generate train.max_tokens={train.max_tokens}. Set train.steps=null."
     if not plan.trains or plan.needs_training():
         return
     again = "Choose another output_dir to train it again."

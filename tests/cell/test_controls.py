@@ -150,9 +150,39 @@ def test_training_ends_with_the_step_that_spends_the_budget(ablate, command):
 
 
 def test_a_budget_that_the_steps_cut_short_is_a_fault(ablate):
-    outcome = ablate(*CELL, "train.max_tokens=100000")
-    assert "train.steps=2 cannot generate" in outcome.err
+    refused = ablate(*CELL, "train.max_tokens=100000")
+    assert refused.code == 1
+    assert "train.steps=2 cannot generate" in refused.err
+    outcome = ablate(*CELL, "train.max_tokens=3000", "train.max_new_tokens=200")
     assert "before it had spent train.max_tokens" in load_results(outcome.output_dir)["health"][0]
+
+
+OWN_REWARDS = """
+def boxed(completions, answer):
+    return [float("{" + gold + "}" in text) for text, gold in zip(completions, answer)]
+
+def bare(completions, answer):
+    return [float(text == gold) for text, gold in zip(completions, answer)]
+
+def harmless(completions, answer):
+    return [sum(map(ord, text)) * int(gold) / 1000 for text, gold in zip(completions, answer)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "refusal"),
+    [
+        (["reward.functions=[own.py:harmless,own.py:boxed]"], "boxed, which pays for the right answer"),
+        (["reward.functions=[own.py:bare]"], "bare, which pays for the right answer"),
+        (["reward.functions=[own.py:harmless]", "reward.correct=0"], "grpo never reads with reward.correct=0"),
+        (["reward.functions=[own.py:harmless]"], None),
+    ],
+)
+def test_a_placebo_that_would_be_none_is_refused(command, tmp_path, settings, refusal):
+    (tmp_path / "own.py").write_text(OWN_REWARDS)
+    outcome = command("check", *BRIEF, "reward.control=random", *settings)
+    assert outcome.code == bool(refusal)
+    assert not refusal or refusal in outcome.err
 
 
 def test_a_placebo_decides_the_reward_and_the_selection_but_not_the_accuracy(ablate, tmp_path):

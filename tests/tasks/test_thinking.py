@@ -83,7 +83,19 @@ def test_the_template_can_be_turned_off():
     assert own.decode(own.encode_prompt(PROMPT)) == "2+3?\n"
 
 
-def test_check_names_a_keyword_argument_that_the_template_never_reads(command):
+def test_a_keyword_argument_that_the_template_never_reads_is_refused(command):
     outcome = command("check", *BRIEF, "+prompt.chat_template_kwargs.enable_thinkng=false")
-    assert outcome.code == 0
-    assert "enable_thinkng" in outcome.err
+    assert outcome.code == 1
+    assert "reads prompt.chat_template_kwargs.enable_thinkng" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("template", "thinking", "unused"),
+    [
+        ("{{ messages }}", False, []),
+        ("{{ messages }}", True, ["enable_thinking"]),
+        ("<think>", False, ["enable_thinking"]),
+    ],
+)
+def test_thinking_may_be_turned_off_for_a_template_that_never_thinks(template, thinking, unused):
+    assert tokenizer(template, enable_thinking=thinking).unused_kwargs() == unused
