@@ -9,6 +9,7 @@ from pathlib import Path
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell, checked_entry
 from ablate.system.errors import AblateError
+from ablate.tasks.readers.csv_files import find_delimiter
 from ablate.tasks.readers.text import decode
 
 _LAYOUT = (
@@ -19,7 +20,7 @@ _LAYOUT = (
 
 def read_score_table(file: Path) -> list[Cell]:
     text = decode(file.read_bytes(), None, str(file), "the encoding")
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    delimiter = find_delimiter(text, roles=[{"model"}, {"objective"}])
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
         numbered = [(reader.line_num, [field.strip() for field in row]) for row in reader]

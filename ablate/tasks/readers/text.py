@@ -2,25 +2,29 @@
 
 import codecs
 
-from charset_normalizer import from_bytes
+import chardet
 
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# With cp1250, cp1251 or gb18030 among these, some files in Windows-1252 pass for Czech, Russian or Chinese.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb2312"]
+# With more candidates, such as cp1250, cp949 or mac-roman, some short files in Windows-1252 are misread.
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_LEGACY = ("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932")
 
 
 def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
     """Return the text of the file `name`. A byte-order mark overrides `encoding`, which the user sets as `key`."""
     if not encoding or raw.startswith(_BYTE_ORDER_MARKS):
-        # The default threshold rejects text that is dense in maths as noise, and the ranking puts it below mojibake.
-        matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-        best = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-        if best is None:
-            raise AblateError(f"{name} is in an unknown encoding. Save it as UTF-8, or set {key}, such as to gbk.")
-        if (encoding := best.encoding) not in ("ascii", "utf_8") and not best.bom:
+        detected = chardet.detect(
+            raw,
+            max_bytes=len(raw) + 1,
+            include_encodings=_UNICODE + _LEGACY,
+            no_match_encoding="utf-8",
+            compat_names=False,
+        )
+        encoding = detected["encoding"] or "utf-8"  # chardet names none for a file with many control characters
+        if encoding in _LEGACY:
             warn(f"{name} does not look like UTF-8, and was read as {encoding}. If that is wrong, set {key}.")
     try:
         text = unix_lines(raw.decode(encoding))
@@ -28,7 +32,10 @@ def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
         raise AblateError(f"{key}={encoding} is not an encoding. Use a name such as cp1252, gbk or cp932.") from None
     except UnicodeDecodeError as error:
         line = len(raw[: error.start + 1].splitlines())
-        raise AblateError(f"{name}, line {line}: the text is not valid {encoding}. Correct {key}.") from None
+        raise AblateError(
+            f"{name}, line {line}: the text is not valid {encoding}. Save the file again as UTF-8, or set {key} to its "
+            "encoding."
+        ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise AblateError(f"{name}, line {line}: there is a zero byte. Save the file again as UTF-8, or set {key}.")

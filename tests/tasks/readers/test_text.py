@@ -62,7 +62,7 @@ def test_a_mark_outranks_the_setting():
     assert read("é".encode("utf-8-sig"), "gbk") == read("é".encode("utf-32"), "gbk") == "é"
 
 
-@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, *DENSE_IN_SYMBOLS, "\x1b[32mTom’s\x1b[0m"])
+@pytest.mark.parametrize("text", [*WESTERN, *SYMBOLS, *DENSE_IN_SYMBOLS, "\x1b[32mTom’s\x1b[0m", "\x1b[32m+AGE- ~{a~}"])
 def test_utf_8_is_read_as_such_however_odd_its_characters(text, capsys):
     text = f"question,answer\n{text},8\n"
     assert read(text.encode()) == text
@@ -74,16 +74,16 @@ def test_windows_1252_needs_no_setting(text):
     assert read(text.encode("cp1252")) == text
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf_16_le"])
-def test_a_guessed_encoding_is_named_in_one_warning(encoding, capsys):
+def test_a_guessed_encoding_is_named_in_one_warning(capsys):
     text = f"question,answer\n{WESTERN[2]},8\n"
-    assert read(text.encode(encoding)) == text
-    warning = f"a.csv does not look like UTF-8, and was read as {encoding}. If that is wrong, set data.encoding."
+    assert read(text.encode("cp1252")) == text
+    warning = "a.csv does not look like UTF-8, and was read as cp1252. If that is wrong, set data.encoding."
     assert capsys.readouterr().err == f"Warning: {warning}\n"
 
 
-def test_simplified_chinese_needs_no_setting():
-    assert read(FOREIGN[0][1].encode("gbk")) == FOREIGN[0][1]
+@pytest.mark.parametrize(("encoding", "text"), [case for case in FOREIGN if case[0] != "cp949"])
+def test_chinese_japanese_and_russian_need_no_setting(encoding, text):
+    assert read(text.encode(encoding)) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -115,11 +115,11 @@ def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
     [
         ("é\nü\n".encode() + b"caf\xe9\n", "utf-8", "line 3: the text is not valid utf-8"),
         ("a\nJanet’".encode()[:-1], "utf-8", "line 2"),
-        ("a\nb\nc".encode("utf-16")[:-1], None, "a.csv is in an unknown encoding"),
+        ("a\nb\nc".encode("utf-16")[:-1], None, "a.csv, line 3: the text is not valid utf-16"),
         (b"question,answer\nWhat is 2 + 2?\0,4\n", None, "line 2: there is a zero byte"),
-        (b"a\n\x81\x98\xff", None, "unknown encoding. Save it as UTF-8, or set data.encoding"),
+        (b"a\n\x81 \x98 ", None, "line 2: the text is not valid .* Save the file again as UTF-8"),
         (b"a,b\r1,2" + bytes(500), None, "line 2: there is a zero byte"),
-        (b"a\n\xe9", "utf-8", "line 2: .* Correct data.encoding"),
+        (b"a\n\xe9", "utf-8", "line 2: .* set data.encoding to its encoding"),
         (b"a", "ansii", "data.encoding=ansii is not an encoding"),
     ],
 )
