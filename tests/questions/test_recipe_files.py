@@ -1,0 +1,37 @@
+from argparse import ArgumentParser
+
+import pytest
+
+from ablate.config.private_hydra import Arguments
+from ablate.questions.recipes import read_recipes
+from ablate.system.errors import AblateError
+from tests.tasks.readers.files import write
+
+
+def read(file):
+    arguments = Arguments.add_to(ArgumentParser()).parse_args(["model=tiny"], Arguments())
+    (recipe,) = read_recipes([str(file)], arguments)
+    return recipe
+
+
+def test_a_recipes_extension_may_be_in_capitals(tmp_path):
+    recipe = read(write(tmp_path / "r.YAML", "objective: rgra\nprompt.system: 'Réponds dans \\boxed{}'\n"))
+    assert recipe.name == "r"
+    assert recipe.config.objective.name == "rgra"
+    assert recipe.config.prompt.system == "Réponds dans \\boxed{}"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('prompt.system: "Put it in \\boxed{}"', "prompt.system has a control character for the \\b of \\boxed"),
+        ('prompt.hints.choice: "Use \\text{A}"', "prompt.hints.choice has a control character for the \\t of \\text"),
+        ("{a: " * 2000 + "1" + "}" * 2000, "is nested too deeply"),
+        ("prompt.system: Réponds".encode("cp1252"), "is not valid YAML in UTF-8"),
+    ],
+    ids=["backspace", "tab", "nested", "cp1252"],
+)
+def test_a_faulty_recipe_is_refused_with_its_cause(tmp_path, content, cause):
+    with pytest.raises(AblateError) as caught:
+        read(write(tmp_path / "r.yaml", content))
+    assert cause in str(caught.value)
