@@ -16,6 +16,7 @@ from ablate.config.schema import Config, TrainConfig
 from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
+from ablate.models.default_stop import stop_in_effect
 from ablate.models.source import ModelSource, resolve, revisions_of
 from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
@@ -29,7 +30,9 @@ from ablate.system.files import json_sha256
 from ablate.system.secrets import hidden
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
+from ablate.tasks.prompts import prompt_for
 from ablate.tasks.readers.generated import generator_at
+from ablate.tasks.stops import StopSetting
 
 T = TypeVar("T")
 EngineNeeds = tuple[str, int | None]  # `model.dtype`, and the adapter's rank if there is one
@@ -59,6 +62,7 @@ class Plan:
     folder: CellFolder
     verifier: UserFunction | None = None  # decides what is correct in training
     inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
+    stop: StopSetting = None  # of the rollouts
     peers: Peers = field(default=Peers(), compare=False)
     command: str | None = field(default=None, compare=False)  # that asked for it
 
@@ -218,11 +222,16 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     parts = active_parts(config.objective)
     objective_functions = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
     generator = generator_at(config.data.path, "data.path") if split else None
-    facts = identity(config, model, data, functions, objective_functions, verifier)
+    stop: StopSetting = None
+    if split and source == "rollouts":
+        prompts = (prompt_for(problem, config.prompt) for problem in split.train)
+        stopping = partial(stop_in_effect, config.train.stop, prompts, config)
+        stop = once(stopping, "stop", config.train.stop, config.data, config.prompt, model)
+    facts = identity(config, model, data, functions, objective_functions, verifier, stop)
     folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
     # The untrained model must lose the same test problems as the trained ones, to be compared with them.
     seen = once(partial(catalog.split, *drawn), *drawn) if config.eval.overlap == "drop" else split
-    asked = config.eval, config.data, config.prompt, reward, config.needs_gold, bool(seen)
+    asked = model, config.eval, config.data, config.prompt, reward, config.needs_gold, bool(seen)
     final, interim = once(partial(_evaluations, config, seen), *asked)
     once(partial(check_test_answers, config, (*final, *interim)), "graded", *asked)
     if source == "none":  # its evaluations at the end stand for step 0 already
@@ -230,6 +239,7 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     return Plan(
         *(config, model, split, functions, objective_functions, generator),
         *(final, interim, hidden(facts), folder, verifier, inputs),
+        stop=stop,
     )
 
 

@@ -12,6 +12,7 @@ from ablate.models.device import usual_threads
 from ablate.models.loading import hidden_size
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.store.outdated import check_not_outdated
 from ablate.store.provenance import circumstances
 from ablate.system import files
 from ablate.system.errors import AblateError
@@ -78,6 +79,7 @@ def continue_shorter_cell(plan: Plan) -> None:
     prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}
     for steps, other in sorted(prefixes.items(), reverse=True):
         try:
+            check_not_outdated(other)
             _sound_checkpoint(other, steps)
         except (DamagedCheckpointError, AblateError, OSError):
             continue

@@ -12,6 +12,7 @@ from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.resume import continue_shorter_cell, record_run
 from ablate.cell.runtime import Runtime
 from ablate.cell.train import train_cell
+from ablate.cell.training_summary import training_summary
 from ablate.cell.trials import unrepeatable_functions
 from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
@@ -65,6 +66,8 @@ def _train_and_evaluate(runtime: Runtime) -> None:
         plan, facts = runtime.plan, runtime.description()
         reason = f", since {why}" if (why := runtime.placement.why_not_vllm) else ""
         say(f"  device {facts['device']}, precision {facts['dtype']}, engine {facts['engine']}{reason}")
+        for line in training_summary(plan) if plan.needs_training() else ():
+            say(f"  {line}")
         record_run(plan, facts, runtime.block_size, unrepeatable_functions(plan, runtime.tokenizer))
     if runtime.world.from_main(runtime.plan.needs_training):
         train_cell(runtime)

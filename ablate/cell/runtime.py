@@ -62,7 +62,17 @@ class Runtime:
             reads_correctness=trainer.objective.reads_correctness,
         )
         estimator = AdvantageEstimator(trainer.objective, config, trainer.with_logprobs, self.world)
-        return Rollouts(config, self.tokenizer, self.engine, rewarder, estimator, plan.problems, self.world, history)
+        return Rollouts(
+            config=config,
+            tokenizer=self.tokenizer,
+            engine=self.engine,
+            rewarder=rewarder,
+            estimate_advantages=estimator,
+            problems=plan.problems,
+            world=self.world,
+            history=history,
+            stop=plan.stop,
+        )
 
     def generate_answers(self, requests: list[Request], sampling: Sampling, advance: Advance) -> list[list[Completion]]:
         """Generate for an evaluation, from the current policy. Copies of the weights are checked against rank 0's."""
@@ -110,7 +120,7 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
     tokenizer, model = tokenizer_for(plan.model, config.prompt), load_model(plan.model, placement.dtype).to(device)
     with ExitStack() as stack:
         batch_tokens = memory.cache_tokens if memory else config.engine.batch_tokens
-        engine: Engine = NativeEngine(model, tokenizer.end_tokens, batch_tokens, config.fast_paths)
+        engine: Engine = NativeEngine(model, tokenizer.end_tokens, batch_tokens, config.fast_paths, tokenizer.decode)
         if placement.engine == "vllm" and (longest := _longest_sequence(plan, tokenizer)):
             if world.is_main:
                 say("  starting vLLM")
@@ -123,6 +133,7 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
                 memory_share=memory.vllm / placement.hardware.memory if memory else config.engine.memory_share,
                 cache_bytes=cache_bytes(model, max(memory.cache_tokens, longest)) if memory else None,
                 sleeps=bool(memory and memory.sleeps),
+                decode=tokenizer.decode,
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 
 from ablate.cell.plan import Plan
+from ablate.cell.training_summary import training_summary
 from ablate.config.private_hydra import Arguments
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import tokenizer_for
@@ -22,6 +23,7 @@ from ablate.tasks.catalog import Split, ignored_columns
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.tasks.repeats import question_keys
+from ablate.tasks.stops import describe_stop
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -64,7 +66,7 @@ def _sections(plans: Sequence[Plan]) -> Iterator[str]:
     for plan in plans:
         config, tokenizer = plan.config, tokenizer_for(plan.model, plan.config.prompt)
         reading = repr((plan.model, config.prompt))
-        training = repr((config.data, config.reward, config.objective, plan.needs_training()))
+        training = repr((config.data, config.objective, plan.split and training_summary(plan), plan.needs_training()))
         if plan.split and (reading, training) not in seen:
             yield _training(plan, plan.split, tokenizer)
         evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
@@ -81,11 +83,7 @@ def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:
     ]
     if config.objective.source == "solutions":
         lines += ["  Solution:", _quoted(Solutions(tokenizer, config.prompt).sample(first).text)]
-    if control := plan.identity.get("reward.control"):
-        lines += [f"  Training sees the placebo {control} in place of what is correct"]
-    if plan.verifier:
-        lines += [f"  Correct is what {plan.verifier.name} accepts"]
-    lines += [f"  Reward: {function.name}, weight {weight:g}" for function, weight in plan.reward_functions]
+    lines += [f"  {line}" for line in training_summary(plan)]
     if plan.needs_training():
         functions = plan.objective_functions.items()
         lines += [f"  objective.{key}: {code.name} passed the trial on made-up numbers" for key, code in functions]
@@ -100,6 +98,7 @@ def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
         *([f"{evaluation.samples} samples each"] if evaluation.samples > 1 else []),
         *([f"{evaluation.dropped} left out as trained or tuned on"] if evaluation.dropped else []),
         *([f"{evaluation.overlap} of them trained or tuned on"] if evaluation.overlap else []),
+        *([describe_stop(evaluation.stop)] if evaluation.stop else []),
         *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
     ]
     first = _first(evaluation.problems[0], evaluation.prompts[0], tokenizer)

@@ -17,12 +17,13 @@ from ablate.config.keys import flatten
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
 from ablate.objectives.formula import formula
-from ablate.objectives.parts import active_parts
+from ablate.objectives.parts import ObjectiveConfig, active_parts
 from ablate.rollouts.sources import Rollouts
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, track
+from ablate.system.secrets import hidden
 from ablate.training.gradients import Similarity, gradient, similarity
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
@@ -46,7 +47,7 @@ def run(arguments: Sequence[str]) -> None:
     preflight.check([plan for plan in plans if plan.trains])
     named = dict(zip(_names(configs), plans, strict=True))
     for name, plan in named.items():
-        say("\n  ".join([name, *formula(plan.config.objective)]) + "\n")
+        say("\n  ".join([name, *formula(_shown(plan.config))]) + "\n")
     if configs[0].train.rollout_lag:
         say("The gradients below are without train.rollout_lag. A later update stands for stale samples.\n")
     if len(plans) > 1:
@@ -75,9 +76,14 @@ def _for_one_batch(config: Config) -> Config:
     )
 
 
+def _shown(config: Config) -> ObjectiveConfig:
+    """Return the objective as it may be printed, without the secrets among its options."""
+    return replace(config.objective, options=hidden(config.objective.options))
+
+
 def _names(configs: Sequence[Config]) -> list[str]:
     """Return each objective's name, with the settings that tell namesakes apart."""
-    parts = [flatten(asdict(config.objective)) for config in configs]
+    parts = [flatten(asdict(_shown(config))) for config in configs]
     names = []
     for config, own in zip(configs, parts, strict=True):
         namesakes = [other for each, other in zip(configs, parts, strict=True) if each.variant == config.variant]
@@ -90,7 +96,7 @@ def _names(configs: Sequence[Config]) -> list[str]:
 
 def _differences(plans: Mapping[str, Plan]) -> str:
     """Return the table of the parts in which the objectives differ."""
-    parts: list[dict[str, Any]] = [flatten(active_parts(plan.config.objective)) for plan in plans.values()]
+    parts: list[dict[str, Any]] = [flatten(active_parts(_shown(plan.config))) for plan in plans.values()]
     rows = [
         [Entry(key), *(Entry(str(each[key]) if each.get(key) not in (None, [], {}) else "–") for each in parts)]
         for key in dict.fromkeys(key for each in parts for key in each)

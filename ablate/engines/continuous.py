@@ -10,9 +10,11 @@ from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
+from ablate.engines.stopping import Stopper
 from ablate.models.fused.decoding import Decoding
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import to_device
+from ablate.tasks.stops import Stop
 
 MAX_ROWS = 512  # bounds the logits
 PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass
@@ -22,6 +24,8 @@ PREFILL_TOKENS = {"cpu": 1024, "cuda": 8192}  # of new prompts in one pass
 class _Row:
     prompt: Tokens
     draws: Any
+    stop: Stop | None
+    has_ended: bool = False
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
 
@@ -29,14 +33,18 @@ class _Row:
 class ContinuousBatches:
     """Continuous batching: a finished row's slot goes to a waiting group, whose prompt is prefilled once."""
 
-    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int) -> None:
+    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int, stopper: Stopper) -> None:
         self._model, self._end_tokens, self._batch_tokens = model, set(end_tokens), batch_tokens
+        self._stopper = stopper
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None
     ) -> list[list[Completion]]:
         limit, ends = sampling.max_new_tokens, self._end_tokens
-        groups = [[_Row(request.prompt, uniform_draws(seed, limit)) for seed in request.seeds] for request in requests]
+        groups = [
+            [_Row(request.prompt, uniform_draws(seed, limit), request.stop) for seed in request.seeds]
+            for request in requests
+        ]
         waiting = deque(sorted(groups, key=lambda group: len(group[0].prompt)))
         longest = len(waiting[-1][0].prompt) + limit
         slots = max(min(self._batch_tokens // longest, MAX_ROWS, sum(map(len, groups))), *map(len, groups))
@@ -47,13 +55,15 @@ class ContinuousBatches:
                 new = self._admit(waiting, slots - len(rows), state.cache.prefix_length)
                 state.cache.slots = slots if new or waiting else len(rows)
                 _advance(state, rows, new, sampling)
-                going = [row.tokens[-1] not in ends and len(row.tokens) < limit for row in rows]
+                for row in rows:
+                    row.has_ended = row.tokens[-1] in ends or self._stopper.is_met(row.stop, row.tokens)
+                going = [not row.has_ended and len(row.tokens) < limit for row in rows]
                 if not all(going):
                     rows = [rows[slot] for slot in state.keep(going)]
                     if on_finished:
                         on_finished(going.count(False))
         return [
-            [Completion(tuple(row.tokens), tuple(row.logprobs), row.tokens[-1] not in ends) for row in group]
+            [Completion(tuple(row.tokens), tuple(row.logprobs), truncated=not row.has_ended) for row in group]
             for group in groups
         ]
 

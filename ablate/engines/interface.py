@@ -7,6 +7,7 @@ from typing import Protocol
 from torch import Tensor
 
 from ablate.models.tokenizer import Tokens
+from ablate.tasks.stops import Stop
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Request:
 
     prompt: Tokens
     seeds: tuple[int, ...]  # one for each completion wanted
+    stop: Stop | None = None  # ends a completion before its end token
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,9 @@ class Sampling:
 class Completion:
     """What an engine generated for one seed."""
 
-    tokens: Tokens  # with the end token, if it was reached
+    tokens: Tokens  # with the end token, or the token that met the stop rule, if either came
     logprobs: tuple[float, ...]  # of each token, at the sampling temperature (at 1 when greedy)
-    truncated: bool
+    truncated: bool  # whether the token limit ended it
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 from ablate.engines.continuous import ContinuousBatches
 from ablate.engines.interface import Completion, Request, Sampling, Weights
 from ablate.engines.padded import PaddedBatches
+from ablate.engines.stopping import Decode, Stopper
 from ablate.models.fused.decoder import is_supported
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
@@ -26,10 +27,17 @@ class NativeEngine:
     name, shares_model = "native", True
     policy_version: int | None = None
 
-    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int | None, fast: bool = True) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        end_tokens: Tokens,
+        batch_tokens: int | None,
+        fast: bool = True,
+        decode: Decode | None = None,
+    ) -> None:
         budget = cache_tokens(batch_tokens, Sizes.of(model.config), model.dtype)
         batching = ContinuousBatches if fast and is_supported(model) else PaddedBatches
-        self._batches = batching(model, end_tokens, budget)
+        self._batches = batching(model, end_tokens, budget, Stopper(decode))
 
     def update_weights(self, weights: Weights) -> None:
         self.policy_version = weights.version

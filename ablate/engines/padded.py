@@ -10,14 +10,15 @@ from transformers import DynamicCache, PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
+from ablate.engines.stopping import Stopper
 from ablate.models.tokenizer import Tokens
 
 
 class PaddedBatches:
     """Static batching: a batch is generated to its end before the next begins."""
 
-    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int) -> None:
-        self._model = model
+    def __init__(self, model: PreTrainedModel, end_tokens: Tokens, batch_tokens: int, stopper: Stopper) -> None:
+        self._model, self._stopper = model, stopper
         self._end_tokens = torch.tensor(end_tokens, device=model.device)
         self._batch_tokens = batch_tokens
         # transformers renamed this argument within the versions that we support.
@@ -67,6 +68,9 @@ class PaddedBatches:
         cache.reorder_cache(owners)  # type: ignore[arg-type]
         logits, mask = logits[owners], mask[owners]
 
+        stops = [request.stop for request in requests for _ in request.seeds]
+        sampled: list[list[int]] = [[] for _ in seeds]  # a copy on the host, kept only for stop rules
+        stopped = [False] * len(seeds)
         live = torch.arange(len(seeds), device=device)
         for position in range(limit):
             chosen, logprobs[live, position] = sample_tokens(
@@ -74,7 +78,14 @@ class PaddedBatches:
             )
             tokens[live, position] = chosen
             lengths[live] += 1
-            going = (~torch.isin(chosen, self._end_tokens) & (position + 1 < limit)).nonzero()[:, 0]
+            has_ended = torch.isin(chosen, self._end_tokens)
+            if any(stops):
+                rows, newest = torch.stack([live, chosen]).tolist()
+                for row, token in zip(rows, newest, strict=True):
+                    sampled[row].append(token)
+                    stopped[row] = self._stopper.is_met(stops[row], sampled[row])
+                has_ended |= torch.tensor([stopped[row] for row in rows], device=device)
+            going = (~has_ended & (position + 1 < limit)).nonzero()[:, 0]
             if len(going) == 0:
                 break
             if len(going) < len(live):
@@ -85,10 +96,13 @@ class PaddedBatches:
 
         ends = self._end_tokens.tolist()
         check_finite(logprobs.sum(dim=1).tolist())
-        return [
-            Completion(tuple(row[:length]), tuple(row_logprobs[:length]), truncated=row[length - 1] not in ends)
-            for row, row_logprobs, length in zip(tokens.tolist(), logprobs.tolist(), lengths.tolist(), strict=True)
-        ]
+        completions = []
+        for own, own_logprobs, length, is_stopped in zip(
+            tokens.tolist(), logprobs.tolist(), lengths.tolist(), stopped, strict=True
+        ):
+            truncated = not is_stopped and own[length - 1] not in ends
+            completions.append(Completion(tuple(own[:length]), tuple(own_logprobs[:length]), truncated))
+        return completions
 
     def _next_logits(self, tokens: Tensor, mask: Tensor, cache: DynamicCache) -> Tensor:
         """Feed the new `tokens` [B, T]; `mask` [B, cached + T] covers the cache too. Returns [B, vocabulary]."""

@@ -12,6 +12,7 @@ from ablate.models.tokenizer import ChatTokenizer, Tokens
 from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
+from ablate.tasks.stops import Stop, cut, stop_for
 
 SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one would pass its memory budget
 
@@ -24,14 +25,15 @@ class Query:
     prompt: Prompt
     tokens: Tokens
     sample: int
+    stop: Stop | None = None
 
 
 def blocks(evaluation: Evaluation, tokenizer: ChatTokenizer, size: int) -> list[list[Query]]:
     """Cut an evaluation into blocks of like prompt length, always alike, since a batch's shape decides rounding."""
-    encoded = zip(
-        evaluation.problems, evaluation.prompts, map(tokenizer.encode_prompt, evaluation.prompts), strict=True
-    )
-    queries = [Query(*each, sample) for each in encoded for sample in range(evaluation.samples)]
+    queries = []
+    for problem, prompt in zip(evaluation.problems, evaluation.prompts, strict=True):
+        tokens, stop = tokenizer.encode_prompt(prompt), stop_for(prompt, evaluation.stop)
+        queries += [Query(problem, prompt, tokens, sample, stop) for sample in range(evaluation.samples)]
     queries.sort(key=lambda each: len(each.tokens))
     return [queries[start : start + size] for start in range(0, len(queries), size)]
 
@@ -42,7 +44,11 @@ def requests_for(block: Sequence[Query], evaluation: Evaluation, seed: int) -> t
         list(each) for _, each in groupby(block, lambda each: (each.problem.id, each.sample // SAMPLES_PER_REQUEST))
     ]
     requests = [
-        Request(group[0].tokens, tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group))
+        Request(
+            group[0].tokens,
+            tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group),
+            group[0].stop,
+        )
         for group in shared
     ]
     return requests, Sampling(evaluation.temperature, evaluation.max_new_tokens, evaluation.top_p)
@@ -58,8 +64,13 @@ def grade_block(
     """Return a graded row for each of the block's completions."""
     replies = [
         Reply(
-            *(query.problem, query.prompt, tokenizer.decode(completion.tokens), completion.tokens),
-            *(completion.truncated, tokenizer.opening(query.tokens), verifier_seed(seed, query.problem, query.sample)),
+            problem=query.problem,
+            prompt=query.prompt,
+            text=cut(tokenizer.decode(completion.tokens), query.stop),
+            tokens=completion.tokens,
+            truncated=completion.truncated,
+            opening=tokenizer.opening(query.tokens),
+            seed=verifier_seed(seed, query.problem, query.sample),
         )
         for query, completion in zip(block, chain.from_iterable(groups), strict=True)
     ]

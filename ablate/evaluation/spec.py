@@ -8,6 +8,7 @@ from typing import Any
 
 from ablate.config.schema import Config, EvalConfig
 from ablate.evaluation.selection import Selected
+from ablate.models.default_stop import stop_in_effect
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction
 from ablate.system.errors import AblateError
@@ -16,6 +17,7 @@ from ablate.system.seeds import permutation
 from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
 from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
+from ablate.tasks.stops import StopSetting
 
 BLOCK_SIZE = 256  # answers, on a CPU
 
@@ -37,6 +39,8 @@ class Evaluation:
     generator: UserCode | None = None
     names_form: bool = False  # whether the hash says if the verifier gets messages. It leaves out the default
     top_p: float = 1.0
+    stop: StopSetting = None
+    is_stop_chosen: bool = False  # by `eval.stop`
     overlap: int = 0  # problems that are also trained or tuned on, as `eval.overlap=allow` permits
     dropped: int = 0  # such problems that `eval.overlap=drop` has left out
 
@@ -75,6 +79,7 @@ class Evaluation:
             "max_new_tokens": self.max_new_tokens,
             "samples": self.samples,
             **({"top_p": self.top_p} if self.top_p < 1 and self.temperature else {}),
+            **({"stop": self.stop} if self.stop is not None else {}),
             "verifier": self.verifier and self.verifier.fingerprint,
             **({"conversational": self.verifier.conversational} if self.verifier and self.names_form else {}),
         }
@@ -93,6 +98,7 @@ class Evaluation:
             "shots": self.shots,
             **({"overlap": self.overlap} if self.overlap else {}),
             **({"dropped": self.dropped} if self.dropped else {}),
+            **({"default_stop": True} if self.stop and not self.is_stop_chosen else {}),
             **self.settings,
         }
 
@@ -106,10 +112,11 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
     examples = {name: _examples(selected, problem, everything, asked) for name, problem in one_of_each_style.items()}
     verifier = selected.verifier and selected.verifier.for_problems(everything)
     own_temperature = benchmark.temperature or (1.0 if asked.samples > 1 else 0.0)
+    prompts = tuple(prompt_for(problem, config.prompt, examples[style(problem)]) for problem in problems)
     return Evaluation(
         benchmark=selected.name,
         problems=problems,
-        prompts=tuple(prompt_for(problem, config.prompt, examples[style(problem)]) for problem in problems),
+        prompts=prompts,
         total=len(everything),
         temperature=own_temperature if asked.temperature is None else asked.temperature,
         max_new_tokens=asked.max_new_tokens,
@@ -119,6 +126,8 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
         verifier=verifier,
         generator=selected.generator,
         top_p=asked.top_p,
+        stop=stop_in_effect(asked.stop, prompts, config),
+        is_stop_chosen=asked.stop is not None,
         names_form=bool(verifier and verifier.conversational) or config.reward.conversational is not None,
     )
 

@@ -24,6 +24,7 @@ from ablate.system.seeds import derive_seed
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Reply, prompt_for
+from ablate.tasks.stops import StopSetting, cut, stop_for
 
 
 @dataclass(frozen=True)
@@ -83,20 +84,32 @@ class Rollouts:
     problems: Sequence[Problem]  # dynamic sampling draws from these, so that all objectives share one schedule
     world: World
     history: Sequence[Mapping[str, Any]] = ()  # the metrics of the finished steps, which the caller keeps up to date
+    stop: StopSetting = None
 
     def generate(self, problems: Sequence[Problem], step: int, first: int = 0) -> list[Group]:
         """Sample a group of completions for each problem. `first` is the index of the first group in the step."""
-        config, train = self.config, self.config.train
-        prompts = [self.tokenizer.encode_prompt(prompt_for(problem, config.prompt)) for problem in problems]
-        requests = [
-            Request(prompt, tuple(derive_seed(config.seed, "rollout", step, index, i) for i in range(train.group_size)))
-            for index, prompt in enumerate(prompts, first)
-        ]
+        config, train, tokenizer = self.config, self.config.train, self.tokenizer
+        requests = []
+        for index, problem in enumerate(problems, first):
+            prompt = prompt_for(problem, config.prompt)
+            seeds = tuple(derive_seed(config.seed, "rollout", step, index, place) for place in range(train.group_size))
+            requests.append(Request(tokenizer.encode_prompt(prompt), seeds, stop_for(prompt, self.stop)))
         generated = self.engine.generate(requests, Sampling(train.temperature, train.max_new_tokens))
-        version, decode = self.engine.policy_version, self.tokenizer.decode
         return [
-            [Sample(problem, index, prompt, c.tokens, decode(c.tokens), c.truncated, c.logprobs, version) for c in own]
-            for index, (problem, prompt, own) in enumerate(zip(problems, prompts, generated, strict=True), first)
+            [
+                Sample(
+                    problem=problem,
+                    group=index,
+                    prompt=request.prompt,
+                    completion=completion.tokens,
+                    text=cut(tokenizer.decode(completion.tokens), request.stop),
+                    truncated=completion.truncated,
+                    sampler_logprobs=completion.logprobs,
+                    policy_version=self.engine.policy_version,
+                )
+                for completion in group
+            ]
+            for index, (problem, request, group) in enumerate(zip(problems, requests, generated, strict=True), first)
         ]
 
     def reward(self, groups: Sequence[Group], step: int) -> list[Group]:

@@ -23,6 +23,7 @@ from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
 from ablate.tasks.rendered import is_rendered
+from ablate.tasks.stops import StopSetting
 
 TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
 _OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
@@ -34,7 +35,7 @@ TRAINING_DEFAULTS = {
     "train.adam_beta2": 0.999,
     "train.adam_epsilon": 1e-8,
 }
-ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None, "train.stop": None}
+ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None}
 
 
 def identity(
@@ -44,6 +45,7 @@ def identity(
     functions: Sequence[tuple[UserFunction, float]],
     objective_functions: Mapping[str, UserCode],
     verifier: UserFunction | None = None,
+    stop: StopSetting = None,
 ) -> dict[str, Any]:
     """Return the settings that define a cell, by their dotted keys. `data` is from `data_identity`."""
     objective, lora = config.objective, config.model.lora
@@ -67,6 +69,8 @@ def identity(
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
         facts |= {"reward.version": REWARD_VERSION} | _changed(config, ROLLOUT_DEFAULTS)
+        if stop:
+            facts["train.stop"] = stop
         if functions:
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]

@@ -10,6 +10,7 @@ from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, mark_overlap, regrade, retry_errors
 from ablate.store.folder import CellFolder
 from ablate.store.health import Fault, evaluation_faults, training_faults
+from ablate.store.outdated import check_not_outdated
 from ablate.store.state import OPEN, read_state, update_state
 from ablate.sweep.composer import Job
 from ablate.sweep.summary import show_summary
@@ -72,6 +73,7 @@ class Sweep:
         self.jobs, self.plans = jobs, plans or make_plans([job.config for job in jobs], jobs[0].command)
         for plan in self.plans:
             plan.folder.check_format()
+            check_not_outdated(plan.folder)
         check_reward_inputs(self.plans)
         self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
         self.pending_plans = [self.plans[index] for index in self.pending]

@@ -38,6 +38,11 @@ def holds_reply(text: str) -> bool:
     return bool(_CLOSES_TURN.search(last_turn))
 
 
+def turn_closers(template: str) -> list[str]:
+    """Return the tokens with which a chat template closes a turn, as far as it spells them out."""
+    return sorted(set(_CLOSES_TURN.findall(template)))
+
+
 def holds_system_message(text: str) -> bool:
     return bool(_OPENS_SYSTEM.search(text))
 

@@ -46,3 +46,14 @@ def test_every_choice_shows_in_the_formula(part):
     acting = {"batch_unit": {"scale": "batch_std"}}.get(part, {"importance_cap": 2.0})
     formulas = {tuple(formula(ObjectiveConfig(**{part: choice}, **acting))) for choice in CHOICES[part]}
     assert len(formulas) == len(CHOICES[part])
+
+
+def test_a_secret_among_the_options_is_printed_nowhere(command, tmp_path, monkeypatch):
+    (tmp_path / "own.py").write_text("def centred(rollout, key):\n    return rollout.rewards - 0.5\n")
+    monkeypatch.setenv("KEY", "MARKED1")
+    keys = "+objective.options.key='${oc.env:KEY}','https://me:MARKED2@judge.invalid'"
+    short = "train.prompts_per_step=2", "train.max_new_tokens=11"
+    outcome = command("explain", "objective.advantage_function=own.py:centred", keys, *SMALL, *short)
+    assert "options: key=hidden-" in outcome.out
+    assert "What differs" in outcome.out
+    assert "MARKED" not in outcome.out + outcome.err

@@ -1,5 +1,7 @@
 import random
+import re
 from copy import deepcopy
+from dataclasses import replace
 from itertools import chain
 
 import pytest
@@ -15,6 +17,7 @@ from ablate.models.fused import kv_cache as cache
 from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError
+from ablate.tasks.stops import StopStrings
 from tests.support import compose, open_model
 from tests.training.batches import make_trainer
 
@@ -212,3 +215,22 @@ def test_top_p_keeps_the_tokens_that_transformers_keeps(top_p):
     tokens, logprobs = sample_tokens(logits.expand(len(draws), -1).clone(), draws, 0.7, top_p)
     assert set(tokens.tolist()) == set(expected.isfinite().nonzero()[:, 0].tolist())
     assert logprobs.tolist() == pytest.approx(expected[tokens].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_stop_string_ends_a_completion_at_its_last_token_and_changes_nothing_before(model, fast):
+    def decode(tokens):  # two characters for each token, so that a stop string may span tokens and end inside one
+        return "".join("abé"[token % 3] + "xyz"[token // 3 % 3] for token in tokens)
+
+    engine, sampling = NativeEngine(model, (), 200, fast, decode), Sampling(1.0, 8)
+    free = [Request(prompt, (index, 50 + index)) for index, prompt in enumerate(prompts(12))]
+    stop = StopStrings(("xa", "zé"))
+    stopped = [replace(request, stop=stop if index else None) for index, request in enumerate(free)]
+    wholes, parts = (list(chain(*engine.generate(requests, sampling))) for requests in (free, stopped))
+    for index, (whole, part) in enumerate(zip(wholes, parts, strict=True)):
+        ends = [length for length in range(1, 9) if index > 1 and re.search("xa|zé", decode(whole.tokens[:length]))]
+        length = min(ends, default=8)
+        assert part.tokens == whole.tokens[:length]
+        assert part.logprobs == pytest.approx(whole.logprobs[:length], abs=1e-4)
+        assert part.truncated == (not ends)
+    assert len({len(part.tokens) for part in parts}) > 3

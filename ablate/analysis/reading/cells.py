@@ -58,7 +58,7 @@ def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
             read_errors.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             read_errors.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
-    cells = _with_comparable_settings(cells)
+    cells = _with_missing_stops(_with_comparable_settings(cells))
     known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
     return [cell if cell.identity else _with_inferred_settings(cell, known) for cell in cells], read_errors
 
@@ -120,6 +120,20 @@ def _unlisted_answers(cell: Cell, folder: CellFolder) -> list[str]:
     ]
 
 
+def _with_missing_stops(cells: Sequence[Cell]) -> list[Cell]:
+    """Mark as `eval.stop=[]` what an earlier release let run on, where the same prompts now get a default stop."""
+
+    def asked(cell: Cell, entry: Row) -> tuple[Any, ...]:
+        return cell.model, cell.settings.get("prompt.chat_template"), entry.get("prompts")
+
+    stopped = {asked(cell, entry) for cell in cells for entry in cell.evaluations if entry.get("default_stop")}
+    marked = []
+    for cell in cells:
+        entries = [{"stop": [], **entry} if asked(cell, entry) in stopped else entry for entry in cell.evaluations]
+        marked.append(replace(cell, evaluations=tuple(entries)))
+    return marked
+
+
 def _with_comparable_settings(cells: Sequence[Cell]) -> list[Cell]:
     """Fill in the settings that some cells' identities leave out, so that only real differences show."""
 
@@ -147,7 +161,7 @@ def _omitted_defaults(identity: Row) -> dict[str, Any]:
     """Return the settings that an RL cell's identity omits while they have their default value."""
     unset: dict[str, Any] = dict.fromkeys(["reward.functions", "reward.verifier", "objective.importance_cap"])
     unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
-    unset |= ROLLOUT_DEFAULTS | {"objective.mask_truncated": False, "objective.tokens": "all"}
+    unset |= ROLLOUT_DEFAULTS | {"train.stop": None, "objective.mask_truncated": False, "objective.tokens": "all"}
     unset |= {"objective.dual_clip": None} if "objective.clip_low" in identity else {}
     if "objective.importance_cap" in identity:
         unset |= {"objective.importance_level": "token", "objective.importance_mode": "truncate"}

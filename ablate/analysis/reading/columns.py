@@ -16,6 +16,7 @@ _DECODING = (
     "temperature",
     "top_p",
     "max_new_tokens",
+    "stop",
     "samples",
     "shots",
     "verifier",
@@ -79,6 +80,7 @@ def columns(cells: Sequence[Cell]) -> list[Column]:
             others = {each["benchmark"] for cell in entries for each in cell.evaluations if _identity(each) in same}
             facts = int(own["problems"]), own["partial"], own, entries, tuple(sorted(others - {benchmark}))
             made.append(Column(benchmark, _suffix(own, everything), *facts))
+        made.sort(key=lambda column: column.settings["stop"] is not None)  # of equals, the default comes first
         made.sort(key=lambda each: (each.size, len(each.entries), each.settings["grader_version"] or 0), reverse=True)
         found += sorted(made, key=lambda each: 2 * len(each.entries) < most)
     return found
@@ -115,6 +117,7 @@ def _settings(entry: Row) -> dict[str, Any]:
     return (
         settings
         | {"top_p": entry.get("top_p", 1.0)}
+        | {"stop": None if entry.get("default_stop") else entry.get("stop")}  # the default follows the model
         | {"shots": "/".join(map(str, entry["shots"].values())) if "shots" in entry else None}
     )
 

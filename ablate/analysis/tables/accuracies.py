@@ -162,6 +162,7 @@ def _method(column: Column) -> str:
         *([f"top-p {settings['top_p']:g}"] if settings["top_p"] < 1 else []),
         *([f"{settings['samples']} samples"] if settings["samples"] > 1 else []),
         f"{shots} plus the worked example in prompt.example" if has_example else shots,
+        *([f"stop strings {settings['stop']}"] if settings["stop"] is not None else []),
         f"up to {settings['max_new_tokens']:,} tokens",
         "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
     ]

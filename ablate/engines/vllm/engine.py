@@ -19,6 +19,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.engines.interface import Completion, Request, Sampling, Weights
+from ablate.engines.stopping import Decode
 from ablate.engines.vllm.narrow_heads import save_widened, widened, widening
 from ablate.models.saving import save_on_any_rank
 from ablate.models.sizes import Sizes
@@ -50,6 +51,7 @@ class ServerConfig:
     memory_share: float  # of the whole device. Given `cache_bytes`, vLLM only checks that so much is free
     cache_bytes: int | None  # None on a CPU
     sleeps: bool
+    decode: Decode | None = None  # for stop rules. vLLM itself has no tokenizer
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """The process in which vLLM runs. docs/measurements.md has the versions that its calls were read against."""
 
 import traceback
+from collections.abc import Sequence
 from inspect import signature
+from itertools import count
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -9,7 +11,8 @@ from vllm import LLM, SamplingParams
 from vllm.lora.request import LoRARequest
 
 from ablate.engines.choice import VLLM_RANKS
-from ablate.engines.interface import Completion, Sampling
+from ablate.engines.interface import Completion, Request, Sampling
+from ablate.engines.stopping import Stopper
 from ablate.engines.vllm.engine import MAX_SEQUENCES, GenerateCall, ServerConfig
 from ablate.system.errors import AblateError, first_line
 
@@ -19,6 +22,7 @@ class Server:
 
     def __init__(self, config: ServerConfig) -> None:
         self._config, self._sleeps = config, config.sleeps
+        self._stopper, self._request_ids = Stopper(config.decode), count()
         self.adapter: LoRARequest | None = None
         self.llm = LLM(**settings(config))
         self._sleep()
@@ -28,16 +32,45 @@ class Server:
             self.llm.wake_up()  # first: the adapter's slot is among the weights
         if call.new_weights:
             (self._replace_adapter if self._config.lora_rank else self._replace_model)(call.new_weights)
-        asked = [(request.prompt, seed) for request in call.requests for seed in request.seeds]
+        asked = [(request, seed) for request in call.requests for seed in request.seeds]
+        generate = self._generate_by_step if any(request.stop for request in call.requests) else self._generate_at_once
+        completions = iter(generate(asked, call.sampling))
+        self._sleep()
+        return [[next(completions) for _ in request.seeds] for request in call.requests]
+
+    def _generate_at_once(self, asked: list[tuple[Request, int]], sampling: Sampling) -> list[Completion]:
         outputs = self.llm.generate(
-            [{"prompt_token_ids": list(prompt)} for prompt, _ in asked],
-            [self._parameters(call.sampling, seed) for _, seed in asked],
+            [{"prompt_token_ids": list(request.prompt)} for request, _ in asked],
+            [self._parameters(sampling, seed) for _, seed in asked],
             lora_request=self.adapter,
             use_tqdm=False,
         )
-        self._sleep()
-        completions = (self._completion(output.outputs[0], call.sampling) for output in outputs)
-        return [[next(completions) for _ in request.seeds] for request in call.requests]
+        return [self._completion(output.outputs[0], sampling) for output in outputs]
+
+    def _generate_by_step(self, asked: list[tuple[Request, int]], sampling: Sampling) -> list[Completion]:
+        """Take vLLM's steps here, and abort each completion that meets its stop rule, as vLLM does for its own."""
+        engine, stops = self.llm.llm_engine, {}
+        for request, seed in asked:
+            name, prompt = f"stoppable-{next(self._request_ids)}", list(request.prompt)
+            parameters = self._parameters(sampling, seed)
+            engine.add_request(
+                name, {"type": "token", "prompt_token_ids": prompt}, parameters, lora_request=self.adapter
+            )
+            stops[name] = request.stop
+        sampled: dict[str, list[int]] = {name: [] for name in stops}
+        finished = {}
+        while engine.has_unfinished_requests():
+            for output in engine.step():
+                name, so_far = output.request_id, output.outputs[0]
+                for token in so_far.token_ids[len(sampled[name]) :]:
+                    sampled[name].append(token)
+                    if self._stopper.is_met(stops[name], sampled[name]):
+                        finished[name] = Completion(tuple(sampled[name]), _logprobs(so_far, sampled[name]), False)
+                        engine.abort_request([name])
+                        break
+                if output.finished and name not in finished:
+                    finished[name] = self._completion(so_far, sampling)
+        return [finished[name] for name in stops]
 
     def _replace_adapter(self, folder: str) -> None:
         """Load an adapter under a new id and name. vLLM caches weights by the one and prefixes by the other."""
@@ -77,12 +110,16 @@ class Server:
         truncated = tokens[-1] not in self._config.end_tokens
         if truncated and len(tokens) < sampling.max_new_tokens:
             raise RuntimeError(f"it stopped a completion after {len(tokens)} tokens ({output.finish_reason})")
-        logprobs = tuple(step[token].logprob for token, step in zip(tokens, output.logprobs, strict=True))
-        return Completion(tokens, logprobs, truncated)
+        return Completion(tokens, _logprobs(output, tokens), truncated)
 
     def _sleep(self) -> None:
         if self._sleeps:
             self.llm.sleep(level=1)  # the weights go to the CPU's memory, and the KV cache is dropped
+
+
+def _logprobs(output: Any, tokens: Sequence[int]) -> tuple[float, ...]:
+    """Return the log-probabilities of an output's first tokens."""
+    return tuple(output.logprobs[position][token].logprob for position, token in enumerate(tokens))
 
 
 def _pack_head(model: Any) -> None:

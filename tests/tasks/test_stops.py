@@ -1,0 +1,56 @@
+"""Where the text of a completion ends."""
+
+import pytest
+
+from ablate.tasks.problems import Message
+from ablate.tasks.prompts import Prompt
+from ablate.tasks.stops import END_OF_ANSWER, cut, shows_examples, stop_for
+
+QUESTION = "A van has 9 eggs. It loses 2. How many now?"
+
+
+def with_example(answer, question=QUESTION):
+    return Prompt(None, question, (Message("user", question), Message("assistant", answer)))
+
+
+BOXED, TAGS = with_example("9 - 2 = 7\n\\boxed{7}"), with_example("<think>9 - 2</think>\n<answer>7</answer>")
+
+
+@pytest.mark.parametrize(
+    ("strings", "text", "expected"),
+    [
+        (["Q:"], "7\nQ: 1+1?\n2", "7\n"),
+        (["xyz", "b"], "abxyz", "a"),
+        (["abcd", "bc"], "abcd", "a"),
+        (["Q:"], "no question", "no question"),
+        (["</answer>"], "<answer>7</answer> and so on", "<answer>7</answer>"),
+    ],
+)
+def test_the_text_ends_before_the_first_stop_string(strings, text, expected):
+    assert cut(text, stop_for(BOXED, strings)) == expected
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "rest"),
+    [
+        (BOXED, "5 + 1 = 6\n\\boxed{6}", "\n\nFind x.\n\\boxed{1}"),
+        (BOXED, "First add.\n\nWhy?\n5 + 1 = 6\n\nSo \\boxed{\\frac{12}{2}}.", " \r\n\r\nMore"),
+        (BOXED, "It has 6 eggs.", f"\n\n{QUESTION}\n\\boxed{{7}}"),
+        (BOXED, "The answer is 6.", "\n\nFind x."),
+        (BOXED, "\n\n\\boxed{6}", "\n\n"),
+        (TAGS, "<think>\\boxed{5}\n\nNo.</think>\n\n<answer>\\boxed{6}\n\n</answer>", "\n\nFind x."),
+        (with_example("Paris", "Q: The capital of France"), "Rome", "\n\nAnything"),
+        (with_example("One.\n\nTwo.", "Q: Count"), "One.\n\nTwo.\n\nThree.", "\n\nQ:"),
+        (Prompt(None, "Q: 1+1\nA: The answer is 2.\n\nQ: 2+2\nA:"), "Add.\n\nIt is 4.", "\n\nQ:"),
+    ],
+)
+def test_an_answer_keeps_its_paragraphs_and_loses_what_follows_it(prompt, answer, rest):
+    stop = stop_for(prompt, END_OF_ANSWER)
+    assert cut(answer + rest, stop) == answer
+    assert [length for length in range(len(answer) + 1) if stop.end(answer[:length]) is not None] == []
+
+
+def test_examples_are_found_in_a_prompts_own_text_but_not_in_an_instruction():
+    assert shows_examples(Prompt("For example: 1+1?\n\\boxed{2}", "2+2?"))
+    assert not shows_examples(Prompt("End with \\boxed{answer}", "2+2?\n\nGive the letter."))
+    assert stop_for(Prompt(None, "2+2?"), END_OF_ANSWER) is None
