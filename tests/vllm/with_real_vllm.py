@@ -1,6 +1,7 @@
 """`make test-vllm`. The file's name keeps it out of `make test`."""
 
 import json
+import re
 from contextlib import ExitStack
 from statistics import fmean
 
@@ -16,9 +17,10 @@ from ablate.models.logprobs import score
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
+from ablate.tasks.stops import StopStrings
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from tests.support import BRIEF, compose, record, save_random_model
+from tests.support import BRIEF, QUICK, compose, record, save_random_model
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
 GAP = 0.2 if ON_GPU else 1e-3
@@ -90,6 +92,17 @@ def test_lagged_weights_reach_vllm_and_top_p_passes_the_check(ablate, finetune):
     assert read_jsonl(cell / "metrics.jsonl")[-1]["effective_sample_size"] < 0.999
 
 
+def test_stop_strings_act_in_training_and_both_engines_stop_alike(ablate):
+    stopping = *QUICK, "eval=toy_greedy", "train.stop=['\\n']", "eval.stop=[',1']", "train.logged_samples=32"
+    cell = cell_of(ablate, "stop", *stopping, "engine=vllm")
+    assert max(gaps(cell)) < GAP
+    assert not any("\n" in row["response"] for row in read_jsonl(cell / "samples.jsonl"))
+    answers = read_jsonl(next(cell.glob("eval/*")))
+    assert any(row["tokens"] == len(row["response"]) + 2 for row in answers)
+    assert {row["finish_reason"] for row in answers} == {"stop"}
+    assert agreement(ablate, cell, "toy_greedy", *stopping) >= (0.5 if ON_GPU else 1)
+
+
 def test_a_healthy_run_in_bf16_passes_the_guard(ablate):
     bf16 = "model.dtype=bfloat16", "train.steps=2", "objective.importance_cap=2", "eval=none", "model.lora.rank=16"
     assert 1e-3 < max(gaps(cell_of(ablate, "bf16", *SMOL, *bf16, "engine=vllm"))) < 0.2
@@ -128,17 +141,44 @@ def runtime():
         yield stack.enter_context(open_runtime(make_plan(compose("model=tiny", "engine=vllm", "eval=none", *fast))))
 
 
-def test_a_sample_follows_its_seed_and_keeps_its_end_token(runtime):
-    prompt = runtime.tokenizer.pretrained.encode("1+2+3+4+5\n")
-    requests, sampling = [Request(tuple(prompt), (*range(12), 0, 2**63 - 1))], Sampling(1.5, 20)
-    (group,) = runtime.engine.generate(requests, sampling)
-    assert group[0].tokens == group[12].tokens
-    assert len({each.tokens for each in group}) > 6
-    assert {each.truncated for each in group} == {True, False}
-    for each in group:
-        assert (len(each.tokens) == 20) if each.truncated else (each.tokens[-1] == 0)
-        own = score(runtime.model, [tuple(prompt)], [each.tokens], 1.5).logprobs[0]
-        assert fmean(abs(a - b) for a, b in zip(each.logprobs, own.tolist(), strict=True)) < GAP
+def sampled(runtime, seeds, sampling, stop=None):
+    """Completions of one prompt, whose log-probabilities are checked against the trainer's."""
+    prompt = tuple(runtime.tokenizer.pretrained.encode("1+2+3+4+5\n"))
+    (group,) = runtime.engine.generate([Request(prompt, tuple(seeds), stop)], sampling)
+    for completion in group:
+        own = score(runtime.model, [prompt], [completion.tokens], sampling.temperature).logprobs[0]
+        assert fmean(abs(a - b) for a, b in zip(completion.logprobs, own.tolist(), strict=True)) < GAP
+    return group
+
+
+def test_a_sample_follows_its_seed(runtime):
+    """So hot that any model is nearly uniform, and two seeds cannot agree by chance."""
+    tokens = [completion.tokens for completion in sampled(runtime, (*range(12), 0, 2**63 - 1), Sampling(20.0, 20))]
+    assert tokens[0] == tokens[12]
+    assert len(set(tokens)) == 13
+
+
+def test_a_sample_keeps_its_end_token_or_is_cut_off_at_the_limit(runtime):
+    wholes = sampled(runtime, range(12), Sampling(1.5, 48))
+    shortest = min(len(whole.tokens) for whole in wholes if not whole.truncated)
+    for limit in (shortest - 1, shortest):
+        for whole, part in zip(wholes, sampled(runtime, range(12), Sampling(1.5, limit)), strict=True):
+            assert part.tokens == whole.tokens[:limit]
+            assert part.truncated == (len(whole.tokens) > limit)
+            assert part.truncated == (part.tokens[-1] != 0)
+
+
+def test_a_stop_string_ends_a_sample_at_its_last_token_and_changes_nothing_before(runtime):
+    """The string spans two tokens, and is taken from one sample, so that others end in the other ways."""
+    decode, sampling = runtime.tokenizer.decode, Sampling(20.0, 20)
+    wholes = sampled(runtime, range(12), sampling)
+    string = next(pair[0] for whole in wholes if (pair := re.search("[!-~]{2}", decode(whole.tokens[:-2]))))
+    parts = sampled(runtime, range(12), sampling, StopStrings((string,)))
+    for whole, part in zip(wholes, parts, strict=True):
+        ends = [length for length in range(1, len(whole.tokens) + 1) if string in decode(whole.tokens[:length])]
+        assert part.tokens == whole.tokens[: min(ends, default=None)]
+        assert part.truncated == (whole.truncated and not ends)
+    assert {part.tokens == whole.tokens for whole, part in zip(wholes, parts, strict=True)} == {True, False}
 
 
 def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(runtime, monkeypatch):
