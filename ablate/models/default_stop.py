@@ -57,7 +57,7 @@ def _small_files(model: ModelSource) -> Path:
 
 def _end_tokens(folder: Path) -> set[str]:
     """Return the text of each end token that the model's configs name by its id."""
-    ids = []
+    ids: list[int | None] = []
     for name in ("config.json", "generation_config.json"):
         named = _read(folder / name).get("eos_token_id")
         ids += named if isinstance(named, list) else [named]

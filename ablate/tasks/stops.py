@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ablate.tasks.boxes import last_box
 from ablate.tasks.prompts import Prompt
-from ablate.tasks.thinking import CLOSE, OPEN, after_thinking
+from ablate.tasks.thinking import after_thinking
 
 END_OF_ANSWER = "end of answer"
 StopSetting = list[str] | str | None  # what is in effect: stop strings, END_OF_ANSWER, or nothing
@@ -141,6 +141,7 @@ def _states_a_result(paragraph: str) -> bool:
 
 
 def _is_unfinished(answer: str) -> bool:
-    """Return whether a text ends inside a think block or answer tags, or has nothing after its thoughts yet."""
-    is_thinking = answer.rfind(OPEN) > answer.rfind(CLOSE) or answer.endswith(CLOSE)
-    return is_thinking or after_thinking(answer).rfind(_OPEN_ANSWER) > after_thinking(answer).rfind(_CLOSE_ANSWER)
+    """Return whether a text ends within or right after its thoughts, in answer tags, in a code block or in a colon."""
+    conclusion = after_thinking(answer)
+    is_in_tags = conclusion.rfind(_OPEN_ANSWER) > conclusion.rfind(_CLOSE_ANSWER)
+    return not conclusion or is_in_tags or conclusion.count("```") % 2 == 1 or conclusion.endswith((":", "："))

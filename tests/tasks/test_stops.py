@@ -40,6 +40,7 @@ def test_the_text_ends_before_the_first_stop_string(strings, text, expected):
         (BOXED, "\n\n\\boxed{6}", "\n\n"),
         (TAGS, "<think>\\boxed{5}\n\nNo.</think>\n\n<answer>\\boxed{6}\n\n</answer>", "\n\nFind x."),
         (with_example("Paris", "Q: The capital of France"), "Rome", "\n\nAnything"),
+        (with_example("x = 1", "Set x"), "Like this:\n\n```\nx = 1\n\ny = 2\n```", "\n\nSet y"),
         (with_example("One.\n\nTwo.", "Q: Count"), "One.\n\nTwo.\n\nThree.", "\n\nQ:"),
         (Prompt(None, "Q: 1+1\nA: The answer is 2.\n\nQ: 2+2\nA:"), "Add.\n\nIt is 4.", "\n\nQ:"),
     ],
