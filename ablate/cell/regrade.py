@@ -11,6 +11,7 @@ from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.grading import GRADER_VERSION, Attempt, grade_all
 from ablate.store.folder import CellFolder, Row
+from ablate.store.outdated_scores import with_flaw
 from ablate.tasks.prompts import Reply
 
 _LABELS: tuple[str, ...] = ("model", "objective", "seed", "label")
@@ -41,18 +42,25 @@ def regrade(folder: CellFolder) -> list[Change]:
         return _rewrite(folder, partial(_regraded, folder))
 
 
-def mark_overlap(plan: Plan) -> None:
-    """Record the overlap with training in stored evaluations that were made before it was known."""
+def record_overlap(plan: Plan) -> None:
+    """Record the overlap with training in the stored evaluations that the plan asks for, where that is news.
+
+    This also clears an earlier release's score that looks wrong, but is what the plan's settings ask for.
+    """
     overlaps = {evaluation.key: evaluation.overlap for evaluation in (*plan.evaluations, *plan.step_evaluations)}
 
-    def marked(entry: Row) -> Change:
-        overlap = overlaps.get(entry["key"], 0)
-        after = {**entry, "overlap": overlap} if overlap > entry.get("overlap", 0) else entry
+    def is_news(entry: Row) -> bool:
+        if entry["key"] not in overlaps:
+            return False
+        return overlaps[entry["key"]] > entry.get("overlap", 0) or "flaw" in with_flaw(plan.folder, entry)
+
+    def recorded(entry: Row) -> Change:
+        after = {**entry, "overlap": overlaps[entry["key"]]} if is_news(entry) else entry
         return Change(before=entry, after=after, verdicts=0)
 
-    if any(overlaps.values()) and plan.folder.result():
+    if any(map(is_news, (*plan.folder.evaluations().values(), *plan.folder.step_evaluations()))):
         with plan.folder.locked(wait=False):
-            _rewrite(plan.folder, marked)
+            _rewrite(plan.folder, recorded)
 
 
 def has_errors(plan: Plan) -> bool:

@@ -41,7 +41,8 @@ def _status(folder: CellFolder, cell: Cell | None = None, variant: Variant | Non
 
 def _health(folder: CellFolder, cell: Cell | None) -> str:
     """Return the faults of a cell's training and of its latest evaluation of each benchmark, or "ok"."""
-    latest = {entry["benchmark"]: entry for entry in folder.evaluations().values()}
+    entries = cell.evaluations if cell else folder.evaluations().values()
+    latest = {entry["benchmark"]: entry for entry in entries}
     faults = (
         cell.training_faults if cell else training_faults(folder.metrics(), folder.provenance().get("identity", {}))
     )

@@ -24,7 +24,7 @@ class Seen:
 def checked_evaluation(selected: Selected, config: Config, split: catalog.Split | None) -> Evaluation:
     """Return the evaluation of a benchmark, with its overlap refused, dropped or counted.
 
-    `split` is None for the untrained model, which has seen no problem but the prompt's example.
+    Without a `split`, the model has seen no problem but the prompt's example.
     """
     sources = _seen(selected, config, split)
     if config.eval.overlap == "drop":

@@ -96,7 +96,7 @@ class Evaluation:
             "partial": len(self.problems) < self.total,
             "total": self.total,
             "shots": self.shots,
-            **({"overlap": self.overlap} if self.overlap else {}),
+            "overlap": self.overlap,
             **({"dropped": self.dropped} if self.dropped else {}),
             **({"default_stop": True} if self.stop and not self.is_stop_chosen else {}),
             **self.settings,

@@ -103,6 +103,7 @@ def evaluation_faults(entry: Row) -> list[Fault]:
     """Return the faults of one evaluation, from its entry in result.json."""
     found = {
         EVALUATION_ERRORS: entry.get("errors", 0) + entry.get("timeouts", 0) > MAX_FAILED * entry["n"],
+        Fault(entry.get("flaw", ""), "Run its command again."): "flaw" in entry,
         EVALUATION_CUT_OFF: entry.get("truncated", 0) > MAX_CUT_OFF * entry["n"],
     }
     return [fault for fault, has_it in found.items() if has_it]

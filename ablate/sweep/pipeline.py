@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Protocol
 
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
-from ablate.cell.regrade import has_errors, is_outdated, mark_overlap, regrade, retry_errors
+from ablate.cell.regrade import has_errors, is_outdated, record_overlap, regrade, retry_errors
 from ablate.store.folder import CellFolder
 from ablate.store.health import Fault, evaluation_faults, training_faults
 from ablate.store.outdated import check_not_outdated
@@ -101,7 +101,7 @@ class Sweep:
                 say(f"{folder.path} was graded again, by the newer grader: {changed} verdicts changed")
             for plan in plans:
                 with suppress(BusyError):
-                    mark_overlap(plan)
+                    record_overlap(plan)
             for plan in filter(has_errors, plans):
                 with suppress(BusyError):
                     errors, left = retry_errors(plan)

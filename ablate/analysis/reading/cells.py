@@ -12,6 +12,7 @@ from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, Health, health, training_faults
 from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
+from ablate.store.outdated_scores import with_flaw, without_replaced
 from ablate.store.state import read_state
 from ablate.store.status import status
 from ablate.system.errors import AblateError
@@ -84,6 +85,7 @@ def _read(folder: CellFolder) -> Cell:
     entries = result.get("evaluations") or [
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
+    entries = without_replaced([with_flaw(folder, entry) for entry in entries])
     data = flatten((config or queued).get("data", {}), "data.") if "data.content" in identity else {}
     data = {key: value for key, value in data.items() if value != {}}
     unset = _omitted_defaults(identity) if "reward.version" in identity else {}
