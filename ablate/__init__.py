@@ -14,11 +14,12 @@ if TYPE_CHECKING:
         load_pass_at_k,
         load_results,
     )
-    from ablate.api import run
+    from ablate.api import compare, run, why
 
 __version__ = "0.1.0"
 __all__ = [
     "AblateError",
+    "compare",
     "load_accuracy_curves",
     "load_comparisons",
     "load_curves",
@@ -26,11 +27,12 @@ __all__ = [
     "load_pass_at_k",
     "load_results",
     "run",
+    "why",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """Import a public function at its first use. They need pandas, which no command does."""
     if name in __all__:
-        return getattr(import_module("ablate.api" if name == "run" else "ablate.analysis.frames"), name)
+        return getattr(import_module("ablate.analysis.frames" if name.startswith("load_") else "ablate.api"), name)
     raise AttributeError(f"module 'ablate' has no attribute {name!r}")

@@ -1,9 +1,14 @@
-"""`ablate.run`: a sweep from a script or a notebook."""
+"""`ablate.run`, `ablate.compare` and `ablate.why`: a sweep or a question from a script or a notebook."""
 
+import random
 from argparse import ArgumentParser
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
 from threading import Lock
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 from hydra.types import RunMode
 
@@ -19,8 +24,14 @@ _running = Lock()
 
 
 class _Parser(ArgumentParser):
+    """A parser that raises where the command line's would exit."""
+
+    def __init__(self, prog: str, description: str | None = None) -> None:
+        super().__init__(prog, description=description, add_help=False)
+
     def error(self, message: str) -> NoReturn:
-        raise AblateError(f"ablate.run: {message}. Give overrides such as 'model=tiny', and --config-dir if need be.")
+        name = self.prog.split()[-1]
+        raise AblateError(f"ablate.{name}: {message}. Give the words of the command, such as 'model=tiny'.")
 
 
 def run(*overrides: str) -> pd.DataFrame:
@@ -29,26 +40,54 @@ def run(*overrides: str) -> pd.DataFrame:
     Each argument is one word of that command, such as "objective=grpo,rgra". Finished cells are not run again. Bad
     settings and failed cells raise `AblateError`, and a signal raises `KeyboardInterrupt` once the cells have saved.
     """
-    for each in overrides:
-        if not isinstance(each, str):
-            raise AblateError(f"ablate.run takes each override as a string of its own, not {each!r}. Unpack a list.")
-    arguments = Arguments.add_to(_Parser(add_help=False)).parse_intermixed_args(overrides, Arguments())
-    if not _running.acquire(blocking=False):
-        raise AblateError(
-            "ablate.run is running already, and Hydra allows one at a time. If a file with a function of yours also "
-            'calls it, put that call under `if __name__ == "__main__":`.'
-        )
-    try:
-        with private_hydra(arguments) as hydra, imports_restored():
+    with _call("run", overrides):
+        arguments = Arguments.add_to(_Parser("run")).parse_intermixed_args(overrides, Arguments())
+        with private_hydra(arguments) as hydra:
             if needs_score(hydra.compose_config(arguments.config_name, arguments.overrides, RunMode.MULTIRUN).hydra):
                 raise AblateError(
                     "ablate.run does not take a sweeper that chooses its own cells. Use the command line for that, or "
                     "call ablate.run from your optimiser's own loop, and read the accuracy from its rows."
                 )
             batches = hydra.multirun(arguments.config_name, run_in_process, arguments.overrides, False)
+        return _rows_of([job.return_value for batch in batches for job in batch])
+
+
+def compare(*arguments: str) -> dict[str, Any] | None:
+    """Run `python -m ablate compare` with these words, and return what its `--json` prints, or None under `--plan`."""
+    return _ask("compare", arguments)
+
+
+def why(*arguments: str) -> dict[str, Any] | None:
+    """Run `python -m ablate why` with these words, and return what its `--json` prints, or None under `--plan`."""
+    return _ask("why", arguments)
+
+
+def _ask(question: str, arguments: Sequence[str]) -> dict[str, Any] | None:
+    with _call(question, arguments):
+        answer: dict[str, Any] | None = import_module(f"ablate.commands.{question}").run(arguments, _Parser)
+        return answer
+
+
+@contextmanager
+def _call(name: str, arguments: Sequence[str]) -> Iterator[None]:
+    """Let one call run at a time, and leave the caller's imports and random state as they were."""
+    for argument in arguments:
+        if not isinstance(argument, str):
+            raise AblateError(f"ablate.{name} takes each word as a string of its own, not {argument!r}. Unpack a list.")
+    if not _running.acquire(blocking=False):
+        raise AblateError(
+            "ablate is running already, and Hydra allows one call at a time. If a file with a function of yours also "
+            f'calls ablate.{name}, put that call under `if __name__ == "__main__":`.'
+        )
+    # Importing rich draws a random number, and a user's file may set a seed as it is loaded.
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with imports_restored():
+            yield
     finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
         _running.release()
-    return _rows_of([job.return_value for batch in batches for job in batch])
 
 
 def _rows_of(plans: list[Plan]) -> pd.DataFrame:

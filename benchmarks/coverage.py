@@ -1,12 +1,10 @@
-"""`python -m benchmarks.coverage`: the table of docs/statistics.md, and with `compare` that of docs/questions.md."""
+"""`python -m benchmarks.coverage`: the table of docs/statistics.md."""
 
-import sys
 from dataclasses import replace
 
 from tests.analysis.simulated import WORLDS, rates
-from tests.questions import simulated
 
-TRIALS, COMPARISONS = 4000, 1000
+TRIALS = 4000
 
 
 def main() -> None:
@@ -19,16 +17,5 @@ def main() -> None:
         print(f"| {name} | {' | '.join(entries)} | {100 * found:.1f} |", flush=True)
 
 
-def of_compare() -> None:
-    print("| World | Equals called different | Called equal | Gap covered | A gap found | Covered | Runs to find it |")
-    print("|---" * 7 + "|")
-    for name, world in simulated.WORLDS.items():
-        null = simulated.rates(world, COMPARISONS)
-        apart = simulated.rates(replace(world, gap=0.1 if world.level < 0.9 else -0.05), COMPARISONS // 2)
-        found = apart["better" if world.level < 0.9 else "worse"]
-        shares = null["better"] + null["worse"], null["equal"], null["covered"], found, apart["covered"]
-        print(f"| {name} | {' | '.join(f'{100 * each:.1f}' for each in shares)} | {apart['runs']:.0f} |", flush=True)
-
-
 if __name__ == "__main__":
-    of_compare() if sys.argv[1:] == ["compare"] else main()
+    main()

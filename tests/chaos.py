@@ -42,7 +42,7 @@ LANES = (
 )
 SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "train.checkpoint_every=2", "eval.limit=24")
 QUESTIONS = (
-    ("compare", "objective=base,grpo,reinforce", "--budget=20", "train.steps=7", *SMALL),
+    ("compare", "objective=base,grpo,reinforce", "--budget=18", "train.steps=7", *SMALL),
     ("why", "rgra", "dr_grpo", "--budget=48", "train.steps=3", "train.updates_per_rollout=2", *SMALL),
 )
 MOMENTS = {"start-up": 1, "training": 6, "checkpoint write": 4, "epoch boundary": 3, "evaluation": 6}
@@ -104,7 +104,7 @@ class Lane:
 
     def _contents(self, outputs):
         cells = {cell.relative_to(outputs): record(cell) for cell in outputs.glob("**/tiny-*")}
-        answers = {file.name: file.read_bytes() for file in outputs.glob("questions/*/*")}
+        answers = {str(file.relative_to(outputs)): file.read_bytes() for file in outputs.glob("questions/*/*")}
         assert bool(answers) == self.is_question
         return {f"{cell} {name}": content for cell, own in cells.items() for name, content in own.items()} | answers
 
@@ -151,7 +151,8 @@ class Lane:
 def run_lane(folder, seed, overrides, kills):
     folder.mkdir()
     lane = Lane(folder, seed, overrides, {"ABLATE_CACHE": str(folder / "cache")})
-    lane.run("output_dir=unbroken")
+    lane.run()  # by the same command, which an answer records
+    lane.outputs.rename(folder / "unbroken")
     shutil.rmtree(folder / "cache")  # so that the first build is killed too
     moments = ["first build"] * 3
     while True:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import threading
 from pathlib import Path
 
 import hydra
+import numpy
 import pytest
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
@@ -35,6 +37,8 @@ def process_state():
         "stored": repr(ConfigStore.instance().repo),
         "resolvers": dict(BaseContainer._resolvers),
         "start method": multiprocessing.get_start_method(allow_none=True),
+        "random": random.getstate(),
+        "numpy's random": numpy.random.get_state()[1].tobytes(),
         "argv": list(sys.argv),
         "path": list(sys.path),
         "folder": Path.cwd(),
@@ -165,6 +169,47 @@ def test_a_hydra_script_without_a_main_guard_runs_once_and_imports_no_torch(tmp_
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("the script starts") == 1
     assert done.stdout.splitlines()[-1] == "['done'] script 7 False"
+
+
+FIRST_CALL = """
+import random, ablate
+before = random.getstate()
+ablate.run(*{cell}, "objective=base")
+assert random.getstate() == before
+"""
+
+
+@pytest.mark.slow
+def test_the_first_call_of_a_process_leaves_the_random_state_alone():
+    script = FIRST_CALL.format(cell=CELL)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_file_that_sets_a_seed_as_it_loads_leaves_the_callers_random_state_alone(tmp_path):
+    source = "import random, numpy\nrandom.seed(1)\nnumpy.random.seed(1)\n"
+    (tmp_path / "seeding.py").write_text(source)
+    before = process_state()
+    with pytest.raises(AblateError, match="has no function"):
+        run(*CELL, "reward.functions=[seeding.py:own]")
+    assert process_state()["random"] == before["random"]
+    assert process_state()["numpy's random"] == before["numpy's random"]
+
+
+@pytest.mark.parametrize(
+    ("ask", "arguments", "words"),
+    [
+        (package.compare, ["objective=grpo"], "two objectives"),
+        (package.compare, ["objective=grpo,raft", "--budget=none"], "ablate.compare: argument --budget"),
+        (package.why, ["grpo", "raft", "--help"], "ablate.why: unrecognized"),
+        (package.why, ["grpo", "rgra"], "same gradient"),
+    ],
+)
+def test_a_bad_question_raises_and_leaves_the_process_as_it_was(ask, arguments, words):
+    before = process_state()
+    with pytest.raises(AblateError, match=words):
+        ask(*arguments, *CELL)
+    assert process_state() == before
 
 
 def test_the_docs_list_every_public_name():

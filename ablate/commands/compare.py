@@ -1,4 +1,4 @@
-"""`python -m ablate compare objective=A,B,… [overrides]`: tune each, and add seeds until the answer is known."""
+"""`python -m ablate compare objective=A,B,… [overrides]`: tune each, and add runs until the answer is known."""
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -7,18 +7,22 @@ from typing import Any
 
 from ablate.analysis.inference.claims import MARGIN
 from ablate.questions import compare
-from ablate.questions.question import Options, add_options, ask
+from ablate.questions.question import Options, add_options, ask, number_of_runs
 from ablate.system.errors import AblateError
 
 
-def run(arguments: Sequence[str]) -> dict[str, Any] | None:
-    parser = ArgumentParser(
+def run(arguments: Sequence[str], parser_class: type[ArgumentParser] = ArgumentParser) -> dict[str, Any] | None:
+    parser = parser_class(
         "python -m ablate compare",
-        description="Tune each objective's learning rate, and add seeds until each pair is better, worse or equal. "
+        description="Tune each objective's learning rate, and add runs until each pair is better, worse or equal. "
         "List them as objective=A,B. Each may be a YAML file of settings too. The same command resumes it.",
     )
     within = f"the difference within which two count as equal (default: {100 * MARGIN:g})"
     parser.add_argument("--margin", type=float, default=100 * MARGIN, metavar="POINTS", help=within)
+    at_once = (
+        f"the runs that are added at once to open pairs (default: 1, or {compare.PARALLEL_ON_A_CLUSTER} on a cluster)"
+    )
+    parser.add_argument("--parallel", type=number_of_runs, metavar="RUNS", help=at_once)
     add_options(parser, f"default: {compare.RUNS_FOR_EACH} for each objective")
     options = parser.parse_intermixed_args(arguments, Options())
     lists = [each.removeprefix("objective=") for each in options.overrides if each.startswith("objective=")]
@@ -29,4 +33,5 @@ def run(arguments: Sequence[str]) -> dict[str, Any] | None:
     if not all(each.removeprefix("seed=").isdecimal() for each in options.overrides if each.startswith("seed=")):
         raise AblateError("compare adds seeds as it needs them. Drop seed, or give the first one, as in seed=0.")
     options.overrides = [each for each in options.overrides if not each.startswith("objective=")]
-    return ask("compare", given, options, arguments, partial(compare.plan, budget=options.budget, margin=margin / 100))
+    planner = partial(compare.plan, budget=options.budget, margin=margin / 100, parallel=vars(options)["parallel"])
+    return ask("compare", given, options, arguments, planner)

@@ -10,8 +10,8 @@ from ablate.questions.question import Options, add_options, ask
 from ablate.system.errors import AblateError
 
 
-def run(arguments: Sequence[str]) -> dict[str, Any] | None:
-    parser = ArgumentParser(
+def run(arguments: Sequence[str], parser_class: type[ArgumentParser] = ArgumentParser) -> dict[str, Any] | None:
+    parser = parser_class(
         "python -m ablate why",
         description="Train the mixtures of two recipes, and give each setting's share of B's accuracy minus A's. "
         "The same command resumes it.",

@@ -1,20 +1,20 @@
-"""The answer of `compare`: its sentences, tables, figure and data."""
+"""The answer of `compare`: its sentence, its table, its figure and its data."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 from ablate.analysis.figures.forest import Forest, Line
-from ablate.analysis.inference.intervals import accuracy
+from ablate.analysis.inference.intervals import Scores, accuracy
+from ablate.analysis.inference.verdict import Verdict, collapse_clause
+from ablate.analysis.reading.outcomes import Side
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
-from ablate.analysis.words import counted, percent, points
-from ablate.questions.comparing import Comparing, Verdict
-from ablate.questions.question import Answer, fault_notes, in_points
-from ablate.questions.runner import Result
-from ablate.questions.tuning import FARTHEST_RUNG, Run
-
-DECIDED = ("better", "worse", "equal")
-_WORDS = {"better": "is better than", "worse": "is worse than"}
+from ablate.analysis.words import counted, in_points, listed
+from ablate.questions.comparing import Comparing
+from ablate.questions.question import Answer
+from ablate.questions.tuning import Run
 
 
 @dataclass(frozen=True)
@@ -22,155 +22,190 @@ class Findings:
     """A finished comparison, with what it takes to describe it."""
 
     comparing: Comparing
-    results: Mapping[Run, Result]
     rate: Callable[[str, int], float]  # of a recipe at a rung
+    paths: Mapping[Run, str]  # of the cells, within the output folder
     where: str  # what it was tested on
-    validation: str  # what it was tuned on
-    warnings: Sequence[str]  # that the plan gave
-    tokens: Callable[[], int] = int
+    tokens: int
 
-    def tested(self, name: str) -> list[Result]:
-        return [self.results[run] for run in self.comparing.test_runs(name)]
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [pair.verdict for pair in self.comparing.pairs]
 
-    def earlier_picks(self, verdict: Verdict) -> str:
-        """Return a note on each rate that the verdict rests on, if further tuning has replaced it since."""
-        rungs = {run.recipe: run.rung for run in verdict.runs if run.rung != self.comparing.rungs[run.recipe]}
-        return ", ".join(f"{name} at {self.rate(name, rung):g}" for name, rung in rungs.items())
+    def picked_rate(self, name: str) -> float | None:
+        picks = self.comparing.picks
+        return self.rate(name, picks[name]) if name in picks and name in self.comparing.tunings else None
 
 
 def answer(found: Findings) -> Answer:
-    verdicts = list(found.comparing.verdicts.values())
-    lines = [Line(f"{x.first} minus {x.second}", x.gap, x.outcome in DECIDED) for x in verdicts if x.gap]
-    forest = Forest(
-        f"On {found.where}", lines, "Difference in accuracy (points). The margin is shaded", found.comparing.margin
-    )
-    sentences = [f"On {found.where}, with each learning rate tuned:", *(_sentence(found, each) for each in verdicts)]
-    sheets = [_tuning(found), _accuracies(found), _pairs(found)]
-    return Answer([*sentences, *_warnings(found)], sheets, forest, [_cost(found)], _data(found))
+    lines = [
+        Line(f"{verdict.first.name} minus {verdict.second.name}", verdict.gap, verdict.is_decided)
+        for verdict in found.verdicts
+        if verdict.gap and verdict.kind != "no verdict"
+    ]
+    axis = "Difference in accuracy (points). The margin is shaded"
+    forest = Forest(f"On {found.where}", lines, axis, found.comparing.margin)
+    sentence, advice = _sentence(found), [*_advice(found)]
+    data = {
+        "sentence": sentence,
+        "recipes": [_recipe_data(found, name) for name in found.comparing.recipes],
+        "comparisons": [_pair_data(verdict) for verdict in found.verdicts],
+        "margin": in_percent(found.comparing.margin),
+        "runs": round(found.comparing.spent, 2),
+        "tokens": found.tokens,
+        "warnings": [*_warnings(found)],
+    }
+    return Answer([sentence], [_table(found)], forest, [" ".join([_cost(found), *advice])], data)
 
 
-def _sentence(found: Findings, verdict: Verdict) -> str:
-    first, second, outcome = verdict.first, verdict.second, verdict.outcome
-    if outcome == "no verdict" or not verdict.gap:
-        return f"There is no verdict on {first} against {second}, since some runs had faults."
-    size = f"{points(verdict.gap)} after {counted(verdict.seeds, 'seed')}"
-    if outcome == "equal":
-        return f"{first} equals {second} within {100 * found.comparing.margin:g} points: {size}."
-    if outcome in _WORDS:
-        return f"{first} {_WORDS[outcome]} {second}: {size}."
-    return f"{first} against {second} is undecided: {size}. {verdict.advice}"
+def _sentence(found: Findings) -> str:
+    verdicts, comparing = found.verdicts, found.comparing
+    body = verdicts[0].sentence if len(verdicts) == 1 else _summary(verdicts)
+    if all(verdict.kind == "no verdict" for verdict in verdicts):
+        return body
+    if untuned := [name for name in comparing.recipes if not comparing.is_tuned(name)]:
+        return f"On {found.where}, with the tuning of {listed(untuned)} unfinished, {body}"
+    return f"On {found.where}, with each learning rate tuned, {body}"
 
 
-def _tuning(found: Findings) -> Sheet:
-    rows, results = [], found.comparing.results
-    for name, tuning in found.comparing.tunings.items():
-        early, late = {run.rung: results[run] for run in tuning.early_runs()}, tuning.scores(results)
-        for rung in sorted({*early, *late}):
-            scores = [
-                Entry.empty() if rung not in own else Entry(percent(each.mean) if (each := own[rung]) else "diverged")
-                for own in (early, late)
-            ]
-            seeds = Entry.number(tuning.seeds) if rung in late else Entry.empty()
-            mark = "tested" if rung == found.comparing.rungs[name] else ""
-            rows.append([Entry(name), Entry(f"{found.rate(name, rung):g}", mark=mark), *scores, seeds])
-    headings = ["recipe", "learning rate", "after a third", "at the end", "seeds"]
-    return Sheet("tuning", f"Tuning: accuracy on {found.validation}", list(map(Heading, headings)), rows)
+def _summary(verdicts: Sequence[Verdict]) -> str:
+    """Return the verdicts of several pairs as one sentence. Their sizes are left to the table."""
+    others: dict[tuple[str, str], list[str]] = defaultdict(list)  # by subject and verb
+    for verdict in verdicts:
+        first, second = verdict.first.name, verdict.second.name
+        if verdict.kind == "better":
+            others[first, "is better than"].append(second)
+        elif verdict.kind == "worse":
+            others[second, "is better than"].append(first)
+        elif verdict.kind == "equal":
+            others[second, f"is within {100 * (verdict.margin or 0):g} points of"].append(first)
+        elif verdict.kind == "same gradient":
+            others[second, "has the same gradient as"].append(first)
+        elif verdict.kind == "undecided":
+            others[second, "is undecided against"].append(first)
+    order = sorted(others, key=lambda key: (key[1] != "is better than", -len(others[key])))
+    clauses = [f"{subject} {verb} {listed(others[subject, verb])}" for subject, verb in order]
+    judged = [verdict for verdict in verdicts if verdict.kind != "no verdict"]
+    sides = {side.name: side for verdict in judged for side in (verdict.first, verdict.second)}
+    for side in sides.values():
+        if side.collapses:
+            clauses.append(collapse_clause(side) + ("" if side.mostly_collapses else ", and is judged on the others"))
+    if withheld := [verdict for verdict in verdicts if verdict.kind == "no verdict"]:
+        causes = listed(list(dict.fromkeys(fault.text for verdict in withheld for fault in verdict.faults)))
+        opening = f"there is no verdict on {counted(len(withheld), 'pair')}" if judged else "There is no verdict"
+        clauses.append(f"{opening}, because {causes}")
+    if confounds := _confound_clauses(judged):
+        clauses.append(f"but {', and '.join(confounds)}")
+    return "; ".join(clauses) + "."
 
 
-def _accuracies(found: Findings) -> Sheet:
+def _confound_clauses(verdicts: Sequence[Verdict]) -> list[str]:
+    """Return the first confound of each kind. The table marks every pair that has one."""
+    texts: dict[str, list[str]] = defaultdict(list)
+    for confound in (confound for verdict in verdicts for confound in verdict.confounds):
+        if confound.text not in texts[confound.kind]:
+            texts[confound.kind].append(confound.text)
+    return [
+        first + (f" (likewise in {counted(len(more), 'more pair')})" if more else "") for first, *more in texts.values()
+    ]
+
+
+def _table(found: Findings) -> Sheet:
+    """Return a row for each recipe against each one before it."""
     rows = []
     for name in found.comparing.recipes:
-        scores, rate = found.comparing.scores(name), _rate(found, name)
-        rows.append(
-            [
-                *(Entry(name), Entry(f"{rate:g}") if rate else Entry.empty()),
-                Entry.estimate(accuracy(scores)) if scores else Entry("diverged"),
-                Entry.number(found.comparing.seeds[name]),
-            ]
-        )
-    headings = ["recipe", "learning rate", "accuracy", "seeds"]
-    return Sheet("accuracy", f"Accuracy on {found.where}", list(map(Heading, headings)), rows)
+        side, rate = found.comparing.side(name), found.picked_rate(name)
+        rate_entry = Entry(f"{rate:g}", mark="" if found.comparing.is_tuned(name) else "not tuned") if rate else None
+        runs = Entry.number(len(side.runs)) if rate else Entry.empty()
+        own = [Entry(name), rate_entry or Entry.empty(), runs, _accuracy(side)]
+        pairs = [_pair_entries(verdict) for verdict in found.verdicts if verdict.first.name == name]
+        for pair in pairs or [[Entry("")] * 3]:
+            rows.append([*own, *pair])
+            own = [Entry("")] * len(own)
+    headings = ["recipe", "learning rate", "runs", "accuracy", "against", "difference", "verdict"]
+    return Sheet("comparison", f"Accuracy on {found.where}, with 95% intervals", list(map(Heading, headings)), rows)
 
 
-def _pairs(found: Findings) -> Sheet:
-    rows = [
-        [
-            Entry(f"{each.first} minus {each.second}", mark=found.earlier_picks(each)),
-            Entry.difference(each.gap, each.outcome in DECIDED) if each.gap else Entry.empty(),
-            *(Entry.number(each.seeds), Entry(each.outcome)),
-        ]
-        for each in found.comparing.verdicts.values()
+def _accuracy(side: Side) -> Entry:
+    return Entry.estimate(accuracy(side.scores)) if side.scores else Entry.empty()
+
+
+def _pair_entries(verdict: Verdict) -> list[Entry]:
+    gap = verdict.gap if verdict.kind != "no verdict" else None
+    words = {
+        "first collapses": f"{verdict.first.name} collapses",
+        "second collapses": f"{verdict.second.name} collapses",
+    }.get(verdict.kind, verdict.kind)
+    return [
+        Entry(verdict.second.name),
+        Entry.difference(gap, verdict.is_decided) if gap else Entry.empty(),
+        Entry(words, mark=", ".join(confound.kind for confound in verdict.confounds)),
     ]
-    note = "Each 95% interval allows for seeds, problems, tuning and repeated looks. It holds for its own pair alone."
-    return Sheet("pairs", "Differences", list(map(Heading, ["pair", "points", "seeds", "verdict"])), rows, [note])
-
-
-def _warnings(found: Findings) -> Iterator[str]:
-    comparing = found.comparing
-    yield from found.warnings
-    for each in comparing.verdicts.values():
-        if picks := found.earlier_picks(each):
-            yield f"Warning: {each.first} against {each.second} rests on {picks}. Later tuning picked another rate."
-    for name in comparing.recipes:
-        picked = comparing.pick(name)
-        if picked != comparing.rungs[name]:
-            yield (
-                f"Warning: further tuning favours {found.rate(name, picked):g} for {name}, and the budget ended before "
-                "that rate was tested. Raise --budget."
-            )
-        tested = [result for run, result in found.results.items() if (run.recipe, run.stage) == (name, "test")]
-        yield from fault_notes(name, tested)
-        if diverged := sum(not each.scores for each in tested):
-            yield f"Warning: {name} diverged in {counted(diverged, 'tested seed')}. Lower train.learning_rate."
-        if name in comparing.tunings and comparing.tunings[name].is_at_the_edge(comparing.results):
-            yield (
-                f"Warning: the best rate of {name} is at the edge of those tried, so the comparison may be unfair to "
-                f"it. {_past_the_edge(picked, found.rate(name, picked))}"
-            )
-
-
-def _past_the_edge(rung: int, rate: float) -> str:
-    """Return advice on how to try rates beyond a pick at the edge. No budget goes past the farthest rung."""
-    start = f"start from train.learning_rate={rate:g}"
-    if abs(rung) < FARTHEST_RUNG:
-        return f"Raise --budget, or {start}."
-    if rung < 0:
-        return f"Training may only harm it, which base would show. To search lower still, {start}."
-    return f"To search higher still, {start}."
 
 
 def _cost(found: Findings) -> str:
     comparing = found.comparing
-    is_open = any(each.outcome == "undecided" for each in comparing.verdicts.values())
     return (
-        f"This took {comparing.spent:.3g} of the {comparing.budget:g} training runs, and {_tokens(found):,} generated "
-        f"tokens.{' The next look does not fit: a higher --budget goes on from here.' if is_open else ''}"
+        f"This took {round(comparing.spent, 1):g} of {comparing.budget:g} training runs, and {found.tokens:,} tokens."
     )
 
 
-def _data(found: Findings) -> dict[str, Any]:
+def _advice(found: Findings) -> Iterator[str]:
+    """Yield what would decide the open pairs, and what to do about faults and confounds."""
     comparing = found.comparing
-    recipes = [
-        {
-            "recipe": name,
-            "learning_rate": _rate(found, name),
-            "accuracy": in_points(accuracy(scores)) if (scores := comparing.scores(name)) else None,
-            "cells": [each.folder.path.name for each in found.tested(name)],
-        }
-        for name in comparing.recipes
-    ]
-    pairs = [
-        {"first": each.first, "second": each.second, "verdict": each.outcome, "seeds": each.seeds}
-        | (in_points(each.gap) if each.gap else dict.fromkeys(["value", "low", "high"]))
-        for each in comparing.verdicts.values()
-    ]
-    spent = {"runs": round(comparing.spent, 2), "tokens": _tokens(found), "warnings": [*_warnings(found)]}
-    return {"recipes": recipes, "comparisons": pairs, "margin": in_percent(comparing.margin), **spent}
+    for pair in comparing.pairs:
+        if pair.standing and pair.verdict.kind == "undecided":
+            names = f"{pair.verdict.first.name} against {pair.verdict.second.name}"
+            if runs := pair.standing.runs_to_decide(comparing.margin):
+                yield f"--budget {ceil(comparing.spent + runs)} would probably decide {names}."
+            else:
+                yield f"More runs would probably not decide {names}. More test and validation problems might."
+    yield from dict.fromkeys(fix for verdict in found.verdicts for fix in verdict.fixes)
 
 
-def _rate(found: Findings, name: str) -> float | None:
-    return found.rate(name, found.comparing.rungs[name]) if name in found.comparing.tunings else None
+def _warnings(found: Findings) -> Iterator[str]:
+    faults = {fault.text: fault.fault.fix for verdict in found.verdicts for fault in verdict.faults}
+    for text, fix in faults.items():
+        yield f"Warning: {text}. {fix}"
 
 
-def _tokens(found: Findings) -> int:
-    return found.tokens()
+def _pair_data(verdict: Verdict) -> dict[str, Any]:
+    return verdict.to_json() | {"seeds": min(len(verdict.first.runs), len(verdict.second.runs))}
+
+
+def _recipe_data(found: Findings, name: str) -> dict[str, Any]:
+    comparing = found.comparing
+    scores, pick = comparing.side(name).scores, comparing.picks.get(name)
+    tested = [run for run in comparing.results if (run.recipe, run.rung, run.stage) == (name, pick, "test")]
+    return {
+        "recipe": name,
+        "learning_rate": found.picked_rate(name),
+        "tuned": comparing.is_tuned(name),
+        "accuracy": in_points(accuracy(scores)) if scores else None,
+        "cells": [found.paths[run] for run in sorted(tested, key=lambda run: run.seed)],
+        "rates": _rates_data(found, name) if name in comparing.tunings else [],
+    }
+
+
+def _rates_data(found: Findings, name: str) -> list[dict[str, Any]]:
+    """Return each rate that was tried, with its accuracies. That of a run that collapsed or was not made is None."""
+    comparing = found.comparing
+    tuning = comparing.tunings[name]
+    early, final = tuning.early_scores(comparing.results), tuning.final_scores(comparing.results)
+    rows = []
+    for rung in sorted({*early, *final}):
+        tested = Side(name, comparing.tested(name, rung))
+        rows.append(
+            {
+                "learning_rate": found.rate(name, rung),
+                "early": _mean(early.get(rung)),
+                "validation": _mean(final.get(rung)),
+                "test": _mean(tested.scores),
+                "runs": len(tested.runs),
+                "collapses": len(tested.collapses),
+            }
+        )
+    return rows
+
+
+def _mean(scores: Scores | None) -> float | None:
+    return in_percent(scores.mean) if scores else None

@@ -1,86 +1,71 @@
-"""The procedure of `compare`: tune, and then add seeds until each pair is decided. docs/questions.md has the method."""
+"""The procedure of `compare`: tune, and then add runs until each pair is decided. docs/questions.md has the method."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import combinations, takewhile
-from math import ceil
+from itertools import combinations
+from math import floor
 
-from ablate.analysis.inference.intervals import ALPHA, Estimate, Scores, Variance, difference_variance
-from ablate.analysis.inference.power import MOST_SEEDS, advice_for, would_decide
-from ablate.questions.tuning import (
-    EARLY_SHARE,
-    FIRST_RUNGS,
-    FIRST_TUNING_SEED,
-    Lead,
-    Results,
-    Run,
-    Tuning,
-    reach,
-    scores_of,
-)
+from ablate.analysis.inference.intervals import Estimate, difference
+from ablate.analysis.inference.verdict import Verdict, give_verdict, side_faults
+from ablate.analysis.reading.outcomes import Outcome, Side
+from ablate.questions.race import Entrant, Rate, Standing, most_equal_pairs, standing
+from ablate.questions.tuning import EARLY_SHARE, TUNING_SEED_OFFSET, Results, Run, Tuning
 
-FIRST_SEEDS = 3
-GROWTH = 1.5  # of the seeds from one look to the next
-SPENDING = 0.25  # the share of the remaining error rate that each look uses
-LEAST_RUNS = ceil(EARLY_SHARE * len(FIRST_RUNGS) + 3 * (1 - EARLY_SHARE) + EARLY_SHARE + FIRST_SEEDS)  # of a recipe
+FIRST_RUNS = 3  # of each pick, its tuning run included
+LEAST_RUNS = 6  # of a recipe: five thirds of a run, the rest of three finalists, and the pick's further runs
+RIVAL_ATTEMPTS = 2  # a rival rate that collapses so often, and has no other run, leaves the race
+LEAST_COLLAPSES = 3  # before a rate that collapses in most runs gets no more
+ROUNDING = 1e-9  # of a cost, which is a sum of thirds
 
 Train = Callable[[Sequence[Run]], Results]
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """What is known of `first` minus `second`, at the look that decided it or at the last one."""
+class Pair:
+    """The verdict on two recipes, and where their race stands."""
 
-    first: str
-    second: str
-    outcome: str  # better, worse, equal, undecided, or no verdict if a tested run diverged or has a fault
-    gap: Estimate | None
-    runs: tuple[Run, ...]  # that it rests on: the first's seeds, and then the second's
-    advice: str = ""  # what would decide it
-
-    @property
-    def seeds(self) -> int:
-        return len(self.runs) // 2
+    verdict: Verdict
+    standing: Standing | None  # None if a side has too few runs that did not collapse
 
 
 def cost(runs: Collection[Run]) -> float:
     """Return the training in these runs, in whole runs. One that goes on from an early one repeats none of it."""
-    whole = {replace(run, stage="") for run in runs if run.stage != "early"}
-    return len(whole) + EARLY_SHARE * len({replace(run, stage="") for run in runs} - whole)
-
-
-def looks() -> Iterator[tuple[int, float]]:
-    """Yield the seeds and the error rate of each look."""
-    seeds, alpha = FIRST_SEEDS, ALPHA * SPENDING
-    while True:
-        yield seeds, alpha
-        seeds, alpha = ceil(seeds * GROWTH), alpha * (1 - SPENDING)
+    trainings = {(run.recipe, run.rung, run.seed) for run in runs}
+    whole = {(run.recipe, run.rung, run.seed) for run in runs if run.stage != "early"}
+    return len(whole) + EARLY_SHARE * len(trainings - whole)
 
 
 class Comparing:
     """One comparison of recipes. It asks `train` for the same runs whenever it gets the same results.
 
-    Once testing has begun, the budget decides only where it stops. So a higher one repeats no look on other runs.
+    The verdicts follow from all the runs so far, so a pair that looked decided can open again.
     """
 
     def __init__(
         self,
         recipes: Mapping[str, bool],
         train: Train,
+        *,
         budget: float,
         margin: float,
         first_seed: int = 0,
-        is_faulty: Callable[[Run], bool] = lambda _: False,
+        parallel: int = 1,
+        same_gradient: Collection[frozenset[str]] = (),
     ) -> None:
-        """`recipes` says of each whether it trains. `budget` is in whole runs, and `margin` is a share."""
+        """`recipes` says of each whether it trains. `budget` is in whole runs, and `margin` is a share.
+
+        `parallel` is the number of runs that are added at once. `same_gradient` has the pairs that only noise can part.
+        """
         self.recipes, self.budget, self.margin = list(recipes), budget, margin
-        self.tunings = {name: Tuning(name) for name, trains in recipes.items() if trains}
-        self.results: dict[Run, Scores | None] = {}
-        self.seeds: dict[str, int] = {}  # that each recipe has been tested on, at its rung
-        self.rungs: dict[str, int] = {}
-        self.verdicts: dict[tuple[str, str], Verdict] = {}
-        self._train, self._first_seed, self._is_faulty = train, first_seed, is_faulty
+        tuning_seed = first_seed + TUNING_SEED_OFFSET
+        self.tunings = {name: Tuning(name, tuning_seed) for name, trains in recipes.items() if trains}
+        self.results: dict[Run, Outcome] = {}
+        self.picks = {name: 0 for name, trains in recipes.items() if not trains}  # a rung, once tuning is over
+        self.pairs: list[Pair] = []
+        self._train, self._first_seed, self._parallel, self._same_gradient = train, first_seed, parallel, same_gradient
+        self._tested: dict[tuple[str, int], list[Outcome]] = defaultdict(list)  # by recipe and rung
+        self._rates: dict[tuple[str, int], Rate] = {}  # those that are in the race
 
     @property
     def spent(self) -> float:
@@ -88,144 +73,159 @@ class Comparing:
 
     def run(self) -> None:
         # A fault of the untrained model voids all its pairs, which the user should hear before hours of tuning.
-        self._ensure(self._look([name for name in self.recipes if name not in self.tunings], FIRST_SEEDS))
-        self._ensure(run for tuning in self.tunings.values() for run in tuning.early_runs())
-        self._climb(share=self.budget / len(self.tunings) - FIRST_SEEDS)
-        pairs = [(later, earlier) for earlier, later in combinations(self.recipes, 2)]
-        for seeds, alpha in looks():
-            names = [name for name in self.recipes if any(name in pair for pair in pairs)]
-            is_ready = not self.verdicts or self._tune_further(pairs, names, seeds)
-            if not (pairs and is_ready and self._test(names, seeds)):
+        self._ensure(run for name in self.picks for run in self._new_runs(name, 0, FIRST_RUNS))
+        self._ensure(run for tuning in self._live_tunings() for run in tuning.early_runs())
+        self._climb()
+        self.picks |= {name: tuning.pick(self.results) for name, tuning in self.tunings.items() if tuning.finalists}
+        while True:
+            self.pairs = self._judge_pairs()
+            runs = (self._required_runs() or self._nominated_runs())[: floor(self.budget - self.spent + ROUNDING)]
+            if not runs:
                 break
-            self.verdicts |= {pair: self._judge(*pair, alpha) for pair in pairs}
-            pairs = [pair for pair in pairs if self.verdicts[pair].outcome == "undecided"]
-
-    def pick(self, name: str) -> int:
-        """Return the rung that tuning favours now. `rungs` has the one that was tested last."""
-        return self.tunings[name].pick(self.results) if name in self.tunings else 0
-
-    def test_runs(self, name: str) -> list[Run]:
-        return self._test_runs(name, self.rungs[name], self.seeds[name])
-
-    def scores(self, name: str) -> Scores | None:
-        """Return a recipe's test scores, or None if one of its seeds diverged."""
-        return scores_of(self.test_runs(name), self.results)
-
-    def _climb(self, share: float) -> None:
-        """Train the neighbours of each pick until it has both, or its recipe has spent `share`."""
-
-        def can_climb(tuning: Tuning) -> bool:
-            runs = tuning.next_runs(self.results)
-            return bool(runs) and cost([*runs, *(x for x in self.results if x.recipe == tuning.recipe)]) <= share + 1e-9
-
-        while going := list(filter(can_climb, self.tunings.values())):
-            self._widen(going)
-
-    def _widen(self, tunings: Sequence[Tuning]) -> None:
-        for tuning in tunings:
-            tuning.finalists |= tuning.untried_neighbours(self.results)
-        self._ensure(run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds))
-
-    def _tune_further(self, pairs: Sequence[tuple[str, str]], names: Sequence[str], seeds: int) -> bool:
-        """Add a tuning seed wherever doubt of the pick holds an open comparison up, and climb from the new picks.
-
-        Return False as soon as that and the next look, at so many `seeds`, do not fit the budget.
-        """
-
-        def fits(runs: Iterable[Run]) -> bool:
-            return self._fits([*runs, *self._look(names, seeds)])
-
-        doubted = [name for name in self.tunings if any(self._is_doubted(name, pair) for pair in pairs if name in pair)]
-        tunings = [self.tunings[name] for name in doubted]
-        if not fits(runs := [run for tuning in tunings for run in tuning.runs(tuning.finalists, tuning.seeds + 1)]):
-            return False
-        self._ensure(runs)
-        for tuning in tunings:
-            tuning.seeds += 1
-        while runs := [run for tuning in tunings for run in tuning.next_runs(self.results)]:
-            if not fits(runs):
-                return False
-            self._widen(tunings)
-        return True
-
-    def _is_doubted(self, name: str, pair: tuple[str, str]) -> bool:
-        """Return whether a recipe's allowance is over half the way from the pair's gap to its nearer verdict."""
-        gap = self.verdicts[pair].gap
-        assert gap
-        return self._holds_up(name, pair, gap.value) and self._allowance(name) > self._distance(gap.value) / 2
-
-    def _holds_up(self, name: str, pair: tuple[str, str], gap: float) -> bool:
-        """Return whether a recipe's allowance widens the side of the interval that the nearer verdict waits for."""
-        return (gap < 0) == (name == pair[0]) or abs(gap) < self.margin / 2
-
-    def _distance(self, gap: float) -> float:
-        return max(abs(gap), self.margin - abs(gap))
-
-    def _test(self, names: Sequence[str], seeds: int) -> bool:
-        """Test the recipes at their picks on so many seeds. Return False if the budget does not allow it."""
-        if fits := self._fits(runs := self._look(names, seeds)):
             self._ensure(runs)
-            self.seeds |= dict.fromkeys(names, seeds)
-            self.rungs |= {name: self.pick(name) for name in names}
-        return fits
+        self.pairs = [replace(pair, verdict=self._fair_verdict(pair.verdict)) for pair in self.pairs]
 
-    def _look(self, names: Sequence[str], seeds: int) -> list[Run]:
-        return [run for name in names for run in self._test_runs(name, self.pick(name), seeds)]
+    def tested(self, name: str, rung: int) -> list[Outcome]:
+        return self._tested[name, rung]
 
-    def _judge(self, first: str, second: str, alpha: float) -> Verdict:
-        a, b, runs = self.scores(first), self.scores(second), (*self.test_runs(first), *self.test_runs(second))
-        if not (a and b):
-            return Verdict(first, second, "no verdict", None, runs)
-        variance, value = difference_variance(a, b), a.mean - b.mean
-        down, up = (reach(self._leads(name), variance.half_width(alpha)) for name in (second, first))
-        gap = Estimate(value, max(value - down, -1), min(value + up, 1))
-        if any(map(self._is_faulty, runs)):
-            return Verdict(first, second, "no verdict", gap, runs)
-        if -self.margin < gap.low and gap.high < self.margin:
-            return Verdict(first, second, "equal", gap, runs)
-        if gap.low > 0 or gap.high < 0:
-            return Verdict(first, second, "better" if value > 0 else "worse", gap, runs)
-        return Verdict(first, second, "undecided", gap, runs, self._advice((first, second), value, variance))
+    def side(self, name: str) -> Side:
+        """Return a recipe's tested runs at its pick, with all its other runs for their faults."""
+        runs = list(self.tested(name, self.picks[name])) if name in self.picks else []
+        others = [outcome for run, outcome in self.results.items() if run.recipe == name and outcome not in runs]
+        return Side(name, runs, others)
 
-    def _advice(self, pair: tuple[str, str], gap: float, variance: Variance) -> str:
-        """Return a sentence on the first look that would probably decide the pair, if the gap and the doubt stay."""
-        later = [each for each in takewhile(lambda x: x[0] <= MOST_SEEDS, looks()) if each[0] > variance.seed_count]
-        doubted = max((name for name in pair if self._holds_up(name, pair, gap)), key=self._allowance)
-        distance = self._distance(gap)
+    def is_tuned(self, name: str) -> bool:
+        return name not in self.tunings or self.tunings[name].has_ended(self.results)
 
-        def needed(leads: Sequence[Lead]) -> int | None:
-            widen = partial(reach, leads)
-            return next((n for n, alpha in later if would_decide(variance.with_seeds(n), distance, alpha, widen)), None)
+    def _entrant(self, name: str) -> Entrant | None:
+        """Return a recipe's test scores at all its rates, or None if they are too few for an interval."""
+        pick = self._rates.get((name, self.picks[name])) if name in self.picks else None
+        if not pick or len(pick.runs) < 2:
+            return None
+        rivals = [rate for rate in self._rates.values() if rate.recipe == name and rate is not pick]
+        return Entrant(pick, rivals, trains=name in self.tunings)
 
-        if (count := needed(self._leads(doubted))) or not needed([]):
-            return advice_for(count, variance, distance, later[-1][1] if later else ALPHA)
-        return (
-            f"Seeds alone would probably not decide it, since the best rate of {doubted} is in doubt. "
-            "That takes more tuning, which a higher budget pays for, or more validation problems."
-        )
+    def _live_tunings(self) -> list[Tuning]:
+        """Return the tunings of the recipes that can still get a verdict."""
+        sound = [name for name in self.recipes if not side_faults(self.side(name))]
+        return [self.tunings[name] for name in sound if name in self.tunings] if len(sound) > 1 else []
 
-    def _allowance(self, name: str) -> float:
-        """Return how much better the recipe might be at another of its rates, which no more test seeds can lower."""
-        return reach(self._leads(name), 0.0)
+    def _climb(self) -> None:
+        """Train further rates to the end until each recipe is tuned, as long as the picks' first runs still fit."""
+        while True:
+            runs: list[Run] = []
+            tunings = self._live_tunings()
+            room = self.budget - (FIRST_RUNS - 1) * len(tunings)
+            for tuning in tunings:
+                rungs = tuning.next_rungs(self.results)
+                own = tuning.runs(rungs)
+                if not tuning.finalists or self._cost_with([*runs, *own]) <= room + ROUNDING:
+                    tuning.finalists |= rungs
+                    runs += [*own, *(replace(run, stage="test") for run in own)]
+            if not runs:
+                return
+            self._ensure(runs)
 
-    def _leads(self, name: str) -> list[Lead]:
-        if name not in self.tunings or not (scores := self.scores(name)):
-            return []
-        return self.tunings[name].leads(self.results, float(scores.by_seed.var(ddof=1)))
+    def _required_runs(self) -> list[Run]:
+        """Return the picks' first runs, and those that replace a collapsed one. No verdict is final before them."""
+        runs = []
+        for tuning in self._live_tunings():
+            for rung in sorted(tuning.finalists):
+                tested = self.tested(tuning.recipe, rung)
+                survivors = sum(not outcome.collapse for outcome in tested)
+                if rung != self.picks.get(tuning.recipe):
+                    missing = int(not survivors and len(tested) < RIVAL_ATTEMPTS)
+                elif survivors:
+                    missing = 0 if _mostly_collapses(tested) else FIRST_RUNS - survivors
+                else:
+                    missing = LEAST_COLLAPSES - len(tested)
+                runs += self._new_runs(tuning.recipe, rung, missing)
+        return sorted(runs, key=lambda run: run.seed)  # so that a budget that ends here is shared evenly
 
-    def _test_runs(self, name: str, rung: int, seeds: int) -> list[Run]:
-        return [Run(name, rung, self._first_seed + seed, "test") for seed in range(seeds)]
+    def _nominated_runs(self) -> list[Run]:
+        """Return the next runs for the open pairs: of the rates that hold them up, those whose means gain most."""
+        nominees: dict[Rate, Entrant] = {}
+        for pair in self.pairs:
+            if pair.standing and pair.verdict.kind == "undecided":
+                bound = pair.standing.awaited_bound(self.margin)
+                nominees |= {bound.leader.pick: bound.leader, bound.rival: bound.follower}
+        trained = [rate for rate, entrant in nominees.items() if entrant.trains]
+        added = Counter[Rate]()
+        for _ in range(self._parallel if trained else 0):
+            added[max(trained, key=lambda rate: nominees[rate].gain(rate, added[rate]))] += 1
+        return [run for rate, count in added.items() for run in self._new_runs(rate.recipe, rate.rung, count)]
 
-    def _fits(self, runs: Sequence[Run]) -> bool:
-        """Return whether the budget allows these runs too. It also bounds the seeds of recipes that do not train."""
-        last = min(self._first_seed + self.budget, FIRST_TUNING_SEED)
-        return (
-            all(run.stage != "test" or run.seed < last for run in runs) and self._cost_with(runs) <= self.budget + 1e-9
-        )
+    def _new_runs(self, name: str, rung: int, count: int) -> list[Run]:
+        """Return test runs on the lowest seeds that this rate has not had."""
+        runs: list[Run] = []
+        seed = self._first_seed
+        while len(runs) < count:
+            if (run := Run(name, rung, seed, "test")) not in self.results:
+                runs.append(run)
+            seed += 1
+        return runs
+
+    def _judge_pairs(self) -> list[Pair]:
+        """Judge all pairs by Shaffer's step-down: each difference that is found leaves fewer pairs to correct for."""
+        sides = {name: self.side(name) for name in self.recipes}
+        entrants = {name: self._entrant(name) for name in self.recipes}
+        different: dict[tuple[str, str], Pair] = {}
+        while True:
+            divisor = most_equal_pairs(len(self.recipes), len(different))
+            pairs = {}
+            for second, first in combinations(self.recipes, 2):
+                found = different.get((first, second))
+                pairs[first, second] = found or self._judge(sides[first], sides[second], entrants, divisor)
+            different = {names: pair for names, pair in pairs.items() if pair.verdict.kind in ("better", "worse")}
+            if most_equal_pairs(len(self.recipes), len(different)) == divisor:
+                return list(pairs.values())
+
+    def _judge(self, first: Side, second: Side, entrants: Mapping[str, Entrant | None], divisor: int) -> Pair:
+        one, other = entrants[first.name], entrants[second.name]
+        gap: Estimate | None
+        if one and other and not (first.mostly_collapses or second.mostly_collapses):
+            race = standing(one, other, divisor)
+            gap = race.gap
+        else:  # the gap then decides nothing, and only stands beside the verdict
+            race = None
+            gap = difference(first.scores, second.scores)[0] if first.scores and second.scores else None
+        is_same = frozenset([first.name, second.name]) in self._same_gradient
+        return Pair(give_verdict(first, second, gap, margin=self.margin, same_gradient=is_same), race)
+
+    def _fair_verdict(self, verdict: Verdict) -> Verdict:
+        """Withhold a verdict that a better rate could overturn. A recipe whose search has not ended can only win."""
+        if verdict.kind in ("no verdict", "same gradient"):
+            return verdict
+        sides = []
+        for side, wins in (
+            (verdict.first, verdict.kind in ("better", "second collapses")),
+            (verdict.second, verdict.kind in ("worse", "first collapses")),
+        ):
+            is_fair = wins or self.is_tuned(side.name)
+            sides.append(side if is_fair else replace(side, faults=(self.tunings[side.name].fault(self.results),)))
+        return give_verdict(sides[0], sides[1], verdict.gap, margin=self.margin)
 
     def _cost_with(self, runs: Sequence[Run]) -> float:
         return cost([run for run in (*self.results, *runs) if run.recipe in self.tunings])
 
     def _ensure(self, runs: Iterable[Run]) -> None:
-        if missing := [run for run in runs if run not in self.results]:
-            self.results |= self._train(missing)
+        missing = [run for run in runs if run not in self.results]
+        results = self._train(missing) if missing else {}
+        for run in missing:
+            self.results[run] = results[run]
+            if run.stage == "test":
+                self._add_tested(run.recipe, run.rung, results[run])
+
+    def _add_tested(self, name: str, rung: int, outcome: Outcome) -> None:
+        tested = self._tested[name, rung]
+        tested.append(outcome)
+        survivors = [scores for run in tested if not run.collapse and (scores := run.scores)]
+        if survivors and not _mostly_collapses(tested):
+            self._rates[name, rung] = Rate(name, rung, survivors)
+        else:
+            self._rates.pop((name, rung), None)
+
+
+def _mostly_collapses(runs: Sequence[Outcome]) -> bool:
+    collapses = sum(bool(run.collapse) for run in runs)
+    return collapses >= LEAST_COLLAPSES and 2 * collapses > len(runs)

@@ -53,7 +53,9 @@ Planner = Callable[[Sequence[Recipe], Runner], Callable[[], Answer]]
 
 
 def add_options(parser: ArgumentParser, usual_budget: str) -> ArgumentParser:
-    parser.add_argument("--budget", type=_positive, metavar="RUNS", help=f"the most training runs ({usual_budget})")
+    parser.add_argument(
+        "--budget", type=number_of_runs, metavar="RUNS", help=f"the most training runs ({usual_budget})"
+    )
     parser.add_argument("--plan", action="store_true", help="print the plan and its cost, and run nothing")
     parser.add_argument("--json", action="store_true", help="print the answer as JSON, and the progress to stderr")
     return Arguments.add_to(parser)
@@ -151,7 +153,7 @@ def _files(answer: Answer, command: str) -> dict[str, bytes]:
     return {"answer.md": "\n".join(parts).encode(), "answer.png": pictures["png"], "answer.pdf": pictures["pdf"]}
 
 
-def _positive(text: str) -> int:
+def number_of_runs(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise ArgumentTypeError(f"{text} is not a number of runs. Give a whole number above 0")
     return int(text)

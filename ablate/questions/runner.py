@@ -10,14 +10,13 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
-from ablate.analysis.reading.cells import read_cells
-from ablate.analysis.reading.verdicts import read_answers, verdicts
+from ablate.analysis.inference.intervals import Scores
+from ablate.analysis.reading.outcomes import Outcome, read_outcome
 from ablate.cell.plan import Plan, make_plan, make_plans
 from ablate.evaluation.spec import Evaluation
 from ablate.questions.timing import measured_time
 from ablate.store.folder import CellFolder
-from ablate.store.health import Fault, evaluation_faults
+from ablate.store.health import Fault
 from ablate.store.questions import QuestionRecord
 from ablate.store.state import read_state
 from ablate.sweep.composer import Job
@@ -34,17 +33,15 @@ class Result:
     """What one cell gave on the evaluations that were asked of it."""
 
     folder: CellFolder
-    scores: Scores | None  # None if it diverged
-    faults: tuple[Fault, ...] = ()
+    outcome: Outcome
 
     @property
-    def has_collapsed(self) -> bool:
-        return self.scores is None
+    def scores(self) -> Scores | None:
+        return self.outcome.scores
 
     @property
-    def surviving_scores(self) -> Scores | None:
-        """Its scores, unless it collapsed or diverged."""
-        return None if self.has_collapsed else self.scores
+    def faults(self) -> tuple[Fault, ...]:
+        return self.outcome.faults
 
 
 class Runner:
@@ -109,23 +106,14 @@ class Runner:
 
     def _result(self, plans: Sequence[Plan]) -> Result:
         folder = plans[0].folder
-        if plans[0].config.objective.source == "rollouts":
-            shorter = folder.provenance().get("continues")
-            copied = _training_tokens(CellFolder(folder.path.with_name(shorter))) if shorter else 0
-            self._tokens[folder, None] = _training_tokens(folder) - copied
-        if _has_diverged(plans[0]):
-            return Result(folder, None)
-        cells, errors = read_cells([folder])
-        if not cells:
-            raise AblateError(errors[0])
-        benchmarks, faults = [], list(cells[0].training_faults)
-        for evaluation in (evaluation for plan in plans for evaluation in distinct_evaluations(plan)):
-            entry = folder.evaluations()[evaluation.key]
-            found = verdicts(answers := read_answers(cells[0], entry))
-            benchmarks.append(BenchmarkScores.of(found.correct.mean(1)[None], found.keys, found.correct.shape[1]))
-            faults += evaluation_faults(entry)
-            self._tokens[folder, evaluation.key] = sum(row["tokens"] for rows in answers for row in rows)
-        return Result(folder, Scores((plans[0].config.seed,), tuple(benchmarks)), tuple(dict.fromkeys(faults)))
+        keys = [evaluation.key for plan in plans for evaluation in distinct_evaluations(plan)]
+        outcome = read_outcome(folder, keys)
+        shorter = folder.provenance().get("continues") if outcome.training_tokens else None
+        copied = sum(row["tokens"] for row in CellFolder(folder.path.with_name(shorter)).metrics()) if shorter else 0
+        self._tokens[folder, None] = outcome.training_tokens - copied
+        for key, evaluated in zip(keys, outcome.evaluations, strict=False):  # a diverged cell has no evaluations
+            self._tokens[folder, key] = evaluated.tokens
+        return Result(folder, outcome)
 
     @contextmanager
     def _launcher(self) -> Iterator[Launcher]:
@@ -153,7 +141,3 @@ def distinct_evaluations(plan: Plan) -> list[Evaluation]:
 def _request(plan: Plan) -> tuple[CellFolder, tuple[str, ...]]:
     """Return what tells one job's work from another's. Two recipes may share a cell, and differ in their test."""
     return plan.folder, tuple(evaluation.key for evaluation in (*plan.evaluations, *plan.step_evaluations))
-
-
-def _training_tokens(folder: CellFolder) -> int:
-    return sum(row["tokens"] for row in folder.metrics())

@@ -1,103 +1,130 @@
-"""Tuning a learning rate on the validation split, and how much a wrong pick may have cost.
+"""Tuning a learning rate on the validation split.
 
 Rates lie on a ladder. Rung 0 is the configured rate, and each rung above it is a fixed factor higher.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import hypot, inf, sqrt
+from typing import Literal
 
-from scipy.special import ndtri
+import numpy as np
 
-from ablate.analysis.inference.intervals import ALPHA, TIE, Scores, difference_variance, stacked
+from ablate.analysis.inference.intervals import TIE, Scores
+from ablate.analysis.reading.outcomes import Outcome
+from ablate.store.health import Fault
 
 FIRST_RUNGS = range(-2, 3)
-FARTHEST_RUNG = 6
+FARTHEST_RUNG = 8
 EARLY_SHARE = 1 / 3  # of the steps, after which the first rungs are ranked
-FIRST_TUNING_SEED = 1000  # far from the seeds that are tested
+TUNING_SEED_OFFSET = 1000  # from the first tested seed
+NEGLIGIBLE_SHARE = 0.03  # of the answers. Two runs that differ in no more have hardly been trained apart
 
-Results = Mapping["Run", Scores | None]  # None for a run that diverged
+SEARCH_CUT_SHORT = Fault("was not tuned before the budget ended", "Raise --budget.")
+NO_BEST_RATE = Fault(
+    "was not tuned, since a better learning rate may lie beyond all that were tried",
+    "Start from another train.learning_rate, or check that training changes the answers at all.",
+)
 
 
 @dataclass(frozen=True)
 class Run:
-    """One seed of one recipe at one rate."""
+    """One seed of one recipe at one rate, and what it is scored on.
+
+    An `early` run is validated after EARLY_SHARE of the steps, and a `tuning` run after all of them. A `test` run is
+    scored on the test problems. Runs that differ only in their stage share their training.
+    """
 
     recipe: str
     rung: int
     seed: int
-    stage: str  # early: validated after EARLY_SHARE of the steps; tuning: validated after all of them; or test
+    stage: Literal["early", "tuning", "test"]
 
 
-@dataclass(frozen=True)
-class Lead:
-    """A rival rate's accuracy on validation minus that of the pick, which is at most 0."""
-
-    value: float
-    half_width: float
+Results = Mapping[Run, Outcome]
+RungScores = Mapping[int, Scores | None]  # on validation. None for a run that collapsed or diverged
 
 
 @dataclass
 class Tuning:
-    """The search for one recipe's rate. It climbs until the best rung has been beaten by neither neighbour."""
+    """The search for one recipe's rate. It climbs until the best rung has a worse one on each side."""
 
     recipe: str
-    seeds: int = 1
-    finalists: set[int] = field(default_factory=set)  # the rungs that are trained to the end, on every seed
+    seed: int
+    finalists: set[int] = field(default_factory=set)  # the rungs that are trained to the end
 
     def early_runs(self) -> list[Run]:
-        return [Run(self.recipe, rung, FIRST_TUNING_SEED, "early") for rung in FIRST_RUNGS]
+        return [Run(self.recipe, rung, self.seed, "early") for rung in FIRST_RUNGS]
 
-    def runs(self, rungs: set[int], seeds: int) -> list[Run]:
-        return [
-            Run(self.recipe, rung, FIRST_TUNING_SEED + seed, "tuning")
-            for rung in sorted(rungs)
-            for seed in range(seeds)
-        ]
+    def runs(self, rungs: set[int]) -> list[Run]:
+        return [Run(self.recipe, rung, self.seed, "tuning") for rung in sorted(rungs)]
 
-    def untried_neighbours(self, results: Results) -> set[int]:
-        """Return the rungs that must still be trained to the end before the pick lies inside the range."""
-        early = {run.rung: results[run] for run in self.early_runs()}
-        best = self.pick(results) if self.finalists else _best(early)
-        return {rung for rung in (best - 1, best, best + 1) if abs(rung) <= FARTHEST_RUNG} - self.finalists
+    def early_scores(self, results: Results) -> RungScores:
+        return {run.rung: _surviving_scores(results[run]) for run in self.early_runs() if run in results}
 
-    def next_runs(self, results: Results) -> list[Run]:
-        return self.runs(self.untried_neighbours(results), self.seeds)
-
-    def scores(self, results: Results) -> dict[int, Scores | None]:
-        """Return each finalist's validation scores, or None if one of its seeds diverged."""
-        return {rung: scores_of(self.runs({rung}, self.seeds), results) for rung in sorted(self.finalists)}
+    def final_scores(self, results: Results) -> RungScores:
+        return {run.rung: _surviving_scores(results[run]) for run in self.runs(self.finalists)}
 
     def pick(self, results: Results) -> int:
-        return _best(self.scores(results))
+        """Return the finalist with the best score on validation."""
+        return _best(self.final_scores(results))
 
-    def is_at_the_edge(self, results: Results) -> bool:
-        return not {self.pick(results) - 1, self.pick(results) + 1} <= self.finalists
+    def next_rungs(self, results: Results) -> set[int]:
+        """Return the rungs to train to the end next. There are none once the search can go no further."""
+        return {rung for rung in self._missing_rungs(results) if abs(rung) <= FARTHEST_RUNG}
 
-    def leads(self, results: Results, seed_variance: float) -> list[Lead]:
-        """Return each other finalist's lead over the pick. `seed_variance` is that of one run's accuracy."""
-        scores, leads = self.scores(results), []
-        if picked := scores.pop(_best(scores)):
-            for rival in filter(None, scores.values()):
-                variance = difference_variance(rival, picked).problems + 2 * seed_variance / self.seeds
-                leads.append(Lead(rival.mean - picked.mean, -ndtri(ALPHA / 2) * sqrt(variance)))
-        return leads
+    def has_ended(self, results: Results) -> bool:
+        """Return whether the search has shown that no other rate is better, or that every rate collapses."""
+        if not self.finalists or self.next_rungs(results):
+            return False
+        return not self._missing_rungs(results) or not any(self.final_scores(results).values())
+
+    def fault(self, results: Results) -> Fault:
+        """Return why the search has not ended."""
+        return SEARCH_CUT_SHORT if self.next_rungs(results) else NO_BEST_RATE
+
+    def _missing_rungs(self, results: Results) -> set[int]:
+        """Return the rungs beside the finalists that may be better than the pick."""
+        if not self.finalists:
+            early = self.early_scores(results)
+            best = _best(early)
+            centre = FIRST_RUNGS[-1] if _answer_alike(early[best], early[FIRST_RUNGS[-1]]) else best
+            return {centre - 1, centre, centre + 1}
+        scores = self.final_scores(results)
+        pick, lowest, highest = _best(scores), min(scores), max(scores)
+        picked, bottom, top = scores[pick], scores[lowest], scores[highest]
+        if picked is None:
+            return {lowest - 1}
+        # Rates that are too low to change the model all give the same answers, and a better rate may lie far above.
+        is_flat = any(_answer_alike(picked, scores.get(rung)) for rung in (pick - 1, pick + 1))
+        missing = set()
+        if top and top.mean >= picked.mean - (NEGLIGIBLE_SHARE if is_flat else TIE):
+            missing.add(highest + 1)
+        # Below such rates there is nothing new, unless hardly an answer is right: then all may be too high.
+        if bottom and bottom.mean >= picked.mean - TIE and (not is_flat or picked.mean <= NEGLIGIBLE_SHARE):
+            missing.add(lowest - 1)
+        return missing
 
 
-def reach(leads: Iterable[Lead], half_width: float) -> float:
-    """Return how far an interval around the pick must extend upwards to cover the interval of each rival rate too."""
-    return max([half_width, *(lead.value + hypot(half_width, lead.half_width) for lead in leads)])
+def _surviving_scores(outcome: Outcome) -> Scores | None:
+    return None if outcome.collapse else outcome.scores
 
 
-def scores_of(seeds: Iterable[Run], results: Results) -> Scores | None:
-    """Return the scores of these seeds as one, or None if one of them diverged."""
-    found = [results[run] for run in seeds]
-    return stacked(list(filter(None, found))) if all(found) else None
+def _best(scores: RungScores) -> int:
+    """Return the rung with the best score. A tie goes to the nearest to rung 0. If all collapsed, the lowest wins."""
+    means = {rung: own.mean for rung, own in scores.items() if own}
+    if not means:
+        return min(scores)
+    tied = [rung for rung, mean in means.items() if mean >= max(means.values()) - TIE]
+    return min(tied, key=lambda rung: (abs(rung), rung))
 
 
-def _best(scores: Mapping[int, Scores | None]) -> int:
-    """Return the rung with the best score. A tie goes to the nearest to rung 0, and if all diverged the lowest wins."""
-    means = {rung: own.mean if own else -inf for rung, own in scores.items()}
-    if (top := max(means.values())) == -inf:
-        return min(means)
-    return min((rung for rung, mean in means.items() if mean >= top - TIE), key=lambda rung: (abs(rung), rung))
+def _answer_alike(first: Scores | None, second: Scores | None) -> bool:
+    """Return whether two runs get nearly the same problems right."""
+    if not (first and second):
+        return False
+    shares = []
+    for one, other in zip(first.benchmarks, second.benchmarks, strict=True):
+        assert one.by_problem is not None
+        assert other.by_problem is not None
+        shares.append(np.abs(one.by_problem - other.by_problem).mean())
+    return bool(np.mean(shares) <= NEGLIGIBLE_SHARE)

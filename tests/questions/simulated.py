@@ -1,100 +1,180 @@
 """Whole comparisons on made-up runs whose truth is known, and how often `compare` gets them right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from statistics import fmean
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.intervals import BenchmarkScores
+from ablate.analysis.reading.outcomes import Evaluated, Outcome
 from ablate.questions.comparing import Comparing
 from ablate.questions.tuning import FARTHEST_RUNG
-from ablate.system.seeds import derive_seed
+from ablate.store.collapse import Collapse
+
+NAMES = "abcde"
+RUNGS = range(-FARTHEST_RUNG, FARTHEST_RUNG + 1)
+STAGES = ("early", "tuning", "test")
+FLOOR, AFTER_COLLAPSE = 2, 10
 
 
 @dataclass(frozen=True)
 class World:
-    """Accuracy falls off as a parabola from each recipe's best rate. Seeds, problems and answers are all drawn."""
+    """Accuracy, in points, falls off as a parabola from each recipe's best rate. Runs, problems and answers are drawn.
 
-    gap: float = 0.0  # of b over a, each at its best rung
-    level: float = 0.5
-    spread: float = 0.02  # the standard deviation of accuracy between seeds
-    drop: float = 0.02  # one rung away from the best
-    best: tuple[float, float] = (0, 0)  # rungs
-    early_shift: float = 0.0  # by so many rungs, short runs favour higher rates
+    A tuple has a value for each recipe, and a number holds for all.
+    """
+
+    top: tuple = (50, 60)  # at the best rung, in a run that does not collapse
+    spread: float | tuple = 2  # the standard deviation between seeds. 0 marks the untrained model
+    drop: float | tuple = 2  # one rung away from the best
+    best: float | tuple = 0  # the rung
+    collapse: float | tuple = 0  # the chance of it in a run
     diverges_above: float = 99  # rungs above the best
+    shared_luck: float = 0  # the correlation of two runs on one seed
+    early_shift: float = 0  # by so many rungs, short runs favour higher rates
+    validation_shift: float = 0  # by so many rungs, validation favours higher rates of the first recipe than the test
+    tilt: float = 1  # a factor on the spread above the best rate, and a divisor below it
+    luck: str = "normal"  # or skewed, heavy or two-peaked
     tests: int = 1000
     validations: int = 300
-    budget: int = 32
-    margin: float = 0.02
+    runs_for_each: int = 16
+    margin: float = 2
+    parallel: int = 1
 
-    def truth(self, recipe, rung, stage="test"):
-        def loss(rung):
-            return (
-                self.drop * (rung - self.best["ab".index(recipe)] - (self.early_shift if stage == "early" else 0)) ** 2
+    @property
+    def recipes(self):
+        return {name: self.of(name, "spread") > 0 for name in NAMES[: len(self.top)]}
+
+    def of(self, recipe, setting):
+        value = getattr(self, setting)
+        return value[NAMES.index(recipe)] if isinstance(value, tuple) else value
+
+    def accuracy(self, recipe, rung, stage="test"):
+        best = self.of(recipe, "best") + self.early_shift * (stage == "early")
+        best += self.validation_shift * (stage != "test" and recipe == "a")
+        squared = (rung - best) ** 2 - min((other - best) ** 2 for other in RUNGS)
+        return max(self.of(recipe, "top") - self.of(recipe, "drop") * squared * self.recipes[recipe], FLOOR)
+
+    def draw_luck(self, random):
+        """The mean is 0 and the variance 1."""
+        if self.luck == "skewed":
+            return 1 - random.exponential()
+        if self.luck == "heavy":
+            return random.standard_t(3) / np.sqrt(3)
+        if self.luck == "two-peaked":
+            return 0.95 * random.choice([-1, 1]) + np.sqrt(1 - 0.95**2) * random.standard_normal()
+        return random.standard_normal()
+
+    def trainer(self, seed):
+        """Each run has one result, whatever was asked for before it, as a stored cell has.
+
+        60% of an answer's variance is the problem's, and 15% that of the problem under one recipe and rate.
+        """
+
+        def stream(*key):
+            return np.random.default_rng([seed, *key])
+
+        @cache
+        def hardness(is_test, *setting):
+            return stream(0, is_test, len(setting), *setting).standard_normal(
+                self.tests if is_test else self.validations
             )
 
-        least = min(map(loss, range(-FARTHEST_RUNG, FARTHEST_RUNG + 1)))
-        return max(self.level + (self.gap if recipe == "b" else 0) - loss(rung) + least, 0.02)
+        def outcome(run):
+            setting, is_test = (NAMES.index(run.recipe), RUNGS.index(run.rung)), run.stage == "test"
+            above = run.rung - self.of(run.recipe, "best")
+            cell = {"cell": f"{run.recipe}{run.rung:+}-s{run.seed}", "seed": run.seed}
+            if above > self.diverges_above:
+                return Outcome(**cell, collapse=Collapse(3, "KL", diverged=True))
+            training = stream(1, *setting, run.seed + 1)
+            luck = np.sqrt(1 - self.shared_luck) * self.draw_luck(training)
+            if self.shared_luck:
+                luck += np.sqrt(self.shared_luck) * stream(2, run.seed + 1).standard_normal()
+            accuracy = self.accuracy(run.recipe, run.rung, run.stage)
+            accuracy += self.of(run.recipe, "spread") * self.tilt ** float(np.sign(above)) * luck
+            collapse = Collapse(7, "KL") if training.random() < self.of(run.recipe, "collapse") else None
+            threshold = ndtri(np.clip(AFTER_COLLAPSE if collapse else accuracy, 0, 100) / 100)
+            fixed = np.sqrt(0.6) * hardness(is_test) + np.sqrt(0.15) * hardness(is_test, *setting)
+            noise = stream(3, *setting, run.seed, STAGES.index(run.stage) + 1).standard_normal(len(fixed))
+            scores = BenchmarkScores.of((fixed + 0.5 * noise < threshold)[None].astype(float))
+            evaluations = (Evaluated("made up", scores),)
+            return Outcome(**cell, evaluations=evaluations, trains=self.recipes[run.recipe], collapse=collapse)
 
-    def trainer(self, random):
-        """60% of an answer's variance is the problem's, and 15% that of the problem under one recipe."""
-        hardness = {}
-        for is_test, size in ((True, self.tests), (False, self.validations)):
-            shared = np.sqrt(0.6) * random.standard_normal(size)
-            hardness |= {(x, is_test): shared + np.sqrt(0.15) * random.standard_normal(size) for x in "ab"}
+        return lambda runs: {run: outcome(run) for run in runs}
 
-        def run(each):
-            if each.rung > self.best["ab".index(each.recipe)] + self.diverges_above:
-                return None
-            centre, fixed = (
-                ndtri(self.truth(each.recipe, each.rung, each.stage)),
-                hardness[each.recipe, each.stage == "test"],
-            )
-            width = self.spread * np.sqrt(2 * np.pi) * np.exp(centre**2 / 2) if ndtr(centre) > 0.05 else 0.1
-            threshold = centre * np.hypot(1, width) + width * random.standard_normal()
-            right = fixed + 0.5 * random.standard_normal(len(fixed)) < threshold
-            return Scores((each.seed,), (BenchmarkScores.of(right[None].astype(float), np.arange(len(fixed))),))
-
-        return lambda runs: {each: run(each) for each in runs}
-
-    def stored_trainer(self, seed):
-        """Each run has one result, whatever was asked for before it, as a stored cell has."""
-        random = np.random.default_rng(seed)
-        train = self.trainer(random)
-
-        def run(each):
-            random.bit_generator.state = np.random.PCG64(derive_seed(seed, repr(each))).state
-            return train([each])[each]
-
-        return lambda runs: {each: run(each) for each in runs}
-
-    def compare(self, random):
-        comparing = Comparing({"a": True, "b": True}, self.trainer(random), self.budget, self.margin)
+    def compare(self, seed=0, train=None, budget=None):
+        comparing = Comparing(
+            self.recipes,
+            train or self.trainer(seed),
+            budget=budget or self.runs_for_each * sum(self.recipes.values()),
+            margin=self.margin / 100,
+            parallel=self.parallel,
+        )
         comparing.run()
         return comparing
 
+    def among_equals(self):
+        return replace(self, top=(self.top[0],) * len(self.top))
 
-WORLDS = {
-    "2 points between seeds, and 2 for a rung": World(),
-    "A flat top: half a point for a rung": World(drop=0.005),
-    "A sharp top: 10 points for a rung": World(drop=0.1, diverges_above=1),
-    "5 points between seeds, and 5 for a rung": World(spread=0.05, drop=0.05),
-    "10 points between seeds, and 2 for a rung": World(spread=0.1),
-    "Best rates 3 rungs below and 1.5 above the start": World(best=(-3, 1.5)),
-    "Short runs favour a rate 2 rungs too high": World(early_shift=2),
-    "100 validation problems, a large budget, no margin": World(validations=100, tests=5000, budget=120, margin=0),
-    "95% right, half a point between seeds": World(level=0.95, spread=0.005, drop=0.01, tests=3000, validations=1000),
+
+# The level of a look and the rule for the next run were chosen in these worlds.
+CALIBRATED = {
+    "The default": World(),
+    "5 between seeds, 5 for a rung": World(spread=5, drop=5),
+    "5 between seeds, a budget of 120": World(spread=5, runs_for_each=60),
+    "A noisy loser: 8 and 1 between seeds": World((50, 65), spread=(8, 1), drop=5),
+    "A noisy winner: 1 and 8 between seeds": World((50, 65), spread=(1, 8), drop=5),
+    "Three recipes, one of them noisy": World((50, 60, 75), spread=(1, 7, 0.3), drop=5, validations=1000),
+    "Five noisy recipes": World((40, 50, 50, 60, 70), spread=5, drop=5),
+    "Against the untrained model": World((50, 64.7), spread=(0, 4), drop=6, tests=400, validations=128),
+    "No best rate, 15 and 1 between seeds": World((50, 65), spread=(15, 1), drop=0),
+    "A flat top against a sharp one": World(spread=(5, 2), drop=(0, 10)),
+    "A noisy flat top against a sharp one": World((50, 65), spread=(10, 1), drop=(0, 10)),
+    "The spread grows with the rate": World(spread=5, drop=5, tilt=2),
+    "Both collapse in one run of five": World(collapse=0.2),
+    "One collapses in one run of five": World(collapse=(0, 0.2)),
+    "Runs on one seed share their luck": World(spread=5, drop=5, shared_luck=0.8),
+    "Short runs mislead by two rungs": World(early_shift=2),
+    "Validation misleads by a rung": World(drop=5, validation_shift=1),
+    "Equal, with 15,000 test problems": World((50, 50), spread=0.5, drop=1, tests=15_000, validations=5000),
 }
+# These were written afterwards, and nothing was changed for them.
+HELD_OUT = {
+    "A long tail of bad seeds on one side": World(spread=(2, 5), drop=4, luck="skewed"),
+    "Seeds either learn or stall, four runs at once": World((50, 65), spread=(6, 2), luck="two-peaked", parallel=4),
+    "Best rates far from the start, divergence just above": World(best=(-4, 3.5), drop=3, diverges_above=1),
+    "95% right, heavy tails": World((95, 90), spread=0.7, drop=1, luck="heavy", tests=3000, validations=1000),
+    "Untrained and three recipes, 100 and 40 problems": World(
+        (30, 40, 55, 55), spread=(0, 3, 3, 6), drop=4, best=(0, 1, -1, 0), tests=100, validations=40
+    ),
+}
+WORLDS = CALIBRATED | HELD_OUT
 
 
-def rates(world, trials):
-    """How often each outcome comes and the interval at stopping covers the gap, and the mean runs that it takes."""
-    random, outcomes, covered, runs = np.random.default_rng(trials), [], 0, 0
-    for _ in range(trials):
-        comparing = world.compare(random)
-        (verdict,) = comparing.verdicts.values()
-        outcomes.append(verdict.outcome)
-        covered += verdict.gap.low <= world.gap <= verdict.gap.high
-        runs += comparing.spent
-    shares = {each: outcomes.count(each) / trials for each in ("better", "worse", "equal", "undecided")}
-    return shares | {"covered": covered / trials, "runs": runs / trials}
+@dataclass(frozen=True)
+class Record:
+    """How `compare` did in a world."""
+
+    false: float  # the share of comparisons that call any pair different, or equal, wrongly
+    covered: float  # the share of intervals that hold the gap between the best rates
+    decided: float  # the share of pairs
+    runs: float
+
+
+def record(world, trials):
+    false, covered, decided, runs = [], [], [], []
+    for seed in range(trials):
+        comparing = world.compare(seed)
+        is_wrong = False
+        for verdict in (pair.verdict for pair in comparing.pairs):
+            truth = (world.of(verdict.first.name, "top") - world.of(verdict.second.name, "top")) / 100
+            wrong = {"better": truth <= 0, "worse": truth >= 0, "equal": abs(truth) >= comparing.margin}
+            is_wrong |= wrong.get(verdict.kind, False)
+            decided.append(verdict.kind in wrong)
+            if verdict.kind in (*wrong, "undecided"):
+                covered.append(verdict.gap.low <= truth <= verdict.gap.high)
+        false.append(is_wrong)
+        runs.append(comparing.spent)
+    return Record(false=fmean(false), covered=fmean(covered), decided=fmean(decided), runs=fmean(runs))

@@ -10,7 +10,6 @@ import pytest
 from ablate import load_results
 from ablate.config.private_hydra import Arguments
 from ablate.questions.recipes import differences, read_recipes
-from ablate.system.files import read_jsonl
 from tests.support import GUESSES
 
 SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16", *GUESSES)
@@ -20,44 +19,6 @@ HERE = "hydra/launcher=basic"  # in this process, which has imported torch alrea
 
 def recipes(*given, overrides):
     return read_recipes(given, Arguments.add_to(ArgumentParser()).parse_args(["sweep_name=a", *overrides], Arguments()))
-
-
-def test_compare_tunes_apart_from_its_tests_and_a_second_run_starts_nothing(command):
-    asked = "compare", "objective=base,reinforce", *SMALL, HERE, "train.steps=3", "--budget=8", "--json"
-    outcome = command(*asked)
-    assert outcome.code == 0, outcome.err
-    assert outcome.err.startswith("Plan: ")
-    answer, tuned, tested = json.loads(outcome.out), load_results("outputs/tuning"), load_results("outputs")
-    assert (set(tuned.benchmark), set(tuned.seed), set(tuned["train.steps"])) == ({"toy_validation"}, {1000}, {1, 3})
-    assert (set(tested.benchmark), set(tested.seed)) == ({"toy_greedy"}, {0, 1, 2})
-    finalists, picked = tuned[tuned["train.steps"] == 3], answer["recipes"][1]["learning_rate"]
-    assert set(finalists[finalists["train.learning_rate"] == picked].accuracy) == {finalists.accuracy.max()}
-    assert set(tested["train.learning_rate"].dropna()) == {picked}
-    assert outcome.err.count("continuing from") >= 2
-
-    (pair,), means = answer["comparisons"], tested.groupby("objective").accuracy.mean()
-    assert pair["value"] == pytest.approx(100 * (means["reinforce"] - means["base"]), abs=1e-3)
-    assert (pair["first"], pair["second"], pair["low"] < pair["value"] < pair["high"]) == ("reinforce", "base", True)
-    files = [*outcome.output_dir.glob("**/eval/*.jsonl"), *outcome.output_dir.glob("**/metrics.jsonl")]
-    stored = sum(row["tokens"] for file in files for row in read_jsonl(file))
-    assert 0.8 * stored < answer["tokens"] < stored  # the steps that were copied count once
-
-    again = command(*asked)
-    assert (again.out, "device cpu" in again.err) == (outcome.out, False)
-    (folder,) = outcome.output_dir.glob("questions/compare-*")
-    assert sorted(file.suffix for file in folder.iterdir()) == [".json", ".md", ".pdf", ".png"]
-    assert json.loads((outcome.cells[0] / "provenance.json").read_text())["runs"][0]["command"].split()[3] == "compare"
-
-
-def test_compare_warns_before_any_training_if_the_untrained_model_is_cut_off(command):
-    asked = "compare", "objective=base,reinforce", *SMALL, HERE, "train.steps=1", "eval.max_new_tokens=1", "--budget=7"
-    said = command(*asked, "--json").err
-    before_training = said[: said.index("Trying rates briefly")]
-    assert re.findall(r"Warning: \S+-base-s(\d)-\w+ was mostly cut off in evaluation", before_training) == [
-        "0",
-        "1",
-        "2",
-    ]
 
 
 def test_why_shares_add_up_to_the_gap_of_the_two_recipes_and_both_orders_use_the_same_cells(command, tmp_path):
@@ -140,7 +101,7 @@ def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp
         ("compare objective=grpo", "", ["two objectives"]),
         ("compare objective=grpo,grpo", "", ["Two recipes are called grpo"]),
         ("compare objective=grpo,grpoo", "", ["grpoo"]),
-        ("compare objective=grpo,raft --budget=5", "", ["--budget 14"]),
+        ("compare objective=grpo,raft --budget=5", "", ["--budget 12"]),
         ("compare objective=grpo,raft seed=0,1", "", ["adds seeds"]),
         ("compare objective=grpo,raft train.steps=1,2", "", ["train.steps has several values"]),
         ("compare objective=grpo,raft eval.benchmarks=[]", "", ["needs a benchmark"]),

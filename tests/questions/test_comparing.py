@@ -1,173 +1,253 @@
-"""The procedure of `compare`, on made-up runs."""
+"""The procedure of `compare` and its answer, on made-up runs."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
+from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.tables.text import for_terminal
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import LEAST_RUNS, Comparing, cost
-from ablate.questions.runner import Result
-from ablate.questions.tuning import FARTHEST_RUNG, Lead, Run, reach
-from ablate.store.folder import CellFolder
-from tests.questions.simulated import WORLDS, World, rates
+from ablate.questions.race import Entrant, Rate, most_equal_pairs, standing
+from ablate.questions.tuning import FARTHEST_RUNG, NO_BEST_RATE, SEARCH_CUT_SHORT, Run
+from ablate.store.collapse import Collapse
+from ablate.store.health import EVALUATION_CUT_OFF, EVALUATION_ERRORS
+from tests.questions.simulated import WORLDS, World, record
 
-STEADY = World(spread=0.002, drop=0.05, validations=5000, tests=5000)
-
-
-def with_c_like_a(world):
-    train = world.trainer(np.random.default_rng(0))
-    return lambda runs: {x: next(iter(train([replace(x, recipe=x.recipe.replace("c", "a"))]).values())) for x in runs}
-
-
-def compared(world, seed=0):
-    return world.compare(np.random.default_rng(seed))
+STEADY = World((50, 70), spread=0.2, drop=5, validations=5000, tests=5000)
 
 
 def answered(comparing):
-    results = {run: Result(CellFolder(Path(str(run))), scores) for run, scores in comparing.results.items()}
-    return answer(Findings(comparing, results, lambda _, rung: 3.0**rung, "toy", "validation", ())).data
+    paths = defaultdict(str)
+    return answer(Findings(comparing=comparing, rate=lambda _, rung: 3.0**rung, paths=paths, where="toy", tokens=0))
 
 
-@pytest.mark.parametrize("name", [name for name, world in WORLDS.items() if world.tests <= 1000])
-def test_equals_are_seldom_called_different_and_the_last_interval_covers(name):
-    found = rates(WORLDS[name], 100)
-    assert found["better"] + found["worse"] <= 0.06
-    assert found["covered"] >= 0.93
+def kinds(comparing):
+    return [pair.verdict.kind for pair in comparing.pairs]
 
 
-@pytest.mark.parametrize(("gap", "outcome"), [(0.2, "better"), (-0.2, "worse")])
-def test_a_large_gap_is_found_with_few_runs(gap, outcome):
-    found = rates(World(gap=gap), 40)
-    assert found[outcome] == 1
-    assert found["covered"] >= 0.93
-    assert found["runs"] < 20
+def altered(world, is_hit, **changes):
+    """Return a trainer whose outcomes have these changes in the runs that `is_hit` chooses."""
+    train = world.trainer(0)
+    return lambda runs: {run: replace(got, **changes) if is_hit(run) else got for run, got in train(runs).items()}
+
+
+def inert_up_to(rung, world):
+    """Return a trainer under which b answers exactly like the untrained a, up to this rung."""
+    train = world.trainer(0)
+
+    def outcome(run):
+        same = replace(run, recipe="a", rung=0, seed=0) if run.rung <= rung else run
+        return replace(train([same])[same], cell=str(run), seed=run.seed, trains=run.recipe == "b")
+
+    return lambda runs: {run: outcome(run) for run in runs}
+
+
+def test_the_default_world_is_decided_within_16_runs():
+    found = record(World(), 40)
+    assert found.runs <= 16
+    assert found.decided >= 0.95
+    assert found.covered >= 0.93
+
+
+@pytest.mark.parametrize(
+    ("name", "trials"),
+    [("Validation misleads by a rung", 40), ("One collapses in one run of five", 40), ("Five noisy recipes", 20)],
+)
+def test_equals_are_seldom_called_different(name, trials):
+    found = record(replace(WORLDS[name].among_equals(), runs_for_each=9), trials)
+    assert found.false <= 0.05
+    assert found.covered >= 0.93
+
+
+def test_the_bound_is_welchs_against_the_best_placed_rival():
+    def rate(rung, accuracies):  # every problem is alike, so that only the seeds vary
+        rows = [BenchmarkScores.of(np.full((1, 100_000), accuracy)) for accuracy in accuracies]
+        return Rate("a", rung, [Scores((seed,), (row,)) for seed, row in enumerate(rows)])
+
+    high, low = [0.8, 0.83, 0.86, 0.81], [0.5, 0.6, 0.52]
+    leader = Entrant(rate(0, high), [])
+    gap = standing(leader, Entrant(rate(0, low), []), possibly_equal=2).gap
+    expected = stats.ttest_ind(high, low, equal_var=False).confidence_interval(1 - 0.005 / 2)
+    assert (gap.low, gap.high) == pytest.approx(tuple(expected), abs=2e-3)
+    with_rival = standing(leader, Entrant(rate(0, low), [rate(1, [0.7])]), possibly_equal=2).gap
+    assert with_rival.value == gap.value
+    assert with_rival.high == gap.high
+    assert with_rival.low < gap.low - 0.16
+
+
+def test_the_divisor_is_the_most_pairs_that_can_still_be_equal():
+    assert [most_equal_pairs(4, different) for different in range(7)] == [6, 3, 3, 3, 2, 1, 1]
 
 
 def test_equals_are_called_equal_within_a_margin_that_the_problems_allow():
-    assert rates(replace(STEADY, margin=0.04), 10)["equal"] == 1
+    assert kinds(replace(STEADY.among_equals(), margin=4).compare()) == ["equal"]
 
 
 @pytest.mark.parametrize("world", [replace(STEADY, best=(-4, 3)), replace(STEADY, early_shift=2, best=(-1, 0))])
 def test_the_range_widens_until_the_pick_lies_inside_it(world):
-    comparing = compared(replace(world, drop=0.02, validations=20_000))
-    assert (comparing.rungs["a"], comparing.rungs["b"]) == world.best
-    assert not any(tuning.is_at_the_edge(comparing.results) for tuning in comparing.tunings.values())
+    comparing = world.compare()
+    assert (comparing.picks["a"], comparing.picks["b"]) == world.best
+    assert all(map(comparing.is_tuned, "ab"))
 
 
-def test_poor_rates_are_dropped_early_and_tuning_never_sees_a_tested_seed():
-    runs = compared(replace(STEADY, gap=0.2)).results
-    for recipe in "ab":
-        rungs = {x: {run.rung for run in runs if (run.recipe, run.stage) == (recipe, x)} for x in ("early", "tuning")}
-        assert rungs == {"early": {-2, -1, 0, 1, 2}, "tuning": {-1, 0, 1}}
-    assert {run.seed for run in runs if run.stage == "test"}.isdisjoint(run.seed for run in runs if run.stage != "test")
+def test_poor_rates_are_dropped_early_and_a_finalist_is_tested_without_more_training():
+    comparing = STEADY.compare()
+    rungs = defaultdict(set)
+    for run in comparing.results:
+        rungs[run.stage].add(run.rung)
+    assert rungs == {"early": {-2, -1, 0, 1, 2}, "tuning": {-1, 0, 1}, "test": {-1, 0, 1}}
+    assert [run.seed for run in comparing.side("a").runs] == [1000, 0, 1]
+    assert comparing.spent == pytest.approx(2 * (5 / 3 + 3 * 2 / 3 + 2))
 
 
-def test_a_pick_that_cannot_get_inside_is_marked():
-    comparing = compared(replace(STEADY, best=(-9, 0), drop=0.01))
-    assert comparing.rungs["a"] == -FARTHEST_RUNG
-    assert [tuning.is_at_the_edge(comparing.results) for tuning in comparing.tunings.values()] == [True, False]
+def test_test_scores_never_choose_the_pick():
+    comparing = replace(STEADY.among_equals(), validation_shift=1).compare()
+    assert comparing.picks["a"] == 1
+    assert kinds(comparing) == ["undecided"]
+    assert "More runs would probably not decide b against a" in answered(comparing).notes[0]
 
 
-@pytest.mark.parametrize(
-    ("best", "budget", "advice"),
-    [
-        (-9, 2 * LEAST_RUNS, "Raise --budget, or"),
-        (-9, 40, "Training may only harm it, which base would show. To search lower still,"),
-        (9, 40, "To search higher still,"),
-    ],
-)
-def test_a_higher_budget_is_advised_only_for_an_edge_that_it_would_move(best, budget, advice):
-    comparing = with_budget(replace(STEADY, best=(best, 0), drop=0.005, validations=50_000), 0, budget)
-    rate = 3.0 ** comparing.pick("a")
-    assert f"unfair to it. {advice} start from train.learning_rate={rate:g}." in answered(comparing)["warnings"][0]
+def test_rates_that_tie_are_climbed_past():
+    world = World((50, 70), spread=(0, 0.5), best=6, drop=3)
+    comparing = world.compare(train=inert_up_to(4, world))
+    assert comparing.picks["b"] == 6
+    assert kinds(comparing) == ["better"]
+
+
+@pytest.mark.parametrize(("budget", "fault"), [(7, SEARCH_CUT_SHORT), (16, NO_BEST_RATE)])
+def test_rates_that_all_tie_give_no_verdict(budget, fault):
+    world = World(spread=(0, 1))
+    data = answered(world.compare(train=inert_up_to(FARTHEST_RUNG, world), budget=budget)).data
+    assert data["sentence"] == f"There is no verdict on b against a, because b {fault.text}."
+    assert data["comparisons"][0]["faults"][0]["fix"] == fault.fix
+    assert not data["recipes"][1]["tuned"]
+
+
+def test_a_recipe_whose_search_has_not_ended_can_win_and_cannot_lose():
+    wins = replace(STEADY, top=(20, 90), best=(0, 5)).compare(budget=2 * LEAST_RUNS)
+    assert answered(wins).sentences[0].startswith("On toy, with the tuning of b unfinished, b is better than a")
+    assert kinds(replace(STEADY, top=(90, 60), best=(0, 5)).compare(budget=2 * LEAST_RUNS)) == ["no verdict"]
 
 
 def test_a_rate_that_diverges_loses_and_if_all_do_the_search_goes_down():
-    assert compared(replace(STEADY, best=(-4, 0), diverges_above=0)).rungs == {"a": -4, "b": 0}
+    comparing = replace(STEADY, best=(-4, 0), diverges_above=0).compare()
+    assert comparing.picks == {"a": -4, "b": 0}
+    assert kinds(comparing) == ["better"]
 
 
-@pytest.mark.parametrize("budget", [2 * LEAST_RUNS, 17, 25, 60])
+def test_a_collapsed_run_is_counted_and_replaced():
+    train = altered(STEADY, lambda run: (run.recipe, run.seed) == ("b", 0), collapse=Collapse(7, "KL"))
+    comparing = STEADY.compare(train=train)
+    assert [run.seed for run in comparing.side("b").judged] == [1000, 1, 2]
+    assert kinds(comparing) == ["better"]
+    (sentence,) = answered(comparing).sentences
+    assert "b collapses in 1 of 4 runs, from step 7" in sentence
+    assert "a collapses in none of 3 runs" in sentence
+
+
+@pytest.mark.parametrize(("seeds", "counts"), [(range(1000), "4 of 5"), (range(1001), "3 of 3")])
+def test_a_pick_that_collapses_in_most_runs_is_the_verdict(seeds, counts):
+    train = altered(STEADY, lambda run: run.recipe == "b" and run.seed in seeds, collapse=Collapse(7, "KL"))
+    comparing = STEADY.compare(train=train)
+    assert kinds(comparing) == ["first collapses"]
+    assert f"b collapses in {counts} runs" in answered(comparing).sentences[0]
+
+
+@pytest.mark.parametrize("stage", ["early", "tuning", "test"])
+def test_a_fault_in_any_run_gives_no_verdict_and_leaves_the_other_pairs_theirs(stage):
+    world = replace(STEADY, top=(50, 70, 90))
+    train = altered(world, lambda run: run == Run("c", 1, 1000, stage), faults=(EVALUATION_ERRORS,))
+    comparing = world.compare(train=train)
+    assert kinds(comparing) == ["better", "no verdict", "no verdict"]
+    assert {run.seed for run in comparing.results if run.recipe == "c"} == {1000}
+    data = answered(comparing).data
+    assert f"there is no verdict on 2 pairs, because c {EVALUATION_ERRORS.text}" in data["sentence"]
+    assert data["comparisons"][1]["faults"][0]["fault"] == EVALUATION_ERRORS.text
+
+
+def test_answers_that_are_cut_off_at_too_high_a_rate_are_no_fault():
+    train = altered(STEADY, lambda run: run.rung == 2, faults=(EVALUATION_CUT_OFF,))
+    assert kinds(STEADY.compare(train=train)) == ["better"]
+
+
+def test_a_fault_of_the_untrained_model_is_found_before_any_training():
+    world = World(spread=(0, 2))
+    comparing = world.compare(train=altered(world, lambda run: run.recipe == "a", faults=(EVALUATION_CUT_OFF,)))
+    assert comparing.spent == 0
+    assert answered(comparing).sentences == [
+        f"There is no verdict on b against a, because a {EVALUATION_CUT_OFF.text}."
+    ]
+
+
+def test_the_untrained_models_seeds_are_samples_of_one_model():
+    comparing = World((60, 60), spread=(0, 2)).compare()
+    assert len(comparing.side("a").runs) == 3
+    accuracy = answered(comparing).data["recipes"][0]["accuracy"]
+    assert accuracy["high"] - accuracy["low"] < 2 * 1.96 * 100 * np.sqrt(0.6 * 0.4 / 1000)  # one answer's interval
+
+
+def test_recipes_with_the_same_gradient_are_not_raced():
+    train, same = World().trainer(0), [frozenset("ab")]
+    comparing = Comparing(World().recipes, train, budget=60, margin=0.02, same_gradient=same)
+    comparing.run()
+    assert kinds(comparing) == ["same gradient"]
+    assert comparing.spent < 16
+
+
+@pytest.mark.parametrize("budget", [2 * LEAST_RUNS, 17, 25])
 @pytest.mark.parametrize("best", [(0, 0), (-5, 4)])
 def test_the_budget_is_kept_and_the_smallest_still_gives_an_interval(budget, best):
-    for seed in range(5):
-        comparing = compared(World(budget=budget, best=best), seed)
-        assert comparing.spent <= budget + 1e-9
-        assert comparing.verdicts["b", "a"].gap
+    comparing = World((50, 50), best=best, parallel=4).compare(budget=budget)
+    assert comparing.spent <= budget + 1e-9
+    assert comparing.pairs[0].verdict.gap
 
 
-def test_seeds_go_only_to_the_recipes_of_open_comparisons():
-    comparing = Comparing(dict.fromkeys("abc", True), with_c_like_a(replace(STEADY, gap=0.3)), budget=48, margin=0)
-    comparing.run()
-    assert [each.outcome for each in comparing.verdicts.values()] == ["better", "undecided", "worse"]
-    assert comparing.seeds["b"] == 3 < comparing.seeds["a"] == comparing.seeds["c"]
-    assert "probably" in comparing.verdicts["c", "a"].advice
+def test_runs_go_only_to_the_recipes_of_open_pairs():
+    comparing = replace(STEADY, top=(50, 80, 50), margin=0).compare(budget=26)
+    assert kinds(comparing) == ["better", "undecided", "worse"]
+    assert len(comparing.side("b").runs) == 3
+    assert comparing.spent > 25
 
 
-def with_budget(world, seed, budget):
-    comparing = Comparing(dict.fromkeys("ab", True), world.stored_trainer(seed), budget, world.margin)
-    comparing.run()
-    return comparing
+def test_a_higher_budget_goes_on_from_a_lower_one_and_the_advised_one_mostly_decides():
+    world, decided = World((50, 58), spread=3, drop=8), []
+    for seed in range(20):
+        low = world.compare(seed, budget=13)
+        advised = re.search(r"--budget (\d+) would", answered(low).notes[0])
+        if advised and int(advised[1]) < 50:
+            high = world.compare(seed, budget=int(advised[1]))
+            assert low.results.keys() <= high.results.keys()
+            decided.append(kinds(high) == ["better"])
+    assert len(decided) >= 8
+    assert np.mean(decided) >= 0.6
 
 
-def test_a_higher_budget_keeps_every_run_and_every_verdict():
-    outcomes = set()
-    for seed in range(40):
-        low, high = (with_budget(World(gap=0.06), seed, budget) for budget in (26, 40))
-        assert low.results.keys() <= high.results.keys()
-        outcomes.add(outcome := low.verdicts["b", "a"].outcome)
-        assert outcome == "undecided" or low.verdicts == high.verdicts
-    assert outcomes == {"better", "undecided"}
+def test_the_answer_is_one_sentence_and_one_table():
+    found = answered(replace(STEADY, top=(70, 90, 50)).compare())
+    assert found.sentences == ["On toy, with each learning rate tuned, b is better than a and c; a is better than c."]
+    (sheet,) = found.sheets
+    rows = [re.split(r"  +", line.strip()) for line in for_terminal(sheet).splitlines()[4:]]
+    assert [row[0] for row in rows] == ["a", "b", "c", "b"]
+    assert [row[-1] for row in rows[1:]] == ["better", "worse", "worse"]
 
 
-def test_the_seeds_that_are_advised_are_those_of_a_look_and_mostly_decide():
-    world, decided = World(gap=0.06, spread=0.03, drop=0.1), []
-    for seed in range(40):
-        advised = re.match(r"About (\d+) seeds", with_budget(world, seed, 2 * LEAST_RUNS).verdicts["b", "a"].advice)
-        if advised and int(advised[1]) <= 18:
-            assert int(advised[1]) in (5, 8, 12, 18)
-            verdict = with_budget(world, seed, 70).verdicts["b", "a"]
-            decided.append(verdict.outcome == "better" and verdict.seeds <= int(advised[1]))
-    assert len(decided) >= 10
-    assert np.mean(decided) >= 0.5
-
-
-def test_where_the_pick_is_in_doubt_the_advice_says_so():
-    world = replace(STEADY, gap=0.04, drop=0.0, validations=30, spread=0.01)
-    advice = [with_budget(world, seed, 2 * LEAST_RUNS).verdicts["b", "a"].advice for seed in range(10)]
-    assert sum("the best rate of a is in doubt" in each for each in advice) >= 6
-
-
-def test_a_pair_with_a_fault_gets_no_verdict_and_no_more_seeds():
-    train = World().stored_trainer(0)
-    comparing = Comparing(dict.fromkeys("ab", True), train, 60, 0.02, is_faulty=lambda run: run.recipe == "a")
-    comparing.run()
-    assert (comparing.verdicts["b", "a"].outcome, comparing.seeds) == ("no verdict", {"a": 3, "b": 3})
-
-
-def test_the_answer_warns_of_a_new_pick_that_the_budget_left_untested():
-    runs = (with_budget(World(gap=0.03, drop=0.005), seed, 24) for seed in range(100))
-    comparing = next(each for each in runs if each.pick("a") != each.rungs["a"])
-    data = answered(comparing)
-    assert data["recipes"][0]["learning_rate"] == 3.0 ** comparing.rungs["a"]
-    assert f"further tuning favours {3.0 ** comparing.pick('a'):g} for a," in " ".join(data["warnings"])
-
-
-def test_recipes_that_do_not_train_get_no_more_seeds_than_the_budget():
-    comparing = Comparing({"a": False, "c": False, "b": True}, with_c_like_a(replace(STEADY, gap=0.3)), 16, margin=0)
-    comparing.run()
-    assert (comparing.verdicts["c", "a"].outcome, comparing.seeds["a"]) == ("undecided", 12)
-
-
-@pytest.mark.parametrize(
-    ("leads", "expected"), [([], 3), ([Lead(0, 4)], 5), ([Lead(-9, 4), Lead(-1, 4)], 4), ([Lead(-3, 4)], 3)]
-)
-def test_the_interval_reaches_as_far_as_that_of_the_pick_or_of_any_rival(leads, expected):
-    assert reach(leads, half_width=3) == expected
+def test_a_confound_stands_in_the_sentence_on_several_recipes():
+    world = replace(STEADY, top=(70, 90, 50))
+    train = world.trainer(0)
+    tokens = {"a": 60_000, "b": 90_000, "c": 60_000}
+    comparing = world.compare(
+        train=lambda runs: {run: replace(got, training_tokens=tokens[run.recipe]) for run, got in train(runs).items()}
+    )
+    ending = "but b generated 90,000 tokens in a training run and a 60,000 (likewise in 1 more pair)."
+    assert answered(comparing).sentences[0].endswith(ending)
 
 
 def test_a_run_that_goes_on_from_an_early_one_is_paid_for_once():
     early, other = Run("a", 0, 1000, "early"), Run("a", 1, 1000, "early")
-    assert cost([early, other, replace(early, stage="tuning")]) == pytest.approx(1 + 1 / 3)
+    runs = [early, other, replace(early, stage="tuning"), replace(early, stage="test")]
+    assert cost(runs) == pytest.approx(1 + 1 / 3)

@@ -176,8 +176,9 @@ def side_faults(side: Side) -> list[SideFault]:
         for fault in run.faults:
             if fault not in SYMPTOMS or all(fault in other.faults for other in others):
                 cells[fault].append(run.cell)
-    runs = len({run.cell for run in (*side.runs, *side.other_runs)})
-    return [SideFault(side.name, fault, tuple(dict.fromkeys(names)), runs) for fault, names in cells.items()]
+    all_cells = dict.fromkeys(run.cell for run in (*side.runs, *side.other_runs))
+    cells |= {fault: list(all_cells) for fault in side.faults}
+    return [SideFault(side.name, fault, tuple(dict.fromkeys(names)), len(all_cells)) for fault, names in cells.items()]
 
 
 def collapse_clause(side: Side) -> str:

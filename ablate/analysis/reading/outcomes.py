@@ -56,6 +56,7 @@ class Side:
     name: str
     runs: Sequence[Outcome]  # the tested ones, those that collapsed included
     other_runs: Sequence[Outcome] = ()  # that the verdict also rests on, such as tuning runs. Only their faults count
+    faults: Sequence[Fault] = ()  # of the side as a whole, such as a learning rate that was not tuned
 
     @property
     def collapses(self) -> list[Collapse]:
