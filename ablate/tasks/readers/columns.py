@@ -75,7 +75,7 @@ def find_columns(table: Table, settings: ReadSettings) -> ProblemColumns:
     if is_instruction or (settings.needs_gold and not answers):
         solutions = solutions or columns("solution_column", _OUTPUTS)
 
-    others = PromptColumns(table, questions, {*taken, *questions}, settings)
+    others = PromptColumns(table, questions, {*taken, *questions, *answers, *solutions}, settings)
     others.refuse_tools()
     # To name the one column that would be found anyway is to say that the question needs no context. Whether its
     # instruction and input still belong to it is then unclear.

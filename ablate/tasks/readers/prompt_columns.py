@@ -20,6 +20,10 @@ _CONTEXTS = (
     *("background", "premise", "premises", "hypothesis", "story", "scenario", "table", "pre_text", "post_text"),
     *("starter_code", "history", "chat_history", "candidates", "endings", "alternatives", "chat_template_kwargs"),
 )
+# A column with such a name may also hold an id or a length, or the whole example in another form.
+_POSSIBLE_CONTEXT = re.compile(
+    r"context|passage|excerpt|evidence|(?<!arti)facts|\A(?:input|source)?text\Z|\A(?:db)?schema\Z"
+)
 _MEDIA = (
     *("image", "images", "image_1", "image_url", "image_path", "img", "figure", "diagram"),
     *("video", "videos", "audio", "audios"),
@@ -68,6 +72,9 @@ class PromptColumns:
     def refuse_contexts(self) -> None:
         if columns := self._adding(_CONTEXTS):
             self._refuse_unseen(columns[0])
+        for column in self._adding([name for name in self.table.names if _POSSIBLE_CONTEXT.search(folded(name))]):
+            if any(self._is_other_prose(row, column) for row in self.table.rows):
+                self._refuse_unseen(column)
 
     def refuse_parts(self) -> None:
         if columns := self._adding(INSTRUCTIONS + INPUTS):
@@ -111,6 +118,12 @@ class PromptColumns:
         text = _text(value)
         return bool(text) and any(_holds(prompt, text) for prompt in self._prompt_texts(row))
 
+    def _is_other_prose(self, row: Row, column: Column) -> bool:
+        return len(str(row.get(column)).split()) > 3 and not self._repeats_question(row, column)
+
+    def _repeats_question(self, row: Row, column: Column) -> bool:
+        return any(question and question in _text(row.get(column)) for question in self._prompt_texts(row))
+
     def _prompt_texts(self, row: Row) -> list[str]:
         texts = []
         for column in self.questions:
@@ -126,7 +139,7 @@ class PromptColumns:
             return "is not text"
         if any(isinstance(parse_nested(row.get(question)), list) for question in self.questions):
             return "stands beside a chat"
-        if any(question and question in _text(value) for question in self._prompt_texts(row)):
+        if self._repeats_question(row, column):
             return "repeats the question"
         return ""
 

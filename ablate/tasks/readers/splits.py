@@ -1,5 +1,6 @@
 """Choose rows by a `split` column. No default takes training rows for a test, or held-out rows for training."""
 
+import unicodedata
 from dataclasses import replace
 
 from ablate.system.errors import AblateError
@@ -15,7 +16,7 @@ _POSSIBLE_NAMES = ("set", "subset", "partition", "fold", "usage", "extra_info.sp
 
 def rows_of_split(table: Table, settings: ReadSettings) -> Table:
     """Return the rows of the split that is asked for."""
-    key, wanted = settings.key("split"), settings.split.casefold()
+    key, wanted = settings.key("split"), _plain(settings.split)
     is_named = settings.file.split is not None
     if wanted == EVERY_ROW:
         return table
@@ -61,4 +62,9 @@ def _split_column(table: Table) -> Column | None:
 
 def _values(table: Table, column: Column) -> list[str]:
     cells = (json_of(row.get(column)) for row in table.rows)
-    return ["" if is_blank(cell) else str(cell).strip().casefold() for cell in cells]
+    return ["" if is_blank(cell) else _plain(str(cell)) for cell in cells]
+
+
+def _plain(split: str) -> str:
+    """Return a split's name without what differs when it is typed by hand: case, full-width letters and a period."""
+    return unicodedata.normalize("NFKC", split).strip().removesuffix(".").casefold()

@@ -46,6 +46,7 @@ def test_alpacas_columns_are_read(tmp_path, name, settings):
         ({"question": "Add 6 and 7.", "input": "6 and 7", "answer": "13"}, "Add 6 and 7."),
         ({"question": "Add 6 to 7.", "input": 6, "answer": "13"}, "Add 6 to 7."),
         ({"question": "Add 12 to this.", "input": 1, "answer": "13"}, "Add 12 to this.\n\n1"),
+        ({**ASKED, "passage_id": "p7", "text": "Q: Add these. A: It is 13."}, "Add these."),
         ({**ASKED, "context": None, "tools": [], "agent_name": "single_turn_agent"}, "Add these."),
     ],
 )
@@ -64,6 +65,8 @@ def test_an_instruction_beside_a_list_of_problems_holds_for_each(tmp_path):
         ({"context": "6 and 7"}, "would not see the column 'context'"),
         ({"Passage": "6 and 7"}, "would not see the column 'Passage'"),
         ({"premise": "6 and 7"}, "would not see the column 'premise'"),
+        ({"passage_text": "They are 6 and 7."}, "would not see the column 'passage_text'"),
+        ({"text": "They are 6 and 7."}, "would not see the column 'text'"),
         ({"image": "a.png"}, "only text is supported"),
         ({"input": [6, 7]}, "is not text"),
         ({"input": "Q: Add these. A:"}, "repeats the question"),

@@ -50,6 +50,10 @@ def test_a_sole_split_that_is_meant_for_this_use_is_taken(tmp_path, split, secti
     assert questions(write(tmp_path / "a.jsonl", marked(split)), section) == [f"{split}?"]
 
 
+def test_a_split_that_was_typed_in_another_way_loses_no_row(tmp_path):
+    assert len(questions(write(tmp_path / "a.csv", marked("train", "Train.", "\uff54rain", "test")))) == 3
+
+
 def test_a_column_of_topics_named_subset_holds_no_splits(tmp_path):
     assert len(questions(write(tmp_path / "a.jsonl", marked("algebra", "geometry", column="subset")))) == 2
 
