@@ -21,6 +21,7 @@ _STYLES = (
     r"(?<![A-Za-z\\(])L ?[:\uff1a、]",
 )
 _ANY_LABEL = re.compile("|".join(style.replace("L", "([A-Ka-k])") for style in _STYLES))
+_SECOND_LABEL = re.compile(r"[Bb](?![A-Za-z])")  # rules out most questions quickly
 _ONE_LETTER = re.compile(r"\(?([A-Ka-k])[.)]?")
 _SPACE_AROUND = re.compile(r"\A(?:[\s$]|\\[ ,;]|\\q?quad)+|(?:[\s$,;.，；。]|\\[ ,;]|\\q?quad|\\\\|(?<= )or)+\Z")
 
@@ -56,8 +57,10 @@ def refuse_positions(name: str, questions_and_golds: Sequence[tuple[str, str]]) 
 
 def _option_lists(question: str) -> Iterator[tuple[str, list[str]]]:
     """Yield the alphabet and the texts of each list of options with which the question may end."""
+    if not _SECOND_LABEL.search(question):
+        return
     for letters in (LETTERS, LETTERS.lower()):
-        for style in _STYLES if letters[1] in question else ():
+        for style in _STYLES:
             if texts := _listed_options(question, style, letters):
                 yield letters, texts
 
