@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # Raise this when a verdict can change. Stored verdicts record it, and so does each process that trains.
-GRADER_VERSION = 3
+GRADER_VERSION = 4
 
 
 @dataclass(frozen=True)

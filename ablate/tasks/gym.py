@@ -112,5 +112,5 @@ def _literal(value: object) -> str:
     """Return the value as a Python literal. JSON would turn tuples into lists, which some scorers tell apart."""
     try:
         return repr(literal_eval(repr(value)))
-    except (ValueError, SyntaxError):  # it holds numbers of NumPy or the like
-        return repr(json.loads(json.dumps(value)))
+    except (ValueError, SyntaxError):  # it holds fractions, numbers of NumPy or the like
+        return repr(json.loads(json.dumps(value, default=str)))
