@@ -19,7 +19,7 @@ from ablate.grading.equivalence import equivalent
 from ablate.grading.extraction import ANNOUNCEMENT, Extracted, extract
 from ablate.grading.limits import cpu_limit
 from ablate.grading.notation import NUMBER, join_thousands
-from ablate.grading.plain_text import as_python, as_text, tokens
+from ablate.grading.plain_text import as_python, as_text, tokens, without_fences
 from ablate.tasks import countdown, gym
 from ablate.tasks.boxes import marked
 
@@ -58,7 +58,7 @@ def is_right(item: str, gold: str, answer: str) -> bool:
     if task in _CALCULATIONS:
         return countdown.solves(gold, as_text(answer))
     if number := _ONE_NUMBER.fullmatch(as_text(gold)):
-        return _is_right_number(number[1], answer, accepts)
+        return _is_right_number(number[1], without_fences(answer), accepts)
     text = as_text(answer)
     if gold and _is_the_gold(as_text(gold), text):
         return True
@@ -71,9 +71,9 @@ def is_right(item: str, gold: str, answer: str) -> bool:
 
 def _is_right_number(gold: str, answer: str, accepts: Accepts) -> bool:
     """Return whether the answer is one number, and the right one. A calculation is none: it may be the question."""
-    written = re.findall(NUMBER, join_thousands(as_text(answer))) or [gold]  # "five" has no digits
-    number = next((value for value in reversed(written[-3:]) if equivalent(value, answer)), None)
-    if number is None or re.search(r"/0+$|[eE][-+]?\d{4}", number):
+    result = re.sub(r"(?<=[a-z]) ?\^[23]\b", "", re.split(r"=|\bapprox\b", as_text(answer))[-1])  # the 2 of cm^2
+    number, *others = re.findall(NUMBER, join_thousands(result)) or [gold]  # "five" has no digits
+    if others or re.search(r"/0+$|[eE][-+]?\d{4}", number) or not equivalent(number, answer):
         return False
     if "/" in gold:  # these tasks ask for lowest terms
         return number == gold

@@ -37,9 +37,13 @@ _TOKEN = re.compile(rf"(?P<number>{_DECIMAL})|\w+|[^\s,'\"]")
 Tokens = list[list[Decimal | str]]
 
 
+def without_fences(answer: str) -> str:
+    return _FENCE.sub("", answer).strip()
+
+
 def as_text(answer: str) -> str:
     """Return the answer without its markup. A matrix becomes a line of numbers for each row."""
-    answer = re.sub(r"\\texttt\b", r"\\text", _FENCE.sub("", answer))
+    answer = re.sub(r"\\texttt\b", r"\\text", without_fences(answer))
     if _ENVIRONMENT.search(answer):
         answer = _ENVIRONMENT.sub("", answer).replace("\n", " ").replace("&", " ").replace("\\\\", "\n")
     lines = map(_line_as_text, re.split(r"\n|\\\\(?![a-z]{3})", answer))

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import combinations
@@ -20,11 +20,13 @@ TINY_PATH = "builtin:tiny"
 # Raise this with any change to the tiny model's recipe or to the toy problems that it is warm-started on.
 TINY_VERSION = 1
 
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
 _WEIGHTS = "*.safetensors"
 # Those of the small files that transformers reads.
 _MODEL_FILES = (
-    *("config.json", "generation_config.json", "adapter_config.json", "*.safetensors.index.json", "*.model"),
+    *("config.json", "generation_config.json", ADAPTER_CONFIG, "*.safetensors.index.json", "*.model"),
     *("*token*.json", "*vocab*.json", "*vocab*.txt", "merges.txt", "tekken.json", "chat_template.j*"),
     "additional_chat_templates/*.jinja",
 )
@@ -40,7 +42,10 @@ class ModelSource:
 
 
 def resolve(path: str, revision: str | None) -> ModelSource:
-    """Pin a model down. With a commit as `revision` this needs no network."""
+    """Pin a model down. With a commit as `revision` this needs no network.
+
+    An adapter on the Hub is fetched and then taken as a folder, whose hash covers its base model too.
+    """
     if path == TINY_PATH:
         return ModelSource("tiny", path, str(TINY_VERSION))
     folder = Path(path).expanduser()
@@ -50,13 +55,67 @@ def resolve(path: str, revision: str | None) -> ModelSource:
         raise AblateError(f"model.path={path} is no folder here, and no Hugging Face id (owner/name). Check the path.")
     if revision is None or not re.fullmatch("[0-9a-f]{40}", revision):
         revision = _commit(path, revision)
+    if _cached(path, ADAPTER_CONFIG, revision):
+        return resolve(str(_download_adapter(path, revision)), None)
     return ModelSource("hub", path, revision)
+
+
+def holds_adapter(source: ModelSource) -> bool:
+    """Return whether the model is an adapter, alone or beside its base, which must be merged before any use."""
+    return source.kind == "folder" and (Path(source.path) / ADAPTER_CONFIG).is_file()
+
+
+def base_of(source: ModelSource) -> ModelSource | None:
+    """Return the base model of an adapter that lies alone in its folder, and None for any other model."""
+    return _named_base(Path(source.path)) if holds_adapter(source) else None
+
+
+def _named_base(folder: Path) -> ModelSource | None:
+    """Return the model that an adapter's config names, unless a base lies beside it. transformers prefers that too."""
+    if _holds_whole_model(folder):
+        return None
+    file = folder / ADAPTER_CONFIG
+    fix = f"Set base_model_name_or_path in {file} to the folder or the id of the model that it was trained on."
+    try:
+        settings = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise AblateError(f"{file} is not valid JSON: {first_line(error)}. Save the adapter again.") from error
+    name = settings.get("base_model_name_or_path")
+    if not name or Path(name).expanduser().resolve() == folder.resolve():
+        raise AblateError(f"{folder} holds an adapter without its base model. {fix}")
+    try:
+        return resolve(name, settings.get("revision"))
+    except AblateError as error:
+        raise AblateError(f"The base model of the adapter in {folder} cannot be used. {error} {fix}") from error
+
+
+def _holds_whole_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and any(file.name != ADAPTER_WEIGHTS for file in folder.glob(_WEIGHTS))
+
+
+@cache
+def _download_adapter(repo: str, commit: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    patterns = [*_SMALL_FILES, _WEIGHTS]
+    fetch = partial(snapshot_download, repo, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
+    with _hub_errors_explained(repo):
+        return Path(patiently_from_the_hub(fetch))
+
+
+def _cached(repo: str, name: str, revision: str | None) -> Path | None:
+    """Return a file of a Hub model if it is in the cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with _hub_errors_explained(repo):
+        file = try_to_load_from_cache(repo, name, revision=revision)
+    return Path(file) if isinstance(file, str) else None
 
 
 @cache
 def download(source: ModelSource, weights: bool) -> Path:
     """Return the cached folder of a Hub model. Without `weights` it may hold only the config and the tokenizer."""
-    from huggingface_hub import HfApi, hf_hub_download, snapshot_download, try_to_load_from_cache
+    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
     from huggingface_hub.errors import HfHubHTTPError
 
     def fetch() -> Path:
@@ -80,10 +139,12 @@ def download(source: ModelSource, weights: bool) -> Path:
         )
 
     with _hub_errors_explained(source.path):
-        has_config = try_to_load_from_cache(source.path, "config.json", revision=source.revision)
+        has_config = _cached(source.path, "config.json", source.revision)
         if not (has_weights(source) if weights else has_config):
             say(f"Fetching the {'weights' if weights else 'tokenizer'} of {source.path}.")
         folder = patiently_from_the_hub(fetch)
+    if (folder / ADAPTER_CONFIG).is_file():  # a commit was given, so `resolve` did not ask the Hub
+        raise AblateError(f"{source.path} turns out to hold an adapter. Run the command again, and it is merged.")
     if weights and not has_weights(source):  # offline, the client hands over whatever part it has cached
         raise AblateError(
             f"The weights of {source.path} are not in the cache and could not be fetched. "
@@ -95,13 +156,11 @@ def download(source: ModelSource, weights: bool) -> Path:
 def has_weights(source: ModelSource) -> bool:
     """Return whether all shards of the model's weights are on this machine."""
     if source.kind != "hub":
-        return True
-    from huggingface_hub import try_to_load_from_cache
-
-    config = try_to_load_from_cache(source.path, "config.json", revision=source.revision)
-    if not isinstance(config, str):
+        base = base_of(source)
+        return base is None or has_weights(base)
+    if not (config := _cached(source.path, "config.json", source.revision)):
         return False
-    folder = Path(config).parent
+    folder = config.parent
     if (index := folder / "model.safetensors.index.json").is_file():
         return all((folder / shard).is_file() for shard in set(json.loads(index.read_bytes())["weight_map"].values()))
     return any(folder.glob(_WEIGHTS))
@@ -110,7 +169,9 @@ def has_weights(source: ModelSource) -> bool:
 @cache
 def check_access(source: ModelSource) -> None:
     """Raise now if the weights cannot be fetched later. The small files may have come with an earlier token."""
-    if not has_weights(source):
+    if base := base_of(source):
+        check_access(base)
+    elif not has_weights(source):
         from huggingface_hub import get_hf_file_metadata, hf_hub_url
         from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
@@ -127,28 +188,43 @@ def check_access(source: ModelSource) -> None:
 @cache
 def _commit(repo: str, revision: str | None) -> str:
     """Return a revision's commit. The cached one wins, so that an edit to a model card does not make new cells."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
+    def fetch(name: str) -> Path:
+        return Path(patiently_from_the_hub(partial(hf_hub_download, repo, name, revision=revision)))
+
+    if cached := _cached(repo, "config.json", revision) or _cached(repo, ADAPTER_CONFIG, revision):
+        return cached.parent.name
     with _hub_errors_explained(repo):
-        config = try_to_load_from_cache(repo, "config.json", revision=revision)
-        if not isinstance(config, str):
-            config = patiently_from_the_hub(partial(hf_hub_download, repo, "config.json", revision=revision))
-    return Path(config).parent.name
+        with suppress(HfHubHTTPError, LocalEntryNotFoundError):  # most models are no adapter
+            return fetch(ADAPTER_CONFIG).parent.name
+        return fetch("config.json").parent.name
 
 
 def revisions_of(folder: Path) -> list[str]:
     """Return the hash of the files that make up a local model, and then each hash that older cells may have for it.
 
-    Those also covered notes and logs beside the model, some of which may have been added since.
+    Those also covered notes and logs beside the model, some of which may have been added since. An adapter has no older
+    hash, since those cells did not start from the merged weights.
     """
-    if not (folder / "config.json").is_file() or not any(folder.glob(_WEIGHTS)):
+    has_adapter = (folder / ADAPTER_CONFIG).is_file()
+    if has_adapter != (folder / ADAPTER_WEIGHTS).is_file():
+        raise AblateError(
+            f"{folder} holds part of an adapter: it needs both {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS}. "
+            "Save the adapter again with PEFT's save_pretrained, or remove its files."
+        )
+    if not (has_adapter or _holds_whole_model(folder)):
         raise AblateError(
             f"{folder} holds no model: it needs config.json and {_WEIGHTS}. "
-            "Point model.path at a folder written by transformers' save_pretrained."
+            "Point model.path at a folder written by the save_pretrained of transformers or PEFT."
         )
     files = {file for pattern in (*_MODEL_FILES, _WEIGHTS) for file in folder.glob(pattern)}
     others = sorted({file for pattern in _SMALL_FILES for file in folder.glob(pattern) if file.is_file()} - files)
     hashes = {file: _file_hash(file.resolve(), _stamp(file)) for file in (*files, *others)}
+    if has_adapter:
+        own, base = {str(file.relative_to(folder)): hashes[file] for file in files}, _named_base(folder)
+        return [json_sha256({"adapter": own, "merged_into": base and base.revision})]
     counts = range(len(others) + 1) if len(others) <= 10 else (0, len(others) - 1, len(others))
     subsets = (subset for count in counts for subset in combinations(others, count))
     return [json_sha256({str(each.relative_to(folder)): hashes[each] for each in (*files, *more)}) for more in subsets]
@@ -195,7 +271,8 @@ def _hub_errors_explained(repo: str) -> Iterator[None]:
         raise AblateError(f"{repo} has no such revision. Check model.revision, or give null.") from error
     except errors.RemoteEntryNotFoundError as error:
         raise AblateError(
-            f"{repo} has no config.json at that revision. Check model.path and model.revision."
+            f"{repo} has no config.json at that revision. Check model.path and model.revision. "
+            "For an adapter, give a branch, a tag or null as model.revision."
         ) from error
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
         cause = error.__cause__ or error

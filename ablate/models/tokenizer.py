@@ -30,6 +30,7 @@ class ChatTokenizer:
     pretrained: PreTrainedTokenizerBase
     end_tokens: Tokens
     max_positions: int | None
+    embeddings: int | None = None  # how many tokens the model has an embedding for
     uses_template: bool = True
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
@@ -40,6 +41,21 @@ class ChatTokenizer:
     @property
     def has_template(self) -> bool:
         return self.uses_template and bool(self.pretrained.chat_template)
+
+    @cached_property
+    def has_unembedded_tokens(self) -> bool:
+        """Whether the tokenizer has more tokens than the model. Some published ones do, and never use them in text."""
+        return self.embeddings is not None and max(self.pretrained.get_vocab().values()) >= self.embeddings
+
+    def check_embedded(self, tokens: Sequence[int]) -> Tokens:
+        """Return the tokens, or raise if the model has no embedding for one."""
+        if self.embeddings is not None and (highest := max(tokens, default=0)) >= self.embeddings:
+            raise AblateError(
+                f"The token {self.pretrained.decode([highest])!r} is needed, but has no embedding: its id is "
+                f"{highest}, and the model has {self.embeddings}. Call resize_token_embeddings(len(tokenizer)) on the "
+                "model and save it again, or use the tokenizer that it was trained with."
+            )
+        return tuple(tokens)
 
     def unused_kwargs(self) -> list[str]:
         """Return the keyword arguments that the template never reads.
@@ -63,7 +79,7 @@ class ChatTokenizer:
             return tuple(self.pretrained.encode(prompt.user, add_special_tokens=not has_start, verbose=False))
         if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
-            return tuple(self.pretrained.encode("".join(lines), verbose=False))
+            return self.check_embedded(self.pretrained.encode("".join(lines), verbose=False))
         return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
 
     def encode_solution(self, text: str) -> Tokens:
@@ -101,7 +117,7 @@ class ChatTokenizer:
         return next((token for token in closing if token in self.end_tokens), self.end_tokens[0])
 
     def _encode(self, text: str) -> Tokens:
-        return tuple(self.pretrained.encode(text, add_special_tokens=False, verbose=False))
+        return self.check_embedded(self.pretrained.encode(text, add_special_tokens=False, verbose=False))
 
     def _render(self, messages: list[dict[str, str]], open_reply: bool) -> str:
         try:

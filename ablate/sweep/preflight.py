@@ -13,6 +13,7 @@ from ablate.models.sizes import adaptable_layers
 from ablate.models.source import check_access
 from ablate.models.template_check import check_templates
 from ablate.models.tokenizer import ChatTokenizer
+from ablate.models.weight_checks import check_weights
 from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
 from ablate.system.errors import AblateError
@@ -64,6 +65,7 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
             _check_objective_functions(plan)
         tokenizer = tokenizer_for(plan.model, plan.config.prompt)
         check_access(plan.model)
+        check_weights(plan.model)
         if unused := tokenizer.unused_kwargs():
             raise AblateError(
                 f"No chat template of {config.model.name} reads prompt.chat_template_kwargs.{unused[0]}, so it would "
@@ -152,7 +154,10 @@ def _check_prompts(
 
 
 def _suspects(tokenizer: ChatTokenizer, prompts: Sequence[Prompt], following: Sequence[int]) -> list[int]:
-    """Return the prompts worth tokenising: one of each form, and those that might not fit at a token a byte."""
+    """Return the prompts worth tokenising: one of each form, and those that might not fit at a token a byte.
+
+    Where a token may have no embedding, that is all of them.
+    """
     suspects = []
     overheads: dict[tuple[str, ...], int] = {}  # by the roles of the messages: a bound on the template's own tokens
     for index, prompt in enumerate(prompts):
@@ -160,7 +165,7 @@ def _suspects(tokenizer: ChatTokenizer, prompts: Sequence[Prompt], following: Se
         if is_new := (roles := tuple(message["role"] for message in messages)) not in overheads:
             overheads[roles] = len(tokenizer.encode_prompt(prompt))
         most = overheads[roles] + sum(len(message["content"].encode()) for message in messages) + following[index]
-        if is_new or (tokenizer.max_positions and most > tokenizer.max_positions):
+        if is_new or tokenizer.has_unembedded_tokens or (tokenizer.max_positions and most > tokenizer.max_positions):
             suspects.append(index)
     return suspects
 

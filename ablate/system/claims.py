@@ -22,6 +22,7 @@ TOUCH_SECONDS, EXPIRY_SECONDS = 5.0, 60.0
 PREFIX = ".claim-"
 
 _held: dict[Path, Path] = {}  # this process's claims, by their folders
+_inodes: dict[Path, int | None] = {}  # of those folders, to tell them from new ones of the same name
 os.register_at_fork(after_in_child=_held.clear)
 
 
@@ -44,6 +45,7 @@ def claimed(folder: Path) -> Iterator[None]:
         for each in others:
             each.unlink(missing_ok=True)
         threading.Thread(target=_keep_touching, args=(own, done), daemon=True).start()
+        _inodes[folder] = _inode(folder)
         _held[folder] = own
         yield
     finally:
@@ -58,14 +60,26 @@ def is_claimed(folder: Path) -> bool:
 
 
 def check_owner(path: Path) -> None:
-    """Raise if `path` lies in a folder that this process has claimed, and that another has taken over since."""
+    """Raise if `path` lies in a folder that this process has claimed, and that was moved or taken over since."""
     for folder, own in list(_held.items()):
         if path.absolute().is_relative_to(folder) and not _touched(own):
+            if _inode(folder) != _inodes[folder]:
+                raise AblateError(
+                    f"{folder} was renamed, moved or deleted while the cell was running, or a folder above it was. "
+                    "Put it back or set output_dir to its new place, and run the command again to resume."
+                )
             raise AblateError(
                 f"{folder} has another owner now, so this process writes nothing more there. It was silent for over "
                 f"{EXPIRY_SECONDS:.0f} seconds, as a suspended job is, and locks do not hold on this file system. "
                 "The other process goes on with the cell."
             )
+
+
+def _inode(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_ino
+    except OSError:
+        return None
 
 
 def _keep_touching(own: Path, done: threading.Event) -> None:
