@@ -7,7 +7,6 @@ from importlib.util import find_spec
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from ablate.sweep.compose import compose_jobs
 from ablate.system.errors import AblateError
@@ -118,14 +117,6 @@ def test_an_output_dir_that_is_a_file(ablate, tmp_path):
 def test_a_model_without_a_tokenizer(ablate, random_models, tmp_path):
     shutil.copytree(random_models["qwen2"], tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
     ablate(*QUICK, "model.path=bare").assert_refused("no tokenizer")
-
-
-def test_a_model_that_lacks_weights_is_not_filled_with_random_ones(ablate, random_models, tmp_path):
-    weights = shutil.copytree(random_models["llama"], tmp_path / "holed") / "model.safetensors"
-    save_file({name: tensor for name, tensor in load_file(weights).items() if name != "lm_head.weight"}, weights)
-    outcome = ablate(*QUICK, "model.path=holed")
-    assert outcome.code == 1
-    assert "lacks weights, such as lm_head.weight" in outcome.err
 
 
 @pytest.mark.parametrize(

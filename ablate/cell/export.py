@@ -15,13 +15,15 @@ from ablate.models.trainable import make_trainable
 from ablate.store.folder import CellFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
+from ablate.system.secrets import holds_placeholder
 
 
 def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int | None) -> None:
     """Merge one of the cell's adapters into its model, and save that in `out` with its tokenizer and a card."""
-    source = _same_model(folder)
     config, steps = folder.config(), folder.last_step()
     prompt = config["prompt"]
+    _refuse_hidden_template_kwargs(prompt)
+    source = _same_model(folder)
     tokenizer = load_tokenizer(source).configured(
         prompt.get("chat_template", True), prompt.get("chat_template_kwargs", {})
     )
@@ -35,6 +37,17 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
         tokenizer.save_for_generation(draft)
         card = model_card(folder, source, dtype, step, has_template=tokenizer.has_template)
         (draft / "README.md").write_text(card, encoding="utf-8")
+
+
+def _refuse_hidden_template_kwargs(prompt: dict[str, Any]) -> None:
+    """Raise if the exported chat template would hold the placeholder of a secret in place of its value."""
+    for name, value in prompt.get("chat_template_kwargs", {}).items():
+        if prompt.get("chat_template", True) and holds_placeholder(value):
+            raise AblateError(
+                f"prompt.chat_template_kwargs.{name} was hidden as a secret when the cell was stored, so the exported "
+                "chat template would not be the one that it was trained with. Load the cell's weights with PEFT or "
+                "transformers, and pass that value to apply_chat_template."
+            )
 
 
 def _same_model(folder: CellFolder) -> ModelSource:

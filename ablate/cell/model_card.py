@@ -8,6 +8,7 @@ import yaml
 import ablate
 from ablate.models.source import ModelSource
 from ablate.store.folder import CellFolder
+from ablate.system.secrets import HIDDEN, holds_placeholder
 
 _USE = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -19,6 +20,7 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 _WITH_TEMPLATE = """messages = [{earlier}{{"role": "user", "content": question}}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")"""
 _WITHOUT_TEMPLATE = 'inputs = tokenizer({earlier}question + "\\n", return_tensors="pt")'
+_HIDDEN_PROMPT = f"Part of the prompt was a secret. Put it back in place of the text that begins with `{HIDDEN}`."
 
 
 def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | None, has_template: bool) -> str:
@@ -39,6 +41,7 @@ def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | 
             "## Use",
             "With `path` as this folder, and the prompt that it was trained with. Generation is greedy by default.",
             _fenced(_usage(config, has_template), "python"),
+            *([_HIDDEN_PROMPT] if holds_placeholder(config["prompt"]) else []),
             *_results(folder, step),
             "## Settings",
             _fenced(yaml.safe_dump(identity, sort_keys=False, allow_unicode=True).strip(), "yaml") + "\n",

@@ -87,6 +87,7 @@ def _graded(rows: Rows) -> Rows:
         Attempt(
             *(row["gold"], row["response"], row["finish_reason"] == "length"),
             *(row.get("kind", "math"), tuple(row.get("other_golds", ())), row.get("item", "")),
+            question=row.get("question", ""),
         )
         for row in rows
     ]

@@ -84,7 +84,7 @@ def _attempt(row: Row, where: str) -> Attempt:
     if kind == "countdown" and not ("=" in gold and countdown.solves(gold, gold)):
         raise AblateError(f"{where}: the gold of a Countdown puzzle must be a solution, such as (7 - 3) * 9 = 36.")
     truncated = row.get("finish_reason") == "length" or row.get("truncated") is True
-    return Attempt(gold, response, truncated, kind, tuple(others), item or "")
+    return Attempt(gold, response, truncated, kind, tuple(others), item or "", question=str(row.get("question") or ""))
 
 
 def _summary(rows: Sequence[Row], attempts: Sequence[Attempt], verdicts: Sequence[Verdict]) -> str:

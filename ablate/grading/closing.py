@@ -6,7 +6,7 @@ The closing formula is taken whole, as a box's content would be. Only a number t
 import re
 from typing import NamedTuple
 
-from ablate.grading.notation import CJK, NUMBER, is_prose, join_thousands
+from ablate.grading.notation import CJK, FACTORIALS, NUMBER, is_prose, join_thousands
 from ablate.tasks.boxes import MARKUP, OR_ELSE, UNIT, repeats_unit
 
 WINDOW = 1000  # characters read after an announcement, or around the last digit
@@ -34,8 +34,10 @@ _POWER_OF_A_UNIT = re.compile(
     r"(?<![A-Za-z\\])((?:[cdmk]?m|m/s|ft|in|units?|feet|inches|meters)\}?\$?\^|[cdk]m|CO)([23](?!\d)|\{[23]\})"
 )
 _LAST_NUMBER = re.compile(
+    rf"{FACTORIALS}|"
     rf"[(\[]{NUMBER}(?:, ?{NUMBER})+[)\]]|(?:(?:\bnot |n't |不是|\bnegative |\bbetween \S+ and |±|根号|\d+分之"
     rf"|\b[a-z] ?[<>≤≥≠]=? ?)\\?\$?)?(?:\d+ (?=\d+/\d)|\d+ / )?{NUMBER}"
+    r"(?:\.\d{3})*(?:(?:,|\{,\})\d+(?:\.\d+)?)*"  # the 74 of 2,74 is no number of its own
     r"(?::\d+)?(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
 )
 _NAME = r"\b(?P<name>[a-z])(?:_?\{?\d ?)? ?= ?"

@@ -12,6 +12,7 @@ from ablate.grading.values import same_relation, same_value
 MAX_LENGTH = 1000
 MAX_BRACKETS_IN_A_ROW = 20
 _UNORDERED = ("list", "either", "set")
+_DECIMAL_COMMA = re.compile(r"(?P<before>[^\d,(\[{]*)(?P<whole>\d+(?:\.\d{3})*)(?:,|\{,\})(?P<rest>\d+[^\d,]*)")
 
 
 def equivalent(gold: str, answer: str) -> bool:
@@ -25,7 +26,16 @@ def equivalent(gold: str, answer: str) -> bool:
         return True
     if re.fullmatch(r"\(?[A-H]\)?(?:, ?[A-H])*", unwrapped(gold)) and (chosen := letters(answer)):
         return chosen == letters(gold)  # a multiple-choice question in a set of open ones
-    return any(_same_shape(expected, given) for expected in _readings(gold) for given in _readings(answer))
+    answers = [*_readings(answer), *_with_decimal_comma(answer)]
+    return any(_same_shape(expected, given) for expected in _readings(gold) for given in answers)
+
+
+def _with_decimal_comma(text: str) -> list[Shape]:
+    """Return the reading of `2,74` or `1.200,5` as a decimal, if that is all the digits. `2,740` is thousands."""
+    match = _DECIMAL_COMMA.fullmatch(text)
+    if not match or without_thousands_commas(text) != text:
+        return []
+    return [shape(f"{match['before']}{match['whole'].replace('.', '')}.{match['rest']}")]
 
 
 def _readings(text: str) -> list[Shape]:
@@ -43,6 +53,9 @@ def _same_shape(gold: Shape, answer: Shape) -> bool:
         return same_value(gold.text, answer.text)
     if gold.name and answer.name and gold.name.lower() != answer.name.lower():
         return False
+    if _repeats_a_solution(gold, answer):
+        matches = [[_same_shape(expected, given) for expected in gold.parts] for given in answer.parts]
+        return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))
     if "value" in (gold.form, answer.form):
         if answer.form == "either":  # "1/2 or 0.5" is not a hedge
             return all(_same_shape(gold, part) for part in answer.parts)
@@ -71,6 +84,17 @@ def _same_shape(gold: Shape, answer: Shape) -> bool:
             answer = replace(answer, parts=tuple(sorted(answer.parts, key=lambda part: part.name or "")))
         return _in_order(gold, answer)
     return answer.form == gold.form and _in_order(gold, answer)
+
+
+def _repeats_a_solution(gold: Shape, answer: Shape) -> bool:
+    """Return whether the answer lists one solution twice, where the gold does not count how often each occurs."""
+    if gold.form not in _UNORDERED or answer.form not in _UNORDERED or _has_names(gold):
+        return False
+    return _has_repeats(answer) and not _has_repeats(gold)
+
+
+def _has_repeats(several: Shape) -> bool:
+    return len({without_spaces(part.text) for part in several.parts}) < len(several.parts)
 
 
 def _has_names(several: Shape) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ablate.grading.closing import WINDOW, closing_answer
-from ablate.grading.notation import CJK, NUMBER, half_width, is_prose, join_thousands
+from ablate.grading.notation import CJK, FACTORIALS, NUMBER, half_width, is_prose, join_thousands
 from ablate.grading.units import changes_meaning
 from ablate.tasks.boxes import OR, boxed, tagged
 
@@ -21,7 +21,7 @@ ANNOUNCEMENT = re.compile(
 )
 _OR_ROUNDED = re.compile(r",? \(?or (?:approximately|about|roughly)\b")
 _END_OF_STATEMENT = re.compile(
-    rf"\n|。|<eoa>|【|(?<![ap]\.m)\.(?:\s|$|(?=[{CJK}]))(?!Or\b)|(?<=\d)!(?: [A-Z]|\s*$)"
+    rf"\n|。|<eoa>|【|(?<![ap]\.m)\.(?:\s|$|(?=[{CJK}]))(?!Or\b)|(?<=\d)!(?= [A-Z]|\s*$)"
     rf"|, ?(?:because|since|as|which|so)\b|, ?(?![或和])[{CJK}]| \((?!or )(?=(?:[^()]* )?[a-z]{{2,}}[ )])"
 )
 # Reasoning looks like a calculation or a sentence, followed by another calculation.
@@ -47,7 +47,7 @@ class Extracted:
 
 def extract(text: str, truncated: bool, words: bool = False) -> Extracted | None:
     """Return the final answer. With `words`, a statement without a number counts too: "The answer is Friday"."""
-    text = half_width(text)
+    text = half_width(re.sub(r"(?<=\d)[，、](?=\d)(?!\d{3}(?!\d))", ", ", text))  # these are never decimal commas
     if answer := boxed(text):
         return Extracted(answer, "box")
     if content := tagged(text):
@@ -92,7 +92,11 @@ def _displayed(text: str) -> str | None:
 
 def _first_sentence(text: str) -> str:
     """Return the first sentence, without quotes or emphasis around its first words."""
-    sentence = _END_OF_STATEMENT.split(text.lstrip(), maxsplit=1)[0].strip()
+    text = text.lstrip()
+    sentence = _END_OF_STATEMENT.split(text, maxsplit=1)[0]
+    if text.startswith("!", len(sentence)) and re.search(rf"{FACTORIALS}$", f"{sentence}!"):
+        sentence += "!"
+    sentence = sentence.strip()
     return re.sub(r'^([*_`"]{1,2})(.+?)\.?\1(?!\S)', r"\2", sentence)
 
 

@@ -16,9 +16,21 @@ def judge(
 ) -> list[Verdict]:
     """Return a verdict on each reply. A verifier's None or NaN is an error, and its exception is raised."""
     if not verifier:
-        asked = [(reply, reply.problem) for reply in replies]
-        return grade_all([Attempt(p.gold, r.whole, r.truncated, p.kind, p.other_golds, p.item) for r, p in asked])
+        return grade_all([_attempt(reply) for reply in replies])
     return [
         VERIFIER_ERROR if value is None or math.isnan(value) else Verdict(value >= 1, rule="verifier")
         for value in verifier(replies, state, logs)
     ]
+
+
+def _attempt(reply: Reply) -> Attempt:
+    problem = reply.problem
+    return Attempt(
+        gold=problem.gold,
+        response=reply.whole,
+        truncated=reply.truncated,
+        kind=problem.kind,
+        other_golds=problem.other_golds,
+        item=problem.item,
+        question=problem.question,
+    )

@@ -6,6 +6,11 @@ import unicodedata
 CJK = r"\u3400-\u9fff"
 # A hyphen straight after a word, a number or a bracket is a subtraction or a range, not a sign.
 NUMBER = r"(?:(?<![0-9A-Za-z)])-)?(?:\d+(?:\.\d+)?|(?<![0-9A-Za-z.])\.\d+)(?:[eE][-+]?\d+(?![A-Za-z]))?(?:/\d+)?"
+# A product or a quotient that ends in a factorial. After a lone number or a fraction, the sign is an exclamation mark.
+FACTORIALS = (
+    r"(?<![\d.])(?:\d+!?\)? ?(?:[*×·/]|\\times|\\cdot) ?\(?){0,9}"
+    r"(?:\d+!\)? ?(?:[-+*×x·/]|\\times|\\cdot)?|\d+ ?(?:[*×·]|\\times|\\cdot)) ?\(?\d+!\)?"
+)
 TEXT = re.compile(r"\\text\{([^{}]*)\}")
 
 _HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(

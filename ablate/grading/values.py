@@ -4,6 +4,7 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
+from string import ascii_lowercase
 from types import ModuleType
 
 from ablate.grading.limits import cpu_limit
@@ -21,7 +22,7 @@ _NAME = re.compile(
 )
 _RELATION = re.compile(r"[=<>]|\\(?:le|ge|ne)(?![a-z])")
 _CLOCK = re.compile(r"\d\d?:\d\d(?::\d\d)?")
-_WORDS = re.compile(rf"[{CJK}]|(?<![A-Za-z\\])(?:[A-Za-z][a-z]{{3,}}|[Yy]es|[Nn]o|[Oo]dd)(?![A-Za-z])")
+_WORDS = re.compile(rf"[{CJK}]|(?<![A-Za-z\\])(?:[A-Za-z][a-z]{{3,}}|[Yy]es|[Nn]ot?|[Oo]dd)(?![A-Za-z])")
 _SPELT = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
 
 
@@ -101,9 +102,8 @@ def _same_unitless(gold: str, answer: str) -> bool:
     expected, given = _parse_rational(gold), _parse_rational(answer)
     if expected is not None and given is not None:
         return expected == given or _rounds_to(expected, answer) or _rounds_to(given, gold)
-    if any(TEXT.fullmatch(text) or _WORDS.search(unwrapped(_MIXED.sub("", text))) for text in (gold, answer)):
-        # As a product of variables, a word would equal its anagrams.
-        return len({re.sub(r"[\s(),.'\"]", "", unwrapped(text)).casefold() for text in (gold, answer)}) == 1
+    if _are_words(gold, answer):  # as a product of variables, a word would equal its anagrams
+        return _bare(gold).casefold() == _bare(answer).casefold()
     if _RELATION.search(gold) or _RELATION.search(answer):
         return same_relation(gold, answer)
     if re.search(r"\d[ ~]+\d", _MIXED.sub("", re.sub(r"[_^]\d", "", f"{gold}|{answer}"))):
@@ -113,6 +113,18 @@ def _same_unitless(gold: str, answer: str) -> bool:
         if value is not None and _rounds_to(value, rounded):
             return True
     return bool(_algebra().same_expression(_latex(gold), _latex(answer)))
+
+
+def _are_words(gold: str, answer: str) -> bool:
+    """Return whether either is a word. So is a gold of three letters or more, unless they run like `abc` or `XYZ`."""
+    if any(TEXT.fullmatch(text) or _WORDS.search(unwrapped(_MIXED.sub("", text))) for text in (gold, answer)):
+        return True
+    return len(gold) > 2 and gold.isalpha() and gold.lower() not in ascii_lowercase and _bare(answer).isalpha()
+
+
+def _bare(words: str) -> str:
+    """Return words without spaces, punctuation, and the brackets, quotes or emphasis around them."""
+    return re.sub(r"[\s(),.'\"]", "", unwrapped(words)).strip("[]{}<>*_`!“”‘’«»")
 
 
 def _parse_rational(text: str) -> Fraction | None:

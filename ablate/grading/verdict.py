@@ -16,6 +16,7 @@ class Attempt:
     kind: str = "math"
     other_golds: tuple[str, ...] = ()  # further answers that are accepted
     item: str = ""  # as a Python literal, what the scorer of a reasoning-gym task needs
+    question: str = ""  # only to recognise an answer that repeats it
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ import warnings
 from multiprocessing.connection import Connection
 
 from ablate.grading import choices, extraction, gym
+from ablate.grading.echoes import echoes_question
 from ablate.grading.equivalence import equivalent
 from ablate.grading.limits import CPU_SECONDS, cap_memory, cpu_limit
+from ablate.grading.repairs import repaired
 from ablate.grading.verdict import Attempt, Verdict
 from ablate.system.errors import AblateError
 from ablate.tasks import countdown
@@ -17,7 +19,7 @@ MAX_EXTRACTED_LENGTH = 1000  # of the copy in a verdict
 def judge(attempt: Attempt) -> Verdict:
     """Extract the answer from the response, and compare it with the gold answer."""
     golds, truncated = (attempt.gold, *attempt.other_golds), attempt.truncated
-    response = after_thinking(attempt.response)
+    response = repaired(after_thinking(attempt.response), truncated)
     if attempt.item:
         found = gym.final_answer(response, truncated, attempt.gold)
         correct = found is not None and gym.is_right(attempt.item, attempt.gold, found.answer)
@@ -33,7 +35,10 @@ def judge(attempt: Attempt) -> Verdict:
         correct = found is not None and countdown.solves(attempt.gold, found.answer)
     else:
         found = extraction.extract(response, truncated, words=any(not any(map(str.isdigit, gold)) for gold in golds))
-        correct = found is not None and any(equivalent(gold, found.answer) for gold in golds)
+        correct = found is not None and any(
+            equivalent(gold, found.answer) and not echoes_question(attempt.question, gold, found.answer)
+            for gold in golds
+        )
     return Verdict(correct, found.answer[:MAX_EXTRACTED_LENGTH], found.rule) if found else Verdict(False)
 
 

@@ -134,7 +134,7 @@ def _load_config(source: ModelSource, folder: Path) -> Any:
         key = f"base_model_name_or_path in {Path(source.path) / ADAPTER_CONFIG}" if base else "model.path"
         raise AblateError(
             f"{(base or source).path} is a quantised checkpoint{f' ({method})' if method else ''}, and ablate trains "
-            f"and samples only in 16 or 32 bits. Set {key} to the model that it was made from, or to a dequantised copy."
+            f"and samples in 16 or 32 bits. Set {key} to the model that it was made from, or to a dequantised copy."
         )
     return config
 

@@ -76,7 +76,8 @@ class ChatTokenizer:
     def encode_prompt(self, prompt: Prompt) -> Tokens:
         if prompt.is_rendered:
             has_start = bool(self.pretrained.bos_token) and prompt.user.startswith(self.pretrained.bos_token)
-            return tuple(self.pretrained.encode(prompt.user, add_special_tokens=not has_start, verbose=False))
+            tokens = self.pretrained.encode(prompt.user, add_special_tokens=not has_start, verbose=False)
+            return self.check_embedded(tokens)
         if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
             return self.check_embedded(self.pretrained.encode("".join(lines), verbose=False))

@@ -18,6 +18,8 @@ from ablate.tasks.prompts import Reply
 
 # Raise this when a reward is redefined, since it is part of a cell's identity. Corrections raise the grader's version.
 REWARD_VERSION = 1
+# The same for cells that train on reasoning-gym. Those without this version were rewarded for hedging.
+GYM_REWARD_VERSION = 2
 
 WeightedFunctions = tuple[tuple[UserFunction, float], ...]
 

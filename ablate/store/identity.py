@@ -13,12 +13,12 @@ from operator import attrgetter
 from typing import Any
 
 from ablate.config.keys import flatten
-from ablate.config.schema import Config, PromptConfig
+from ablate.config.schema import GYM, Config, PromptConfig
 from ablate.models.source import ModelSource
 from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction
-from ablate.rollouts.rewards import REWARD_VERSION
+from ablate.rollouts.rewards import GYM_REWARD_VERSION, REWARD_VERSION
 from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
@@ -71,6 +71,8 @@ def identity(
         facts |= {"reward.version": REWARD_VERSION} | _changed(config, ROLLOUT_DEFAULTS)
         if stop:
             facts["train.stop"] = stop
+        if config.data.name == GYM and not verifier:
+            facts["reward.gym_version"] = GYM_REWARD_VERSION
         if functions:
             facts["reward.functions"] = [function.fingerprint for function, _ in functions]
             facts["reward.weights"] = [weight for _, weight in functions]

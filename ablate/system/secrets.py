@@ -40,6 +40,11 @@ def hidden(value: Any) -> Any:
     return value
 
 
+def holds_placeholder(value: Any) -> bool:
+    """Return whether any text in stored JSON data has had a secret replaced by its hash."""
+    return bool(re.search(f"{HIDDEN}[0-9a-f]{{8}}", repr(value)))
+
+
 def redacted(words: Sequence[str]) -> str:
     """Return a shell command without the values that it puts into a job's environment, and without passwords."""
     return shlex.join(_without_credentials(_ENVIRONMENT_OVERRIDE.sub(r"\1=HIDDEN", word)) for word in words)

@@ -14,6 +14,7 @@ from ablate.cell import model_card as cards
 from ablate.models.tiny import byte_tokenizer
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.system.files import read_jsonl
+from ablate.system.secrets import Secret, hidden
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import prompt_for
 from tests.analysis.made_up import cell
@@ -104,3 +105,13 @@ def test_the_cards_code_asks_as_training_did_with_an_example_too():
         prompt_for(Problem("", "What is 12 + 30?", ""), config.prompt)
     )
     assert tuple(names["inputs"]["input_ids"][0].tolist()) == expected
+
+
+def test_a_chat_template_is_never_exported_with_the_placeholder_of_a_secret(command, tmp_path):
+    folder = cell(tmp_path / "outputs", "raft")
+    (folder.path / "adapter").mkdir()
+    prompt = {"chat_template_kwargs": {"persona": [hidden(Secret("a made-up persona"))]}}
+    (folder.path / "config.yaml").write_text(json.dumps({"prompt": prompt}))
+    outcome = command("export", str(folder.path), "--out", "merged")
+    assert "prompt.chat_template_kwargs.persona was hidden as a secret" in outcome.err
+    assert not (tmp_path / "merged").exists()

@@ -59,7 +59,7 @@ def test_a_bad_row_is_refused_before_any_is_written(command, tmp_path, line, wor
 # In the rows listed, the published verdict is wrong: the model did not give the gold answer.
 @pytest.mark.parametrize(
     ("name", "wrong_labels"),
-    [("gsm8k", []), ("math", []), ("gaokao_choice", [118, 182]), ("reported", []), ("found", [])],
+    [("gsm8k", []), ("math", []), ("gaokao_choice", [118, 182]), ("reported", []), ("found", []), ("open", [])],
 )
 def test_the_grader_agrees_with_published_verdicts(command, name, wrong_labels):
     if not (folder := os.environ.get("ABLATE_TEST_VERDICTS")):

@@ -15,6 +15,8 @@ from ablate.store.state import update_state
 from ablate.store.status import status
 from ablate.system import claims
 from ablate.system.claims import BusyError
+from ablate.system.errors import AblateError
+from ablate.system.files import write_json
 
 OTHER_NODE = """
 import fcntl, os, pathlib, sys, time
@@ -132,3 +134,14 @@ def test_without_locks_racing_processes_never_own_a_folder_together(tmp_path):
     outputs = [each.communicate() for each in [other_node(tmp_path, "flock lockf", COUNT) for _ in range(4)]]
     assert [errors for _, errors in outputs] == [""] * 4
     assert json.loads((tmp_path / "count").read_text()) == sum(out.count("counted") for out, _ in outputs) > 0
+
+
+@pytest.mark.parametrize("is_made_again", [False, True])
+def test_a_renamed_output_folder_is_not_taken_for_another_owner(tmp_path, is_made_again):
+    (cell := tmp_path / "outputs" / "cell").mkdir(parents=True)
+    with locked(cell, wait=False):
+        cell.parent.rename(tmp_path / "renamed")
+        if is_made_again:
+            cell.mkdir(parents=True)
+        with pytest.raises(AblateError, match="was renamed, moved or deleted"):
+            write_json(cell / "result.json", {})

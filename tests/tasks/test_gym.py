@@ -29,6 +29,16 @@ def test_the_splits_of_a_small_task_are_disjoint_and_without_repeats():
     assert len(set(questions)) == len(questions)
 
 
+def test_only_cells_that_the_grader_rewards_on_it_differ_from_those_of_its_first_grading():
+    def version(*overrides):
+        return make_plan(compose("model=tiny", *overrides)).identity.get("reward.gym_version")
+
+    assert version(*SUMS, "objective=grpo") == 2
+    assert version(*SUMS, "objective=sft") is None
+    assert version(*SUMS, "objective=base") is None
+    assert version("objective=grpo") is None
+
+
 def test_a_cell_trains_and_its_answers_can_be_graded_again(ablate, command):
     cell = ablate(*BRIEF, *SUMS).cell
     (file,) = cell.glob("eval/reasoning_gym_chain_sum-*")
