@@ -35,9 +35,10 @@ class Drive:
 DRIVES = {
     "rambling, by the rate": Drive(factor=40),
     "rambling, by a reward": Drive(factor=8, reward="longer"),
-    "shortening, by a reward": Drive(factor=4, reward="shorter"),
+    "slow shortening, by a reward": Drive(factor=4, reward="shorter"),
     "divergence, at once": Drive(factor=1e30),
     "divergence, by a growing rate": Drive(factor=100, growth=1e4),
+    "shortening, by a reward": Drive(factor=12, reward="shorter"),
 }
 HEALTHY = {
     "learning": ("objective=grpo,dr_grpo,rloo,dapo,maxrl", "seed=0,1,2"),

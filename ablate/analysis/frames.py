@@ -9,16 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from ablate.analysis.inference.collapse import WINDOW
 from ablate.analysis.inference.comparisons import compare, describe
 from ablate.analysis.inference.pass_at_k import pass_at_k_curves, pass_at_k_tests
 from ablate.analysis.inference.progress import progress
-from ablate.analysis.inference.training_curves import lines_by_model
+from ablate.analysis.inference.training_curves import WINDOW, lines_by_model
 from ablate.analysis.reading.cells import Cell
-from ablate.analysis.reading.health import cell_faults
+from ablate.analysis.reading.health import cell_health
 from ablate.analysis.study import Study
 from ablate.store.folder import Row
-from ablate.store.health import summary
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 
@@ -30,13 +28,13 @@ _NAMES = ("cell", "model", "objective", "variant", "seed", "state")
 _RESULTS = (
     *("benchmark", "evaluation", "accuracy", "correct", "n", "problems", "partial", "truncated", "unanswered"),
     *("timeouts", "errors", "temperature", "max_new_tokens", "samples", "shots", "grader_version", "file"),
-    *("health", "top_p"),
+    *("health", "top_p", "overlap"),
 )
 _COMPARISONS = {
     **dict.fromkeys(["model", "variant", "against", "evaluation"], str),
     **{"overall": bool, "seeds": int, "seeds_against": int},
     **dict.fromkeys(["difference", "difference_low", "difference_high", "p", "p_corrected"], float),
-    **dict.fromkeys(["verdict", "also_differs_in", "health"], str),
+    **dict.fromkeys(["verdict", "also_differs_in", "health", "sentence"], str),
 }
 
 
@@ -51,11 +49,11 @@ def load_results(folder: Folders = "outputs", *more: Folder) -> pd.DataFrame:
         found = [
             {**column.entries[cell], "evaluation": column.name, "shots": column.settings["shots"]}
             | {"top_p": column.settings["top_p"]}
-            | {"health": summary(cell_faults(cell, [column]))}
+            | {"health": cell_health(cell, [column]).summary, "overlap": column.entries[cell].get("overlap", 0)}
             for column in study.columns
             if cell in column.entries
         ]
-        return [{key: row.get(key) for key in _RESULTS} for row in found] or [{"health": summary(cell.training_faults)}]
+        return [{key: row.get(key) for key in _RESULTS} for row in found] or [{"health": cell.health().summary}]
 
     return _frame(study, results, _RESULTS).astype({"accuracy": float})
 
@@ -69,7 +67,7 @@ def load_curves(folder: Folders = "outputs", *more: Folder) -> pd.DataFrame:
     names = list(dict.fromkeys(["step", "reward", "length", *metrics]))
 
     def steps(cell: Cell) -> list[Row]:
-        return [{**row, "health": summary(cell.training_faults)} for row in cell.metrics]
+        return [{**row, "health": cell.health().summary} for row in cell.metrics]
 
     return _frame(study, steps, [*names, "health"]).astype(dict.fromkeys(names, float) | {"step": int})
 
@@ -89,7 +87,8 @@ def load_comparisons(folder: Folders = "outputs", *more: Folder, pass_at_k: bool
             *(each.first.model, each.first.label, each.second.label, describe(each.columns).removeprefix("the ")),
             *(each.overall, *each.seeds, each.gap.value, each.gap.low, each.gap.high),
             *((each.p, each.p_corrected) if each.is_tested else (None, None)),
-            *(each.verdict, ", ".join(each.confounders), "; ".join(each.faults) or "ok", each.k),
+            *(each.verdict, ", ".join(each.confounders), "; ".join(each.faults) or "ok"),
+            *(each.judgement.sentence, each.k),
         )
         for each in tests
     ]

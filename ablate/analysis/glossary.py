@@ -35,7 +35,7 @@ def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
             text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in _PARTS}))
             swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith("objective."))
             others = f" That is the row {first.label}, and others change {listed([*swept])}." if swept else ""
-            yield "objective", name, text + others
+            yield "objective", first.title if first.overridden else name, text + others
 
 
 def _models(study: Study) -> Iterator[tuple[str, str, str]]:

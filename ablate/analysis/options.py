@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from ablate.analysis.inference.collapse import WINDOW
+from ablate.analysis.inference.training_curves import WINDOW
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.system.errors import AblateError

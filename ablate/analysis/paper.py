@@ -5,8 +5,6 @@ to reason?" (arXiv:2603.18756). paper_results.csv holds the accuracies of its Ta
 from pathlib import Path
 from typing import Any
 
-from ablate.objectives.parts import OPTIONAL, ObjectiveConfig
-
 CREDIT = "Carrino et al., arXiv:2603.18756"
 RESULTS = Path(__file__).with_name("paper_results.csv")
 
@@ -80,17 +78,8 @@ TRAINING: dict[str, dict[str, Any]] = {
     "solutions": _SHARED
     | {"train.steps": 225, "train.prompts_per_step": 8, "train.learning_rate": 1e-4, "train.schedule": "linear"},
 }
-# Our defaults where the paper is silent. A cell with other values is still compared with it, with a note.
+# Our other defaults where the paper is silent. A cell with other values is still compared with it, with a note.
 OUR_CHOICES: dict[str, Any] = {
-    "objective.ties": "random",
-    "objective.std_correction": 1,
-    "objective.std_epsilon": 1e-4,
-    "objective.clip_low": 0.2,
-    "objective.clip_high": 0.2,
-    "objective.ratio_cap": 5.0,
-    **{f"objective.{key}": value for key, value in vars(ObjectiveConfig()).items() if key in OPTIONAL},
-    "objective.kl_estimator": "k3",
-    "objective.aggregation": "sequence_mean",
     "prompt.system": "Work through the problem step by step, and end with the final answer in \\boxed{}.",
     "prompt.template": "{question}",
     "prompt.example": None,
@@ -103,11 +92,3 @@ OUR_CHOICES: dict[str, Any] = {
     "train.adam_epsilon": 1e-8,
 }
 EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading of the paper
-
-
-def usual_parts(objective: str) -> dict[str, Any]:
-    """Return the parts that one of the paper's objective names means in ablate, or nothing for any other name."""
-    if objective not in OBJECTIVES:
-        return {}
-    ours = {key: value for key, value in OUR_CHOICES.items() if key.startswith("objective.")}
-    return ours | ({"objective.aggregation": "token_mean"} if objective == "sft" else {}) | OBJECTIVES[objective]

@@ -9,12 +9,13 @@ from ablate.analysis import paper
 from ablate.analysis.figures import forest
 from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
 from ablate.analysis.figures.lines import draw
-from ablate.analysis.inference import claims, collapse
+from ablate.analysis.inference import claims
 from ablate.analysis.inference.comparisons import sign_tests
 from ablate.analysis.page import page
 from ablate.analysis.report import Report
 from ablate.analysis.tables.latex import as_latex, document, figure_as_latex
 from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markdown, wrapped
+from ablate.store import collapse
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
 

@@ -56,8 +56,9 @@ class Report:
 def make_report(paths: Sequence[Path], options: Options) -> Report:
     whole, warnings, picks = Study.of(*paths), list[str](), []
     if options.select_on:
-        whole, selections, warnings = select(whole, options.select_on, options.select_keys)
-        picks.append(evidence.selection_sheet(selections))
+        candidates = whole
+        whole, selections, warnings = select(candidates, options.select_on, options.select_keys)
+        picks.append(evidence.selection_sheet(candidates, selections))
         if not any(map(whole.overall_columns, whole.variants)):
             warnings.append("The picked settings have no test scores yet. Rerun them with a test benchmark as eval.")
     study = with_rows(whole := renamed(whole, options.names), options.rows)
@@ -113,7 +114,8 @@ def _shown(tests: Sequence[Comparison], study: Study, references: dict[str, Vari
 
 
 def _title(study: Study) -> str:
-    trained = [variant.objective_name for variant in study.variants if variant.trains]
+    plain = {variant.objective_name for variant in study.variants if not variant.overridden}
+    trained = [x.objective_name if x.objective_name in plain else x.title for x in study.variants if x.trains]
     objectives = list(dict.fromkeys(trained)) or ["base"]
     what = listed(objectives) if len(objectives) <= 3 else counted(len(objectives), "objective")
     return f"{what} on {listed(study.models) if len(study.models) <= 3 else counted(len(study.models), 'model')}"

@@ -59,6 +59,11 @@ def select(study: Study, benchmark: str, keys: Sequence[str] = ()) -> tuple[Stud
     warnings += unfinished([cell for cell in study.cells if cell not in picked], "cells of the other settings")
     warnings += [*_tuned_controls(selections), *_edges(selections)]
     narrowed = Study(picked, study.read_errors, used_to_select)
+    narrowed.tuning_runs = {
+        selection.pick.cells[0]: [run for tried in selection.candidates for run in study.side(tried, [column]).runs]
+        for selection in selections
+        if (column := selection.column) and len(selection.candidates) > 1
+    }
     chosen = {each.pick.cells[0]: each.pick.swept for each in selections}  # they stand beside each row of a table
     variants = [replace(each, shown={**each.shown, **chosen[each.cells[0]]}) for each in narrowed.variants]
     return narrowed.showing(variants), selections, warnings

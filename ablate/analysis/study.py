@@ -1,16 +1,17 @@
 """The set of cells from which every number in a report is computed."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 
 import numpy as np
 
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.verdict import side_faults
 from ablate.analysis.reading.cells import Cell, read_cells, without_path
 from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_columns
-from ablate.analysis.reading.health import cell_faults, health_warnings
+from ablate.analysis.reading.health import health_warnings
+from ablate.analysis.reading.outcomes import Marks, Outcome, Side, outcome_of
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.reading.variants import Variant, variants
 from ablate.analysis.reading.verdicts import Verdicts, read_answers, same_problems, verdicts
@@ -29,7 +30,9 @@ class Study:
         self.everything = self.variants  # also those that `showing` leaves out
         self.read_errors = [*read_errors, *copies]  # grows as answers are read
         self.selected_on = selected_on  # benchmarks that were used to pick these cells, and so cannot test them
+        self.tuning_runs: Mapping[Cell, Sequence[Outcome]] = {}  # by the first cell of the variant that they picked
         self._verdicts: dict[tuple[Cell, Column], Verdicts | None] = {}
+        self._outcomes: dict[tuple[Cell, tuple[Column, ...]], Outcome] = {}
 
     @classmethod
     def of(cls, *paths: Path) -> "Study":
@@ -93,14 +96,32 @@ class Study:
         found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
         return found if len(found) == len(cells) and same_problems(found) else []
 
+    def side(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Side:
+        """Return the runs that have all the chosen columns or have diverged. `seeds`, if given, narrows them."""
+        evaluated = cells_with(variant, chosen) if chosen else []
+        runs = [
+            self._outcome(cell, chosen if cell in evaluated else ())
+            for cell in variant.cells
+            if (cell in evaluated or cell.diverged) and (not seeds or cell.seed in seeds)
+        ]
+        return Side(variant.label, runs, self.tuning_runs.get(variant.cells[0], ()))
+
+    def collapses(self, variant: Variant) -> Side:
+        """Return all of a variant's runs that have begun, without their evaluations, to count their collapses."""
+        return Side(variant.label, [self._outcome(cell, ()) for cell in variant.cells if cell.metrics])
+
+    def judged_scores(self, variant: Variant, chosen: Sequence[Column]) -> Scores | None:
+        """Return the scores on which a verdict rests: without the runs that collapsed, unless most did."""
+        seeds = [run.seed for run in self.side(variant, chosen).judged]
+        return self.scores(variant, chosen, seeds) if seeds else None
+
+    def marks(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Marks:
+        """Return what must stand beside the accuracy that `scores` gives for the same arguments."""
+        return Marks.of(self.side(variant, chosen, seeds).runs)
+
     def faults(self, variant: Variant, chosen: Sequence[Column]) -> list[str]:
         """Return a clause on each fault of the cells that have the chosen columns, such as "raft selected nothing"."""
-        cells = cells_with(variant, chosen)
-        counts = Counter(fault for cell in cells for fault in cell_faults(cell, chosen))
-        return [
-            f"{variant.label} {fault.text}" + (f" in {count} of {len(cells)} seeds" if count < len(cells) else "")
-            for fault, count in counts.items()
-        ]
+        return [fault.text for fault in side_faults(self.side(variant, chosen))]
 
     def warnings(self) -> Iterator[str]:
         """Yield warnings about unhealthy, unfinished, damaged or inconsistent cells. Read the answers first."""
@@ -114,6 +135,12 @@ class Study:
                 relevant = [run for run in runs if key in run and (run.get("trains") or key != "grader_version")]
                 if len(values := sorted({str(run[key]) for run in relevant})) > 1:
                     yield f"The cells of {model} differ in {what}: {', '.join(values)}. See their provenance.json."
+
+    def _outcome(self, cell: Cell, chosen: Sequence[Column]) -> Outcome:
+        if (key := (cell, tuple(chosen))) not in self._outcomes:
+            evaluations = [(column.entries[cell], self._verdicts_of(cell, column)) for column in chosen]
+            self._outcomes[key] = outcome_of(cell, evaluations)
+        return self._outcomes[key]
 
     def _scores(self, cells: Sequence[Cell], column: Column) -> BenchmarkScores:
         if found := self.verdicts(cells, column):
@@ -144,7 +171,7 @@ _PROVENANCE_KEYS = {
 
 def unfinished(cells: Sequence[Cell], what: str = "cells") -> Iterator[str]:
     """Yield a warning that names the unfinished cells, if there are any."""
-    if names := [f"{cell.name} ({cell.state})" for cell in cells if cell.state != "done"]:
+    if names := [f"{cell.name} ({cell.state})" for cell in cells if cell.state != "done" and not cell.diverged]:
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
         yield (
             f"Unfinished, {len(names)} of {len(cells)} {what}: {', '.join(names[:5])}{more}. "

@@ -32,6 +32,14 @@ class Health:
     collapse: Collapse | None
     faults: tuple[Fault, ...]
 
+    def with_evaluations(self, entries: Sequence[Row]) -> "Health":
+        return self.with_faults([fault for entry in entries for fault in evaluation_faults(entry)])
+
+    def with_faults(self, faults: Sequence[Fault]) -> "Health":
+        """Return the health with these faults too, but for those that are symptoms of its collapse."""
+        own = [fault for fault in faults if not (self.collapse and fault in SYMPTOMS)]
+        return Health(self.collapse, tuple(dict.fromkeys([*self.faults, *own])))
+
     @property
     def summary(self) -> str:
         """The collapse and the faults as one line, or "ok"."""
@@ -59,17 +67,10 @@ SYMPTOMS = (TRAINING_CUT_OFF, EVALUATION_CUT_OFF, BUDGET_UNSPENT, NO_GRADIENT, S
 
 
 def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], diverged: bool) -> Health:
-    """Return a cell's health, from its metrics and its entries in result.json. A collapse's symptoms are no faults."""
-    collapse = find_collapse(steps, diverged)
-    faults = [
-        *training_faults(steps, identity),
-        *(fault for entry in evaluations for fault in evaluation_faults(entry)),
-    ]
-    if collapse:
-        faults = [fault for fault in faults if fault not in SYMPTOMS]
-    elif diverged:
-        faults.append(NOT_FINITE_UNTRAINED)
-    return Health(collapse, tuple(dict.fromkeys(faults)))
+    """Return a cell's health, from its metrics and its entries in result.json."""
+    collapse = find_collapse(steps, identity.get("train.prompts_per_step", 1), diverged)
+    faults = [NOT_FINITE_UNTRAINED] if diverged and not collapse else training_faults(steps, identity)
+    return Health(collapse, ()).with_faults(faults).with_evaluations(evaluations)
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:

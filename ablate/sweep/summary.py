@@ -89,8 +89,7 @@ def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> lis
     from ablate.analysis.figures.curves import training_plots
     from ablate.analysis.figures.lines import draw
     from ablate.analysis.figures.styles import styles
-    from ablate.analysis.inference.collapse import WINDOW
-    from ablate.analysis.inference.training_curves import lines_by_model
+    from ablate.analysis.inference.training_curves import WINDOW, lines_by_model
     from ablate.analysis.tables.text import as_markdown, markdown
 
     table, picture = folder / "results.md", folder / "curves.png"

@@ -53,8 +53,8 @@ def test_our_defaults_are_the_settings_by_which_cells_are_matched():
         ours = TRAINING_DEFAULTS | ROLLOUT_DEFAULTS | plan.identity
         ours |= {"data.name": plan.config.data.name, "data.size": plan.config.data.size}
         assert {key: ours.get(key) for key in stated} == stated
-        usual = paper.OUR_CHOICES | paper.usual_parts(plan.config.objective.name)
-        assert all(usual[key] == value for key, value in ours.items() if key in usual or key.startswith("objective."))
+        choices = paper.OUR_CHOICES
+        assert all(choices[key] == value for key, value in ours.items() if key in choices)
         assert paper.EVALUATION.items() <= plan.evaluations[0].settings.items()
     assert all(len(real(BENCHMARKS[name].problems)) == size for name, (_, size) in paper.BENCHMARKS.items())
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from ablate.analysis.figures.canvas import FORMATS, FULL_WIDTH, figure_style, fonts, in_lines, render, wrapped
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
@@ -67,10 +68,12 @@ def countdown(study: Study) -> Countdown | None:
         if study.verdicts(cells, column):
             seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
             shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
-            scores = Scores(tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),))
+            scores = Scores(
+                tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),), not variant.trains
+            )
             first, colour = seeds[0][0][0], by_label[variant.label].colour
             question, verdict = first.get("question", first["id"]), "right" if first["correct"] else "wrong"
-            working = Entry.accuracy(scores, variant)
+            working = Entry.of_variant(variant, scores, Marks())
             answers.append(CountdownAnswer(variant, colour, first["response"], verdict, working))
     there = [each.variant for each in answers]
     absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]

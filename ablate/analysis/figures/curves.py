@@ -12,6 +12,7 @@ from ablate.analysis.inference.intervals import Estimate
 from ablate.analysis.inference.pass_at_k import PassAtK
 from ablate.analysis.inference.progress import Progress
 from ablate.analysis.inference.training_curves import Line
+from ablate.analysis.reading.outcomes import Marks
 
 MAX_ROWS = 4  # of panels, which a paper's page holds. Further ones go into another figure
 _METRICS = {"reward": "Reward", "length": "Length (tokens)", "entropy": "Entropy (nats)", "kl": "KL (nats)"}
@@ -69,12 +70,13 @@ def progress_plots(curves: Sequence[Progress], styles: Styles) -> list[Plot]:
             by_tokens[title].append(replace(line, x=[(x.tokens or 0) / 1000 for x in points]))
     starts = all(each.checkpoints[0].step == 0 for each in curves)
     start = "The first point is the untrained model." if starts else "Step 0 needs objective=base, evaluated alike."
+    bands = _INTERVALS + _marked([point.marks for curve in curves for point in curve.checkpoints])
     steps = [Panel(title, _STEPS, _ACCURACY, series) for title, series in by_step.items()]
     tokens = [Panel(title, _TOKENS, _ACCURACY, series) for title, series in by_tokens.items()]
     spent = "Tokens are the mean over seeds, and include those of dynamic sampling."
     return [
-        *_plots("accuracy_by_step", "Accuracy in the course of training", f"{start} {_INTERVALS}", steps),
-        *_plots("accuracy_by_tokens", "Accuracy against tokens generated", f"{spent} {start} {_INTERVALS}", tokens),
+        *_plots("accuracy_by_step", "Accuracy in the course of training", f"{start} {bands}", steps),
+        *_plots("accuracy_by_tokens", "Accuracy against tokens generated", f"{spent} {start} {bands}", tokens),
     ]
 
 
@@ -88,7 +90,14 @@ def pass_at_k_plots(curves: Sequence[PassAtK], styles: Styles) -> list[Plot]:
         panels.append(Panel(title, "k", "pass@k (%)", series, x_ticks=[*own[0].by_k]))
     missing = "" if any(not each.variant.trains for each in curves) else " Add objective=base for the untrained model."
     caption = f"The chance of a right answer among k samples. {_INTERVALS}{missing}"
+    caption += _marked([curve.marks for curve in curves])
     return list(_plots("pass_at_k", "pass@k against k", caption, panels))
+
+
+def _marked(points: Sequence[Marks]) -> str:
+    """Return a sentence for the caption, if the accuracy of any point has a mark."""
+    text = Marks.largest(points).text if points else ""
+    return f" A point rests on up to {text}: the table has each one's figure." if text else ""
 
 
 def _accuracies(label: str, style: Style, x: Sequence[float], estimates: Sequence[Estimate]) -> Series:

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from ablate.analysis.inference.comparisons import Comparison, describe
+from ablate.analysis.inference.confounds import but
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.intervals import Estimate, accuracy
+from ablate.analysis.inference.verdict import collapse_clause
+from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import brief, counted, listed, percent, points
@@ -19,7 +22,7 @@ Tests = Mapping[tuple[Variant, Variant], Comparison]
 
 def answer(study: Study, findings: Findings, baselines: Mapping[str, Variant]) -> list[str]:
     """Return the sentences. With several models, each gets one."""
-    is_partial = any(cell.state != "done" for cell in study.cells)
+    is_partial = any(cell.state != "done" and not cell.diverged for cell in study.cells)
     sentences = []
     for model in study.models:
         clauses = list(_clauses(study, model, findings, baselines.get(model)))
@@ -33,20 +36,24 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     """Yield clauses that start with a word of ours, so that no row's name is ever capitalised."""
     variants = study.of_model(model)
     columns = max((tuple(study.overall_columns(each)) for each in variants), key=len)
-    scored = {each: accuracy(scores) for each in variants if (scores := study.scores(each, columns))}
-    if not scored:
+    sides = {variant: study.side(variant, columns) for variant in variants}
+    scored = {each: accuracy(scores) for each in variants if (scores := study.judged_scores(each, columns))}
+    unhealthy = [each for each in variants if study.faults(each, columns)]
+    collapsed = [each for each in variants if sides[each].mostly_collapses and each not in unhealthy]
+    if not scored and not collapsed:
         yield "no cell has a test result yet"
         return
     reference = baseline or next((each for each in scored if not each.trains), None)
-    unhealthy = [each for each in scored if study.faults(each, columns)]
-    ranked = sorted((each for each in scored if each not in unhealthy), key=lambda each: -scored[each].value)
+    ranked = sorted((each for each in scored if each not in (*unhealthy, *collapsed)), key=lambda x: -scored[x].value)
     contenders = [each for each in ranked if each is not reference and (each.trains or baseline)]
-    where, no_verdict = f"on {describe(columns)}", f"there is no verdict on {_names(unhealthy)}, which had faults"
+    where = f"on {describe(columns)}" if columns else "in training"
+    unranked = [_collapses(collapsed, sides)] if collapsed else []
+    unranked += [f"there is no verdict on {_names(unhealthy)}, which had faults"] if unhealthy else []
     if not contenders:
-        yield (
-            f"{where}, {_names(ranked[:1])} scores {_range(ranked[:1], scored)}" if ranked else f"{where}, {no_verdict}"
-        )
-        yield from [no_verdict] if ranked and unhealthy else []
+        if ranked:
+            yield f"{where}, {_names(ranked[:1])} scores {_range(ranked[:1], scored)}{_marks(ranked[:1], sides)}"
+        if unranked:
+            yield ("" if ranked else f"{where}, ") + ", and ".join(unranked)
         return
 
     own = [
@@ -60,10 +67,10 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     among = f" after {_names([baseline])}" if among and baseline else among
     if len(leaders) > 1:
         top = f", and score best{among}" if len(leaders) < len(contenders) else ""
-        yield f"{where}, {_names(leaders)} cannot be told apart{top} ({_range(leaders, scored)})"
+        yield f"{where}, {_names(leaders)} cannot be told apart{top} ({_range(leaders, scored)}){_marks(leaders, sides)}"
     else:
         best = f" best{among}, with" if len(contenders) > 1 else ""
-        yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}"
+        yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}{_marks(leaders, sides)}"
     if reference in ranked and (gains := [tests[each, reference] for each in leaders if (each, reference) in tests]):
         yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
     effects = [x for each in findings.factorials if each.model == model for x in each.effects if x.is_real]
@@ -71,8 +78,8 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     if effects:  # where settings are crossed, they say more than a ranking of their combinations
         largest = max(effects, key=lambda each: abs(each.gap.value))
         kind = "the interaction" if largest.is_interaction else "that"
-        rest = [f"the largest effect is {kind} of {largest.name}, with {points(largest.gap)}"]
-    if rest := [*rest, *([no_verdict] if unhealthy else [])]:
+        rest = [f"the largest effect is {kind} of {largest.name}, with {points(largest.gap)}{but(largest.confounds)}"]
+    if rest := [*rest, *unranked]:
         yield ", and ".join([", ".join(rest[:-1]), rest[-1]]) if len(rest) > 1 else rest[0]
 
 
@@ -108,9 +115,9 @@ def _gain(gains: Sequence[Comparison], subject: str) -> str:
     if len(real := [each.first for each in gains if each.is_real]) == len(gains):
         return f"{subject} {size} {reference}{_confounded(gains)}"
     if real:
-        return f"{subject} {size} {reference}, which is shown to be real only for {_names(real)}"
+        return f"{subject} {size} {reference}, which is shown to be real only for {_names(real)}{_confounded(gains)}"
     why = "one seed cannot show" if any(each.one_seed for each in gains) else "is not shown"
-    return f"{subject} {size} {reference}, which {why} to be a real difference"
+    return f"{subject} {size} {reference}, which {why} to be a real difference{_confounded(gains)}"
 
 
 def _leads(leaders: Sequence[Variant], others: Sequence[Variant], tests: Tests) -> Iterator[str]:
@@ -128,12 +135,32 @@ def _leads(leaders: Sequence[Variant], others: Sequence[Variant], tests: Tests) 
             yield f"the lead over {_names(losers)} is shown only for {_names(winners)}{_confounded(used)}"
         else:
             seeds = " with one seed" if all(each.one_seed for each in used) else ""
-            yield f"{their} lead over {_names(losers)} is not shown{seeds}"
+            yield f"{their} lead over {_names(losers)} is not shown{seeds}{_confounded(used)}"
 
 
 def _confounded(tests: Sequence[Comparison]) -> str:
+    """Return a parenthesis with all that qualifies these comparisons, or an empty string."""
     keys = list(dict.fromkeys(key for each in tests for key in each.confounders))
-    return f" (under another {listed(keys)})" if keys else ""
+    collapses = dict.fromkeys(f"{side.name}: {side.collapse_mark}" for x in tests for side in x.sides if side.collapses)
+    parts = [f"under another {listed(keys)}"] if keys else []
+    parts += [f"{brief(mark)}, left out" for mark in collapses]
+    parts.append(brief(but([own for each in tests for own in each.judgement.confounds]).removeprefix(", ")))
+    return f" ({text})" if (text := "; ".join(filter(None, parts))) else ""
+
+
+def _marks(variants: Sequence[Variant], sides: Mapping[Variant, Side]) -> str:
+    """Return what must stand beside the accuracies of these rows, or an empty string."""
+    marks = Marks.largest([Marks.of(sides[variant].judged) for variant in variants]).text
+    left_out = sum(len(sides[variant].collapses) for variant in variants)
+    parts = [f"with {'up to ' if variants[1:] else ''}{marks}"] if marks else []
+    parts += [f"leaving out {counted(left_out, 'collapsed run')}"] if left_out else []
+    return "".join(f", {part}" for part in parts)
+
+
+def _collapses(variants: Sequence[Variant], sides: Mapping[Variant, Side]) -> str:
+    if len(variants) == 1:
+        return f"training with {brief(collapse_clause(sides[variants[0]]))}"
+    return f"most runs of {_names(variants)} collapse"
 
 
 def _names(variants: Sequence[Variant]) -> str:

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations, groupby, product
 from typing import TypeVar
 
 from scipy.stats import binomtest, false_discovery_control
 
-from ablate.analysis import paper
 from ablate.analysis.inference.intervals import ALPHA, Estimate, Variance, difference, difference_variance
+from ablate.analysis.inference.verdict import Verdict, give_verdict, side_faults
 from ablate.analysis.reading.columns import Column
+from ablate.analysis.reading.names import usual_parts
+from ablate.analysis.reading.outcomes import Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted
@@ -60,30 +63,43 @@ class Comparison(DifferenceTest):
     second: Variant
     columns: tuple[Column, ...]  # several for a mean
     overall: bool  # whether it is the pair's comparison on which the findings rest
-    seeds: tuple[int, int]
+    seeds: tuple[int, int]  # behind the gap
+    sides: tuple[Side, Side]
     k: int = field(default=1, kw_only=True)  # above 1, the difference is in pass@k
     variance: Variance | None = field(default=None, kw_only=True, compare=False)
 
+    @cached_property
+    def judgement(self) -> Verdict:
+        """The verdict, as `compare` and `why` would give it for this interval."""
+        return give_verdict(*self.sides, self.gap, is_significant=self.is_significant, same_gradient=self.same_gradient)
+
+    @property
+    def is_real(self) -> bool:
+        return self.judgement.kind in ("better", "worse")
+
+    @property
+    def verdict(self) -> str:
+        return "collapse" if self.judgement.is_collapse else super().verdict
+
     @property
     def confounders(self) -> list[str]:
-        """The settings in which two different objectives differ besides their definitions."""
-        a, b = self.first, self.second
-        if a.objective == b.objective:
-            return []
-        keys = [key for key in a.shown if key in b.shown and a.shown[key] != b.shown[key]]
-        return [key for key in keys if _is_shared(key, a, b) and not _defines(key, a, b)]
+        return confounders(self.first, self.second)
 
     @property
     def missing(self) -> str:
         """A note on the seeds that lack a result, or an empty string. Failed seeds may have been the worst."""
-        sides = zip((self.first, self.second), self.seeds, strict=True)
-        return "; ".join(f"{n} of {len(each.cells)} seeds of {each.label}" for each, n in sides if n < len(each.cells))
+        return "; ".join(
+            f"{len(side.runs)} of {len(variant.cells)} seeds of {variant.label}"
+            for variant, side in zip((self.first, self.second), self.sides, strict=True)
+            if len(side.runs) < len(variant.cells)
+        )
 
     def seen_from(self, variant: Variant) -> "Comparison":
         """Return the same comparison with `variant` as `first`."""
         if variant is self.first:
             return self
-        return replace(self, first=self.second, second=self.first, gap=-self.gap, seeds=(self.seeds[1], self.seeds[0]))
+        seeds, sides = self.seeds[::-1], self.sides[::-1]
+        return replace(self, first=self.second, second=self.first, gap=-self.gap, seeds=seeds, sides=sides)
 
 
 @dataclass(frozen=True)
@@ -133,6 +149,14 @@ def pairs(study: Study) -> Iterator[tuple[Variant, Variant]]:
                 yield from matched or product(group, later)  # no swept values in common: all pairs, with confounders
 
 
+def confounders(a: Variant, b: Variant) -> list[str]:
+    """Return the settings in which two different objectives differ besides their definitions."""
+    if a.objective == b.objective:
+        return []
+    keys = [key for key in a.shown if key in b.shown and a.shown[key] != b.shown[key]]
+    return [key for key in keys if _is_shared(key, a, b) and not _defines(key, a, b)]
+
+
 def _adjacent_pairs(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Variant]]:
     """Yield the pairs that differ along one axis. An axis may span keys, as a batch size also changes the steps."""
     keys = {key for variant in variants for key in variant.swept}
@@ -175,13 +199,24 @@ def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparis
     overall = tuple(study.overall_columns(first, second))
     same = first.gradient_hash is not None and first.gradient_hash == second.gradient_hash
     for columns in dict.fromkeys([overall, *((column,) for column in study.shared_columns(first, second))]):
-        a, b = study.scores(first, columns), study.scores(second, columns)
+        a, b = study.judged_scores(first, columns), study.judged_scores(second, columns)
         if a and b:
-            (gap, p), seeds = difference(a, b), (len(a.seeds), len(b.seeds))
-            one_seed = (first.trains and seeds[0] == 1) or (second.trains and seeds[1] == 1)
-            faults = (*study.faults(first, columns), *study.faults(second, columns))
-            facts = gap, p, same, one_seed, first, second, columns, columns == overall, seeds
-            yield Comparison(*facts, faults=faults, variance=difference_variance(a, b))
+            gap, p = difference(a, b)
+            sides = study.side(first, columns), study.side(second, columns)
+            yield Comparison(
+                gap=gap,
+                p=p,
+                same_gradient=same,
+                one_seed=any(len(scores.seeds) == 1 and not scores.one_model for scores in (a, b)),
+                first=first,
+                second=second,
+                columns=columns,
+                overall=columns == overall,
+                seeds=(len(a.seeds), len(b.seeds)),
+                sides=sides,
+                faults=tuple(fault.text for side in sides for fault in side_faults(side)),
+                variance=difference_variance(a, b),
+            )
 
 
 def _is_shared(key: str, a: Variant, b: Variant) -> bool:
@@ -191,5 +226,5 @@ def _is_shared(key: str, a: Variant, b: Variant) -> bool:
 
 def _defines(key: str, a: Variant, b: Variant) -> bool:
     """Whether the key is part of both objectives' definitions, and not an override of either."""
-    changed = [x.overridden if x.objective in paper.OBJECTIVES else x.swept for x in (a, b)]
+    changed = [x.overridden if usual_parts(x.objective) else x.swept for x in (a, b)]
     return key.startswith("objective.") and not any(key in keys for keys in changed)

@@ -1,18 +1,25 @@
 """What differs between two sides besides their recipes, and could account for the gap between them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
 from ablate.analysis.inference.intervals import Estimate
-from ablate.analysis.reading.outcomes import Side
+from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.words import counted, listed, signed
 
-MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
 MAX_TOKEN_RATIO = 1.2
 MIN_DECODE_SPREAD = 0.05
+_BRIEFLY = {
+    "overlap": "test problems were also trained or tuned on",
+    "cut-off": "cut-off answers could change that",
+    "decodes": "the decodes disagree on the gap",
+    "tokens": "training generated unequal numbers of tokens",
+    "precision": "the precision differs",
+    "engine": "the engine differs",
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,11 @@ class Confound:
     kind: Literal["overlap", "cut-off", "decodes", "tokens", "precision", "engine"]
     text: str  # a clause that can follow "but"
     fix: str = ""
+
+    @property
+    def brief(self) -> str:
+        """The clause without its names and figures, for a sentence on several comparisons."""
+        return _BRIEFLY[self.kind]
 
 
 def confounds(first: Side, second: Side, gap: Estimate | None, margin: float | None) -> tuple[Confound, ...]:
@@ -33,19 +45,17 @@ def confounds(first: Side, second: Side, gap: Estimate | None, margin: float | N
     return (*found, *_circumstances(first, second))
 
 
-def cut_off_share(side: Side) -> float:
-    """Return the share of a side's answers that were cut off before they were right: the most that it could gain."""
-    evaluations = [evaluated for run in side.judged for evaluated in run.evaluations]
-    shares = [0.0 if evaluated.cut_off is None else float(evaluated.cut_off.mean()) for evaluated in evaluations]
-    return fmean(shares) if shares else 0.0
+def but(found: Sequence[Confound]) -> str:
+    """Return the end of a sentence that names these confounds. Several of one kind are named briefly, as one."""
+    by_kind: dict[str, set[Confound]] = defaultdict(set)
+    for confound in found:
+        by_kind[confound.kind].add(confound)
+    clauses = [own.pop().text if len(own) == 1 else own.pop().brief for own in by_kind.values()]
+    return f", but {', and '.join(clauses)}" if clauses else ""
 
 
 def _overlap(first: Side, second: Side) -> Iterator[Confound]:
-    by_problems: dict[str, int] = defaultdict(int)
-    for run in (*first.runs, *second.runs):
-        for evaluated in run.evaluations:
-            by_problems[evaluated.problems] = max(by_problems[evaluated.problems], evaluated.overlap)
-    if count := sum(by_problems.values()):
+    if count := Marks.of([*first.runs, *second.runs]).overlap:
         text = f"{counted(count, 'test problem')} {'was' if count == 1 else 'were'} also trained or tuned on"
         yield Confound("overlap", text, "Set eval.overlap=drop.")
 
@@ -59,8 +69,8 @@ def _cut_off(first: Side, second: Side, gap: Estimate, margin: float | None) -> 
 
     clauses = []
     for side, direction in ((first, 1), (second, -1)):
-        share = cut_off_share(side)
-        if share >= MIN_CUT_OFF and reading(direction * share) != reading(0):
+        share = Marks.of(side.judged).cut_off
+        if reading(direction * share) != reading(0):
             clauses.append(f"{share:.0%} of the answers of {side.name}")
     if clauses:
         text = f"{listed(clauses)} were cut off, which could change that"
@@ -80,7 +90,7 @@ def _decodes(first: Side, second: Side, gap: Estimate) -> Iterator[Confound]:
     lowest, highest = min(gaps.values()), max(gaps.values())
     if highest - lowest > max(min(MIN_DECODE_SPREAD, gap.high - gap.low), max(abs(lowest), abs(highest)) / 2):
         clauses = [f"{signed(value)} {decode}" for decode, value in gaps.items()]
-        yield Confound("decodes", f"{first.name} minus {second.name} is {listed(clauses)}")
+        yield Confound("decodes", f"the gap is {listed(clauses)}")
 
 
 def _accuracy(side: Side, index: int) -> float:

@@ -12,9 +12,12 @@ from math import prod
 import numpy as np
 
 from ablate.analysis.inference.comparisons import DifferenceTest, correct_p_values
+from ablate.analysis.inference.confounds import Confound, confounds
 from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, difference
+from ablate.analysis.inference.verdict import side_faults
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.grid import Grid, GridIndex, largest_grid
+from ablate.analysis.reading.outcomes import Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.words import counted
@@ -26,6 +29,7 @@ class Effect(DifferenceTest):
 
     name: str  # such as "kl_coef: 0.005 → 0.0"
     is_interaction: bool
+    confounds: tuple[Confound, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,13 @@ def factorials(study: Study) -> tuple[list[Factorial], list[str]]:
         if any(cell.seed not in seeds for each in variants for cell in each.cells):
             notes.append(f"The effects on {model} use only the {counted(len(seeds), 'seed')} that all variants have.")
         scores = {at: own for at, each in grid.variants.items() if (own := study.scores(each, columns, seeds))}
-        faults = {at: study.faults(each, columns) for at, each in grid.variants.items()}
-        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, scores, faults)))
+        sides = {at: study.side(each, columns, seeds) for at, each in grid.variants.items()}
+        found.append(Factorial(model, columns, tuple(variants), len(seeds), effects(grid, scores, sides)))
     return found, notes
 
 
 def effects(
-    grid: Grid, scores: Mapping[GridIndex, Scores], faults: Mapping[GridIndex, list[str]] | None = None
+    grid: Grid, scores: Mapping[GridIndex, Scores], sides: Mapping[GridIndex, Side] | None = None
 ) -> list[Effect]:
     """Return the main effects and the interactions, corrected for multiple comparisons as two families."""
     found = []
@@ -70,9 +74,25 @@ def effects(
         for others in product(*(range(1, len(grid.factors[factor].levels)) for factor in factors)):
             levels = dict(zip(factors, others, strict=True))
             if signs := _contrast(grid, levels):
-                own = dict.fromkeys(fault for index in signs for fault in faults[index]) if faults else ()
-                found.append(replace(_effect(grid, scores, levels, signs), faults=tuple(own)))
+                effect = _effect(grid, scores, levels, signs)
+                found.append(_with_caveats(effect, sides, signs) if sides else effect)
     return correct_p_values(found, lambda each: each.is_interaction)
+
+
+def _with_caveats(effect: Effect, sides: Mapping[GridIndex, Side], signs: Mapping[GridIndex, int]) -> Effect:
+    """Return the effect with the faults of its variants, or else with the confounds between its two halves."""
+    if faults := dict.fromkeys(fault.text for index in signs for fault in side_faults(sides[index])):
+        return replace(effect, faults=tuple(faults))
+    names = ("one half", "the other") if effect.is_interaction else ("the changed variants", "the others")
+    plus, minus = (
+        Side(name, [run for index in signs if signs[index] == sign for run in sides[index].runs])
+        for name, sign in zip(names, (1, -1), strict=True)
+    )
+    scale = 2 if effect.is_interaction else 1
+    gap = Estimate(effect.gap.value / scale, effect.gap.low / scale, effect.gap.high / scale)
+    found = confounds(plus, minus, gap, margin=None)
+    # The halves of an interaction are no recipes, so their own figures would say nothing to a reader.
+    return replace(effect, confounds=tuple(replace(own, text=own.brief) for own in found) if scale > 1 else found)
 
 
 def _contrast(grid: Grid, levels: Mapping[int, int]) -> dict[GridIndex, int]:

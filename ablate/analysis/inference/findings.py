@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 from ablate.analysis.inference.claims import ClaimResult, judge
-from ablate.analysis.inference.collapse import Collapse, collapses
 from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, describe
+from ablate.analysis.inference.confounds import but
 from ablate.analysis.inference.effects import Factorial, factorials
 from ablate.analysis.inference.gains import Gain, gains
 from ablate.analysis.inference.noise import NoiseFloor, noise_floors, noise_sentences
 from ablate.analysis.inference.placebos import PlaceboGain, placebo_gains, placebo_sentences
+from ablate.analysis.inference.verdict import collapse_clause
+from ablate.analysis.reading.outcomes import Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points, signed
@@ -25,7 +26,7 @@ class Findings:
 
     comparisons: list[Comparison]
     gains: list[Gain]
-    collapses: list[Collapse]
+    collapses: dict[Variant, Side]  # of the variants that have any
     claims: list[ClaimResult]
     sentences: dict[str, list[str]]  # by model
     factorials: list[Factorial]
@@ -34,7 +35,7 @@ class Findings:
 
 
 def make_findings(study: Study, comparisons: list[Comparison]) -> Findings:
-    collapsed = collapses(study.variants)
+    collapsed = {variant: side for variant in study.variants if (side := study.collapses(variant)).collapses}
     gained, placebos = gains(study, comparisons), placebo_gains(comparisons)
     crossed, warnings = factorials(study)
     sentences = {}
@@ -43,19 +44,19 @@ def make_findings(study: Study, comparisons: list[Comparison]) -> Findings:
         many = {variant for each in own if len(each.variants) > MAX_VARIANTS for variant in each.variants}
         described = [variant for variant in study.of_model(model) if variant not in many]
         pairs = [each for each in comparisons if each.overall and (each.first in described or each.second in described)]
-        runs = {each.cell for each in collapsed if each.variant in many}
+        runs = sum(len(side.collapses) for variant, side in collapsed.items() if variant in many)
         tests = [each for each in comparisons if each.overall and each.first.model == model]
         sentences[model] = [
             *_faults(tests),
+            *(f"{collapse_clause(side)}." for variant, side in collapsed.items() if variant in described),
             *(sentence for each in own for sentence in _effects(each)),
-            *([f"In that grid, {counted(len(runs), 'run')} collapsed. The tables list its pairs."] if many else []),
+            *([f"In that grid, {counted(runs, 'run')} collapsed. The tables list its pairs."] if many else []),
             *(_differences(pairs, list(noise_floors(study, described))) if described else ()),
             *placebo_sentences([each for each in placebos if each.over_placebo.first in described]),
             *_readability([each for each in gained if each.comparison.first in described]),
-            *_collapses([each for each in collapsed if each.variant in described]),
             *noise_sentences(study, described),
         ]
-    claims = judge(study, comparisons, collapsed)
+    claims = judge(study, comparisons)
     return Findings(comparisons, gained, collapsed, claims, sentences, crossed, warnings, placebos)
 
 
@@ -78,7 +79,7 @@ def _effects(factorial: Factorial) -> Iterator[str]:
         if family := [each for each in tested if each.is_interaction == is_interaction]:
             yield f"On {describe(factorial.columns)}, {_how_many_are_real(family, noun)}."
         real = sorted((each for each in family if each.is_real), key=lambda each: -abs(each.gap.value))
-        yield from (f"The {noun} of {each.name} is {points(each.gap)}." for each in real)
+        yield from (f"The {noun} of {each.name} is {points(each.gap)}{but(each.confounds)}." for each in real)
 
 
 def _how_many_are_real(tests: Sequence[DifferenceTest], noun: str) -> str:
@@ -92,7 +93,7 @@ def _differences(comparisons: Sequence[Comparison], floors: Sequence[NoiseFloor]
     if not comparisons:
         yield "There is nothing to compare yet: that takes two objectives or settings with a benchmark in common."
         return
-    tested = [each for each in comparisons if each.is_tested]
+    tested = [each for each in comparisons if each.is_tested and not each.judgement.is_collapse]
     significant = [each for each in tested if each.is_significant]
     leads = [each.seen_from(each.first if each.gap.value > 0 else each.second) for each in significant]
     if benchmarks := {describe(each.columns) for each in tested}:
@@ -102,20 +103,38 @@ def _differences(comparisons: Sequence[Comparison], floors: Sequence[NoiseFloor]
     if any(each.one_seed for each in tested):
         yield "With one seed, training variance is unknown: a lead may be the luck of one run."
     beaten: dict[tuple[Variant, bool], list[Comparison]] = defaultdict(list)
+    qualified = []  # each of these needs a sentence of its own
     for each in sorted(leads, key=lambda each: (not each.is_real, -each.gap.value)):
-        beaten[each.first, each.is_real].append(each)
+        if each.judgement.caveats:
+            qualified.append(each)
+        else:
+            beaten[each.first, each.is_real].append(each)
     for (winner, is_real), wins in list(beaten.items())[:MAX_VARIANTS]:
         named = [f"{each.second.label} ({signed(each.gap.value)}{_caveats(each, floors)})" for each in wins]
         losers = listed(named if len(named) <= MAX_VARIANTS else [*named[:2], f"{len(named) - 2} more"])
         yield f"{winner.label} beats {losers}." if is_real else f"In these runs, {winner.label} leads {losers}."
     if len(beaten) > MAX_VARIANTS:
         yield f"The table of differences has {len(beaten) - MAX_VARIANTS} more winners, with smaller leads."
+    qualified += [each for each in tested if not each.is_significant and _could_change(each)]
+    for each in qualified[:MAX_VARIANTS]:
+        yield f"{each.judgement.sentence.removesuffix('.')}{_caveats(each, floors)}."
+    if len(qualified) > MAX_VARIANTS:
+        yield f"The table of differences has {len(qualified) - MAX_VARIANTS} more verdicts with such a caveat."
+
+
+def _could_change(comparison: Comparison) -> bool:
+    """Return whether cut-off answers may hide a difference that is not shown."""
+    return any(confound.kind == "cut-off" for confound in comparison.judgement.confounds)
 
 
 def _caveats(comparison: Comparison, floors: Sequence[NoiseFloor]) -> str:
     is_small = any(each.columns == comparison.columns and comparison.gap.value <= each.size for each in floors)
     noise = ", which is within the noise floor" if is_small else ""
-    other = f", but they also differ in {listed(comparison.confounders)}" if comparison.confounders else ""
+    other = (
+        f", {'and' if comparison.judgement.confounds else 'but'} they also differ in {listed(comparison.confounders)}"
+        if comparison.confounders
+        else ""
+    )
     return noise + other + (f", using {comparison.missing}" if comparison.missing else "")
 
 
@@ -127,13 +146,3 @@ def _readability(found: Sequence[Gain]) -> Iterator[str]:
                 f"Most of the gain of {gain.comparison.first.label} ({signed(gain.readable)} of {signed(gap)} points) "
                 "is on problems where the grader could not extract an answer before training."
             )
-
-
-def _collapses(found: Sequence[Collapse]) -> Iterator[str]:
-    for (variant, metric), group in groupby(found, lambda each: (each.variant, each.metric)):
-        runs = list(group)
-        steps = listed([f"{each.step}{' (it recovers)' if each.recovered else ''}" for each in runs])
-        yield (
-            f"The {metric} of {variant.label} collapses in {len(runs)} of {counted(len(variant.cells), 'run')}, "
-            f"at {'step' if len(runs) == 1 else 'steps'} {steps}."
-        )

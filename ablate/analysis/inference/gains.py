@@ -7,7 +7,7 @@ import numpy as np
 
 from ablate.analysis.inference.comparisons import Comparison
 from ablate.analysis.reading.verdicts import same_problems
-from ablate.analysis.study import Study, cells_with
+from ablate.analysis.study import Study
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ def _gain(study: Study, comparison: Comparison) -> Gain | None:
     parts = []
     for column in comparison.columns:
         after, before = (
-            study.verdicts(cells_with(variant, comparison.columns), column)
-            for variant in (comparison.first, comparison.second)
+            study.verdicts([cell for cell in variant.cells if cell.seed in {run.seed for run in side.judged}], column)
+            for variant, side in zip((comparison.first, comparison.second), comparison.sides, strict=True)
         )
         if not after or not before or not same_problems([*after, *before]) or column.settings["verifier"]:
             return None

@@ -8,6 +8,7 @@ import numpy as np
 from ablate.analysis.inference.comparisons import Comparison, correct_p_values
 from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, accuracy, difference
 from ablate.analysis.reading.columns import Column
+from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
 from ablate.evaluation.scores import pass_at
@@ -21,6 +22,7 @@ class PassAtK:
     column: Column
     seeds: int
     by_k: dict[int, Estimate]
+    marks: Marks
 
 
 def pass_at_k_curves(study: Study) -> list[PassAtK]:
@@ -28,7 +30,8 @@ def pass_at_k_curves(study: Study) -> list[PassAtK]:
     for column in study.columns:
         for variant in study.variants:
             if by_k := {k: scores for k in _ks(column) if (scores := _scores(study, variant, column, k))}:
-                found.append(PassAtK(variant, column, len(by_k[1].seeds), {k: accuracy(x) for k, x in by_k.items()}))
+                estimates = {k: accuracy(scores) for k, scores in by_k.items()}
+                found.append(PassAtK(variant, column, len(by_k[1].seeds), estimates, study.marks(variant, [column])))
     return found
 
 
@@ -37,7 +40,10 @@ def pass_at_k_tests(study: Study, comparisons: Sequence[Comparison]) -> list[Com
 
     def at_each_k(test: Comparison) -> Iterator[Comparison]:
         for k in _ks(test.columns[0])[1:] if len(test.columns) == 1 else ():
-            first, second = (_scores(study, each, test.columns[0], k) for each in (test.first, test.second))
+            first, second = (
+                _scores(study, variant, test.columns[0], k, [run.seed for run in side.judged])
+                for variant, side in zip((test.first, test.second), test.sides, strict=True)
+            )
             if first and second:
                 gap, p = difference(first, second)
                 yield replace(test, gap=gap, p=p, p_corrected=1.0, overall=False, k=k)
@@ -51,13 +57,14 @@ def _ks(column: Column) -> list[int]:
     return sorted({2**power for power in range(samples.bit_length())} | {samples}) if samples > 1 else []
 
 
-def _scores(study: Study, variant: Variant, column: Column, k: int) -> Scores | None:
-    cells = cells_with(variant, [column])
+def _scores(study: Study, variant: Variant, column: Column, k: int, seeds: Sequence[int] = ()) -> Scores | None:
+    cells = [cell for cell in cells_with(variant, [column]) if not seeds or cell.seed in seeds]
     if not (verdicts := study.verdicts(cells, column)):
         return None
     if k == 1:
-        return study.scores(variant, [column])
+        return study.scores(variant, [column], seeds)
     samples = verdicts[0].correct.shape[1]
     chances = np.array([pass_at(k, samples, right) for right in range(samples + 1)])
     by_problem = np.array([chances[each.correct.sum(1)] for each in verdicts])
-    return Scores(tuple(cell.seed for cell in cells), (BenchmarkScores.of(by_problem, verdicts[0].keys),))
+    benchmark = BenchmarkScores.of(by_problem, verdicts[0].keys)
+    return Scores(tuple(cell.seed for cell in cells), (benchmark,), one_model=not variant.trains)

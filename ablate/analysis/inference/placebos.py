@@ -28,10 +28,12 @@ def placebo_gains(comparisons: Sequence[Comparison]) -> list[PlaceboGain]:
 
 def placebo_sentences(gains: Sequence[PlaceboGain]) -> Iterator[str]:
     for gain in gains:
-        if (test := gain.over_placebo).overall and test.is_tested:
+        test = gain.over_placebo
+        if test.overall and test.is_tested:
             base = f"{points(gain.over_base.gap)} over the untrained model, and " if gain.over_base else ""
             verdict = "real" if test.is_real else "not shown to be real"
+            verdict = "that of a collapse" if test.judgement.is_collapse else verdict
             yield (
                 f"With the true reward, {test.first.label} gains {base}{points(test.gap)} over its "
-                f"{test.second.placebo} placebo. The difference from the placebo is {verdict}."
+                f"{test.second.placebo} placebo. The difference from the placebo is {verdict}{test.judgement.caveats}."
             )

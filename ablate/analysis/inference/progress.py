@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from ablate.analysis.inference.collapse import cumulative_tokens
 from ablate.analysis.inference.intervals import Estimate, accuracy
+from ablate.analysis.inference.training_curves import cumulative_tokens
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.columns import Column, columns
+from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.store.folder import Row
@@ -24,6 +25,7 @@ class Checkpoint:
     tokens: float | None  # generated so far, the mean over seeds. None if it trains without rollouts
     seeds: int
     accuracy: Estimate
+    marks: Marks
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,12 @@ def _checkpoints(
 ) -> Iterator[Checkpoint]:
     for step, column in by_step.items():
         if all(cell in column.entries for cell in cells):
-            scores, spent = (
-                study.scores(variant, [column], [cell.seed for cell in cells]),
-                map(cumulative_tokens, cells),
-            )
-            totals = [each[step - 1] for each in spent if len(each) >= step]
+            seeds = [cell.seed for cell in cells]
+            scores = study.scores(variant, [column], seeds)
             assert scores
-            yield Checkpoint(step, fmean(totals) if len(totals) == len(cells) else None, len(cells), accuracy(scores))
+            totals = [spent[step - 1] for spent in map(cumulative_tokens, cells) if len(spent) >= step]
+            tokens = fmean(totals) if len(totals) == len(cells) else None
+            yield Checkpoint(step, tokens, len(cells), accuracy(scores), study.marks(variant, [column], seeds))
 
 
 def _start(study: Study, variant: Variant, column: Column | None, later: Checkpoint) -> Iterator[Checkpoint]:
@@ -89,5 +90,6 @@ def _start(study: Study, variant: Variant, column: Column | None, later: Checkpo
         shared = [key for key in base.settings if key.startswith(_MODEL_AND_PROMPT)]
         is_its_start = base.model == variant.model and all(base.settings[k] == variant.settings.get(k) for k in shared)
         if column and not base.trains and is_its_start and (scores := study.scores(base, [column])):
-            yield Checkpoint(0, None if later.tokens is None else 0.0, len(scores.seeds), accuracy(scores))
+            tokens = None if later.tokens is None else 0.0
+            yield Checkpoint(0, tokens, len(scores.seeds), accuracy(scores), study.marks(base, [column]))
             return

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from ablate.analysis.inference.collapse import WINDOW, cumulative_tokens, running_mean
 from ablate.analysis.inference.intervals import ALPHA, Floats
+from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 
 METRICS = ("reward", "length", "entropy", "kl")
+WINDOW = 10  # steps in a running mean
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,21 @@ class Line:
             return np.full_like(values[0], np.nan), np.full_like(values[0], np.nan)
         half = stdtrit(seeds - 1, 1 - ALPHA / 2) * values.std(0, ddof=1) / np.sqrt(seeds)
         return values.mean(0) - half, values.mean(0) + half
+
+
+def running_mean(cell: Cell, metric: str, window: int = WINDOW) -> Floats:
+    """Return the metric's trailing mean over up to `window` steps. It is empty for a cell without rollouts."""
+    values = [row.get(metric) for row in cell.metrics]
+    if not values or None in values:
+        return np.empty(0)
+    sums = np.convolve(np.array(values, dtype=float), np.ones(min(window, len(values))))[: len(values)]
+    return np.asarray(sums / np.minimum(np.arange(1, len(values) + 1), window))
+
+
+def cumulative_tokens(cell: Cell) -> Floats:
+    """Return the number of tokens generated up to each step. It is empty for a cell without rollouts."""
+    counts = [row.get("tokens") for row in cell.metrics if row.get("reward") is not None]
+    return np.empty(0) if None in counts else np.cumsum(np.array(counts, dtype=float))
 
 
 def lines_by_model(study: Study, smoothing: int = WINDOW) -> dict[str, list[Line]]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from ablate.analysis.inference.confounds import Confound, confounds
+from ablate.analysis.inference.confounds import Confound, but, confounds
 from ablate.analysis.inference.intervals import Estimate
 from ablate.analysis.reading.outcomes import Outcome, Side
 from ablate.analysis.words import counted, in_points, listed, points
@@ -59,6 +59,11 @@ class Verdict:
         return self.kind not in ("undecided", "no verdict")
 
     @property
+    def is_collapse(self) -> bool:
+        """Whether the verdict is that most runs of a side collapse."""
+        return self.kind in ("first collapses", "second collapses", "both collapse")
+
+    @property
     def sentence(self) -> str:
         """The verdict with all that qualifies it, as one sentence."""
         first, second = self.first.name, self.second.name
@@ -66,10 +71,10 @@ class Verdict:
             causes = listed([fault.text for fault in self.faults]) or "a side has no evaluated run"
             return f"There is no verdict on {first} against {second}, because {causes}."
         size = f": {points(self.gap)}" if self.gap else ""
-        if self.kind in ("first collapses", "both collapse", "second collapses"):
+        if self.is_collapse:
             sides = sorted((self.first, self.second), key=lambda side: not side.mostly_collapses)
             size = f"; {first} minus {second} is {points(self.gap)}" if self.gap else ""
-            return f"{_collapse_counts(sides)}{size}{self.caveats}."
+            return f"{collapse_counts(sides)}{size}{self.caveats}."
         opening = {
             "better": f"{first} is better than {second}",
             "worse": f"{first} is worse than {second}",
@@ -86,10 +91,8 @@ class Verdict:
         text = ""
         if any(side.collapses for side in sides) and not any(side.mostly_collapses for side in sides):
             sides.sort(key=lambda side: not side.collapses)
-            text = f", over the runs that did not collapse ({_collapse_counts(sides)})"
-        if self.confounds:
-            text += f", but {', and '.join(confound.text for confound in self.confounds)}"
-        return text
+            text = f", over the runs that did not collapse ({collapse_counts(sides)})"
+        return text + but(self.confounds)
 
     @property
     def has_one_seed(self) -> bool:
@@ -194,7 +197,7 @@ def collapse_clause(side: Side) -> str:
     return text + (f", first in the {' or '.join(sign for sign, _ in signs.most_common())}" if signs else "")
 
 
-def _collapse_counts(sides: Sequence[Side]) -> str:
+def collapse_counts(sides: Sequence[Side]) -> str:
     """Return the collapses of both sides. The untrained model has no training runs to count."""
     return ", and ".join(collapse_clause(side) for side in sides if _trains(side.runs))
 

@@ -13,7 +13,7 @@ import ablate
 from ablate.analysis import paper
 from ablate.analysis.figures import forest, lines
 from ablate.analysis.figures.styles import styles
-from ablate.analysis.inference import claims, collapse
+from ablate.analysis.inference import claims
 from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.inference.intervals import Estimate, accuracy
@@ -22,6 +22,7 @@ from ablate.analysis.report import Report
 from ablate.analysis.study import Study
 from ablate.analysis.tables.sheet import Entry
 from ablate.analysis.words import interval, percent, signed, signed_interval
+from ablate.store import collapse
 
 # matplotlib's markers, as paths around 0.
 MARKS = {
@@ -82,7 +83,13 @@ def _ranking(study: Study, model: str) -> _Ranking | None:
     variants = study.of_model(model)
     columns = max(map(study.overall_columns, variants), key=len)
     scores = {variant: own for variant in variants if (own := study.scores(variant, columns))}
-    rows = [(variant.label, accuracy(own), Entry.accuracy(own, variant).mark) for variant, own in scores.items()]
+    rows = []
+    for variant, own in scores.items():
+        marks = (
+            study.collapses(variant).collapse_mark,
+            Entry.of_variant(variant, own, study.marks(variant, columns)).mark,
+        )
+        rows.append((variant.label, accuracy(own), ", ".join(filter(None, marks))))
     if not rows:
         return None
     return _Ranking(describe(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))

@@ -39,7 +39,11 @@ class Cell:
 
     def health(self, evaluations: Sequence[Row] = ()) -> Health:
         """Return the health of its training and of these evaluations."""
-        return health(self.metrics, self.identity, evaluations, self.diverged)
+        return self._health_in_training.with_evaluations(evaluations)
+
+    @cached_property
+    def _health_in_training(self) -> Health:
+        return health(self.metrics, self.identity, (), self.diverged)
 
     @cached_property
     def training_faults(self) -> list[Fault]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
-from ablate.analysis.reading.variants import setting_text
+from ablate.analysis.reading.names import setting_text
 from ablate.store.folder import Row
 
 VALIDATION = ("validation", "toy_validation")

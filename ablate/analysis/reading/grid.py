@@ -8,7 +8,8 @@ from itertools import product
 from typing import Any
 
 from ablate.analysis import paper
-from ablate.analysis.reading.variants import Variant, setting_text
+from ablate.analysis.reading.names import setting_text, usual_parts
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.words import listed
 
 OBJECTIVE = "objective"
@@ -98,8 +99,8 @@ def _factors(variants: Sequence[Variant]) -> tuple[Factor, ...]:
 
 def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[Any, ...]]:
     """Yield the values of the keys, starting with the reference level: the paper's value, GRPO's, or else null."""
-    usual = paper.OUR_CHOICES | paper.TRAINING["rollouts"] | paper.usual_parts("grpo")
-    usual |= paper.usual_parts(variants[0].objective)
+    usual = paper.OUR_CHOICES | paper.TRAINING["rollouts"] | usual_parts("grpo")
+    usual |= usual_parts(variants[0].objective)
     found = [tuple(each.settings[key] for key in keys) for each in variants if keys[0] in each.settings]
     levels = {repr(level): level for level in found}.values()
     yield from sorted(levels, key=lambda level: level[0] != usual.get(keys[0]))

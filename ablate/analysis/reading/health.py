@@ -7,22 +7,21 @@ from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.words import listed
 from ablate.objectives.parts import reads_correctness
-from ablate.store.health import READS_TRUE_LABELS, Fault, evaluation_faults
+from ablate.store.health import READS_TRUE_LABELS, Fault, Health
 
 MAX_NAMED = 3
 
 
-def cell_faults(cell: Cell, columns: Sequence[Column]) -> list[Fault]:
-    """Return the faults of a cell's training, and of its evaluations in these columns."""
-    evaluated = [fault for each in columns if cell in each.entries for fault in evaluation_faults(each.entries[cell])]
-    return list(dict.fromkeys([*cell.training_faults, *evaluated]))
+def cell_health(cell: Cell, columns: Sequence[Column]) -> Health:
+    """Return the health of a cell's training, and of its evaluations in these columns."""
+    return cell.health([column.entries[cell] for column in columns if cell in column.entries])
 
 
 def health_warnings(cells: Sequence[Cell], columns: Sequence[Column]) -> Iterator[str]:
     """Yield a warning for each fault, each function that does not repeat, and each control that is none."""
     unhealthy: dict[Fault, list[str]] = defaultdict(list)
     for cell in cells:
-        for fault in cell_faults(cell, columns):
+        for fault in cell_health(cell, columns).faults:
             unhealthy[fault].append(cell.name)
     for fault, names in unhealthy.items():
         who = listed(names if len(names) <= MAX_NAMED else [*names[:2], f"{len(names) - 2} more"])

@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Floats, Scores, stacked
+from ablate.analysis.inference.intervals import TIE, BenchmarkScores, Floats, Scores, stacked
 from ablate.analysis.reading.cells import Cell, read_cells
 from ablate.analysis.reading.verdicts import Verdicts, read_answers, verdicts
+from ablate.analysis.words import counted
 from ablate.store.collapse import Collapse
 from ablate.store.folder import CellFolder, Row
 from ablate.store.health import Fault
 from ablate.system.errors import AblateError
+
+MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +25,9 @@ class Evaluated:
 
     name: str
     scores: BenchmarkScores  # with one row
-    decode: str = "greedy"  # or "sampled at temperature 1"
+    decode: str = "greedy"  # or "sampled", or "at temperature 0.6"
     problems: str = ""  # a hash of them, which the decodes of one benchmark share
-    cut_off: Floats | None = None  # [problems]: the share of answers that were cut off before they were right
+    cut_off: Floats | None = None  # [problems]: the share of answers that reached the token limit
     overlap: int = 0  # problems that were also trained or tuned on
     tokens: int = 0
 
@@ -49,6 +53,32 @@ class Outcome:
         return Scores((self.seed,), benchmarks, one_model=not self.trains) if benchmarks else None
 
 
+@dataclass(frozen=True)
+class Marks:
+    """What must stand beside an accuracy wherever it is printed."""
+
+    cut_off: float = 0.0  # the share of its answers that reached the token limit, if that could move it by a point
+    overlap: int = 0  # its problems that were also trained or tuned on
+
+    @classmethod
+    def of(cls, runs: Sequence[Outcome]) -> "Marks":
+        """Return the marks of the mean accuracy of these runs."""
+        evaluations = [evaluated for run in runs for evaluated in run.evaluations]
+        cut_off = fmean([0.0 if own.cut_off is None else float(own.cut_off.mean()) for own in evaluations] or [0.0])
+        overlaps = {own.problems: own.overlap for own in sorted(evaluations, key=lambda own: own.overlap)}
+        return cls(cut_off if cut_off > MIN_CUT_OFF - TIE else 0.0, sum(overlaps.values()))
+
+    @classmethod
+    def largest(cls, several: Sequence["Marks"]) -> "Marks":
+        return cls(max(marks.cut_off for marks in several), max(marks.overlap for marks in several))
+
+    @property
+    def text(self) -> str:
+        """The marks in a few words, such as "44% cut off", or an empty string."""
+        cut_off = [f"{self.cut_off:.0%} cut off"] if self.cut_off else []
+        return ", ".join([*cut_off, *([f"{counted(self.overlap, 'problem')} trained on"] if self.overlap else [])])
+
+
 @dataclass(frozen=True, eq=False)
 class Side:
     """The runs of one recipe, all with the same evaluations."""
@@ -65,6 +95,12 @@ class Side:
     @property
     def mostly_collapses(self) -> bool:
         return 2 * len(self.collapses) > len(self.runs)
+
+    @property
+    def collapse_mark(self) -> str:
+        """The count of collapses in a few words, such as "1 of 3 collapsed", or an empty string."""
+        verb = "diverged" if all(collapse.diverged for collapse in self.collapses) else "collapsed"
+        return f"{len(self.collapses)} of {len(self.runs)} {verb}" if self.collapses else ""
 
     @property
     def judged(self) -> list[Outcome]:
@@ -109,15 +145,16 @@ def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, Verdicts | None]]) -
 def _evaluated(entry: Row, graded: Verdicts | None) -> Evaluated:
     if graded:
         scores = BenchmarkScores.of(graded.correct.mean(1)[None], graded.keys, graded.correct.shape[1])
-        cut_off = (graded.cut_off & ~graded.correct).mean(1)
+        cut_off = graded.cut_off.mean(1)
     else:
         scores = BenchmarkScores(np.array([entry["accuracy"]]), entry.get("distinct_problems", entry["problems"]))
-        cut_off = np.array([min(entry.get("truncated", 0) / entry["n"], 1 - entry["accuracy"])])
+        cut_off = np.array([entry.get("truncated", 0) / entry["n"]])
     temperature = entry.get("temperature")
+    sampled = "sampled" if temperature in (None, 1) else f"at temperature {temperature:g}"
     return Evaluated(
         name=entry["benchmark"],
         scores=scores,
-        decode=f"sampled at temperature {temperature:g}" if temperature else "greedy",
+        decode=sampled if temperature else "greedy",
         problems=entry.get("data", entry["benchmark"]),
         cut_off=cut_off,
         overlap=entry.get("overlap", 0),

@@ -7,6 +7,7 @@ from typing import Any
 
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
+from ablate.analysis.reading.names import changed_parts, setting_text
 from ablate.system.files import json_sha256
 
 UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
@@ -30,14 +31,14 @@ class Variant:
     objective: str
     cells: Sequence[Cell]  # one for each seed, in order
     settings: Mapping[str, Any]
-    overridden: list[str]  # the keys of the objective's parts that differ from what its name usually means
+    overridden: Mapping[str, Any]  # the objective's parts that differ from what its name usually means
     swept: dict[str, Any]  # the settings that tell it from the other variants of its model and objective
     shown: Mapping[str, Any]  # `swept`, and the settings that set it apart from other objectives beyond its definition
     names: Mapping[str, str] = field(default_factory=dict)  # for display, of labels, objectives and keys
 
     @property
     def own_label(self) -> str:
-        """The objective's name with the swept settings, whatever names are given for display."""
+        """The objective's name with its swept and changed settings, whatever names are given for display."""
         return self._spelled({})
 
     @property
@@ -52,10 +53,11 @@ class Variant:
     @property
     def title(self) -> str:
         """The name that stands beside its settings in a table."""
-        return self.names.get(self.own_label) or self.objective_name
+        return self.names.get(self.own_label) or self.objective_name + (" (modified)" if self.overridden else "")
 
     def _spelled(self, names: Mapping[str, str]) -> str:
-        settings = (f"{names.get(key, key)}={setting_text(value)}" for key, value in self.swept.items())
+        apart = sorted({**self.overridden, **self.swept}.items())
+        settings = (f"{names.get(key, key)}={setting_text(value)}" for key, value in apart)
         return " ".join([names.get(self.objective, self.objective), *settings])
 
     @property
@@ -100,7 +102,7 @@ def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
     own = _differing(firsts, lambda cell, key: (cell.model, cell.objective))
     own = {cell: keys | _only_set_here(cell, firsts) for cell, keys in own.items()}
     shown = {key for keys in (own, _differing(firsts, _peer_group)) for each in keys.values() for key in each}
-    overridden = {cell: differing_keys(cell.settings, paper.usual_parts(cell.objective)) for cell in firsts}
+    overridden = {cell: changed_parts(cell.objective, cell.settings) for cell in firsts}
     shown = shown.union(*overridden.values())
     found = []
     for group in groups:
@@ -114,13 +116,6 @@ def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
 def differing_keys(settings: Mapping[str, Any], expected: Mapping[str, Any]) -> list[str]:
     """Return the keys whose value is not the expected one. A key that was not recorded does not count."""
     return [key for key, value in expected.items() if settings.get(key, value) != value]
-
-
-def setting_text(value: object) -> str:
-    """Return a setting's value as one short line. A long value is cut, and ends in its hash."""
-    text = "null" if value is None else str(value)
-    text = text if text.isprintable() and text == " ".join(text.split()) else repr(text)
-    return text if len(text) <= 28 else f"{text[:17]}...{json_sha256(value)[:8]}"
 
 
 def _group_seeds(cells: Sequence[Cell]) -> tuple[list[list[Cell]], list[str]]:

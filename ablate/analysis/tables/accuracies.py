@@ -11,6 +11,7 @@ from ablate.analysis import paper
 from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.intervals import BenchmarkScores, Scores, difference
 from ablate.analysis.reading.columns import Column, main_columns
+from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.published import paper_comparison
@@ -54,16 +55,39 @@ def _sheet(
 ) -> Sheet:
     (headings, rows), main = variant_columns(variants), main_columns(columns)
     for variant, row in zip(variants, rows, strict=True):
-        scores = [each for column in columns for each in _column_scores(study, variant, column)]
+        scores = [
+            (heading, own, [column]) for column in columns for heading, own in _column_scores(study, variant, column)
+        ]
         if len(main) > 1:
             suffix = " (partial)" if any(column.partial for column in main) else ""
-            scores.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main)))
-        absent = Entry.empty(mark="unfinished" if any(cell.state != "done" for cell in variant.cells) else "")
-        mark = "unhealthy" if study.faults(variant, columns) else ""
-        row.append(Entry(str(len(variant.cells)), mark=mark, values={"": len(variant.cells)}))
-        row += [Entry.accuracy(each, variant) if each else absent for _, each in scores]
-    headings += [Heading.number("seeds"), *(heading for heading, _ in scores)]
+            scores.append((Heading.number(f"mean{suffix}", f"Mean{suffix}"), study.scores(variant, main), main))
+        is_unfinished = any(cell.state != "done" and not cell.diverged for cell in variant.cells)
+        absent = Entry.empty(mark="unfinished" if is_unfinished else "")
+        row.append(_seeds(study, variant, columns))
+        row += [
+            Entry.of_variant(variant, own, study.marks(variant, chosen)) if own else absent for _, own, chosen in scores
+        ]
+    headings += [Heading.number("seeds"), *(heading for heading, _, _ in scores)]
+    more = [*_notes_on_marks(study, variants, columns), *more]
     return Sheet(name, title, headings, rows, [*_notes(variants, columns), *more])
+
+
+def _seeds(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
+    """Return a row's number of seeds, marked with its collapses and faults."""
+    collapses = study.collapses(variant)
+    marks = [collapses.collapse_mark, "unhealthy" if any(study.faults(variant, [own]) for own in columns) else ""]
+    values = {"": len(variant.cells)} | ({"_collapsed": len(collapses.collapses)} if collapses.collapses else {})
+    return Entry(str(len(variant.cells)), mark=", ".join(filter(None, marks)), values=values)
+
+
+def _notes_on_marks(study: Study, variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[str]:
+    marks = Marks.largest([study.marks(variant, [column]) for variant in variants for column in columns])
+    if marks.cut_off:
+        yield "'Cut off' is the share of answers that reached eval.max_new_tokens."
+    if marks.overlap:
+        yield "'Trained on' counts the problems that were also trained or tuned on, so that accuracy is optimistic."
+    if any(study.collapses(variant).collapses for variant in variants):
+        yield "The accuracies include the runs that collapsed. A run that diverged has none."
 
 
 def _with_the_best_in_bold(sheet: Sheet) -> Sheet:
@@ -104,14 +128,18 @@ def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[t
     cells = cells_with(variant, [column])
     seeds, verdicts = tuple(cell.seed for cell in cells), study.verdicts(cells, column)
     keys = verdicts[0].keys if verdicts else None
+
+    def scores(*benchmarks: BenchmarkScores) -> Scores:
+        return Scores(seeds, benchmarks, one_model=not variant.trains)
+
     if (samples := column.settings["samples"] or 1) > 1:
         any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)
-        yield heading(f" pass@{samples}"), Scores(seeds, (BenchmarkScores.of(any_right, keys),)) if verdicts else None
+        yield heading(f" pass@{samples}"), scores(BenchmarkScores.of(any_right, keys)) if verdicts else None
     if _has_files(column):
         correct = np.array([each.correct.mean(1) for each in verdicts])
         subsets = np.array(verdicts[0].subsets if verdicts else ())
         files = tuple(BenchmarkScores.of(correct[:, subsets == name]) for name in np.unique(subsets))
-        yield heading(" by file"), Scores(seeds, files) if verdicts else None
+        yield heading(" by file"), scores(*files) if verdicts else None
 
 
 def _has_files(column: Column) -> bool:

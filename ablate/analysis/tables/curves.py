@@ -17,7 +17,7 @@ def progress_sheet(curves: Sequence[Progress]) -> Sheet:
             Entry.number(each.step),
             Entry.empty() if each.tokens is None else Entry.number(round(each.tokens), f"{each.tokens:,.0f}"),
             Entry.number(each.seeds),
-            Entry.estimate(each.accuracy),
+            Entry.estimate(each.accuracy, each.marks),
         ]
         for curve in sorted(curves, key=lambda each: each.variant.model)
         for each in curve.checkpoints
@@ -32,7 +32,7 @@ def pass_at_k_sheet(curves: Sequence[PassAtK]) -> Sheet:
         [
             *map(Entry, (each.variant.model, each.variant.label, each.column.name)),
             Entry.number(each.seeds),
-            *(Entry.estimate(each.by_k[k]) if k in each.by_k else Entry.empty() for k in ks),
+            *(Entry.estimate(each.by_k[k], each.marks) if k in each.by_k else Entry.empty() for k in ks),
         ]
         for each in sorted(curves, key=lambda each: each.variant.model)
     ]

@@ -1,23 +1,25 @@
 """The tables behind the findings: effects, differences, sign tests, gains, collapses, tokens and selection."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from ablate.analysis.inference import collapse
-from ablate.analysis.inference.collapse import Collapse, cumulative_tokens
 from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, describe, p_text, sign_tests
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.gains import Gain
 from ablate.analysis.inference.placebos import PlaceboGain
+from ablate.analysis.inference.training_curves import cumulative_tokens
+from ablate.analysis.reading.outcomes import Side
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.selection import Selection
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
 from ablate.analysis.words import counted, listed, percent, signed
+from ablate.store import collapse
 
 _PAIR = "model", "objective", "against", "benchmark"
 _TEST = "p", "p_corrected", "verdict"
-_TEXT_COLUMNS = {*_PAIR, "kind", "change", "metric", "verdict", "picked", "placebo"}
+_TEXT_COLUMNS = {*_PAIR, "kind", "change", "outcome", "first_sign", "verdict", "picked", "placebo"}
 
 
 def findings_sheets(findings: Findings) -> list[Sheet]:
@@ -36,10 +38,17 @@ def _difference_row(each: Comparison) -> list[Entry]:
     (ours, theirs), others = each.seeds, listed(each.confounders)
     seeds = Entry(f"{ours} / {theirs}", mark=each.missing, values={"": ours, "_against": theirs})
     values = {"": each.verdict, "_also_differs_in": others, "_health": "; ".join(each.faults)}
-    mark = "; ".join([*each.faults, *([f"also differs in {others}"] if others else [])])
+    values["_sentence"] = each.judgement.sentence
+    mark = "; ".join([*_caveats(each), *([f"also differs in {others}"] if others else [])])
     verdict = Entry(each.verdict, mark=mark, strong=each.is_real, values=values)
     k = [Entry.number(each.k)] if each.k > 1 else []
     return [*_pair(each), *k, seeds, Entry.gap(each), *_p_values(each), verdict]
+
+
+def _caveats(test: Comparison) -> list[str]:
+    """Return what qualifies a verdict, for a table: its faults, both sides' collapses and its confounds."""
+    collapses = [f"{side.name}: {side.collapse_mark}" for side in test.sides if side.collapses]
+    return [*test.faults, *collapses, *(confound.text for confound in test.judgement.confounds)]
 
 
 def _both_ways(comparisons: Sequence[Comparison]) -> tuple[list[list[Entry]], list[list[Entry]]]:
@@ -69,6 +78,10 @@ def _differences_sheet(comparisons: Sequence[Comparison]) -> Sheet:
         notes.insert(
             0, "'No verdict' means that a cell is unhealthy, so the difference says nothing about its objective."
         )
+    if any(side.collapses for each in comparisons for side in each.sides):
+        notes.append(
+            "'Collapse' means that most runs of a side collapsed. Where fewer did, the difference leaves them out."
+        )
     if any(each.one_seed for each in comparisons):
         notes.append("'These runs only' means significant over problems, but with one seed, so it may not replicate.")
     return Sheet("differences", "Paired differences", headings, rows, notes, mirrored)
@@ -79,7 +92,7 @@ def _placebo_sheet(gains: Sequence[PlaceboGain]) -> Sheet:
     for gain in gains:
         test, base = gain.over_placebo, Entry.gap(gain.over_base) if gain.over_base else Entry.empty()
         (model, objective, _, benchmark), placebo = _pair(test), Entry(str(test.second.placebo))
-        verdict = Entry(test.verdict, mark="; ".join(test.faults), strong=test.is_real)
+        verdict = Entry(test.verdict, mark="; ".join(_caveats(test)), strong=test.is_real)
         rows.append([model, objective, placebo, benchmark, base, Entry.gap(test), verdict])
     note = (
         "Gains are in percentage points, with uncorrected 95% confidence intervals. The gain over the placebo is the "
@@ -94,7 +107,8 @@ def _effects_sheet(factorials: Sequence[Factorial]) -> Sheet:
     for factorial in factorials:
         for each in factorial.effects:
             kind = "interaction" if each.is_interaction else "main"
-            verdict = Entry(each.verdict, mark="; ".join(each.faults[:2]), strong=each.is_real)
+            mark = "; ".join([*each.faults[:2], *(confound.text for confound in each.confounds)])
+            verdict = Entry(each.verdict, mark=mark, strong=each.is_real)
             names = factorial.model, kind, each.name, describe(factorial.columns).removeprefix("the ")
             rows.append([*map(Entry, names), Entry.number(factorial.seeds), Entry.gap(each), *_p_values(each), verdict])
     notes = [
@@ -115,7 +129,8 @@ def tokens_sheet(study: Study) -> Sheet:
         if cells and (scores := study.scores(variant, columns, [cell.seed for cell in cells])):
             tokens = round(fmean(cumulative_tokens(cell)[-1] for cell in cells))
             names = variant.model, variant.label, describe(columns).removeprefix("the ")
-            rows.append([*map(Entry, names), Entry.number(tokens, f"{tokens:,}"), Entry.accuracy(scores, variant)])
+            accuracy = Entry.of_variant(variant, scores, study.marks(variant, columns, scores.seeds))
+            rows.append([*map(Entry, names), Entry.number(tokens, f"{tokens:,}"), accuracy])
     note = "Tokens generated in training, including the extra rollouts of dynamic sampling, averaged over seeds."
     return Sheet("tokens", "Accuracy and tokens generated", headings, rows, [note])
 
@@ -147,22 +162,26 @@ def _gains_sheet(gains: Sequence[Gain]) -> Sheet:
     return Sheet("gains", "Where the gain over the untrained model comes from", headings, rows, [note])
 
 
-def _collapse_sheet(collapses: Sequence[Collapse]) -> Sheet:
-    headings, rows = _headings("model", "objective", "metric", "seed", "step", "peak", "last"), []
-    for each in collapses:
-        names = map(Entry, (each.variant.model, each.variant.label, each.metric))
-        last = Entry(f"{each.last:.2f}", mark="recovered" if each.recovered else "", values={"": each.last})
-        peak = Entry.number(each.peak, f"{each.peak:.2f}")
-        rows.append([*names, Entry.number(each.cell.seed), Entry.number(each.step), peak, last])
+def _collapse_sheet(collapses: Mapping[Variant, Side]) -> Sheet:
+    headings, rows = _headings("model", "objective", "seed", "outcome", "onset", "first_sign"), []
+    for variant, side in collapses.items():
+        for run in side.runs:
+            if found := run.collapse:
+                outcome = Entry("diverged" if found.diverged else "collapsed")
+                sign = Entry(found.first_sign) if found.first_sign else Entry.empty()
+                names = Entry(variant.model), Entry(variant.label)
+                rows.append([*names, Entry.number(run.seed), outcome, Entry.number(found.onset), sign])
     return Sheet("collapse", "Collapses", headings, rows, [collapse.RULE])
 
 
-def selection_sheet(selections: Sequence[Selection]) -> Sheet:
+def selection_sheet(study: Study, selections: Sequence[Selection]) -> Sheet:
     headings, rows = _headings("model", "objective", "tried", "benchmark", "accuracy", "picked"), []
     for selection in selections:
         benchmark = Entry(selection.column.name) if selection.column else Entry.empty()
         for variant, scores in selection.candidates.items():
-            score = Entry.accuracy(scores, variant) if scores else Entry.empty(mark="not validated")
+            score = Entry.empty(mark=study.collapses(variant).collapse_mark or "not validated")
+            if scores and selection.column:
+                score = Entry.of_variant(variant, scores, study.marks(variant, [selection.column], scores.seeds))
             won = variant is selection.pick
             label, picked = Entry(variant.label, strong=won), Entry("yes" if won else "no", strong=won)
             rows.append([Entry(variant.model), label, Entry.number(selection.tried), benchmark, score, picked])
@@ -175,7 +194,7 @@ def selection_sheet(selections: Sequence[Selection]) -> Sheet:
 
 def _headings(*names: str) -> list[Heading]:
     titles = {name: name.removeprefix("p_").replace("_", " ") for name in names}
-    return [Heading(name) if name in _TEXT_COLUMNS else Heading.number(name, titles[name]) for name in names]
+    return [(Heading if name in _TEXT_COLUMNS else Heading.number)(name, titles[name]) for name in names]
 
 
 def _pair(comparison: Comparison) -> list[Entry]:

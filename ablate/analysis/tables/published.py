@@ -52,7 +52,9 @@ def _entry(study: Study, variant: Variant, columns: Sequence[Column]) -> Entry:
         return Entry.empty()
     theirs = fmean(_published()[variant.cells[0].model, variant.objective][column.benchmark] for column in columns)
     gap = scores.mean - theirs
-    return Entry(percent(theirs), f"({signed(gap)})", values={"": in_percent(theirs), "_difference": in_percent(gap)})
+    values = {"": in_percent(theirs), "_difference": in_percent(gap)}
+    marks = study.marks(variant, columns).text
+    return Entry(percent(theirs), f"({signed(gap)})", f"ours: {marks}" if marks else "", values=values)
 
 
 def _differing_settings(variant: Variant) -> list[str]:
@@ -65,7 +67,7 @@ def _differing_settings(variant: Variant) -> list[str]:
 def _unusual_choices(variants: Sequence[Variant], columns: Sequence[Column]) -> list[str]:
     keys = {"eval.shots" for column in columns if column.has_shots}
     for variant in variants:
-        keys.update(differing_keys(variant.settings, paper.OUR_CHOICES | paper.usual_parts(variant.objective)))
+        keys.update(differing_keys(variant.settings, paper.OUR_CHOICES), variant.overridden)
     return sorted(keys)
 
 

@@ -78,7 +78,7 @@ def _grouped(pairs: Iterable[tuple[K, Cell]]) -> dict[K, set[Cell]]:
 
 def _names(variants: Sequence[Variant], study: Study) -> str:
     """Name rows as briefly as is exact: by their models or their objectives, where those say it all."""
-    for name_of in (lambda x: x.model, lambda x: x.objective_name, lambda x: x.label):
+    for name_of in (lambda x: x.model, lambda x: x.title, lambda x: x.label):
         names = list(dict.fromkeys(map(name_of, variants)))
         if len(variants) == sum(name_of(each) in names for each in study.variants):
             break

@@ -1,11 +1,13 @@
 """Tables, independent of the output format. All strings are plain text, which each format escapes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ablate.analysis.inference.comparisons import DifferenceTest
 from ablate.analysis.inference.intervals import Estimate, Scores, accuracy
-from ablate.analysis.reading.variants import Variant, setting_text
+from ablate.analysis.reading.names import setting_text
+from ablate.analysis.reading.outcomes import Marks, Side
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.words import interval, percent, signed, signed_interval
 
 BOLD = "Bold marks the highest accuracy of each model, whether or not its lead is real."
@@ -33,14 +35,27 @@ class Entry:
         return cls("–", mark=mark, values={"": None})
 
     @classmethod
-    def accuracy(cls, scores: Scores, variant: Variant) -> "Entry":
-        estimate, seeds = accuracy(scores), len(scores.seeds)
-        mark = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
-        return cls(percent(estimate.value), interval(estimate), mark, values=_bounds(estimate) | {"_seeds": seeds})
+    def accuracy(cls, side: Side) -> "Entry":
+        """Return the accuracy of the runs that a verdict judges, with its marks and the count of collapses."""
+        if not side.scores:
+            return cls.empty(side.collapse_mark)
+        left_out = ", left out" if len(side.judged) < len(side.runs) and not side.mostly_collapses else ""
+        return cls.estimate(accuracy(side.scores), Marks.of(side.judged), side.collapse_mark + left_out)
 
     @classmethod
-    def estimate(cls, share: Estimate) -> "Entry":
-        return cls(percent(share.value), interval(share), values=_bounds(share))
+    def of_variant(cls, variant: Variant, scores: Scores, marks: Marks) -> "Entry":
+        """Return a row's accuracy, with its marks and a note on any seeds that it lacks."""
+        seeds = len(scores.seeds)
+        missing = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
+        entry = cls.estimate(accuracy(scores), marks, missing)
+        return replace(entry, values={**entry.values, "_seeds": seeds})
+
+    @classmethod
+    def estimate(cls, share: Estimate, marks: Marks | None = None, note: str = "") -> "Entry":
+        marks = marks or Marks()
+        marked: dict[str, Value] = {"_cut_off": in_percent(marks.cut_off), "_overlap": marks.overlap}
+        values = _bounds(share) | {ending: value for ending, value in marked.items() if value}
+        return cls(percent(share.value), interval(share), ", ".join(filter(None, [note, marks.text])), values=values)
 
     @classmethod
     def difference(cls, gap: Estimate, strong: bool = False) -> "Entry":
@@ -103,9 +118,14 @@ def in_percent(value: float) -> float:
 def variant_columns(variants: Sequence[Variant]) -> tuple[list[Heading], list[list[Entry]]]:
     """Return the leading headings, and each variant's leading entries: model, objective and differing settings."""
     keys = sorted({key for variant in variants for key in variant.shown})
-    rows = [[Entry(each.model), Entry(each.title), *(_setting(each, key) for key in keys)] for each in variants]
+    rows = [[Entry(each.model), _objective(each), *(_setting(each, key) for key in keys)] for each in variants]
     names = variants[0].names if variants else {}
     return [Heading("model"), Heading("objective"), *(Heading(key, names.get(key, "")) for key in keys)], rows
+
+
+def _objective(variant: Variant) -> Entry:
+    """Return a row's name. Programs get the objective's name alone, since they have its settings beside it."""
+    return Entry(variant.title, values={"": variant.names.get(variant.own_label) or variant.objective_name})
 
 
 def _setting(variant: Variant, key: str) -> Entry:
