@@ -19,7 +19,7 @@ from ablate.training.schedule import Schedule
 
 REWARDS = Path(__file__).with_name("collapse_rewards.py")
 SHARED = ("model=tiny", "eval=none", "wandb.mode=disabled", "train.prompts_per_step=8", "hydra/launcher=basic")
-DRIVEN_FROM = {0: 4, 1: 6, 2: 8, 3: 10, 4: 12}  # by seed
+DRIVEN_FROM = {seed: 4 + 2 * (seed % 5) for seed in range(10)}  # the rule's constants were set on seeds 0 to 4
 STEPS_DRIVEN = 10
 
 

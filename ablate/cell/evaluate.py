@@ -16,7 +16,7 @@ from ablate.cell.regrade import is_outdated
 from ablate.cell.resume import rounding_facts
 from ablate.cell.runtime import Runtime
 from ablate.evaluation.answers import blocks, grade_block, requests_for
-from ablate.evaluation.scores import scores
+from ablate.evaluation.scores import accuracy_text, scores
 from ablate.evaluation.spec import Evaluation
 from ablate.grading import GRADER_VERSION
 from ablate.models.source import check_unchanged
@@ -38,7 +38,7 @@ def evaluate_step(runtime: Runtime, step: int) -> None:
         if runtime.world.is_main:
             entry = evaluation.description() | scores(answers)
             plan.folder.record_step_evaluation(step, entry, answers)
-            say(f"  {label}: {entry['accuracy']:.1%} correct")
+            say(f"  {label}: {accuracy_text(entry)} correct")
 
 
 def evaluate_stored_adapters(runtime: Runtime) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 import ablate
+from ablate.evaluation.scores import accuracy_text
 from ablate.models.source import ModelSource
 from ablate.store.folder import CellFolder
 from ablate.system.secrets import HIDDEN, holds_placeholder
@@ -66,7 +67,7 @@ def _usage(config: dict[str, Any], has_template: bool) -> str:
 def _results(folder: CellFolder, step: int | None) -> list[str]:
     entries = [e for e in folder.step_evaluations() if e["step"] == step] if step else folder.evaluations().values()
     rows = [
-        f"| `{each['benchmark']}` | {each['accuracy']:.1%} | {each['problems']} of {each['total']} | "
+        f"| `{each['benchmark']}` | {accuracy_text(each)} | {each['problems']} of {each['total']} | "
         f"{each['samples']} | {each['temperature']:g} | {max(each['shots'].values())} | {each['max_new_tokens']} |"
         for each in entries
     ]

@@ -8,6 +8,8 @@ from typing import Any
 
 Row = Mapping[str, Any]
 
+MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
+
 
 def scores(answers: Sequence[Row]) -> dict[str, Any]:
     """Return an evaluation's figures. An answer on which the grader failed is not correct, and is counted apart."""
@@ -34,6 +36,19 @@ def scores(answers: Sequence[Row]) -> dict[str, Any]:
         figures["subsets"] = {name: {"n": len(each), "correct": sum(each)} for name, each in by_subset.items()}
         figures["mean_over_subsets"] = fmean(map(fmean, by_subset.values()))
     return figures
+
+
+def marks_text(cut_off: float, overlap: int) -> str:
+    """Return what must stand beside an accuracy, such as "44% cut off", from that share and the problems trained on."""
+    marks = [f"{cut_off:.0%} cut off"] if cut_off >= MIN_CUT_OFF else []
+    marks += [f"{overlap:,} problem{'s' * (overlap > 1)} trained on"] if overlap else []
+    return ", ".join(marks)
+
+
+def accuracy_text(entry: Row) -> str:
+    """Return the accuracy in an entry of result.json with its marks, such as "40.0% (44% cut off)"."""
+    marks = marks_text(entry.get("truncated", 0) / entry["n"], entry.get("overlap", 0))
+    return f"{entry['accuracy']:.1%}" + (f" ({marks})" if marks else "")
 
 
 def problem_key(answer: Row) -> str:

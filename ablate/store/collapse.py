@@ -47,7 +47,7 @@ class Collapse:
 
 # By sign: its metric, and whether a value is a jump from those of the steps before it.
 _JUMPS: Sequence[tuple[Sign, str, Callable[[float, Sequence[float]], bool]]] = (
-    ("KL", "kl", lambda value, before: value > max(5 * median(before), 0.1)),
+    ("KL", "kl", lambda value, before: value > max(5 * median(before), min(3 * max(before), 0.1), 0.02)),
     ("gradient norm", "grad_norm", lambda value, before: value > max(5 * median(before), 3 * max(before)) > 0),
     ("entropy", "entropy", lambda value, before: abs(value - median(before)) > max(min(value, median(before)), 0.1)),
     ("length", "truncated_share", lambda value, before: value > median(before) + 0.25),

@@ -108,8 +108,3 @@ def evaluation_faults(entry: Row) -> list[Fault]:
         EVALUATION_CUT_OFF: entry.get("truncated", 0) > MAX_CUT_OFF * entry["n"],
     }
     return [fault for fault, has_it in found.items() if has_it]
-
-
-def summary(faults: Sequence[Fault]) -> str:
-    """Return the faults as one line, or "ok"."""
-    return "; ".join(dict.fromkeys(fault.text for fault in faults)) or "ok"

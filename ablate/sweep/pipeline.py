@@ -9,7 +9,7 @@ from typing import Protocol
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, record_overlap, regrade, retry_errors
 from ablate.store.folder import CellFolder
-from ablate.store.health import Fault, evaluation_faults, training_faults
+from ablate.store.health import health
 from ablate.store.outdated import check_not_outdated
 from ablate.store.state import OPEN, read_state, update_state
 from ablate.sweep.composer import Job
@@ -117,10 +117,10 @@ class Sweep:
                 self._callbacks.on_start(self.jobs[index])
 
     def end(self, indices: Sequence[int], outcomes: Sequence[str]) -> None:
-        """Note how these jobs of one cell have ended, and warn of its faults, which a job's log would hide."""
-        if done := [self.plans[index] for index, outcome in zip(indices, outcomes, strict=True) if outcome == "done"]:
-            for fault in _faults(done):
-                warn(f"{done[0].folder.path.name} {fault.text}. {fault.fix}")
+        """Note how these jobs of one cell have ended, and tell its health, which a job's log would hide."""
+        plans = [self.plans[index] for index in indices]
+        if "done" in outcomes or ("failed" in outcomes and read_state(plans[0].folder).diverged):
+            _tell_health(plans)
         for index, outcome in zip(indices, outcomes, strict=True):
             self._outcomes[index] = outcome
             if self._callbacks:
@@ -155,13 +155,15 @@ class Sweep:
             raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
 
 
-def _faults(plans: Sequence[Plan]) -> list[Fault]:
-    """Return the faults of a finished cell's training, and of the evaluations that these plans of it ask for."""
-    folder, keys = plans[0].folder, {each.key for plan in plans for each in plan.evaluations}
-    evaluated = [
-        fault for key, entry in folder.evaluations().items() if key in keys for fault in evaluation_faults(entry)
-    ]
-    return list(dict.fromkeys([*training_faults(folder.metrics(), plans[0].identity), *evaluated]))
+def _tell_health(plans: Sequence[Plan]) -> None:
+    """Warn of a cell's collapse, and of the faults of its training and of the evaluations that these plans ask for."""
+    folder, keys = plans[0].folder, {evaluation.key for plan in plans for evaluation in plan.evaluations}
+    entries = [entry for key, entry in folder.evaluations().items() if key in keys]
+    found = health(folder.metrics(), plans[0].identity, entries, read_state(folder).diverged)
+    if found.collapse:
+        warn(f"{folder.path.name} {found.collapse.text}. That is a result. A lower train.learning_rate may prevent it.")
+    for fault in found.faults:
+        warn(f"{folder.path.name} {fault.text}. {fault.fix}")
 
 
 def _write_queued_state(folder: CellFolder, plans: Sequence[Plan]) -> None:

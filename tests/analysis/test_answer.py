@@ -48,7 +48,8 @@ def test_another_setting_a_fault_and_unfinished_cells_are_named(root, report):
     cell(root, "raft", seed=3, state="queued")
     assert report().answer == [
         "So far, on test, grpo scores best, with 70.0%.",
-        "It beats raft (under another train.learning_rate), and there is no verdict on reinforce, which had faults.",
+        "It beats raft (under another train.learning_rate), and there is no verdict on reinforce, which never had a "
+        "gradient.",
     ]
 
 
@@ -74,7 +75,9 @@ def test_each_objective_model_and_task_gets_a_line_that_follows_its_settings(roo
     cell(root, "base", model="qwen05", gsm8k=first(1))
     cell(root, "grpo", model="qwen05", settings={"objective.kl_coef": 0, "objective.negatives": "zero"}, gsm8k=first(1))
     lines = {(row["kind"], row["name"]): row["meaning"] for row in table("glossary")}
-    assert lines.pop(("objective", "grpo")).endswith("with negative weights set to 0. It uses PPO's clipped ratio.")
+    assert lines.pop(("objective", "grpo (modified)")).endswith(
+        "with negative weights set to 0. It uses PPO's clipped ratio."
+    )
     assert lines == {
         ("objective", "base"): "The untrained model.",
         ("model", "qwen05"): "Qwen/Qwen2.5-0.5B-Instruct, trained through a LoRA adapter of rank 128.",

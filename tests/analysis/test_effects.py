@@ -106,11 +106,11 @@ def test_an_objective_that_also_differs_in_something_else_is_left_out(root):
     )
 
 
-@pytest.mark.parametrize("stray", [{"train.steps": 500}, {"objective.std_epsilon": 0.5}])
+@pytest.mark.parametrize("stray", [{"train.steps": 500}, {"objective.kl_estimator": "k2"}])
 def test_one_stray_setting_is_not_credited_to_the_objective(root, stray):
     for name, size, seed in product(("grpo", "reinforce"), (4, 8), range(2)):
-        is_stray = name == "reinforce" and (size == 8 or "objective.std_epsilon" in stray)
-        settings = {"train.group_size": size, "objective.std_epsilon": 1e-4} | (stray if is_stray else {})
+        is_stray = name == "reinforce" and (size == 8 or "objective.kl_estimator" in stray)
+        settings = {"train.group_size": size, "objective.kl_estimator": "k3"} | (stray if is_stray else {})
         cell(root, name, seed, settings=settings, test=first(100 + 50 * is_stray))
     found, (note,) = sizes(root)
     assert (found, "with all else the same" in note) == ({}, True)
@@ -151,7 +151,7 @@ def test_only_the_seeds_that_all_variants_have_count_and_one_decides_nothing(roo
 
 
 def test_objectives_can_be_compared_by_the_tokens_that_they_generated(root, command):
-    for name, rounds, tokens in (("grpo", {}, 100), ("dapo", {"objective.max_rounds": 10}, 250)):
+    for name, rounds, tokens in (("grpo", {}, 100), ("mine", {"objective.max_rounds": 10}, 250)):
         cell(
             root,
             name,
@@ -160,6 +160,6 @@ def test_objectives_can_be_compared_by_the_tokens_that_they_generated(root, comm
             test=first(50),
         )
     assert "--by-tokens" in command("report", str(root)).out
-    assert "m,dapo,test,500,25.0" in (root / "report" / "tokens.csv").read_text()
+    assert "m,mine,test,500,25.0" in (root / "report" / "tokens.csv").read_text()
     assert command("report", str(root), "--by-tokens").code == 0
     assert "Thousands of tokens generated" in (root / "report" / "figure1.svg").read_text()

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import false_discovery_control
 
+from ablate.store.state import update_state
 from ablate.system.errors import AblateError
 from tests.analysis.made_up import answers, cell, evaluate, first, seeds
 
@@ -11,7 +12,7 @@ RATE = "train.learning_rate"
 OFF_POLICY = {"train.updates_per_rollout": 4}
 HIGH, LOW = [150, 152, 154], [100, 103, 104]
 STEADY = {"reward": [0.5] * 30, "length": [100] * 30}
-FALLING = {"reward": [0.5] * 30, "length": [100] * 10 + [10] * 20}
+FALLING = {"reward": [0.5] * 10 + [0.1] * 20, "length": [100] * 10 + [10] * 20}
 
 
 def verdicts(report):
@@ -159,14 +160,63 @@ def test_collapse_counts_for_a_claim_when_chance_cannot_explain_it(root, report,
     assert verdicts(report)[0] == expected
 
 
-def test_collapse_is_flagged_at_the_step_of_the_rule(root, report):
-    cell(root, "raft", curves=FALLING)  # the mean is 100 - 9 × 6 at step 16
-    cell(root, "reinforce", curves={"reward": [1] * 10 + [0] * 10 + [1] * 10, "length": [100] * 30})
-    cell(root, "rgra", curves={"reward": [0.06] * 10 + [0] * 20, "length": np.linspace(100, 55, 30)})
-    cell(root, "mine", curves={"reward": [-0.1] * 10 + [-2] * 5, "length": [100] * 15})
-    cell(root, "grpo", curves={"reward": [0.9] + [0.2] * 29, "length": [100] * 30})
-    found = [(each.variant.label, each.metric, each.step, each.recovered) for each in report().findings.collapses]
-    assert found == [("raft", "length", 16, False), ("reinforce", "reward", 16, True), ("mine", "reward", 11, False)]
+@pytest.mark.parametrize(("fall", "expected"), [(15, "contradicted"), (20, "undecided"), (30, "supported")])
+def test_harm_and_no_harm_lie_on_two_sides_of_the_margin(root, report, fall, expected):
+    seeds(root, "base", [500], of=10_000)
+    seeds(root, "grpo", [7000, 7010, 6990], of=10_000)
+    seeds(root, "raft", [right - 10 * fall for right in (7000, 7015, 6985)], of=10_000)
+    assert verdicts(report)[0] == expected
+
+
+def test_a_real_fall_near_the_margin_is_not_harm(root, report):
+    seeds(root, "base", [50], of=1000)
+    seeds(root, "grpo", [700] * 3, of=1000)
+    seeds(root, "raft", [685] * 3, of=1000)
+    findings = report().findings
+    assert findings.comparisons[-1].is_real
+    assert findings.claims[0].verdict == "undecided"
+
+
+def test_no_harm_in_one_comparison_does_not_contradict_a_claim_beside_a_large_open_fall(root, report):
+    seeds(root, "base", [50])
+    seeds(root, "grpo", HIGH)
+    seeds(root, "grpo_pos", HIGH)
+    seeds(root, "raft", [150, 40, 100])
+    claim = report().findings.claims[0]
+    assert claim.verdict == "undecided"
+    assert claim.reason.endswith("contradicted by 1. A larger drop or more collapses remain open in 1 comparison.")
+
+
+@pytest.mark.parametrize("ablated", [HIGH, LOW])
+def test_a_failed_run_of_the_reference_leaves_a_claim_open_too(root, report, ablated):
+    seeds(root, "base", [50])
+    seeds(root, "grpo", HIGH)
+    seeds(root, "raft", ablated)
+    cell(root, "grpo", 3, state="failed")
+    assert report().findings.claims[0].reason.startswith("Some runs failed")
+
+
+def test_one_collapse_without_the_part_keeps_the_others_from_clearing_it(root, report):
+    seeds(root, "base", [50])
+    seeds(root, "grpo", [150] * 4, curves=STEADY)
+    seeds(root, "raft", [150] * 3, curves=STEADY)
+    cell(root, "raft", 3, curves=FALLING, test=first(0))
+    claim = report().findings.claims[0]
+    assert claim.verdict == "undecided"
+    assert (
+        "raft collapses in 1 of 4 runs, from step 11, first in the length, and grpo collapses in none"
+        in claim.evidence[0]
+    )
+
+
+def test_runs_that_all_diverge_without_the_part_support_its_claim(root, report):
+    seeds(root, "grpo", HIGH, curves=STEADY)
+    for seed in range(3):
+        update_state(cell(root, "raft", seed, curves=STEADY), state="failed", cause="divergence")
+    made = report()
+    assert made.findings.claims[0].verdict == "supported"
+    assert made.answer == ["On test, grpo scores 76.0%.", "Training with raft diverges in 3 of 3 runs, from step 31."]
+    assert made.warnings == []
 
 
 def test_a_gain_is_split_into_readable_and_right(root, report, table):

@@ -12,7 +12,7 @@ from tests.analysis.made_up import cell, first, seeds
 NUMBERS = ["difference", "difference_low", "difference_high", "p", "p_corrected"]
 COLUMNS = [
     *("model", "variant", "against", "evaluation", "overall", "seeds", "seeds_against"),
-    *(*NUMBERS, "verdict", "also_differs_in", "health"),
+    *(*NUMBERS, "verdict", "also_differs_in", "health", "sentence"),
 ]
 
 
@@ -39,7 +39,7 @@ def test_it_agrees_with_the_table_of_the_report(root, command):
     command("report")
     frame, table = load_comparisons(root), pd.read_csv(root / "report" / "differences.csv")
     names = {"objective": "variant", "benchmark": "evaluation", "verdict_also_differs_in": "also_differs_in"}
-    table = table.rename(columns=names | {"verdict_health": "health"})
+    table = table.rename(columns=names | {"verdict_health": "health", "verdict_sentence": "sentence"})
     table = table.astype({"health": "str"}).fillna({"also_differs_in": "", "health": "ok"})
     table[NUMBERS[:3]] /= 100
     pd.testing.assert_frame_equal(frame.drop(columns="overall"), table, atol=1e-6, rtol=0)

@@ -8,8 +8,11 @@ from dataclasses import replace
 import pytest
 
 from ablate import load_accuracy_curves, load_comparisons, load_results
+from ablate.analysis.reading.names import full_name
 from ablate.analysis.tables.latex import as_latex
+from ablate.config.keys import flatten
 from ablate.objectives.formula import in_words
+from ablate.objectives.parts import active_parts
 from ablate.system import paths
 from ablate.tasks.catalog import BENCHMARKS, TRAINING_SETS
 from ablate.tasks.descriptions import described
@@ -156,7 +159,9 @@ def test_the_untrained_model_gives_step_0_also_on_a_benchmark_that_is_only_for_c
     assert "finished already" in ablate(*curve, "objective=base").out
 
 
-def test_every_objective_and_task_has_words_of_its_own():
+def test_every_objective_has_its_bare_name_and_like_every_task_words_of_its_own():
     names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
-    assert len({in_words(compose(f"objective={name}").objective) for name in names}) == len(names)
+    objectives = [compose(f"objective={name}").objective for name in names]
+    assert len(set(map(in_words, objectives))) == len(names)
+    assert [full_name(own.name, flatten(active_parts(own), "objective.")) for own in objectives] == names
     assert [name for name in (*BENCHMARKS, *TRAINING_SETS) if described(name) == described("mine")] == []

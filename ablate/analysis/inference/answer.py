@@ -8,7 +8,7 @@ from ablate.analysis.inference.comparisons import Comparison, describe
 from ablate.analysis.inference.confounds import but
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.intervals import Estimate, accuracy
-from ablate.analysis.inference.verdict import collapse_clause
+from ablate.analysis.inference.verdict import collapse_clause, side_faults
 from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
@@ -48,10 +48,14 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     contenders = [each for each in ranked if each is not reference and (each.trains or baseline)]
     where = f"on {describe(columns)}" if columns else "in training"
     unranked = [_collapses(collapsed, sides)] if collapsed else []
-    unranked += [f"there is no verdict on {_names(unhealthy)}, which had faults"] if unhealthy else []
+    if faults := dict.fromkeys(found.fault.text for each in unhealthy for found in side_faults(sides[each])):
+        which = "which" if len(unhealthy) == 1 else "each of which"
+        named = listed(list(faults)) if len(unhealthy) == 1 else " or ".join(faults)
+        unranked.append(f"there is no verdict on {_names(unhealthy)}, {which} {named}")
     if not contenders:
         if ranked:
-            yield f"{where}, {_names(ranked[:1])} scores {_range(ranked[:1], scored)}{_marks(ranked[:1], sides)}"
+            marks = _in_brackets(_marks(ranked[:1], sides))
+            yield f"{where}, {_names(ranked[:1])} scores {_range(ranked[:1], scored)}{marks}"
         if unranked:
             yield ("" if ranked else f"{where}, ") + ", and ".join(unranked)
         return
@@ -67,10 +71,11 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     among = f" after {_names([baseline])}" if among and baseline else among
     if len(leaders) > 1:
         top = f", and score best{among}" if len(leaders) < len(contenders) else ""
-        yield f"{where}, {_names(leaders)} cannot be told apart{top} ({_range(leaders, scored)}){_marks(leaders, sides)}"
+        accuracies = ", ".join(filter(None, [_range(leaders, scored), _marks(leaders, sides)]))
+        yield f"{where}, {_names(leaders)} cannot be told apart{top} ({accuracies})"
     else:
         best = f" best{among}, with" if len(contenders) > 1 else ""
-        yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}{_marks(leaders, sides)}"
+        yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}{_in_brackets(_marks(leaders, sides))}"
     if reference in ranked and (gains := [tests[each, reference] for each in leaders if (each, reference) in tests]):
         yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
     effects = [x for each in findings.factorials if each.model == model for x in each.effects if x.is_real]
@@ -145,16 +150,20 @@ def _confounded(tests: Sequence[Comparison]) -> str:
     parts = [f"under another {listed(keys)}"] if keys else []
     parts += [f"{brief(mark)}, left out" for mark in collapses]
     parts.append(brief(but([own for each in tests for own in each.judgement.confounds]).removeprefix(", ")))
-    return f" ({text})" if (text := "; ".join(filter(None, parts))) else ""
+    return _in_brackets("; ".join(filter(None, parts)))
 
 
 def _marks(variants: Sequence[Variant], sides: Mapping[Variant, Side]) -> str:
     """Return what must stand beside the accuracies of these rows, or an empty string."""
     marks = Marks.largest([Marks.of(sides[variant].judged) for variant in variants]).text
     left_out = sum(len(sides[variant].collapses) for variant in variants)
-    parts = [f"with {'up to ' if variants[1:] else ''}{marks}"] if marks else []
+    parts = [f"{'up to ' if variants[1:] else ''}{marks}"] if marks else []
     parts += [f"leaving out {counted(left_out, 'collapsed run')}"] if left_out else []
-    return "".join(f", {part}" for part in parts)
+    return ", ".join(parts)
+
+
+def _in_brackets(text: str) -> str:
+    return f" ({text})" if text else ""
 
 
 def _collapses(variants: Sequence[Variant], sides: Mapping[Variant, Side]) -> str:

@@ -12,6 +12,7 @@ from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, Health, health, training_faults
 from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
+from ablate.store.outdated import outdated_reason
 from ablate.store.outdated_scores import with_flaw, without_replaced
 from ablate.store.state import read_state
 from ablate.store.status import status
@@ -43,7 +44,10 @@ class Cell:
 
     @cached_property
     def _health_in_training(self) -> Health:
-        return health(self.metrics, self.identity, (), self.diverged)
+        own = health(self.metrics, self.identity, (), self.diverged)
+        if reason := self.folder and outdated_reason(self.folder):
+            return own.with_faults([Fault(reason, "Move its folder away, and train it again.")])
+        return own
 
     @cached_property
     def training_faults(self) -> list[Fault]:

@@ -7,16 +7,14 @@ from statistics import fmean
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import TIE, BenchmarkScores, Floats, Scores, stacked
+from ablate.analysis.inference.intervals import BenchmarkScores, Floats, Scores, stacked
 from ablate.analysis.reading.cells import Cell, read_cells
 from ablate.analysis.reading.verdicts import Verdicts, read_answers, verdicts
-from ablate.analysis.words import counted
+from ablate.evaluation.scores import MIN_CUT_OFF, marks_text
 from ablate.store.collapse import Collapse
 from ablate.store.folder import CellFolder, Row
 from ablate.store.health import Fault
 from ablate.system.errors import AblateError
-
-MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +63,9 @@ class Marks:
         """Return the marks of the mean accuracy of these runs."""
         evaluations = [evaluated for run in runs for evaluated in run.evaluations]
         cut_off = fmean([0.0 if own.cut_off is None else float(own.cut_off.mean()) for own in evaluations] or [0.0])
+        cut_off = round(cut_off, 9)  # the last bit of a mean must not decide
         overlaps = {own.problems: own.overlap for own in sorted(evaluations, key=lambda own: own.overlap)}
-        return cls(cut_off if cut_off > MIN_CUT_OFF - TIE else 0.0, sum(overlaps.values()))
+        return cls(cut_off if cut_off >= MIN_CUT_OFF else 0.0, sum(overlaps.values()))
 
     @classmethod
     def largest(cls, several: Sequence["Marks"]) -> "Marks":
@@ -75,8 +74,7 @@ class Marks:
     @property
     def text(self) -> str:
         """The marks in a few words, such as "44% cut off", or an empty string."""
-        cut_off = [f"{self.cut_off:.0%} cut off"] if self.cut_off else []
-        return ", ".join([*cut_off, *([f"{counted(self.overlap, 'problem')} trained on"] if self.overlap else [])])
+        return marks_text(self.cut_off, self.overlap)
 
 
 @dataclass(frozen=True, eq=False)
