@@ -10,7 +10,7 @@ from wandb_workspaces import expr
 from wandb_workspaces.workspaces._api import get_view_dict
 
 from ablate.analysis.figures.styles import colours
-from ablate.analysis.inference.collapse import WINDOW
+from ablate.analysis.inference.training_curves import WINDOW
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import listed
@@ -36,7 +36,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
     configs, keys = list(map(_config, variants)), ["objective.name"]
     if any(config.get("label") is not None for config in configs):
         keys.append("label")
-    swept = {key for variant in variants for key in variant.swept}
+    swept = {key for variant in variants for key in (*variant.swept, *variant.overridden)}
     keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
     groups = [repr([config.get(key) for key in keys]) for config in configs]
     if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:

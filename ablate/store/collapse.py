@@ -81,11 +81,7 @@ def _fall(steps: Sequence[Row], prompts_per_step: int) -> tuple[int, Sign] | Non
     needed = STANDARD_ERRORS_IF_BROKEN if _is_broken(steps) else STANDARD_ERRORS
     for before, end in _halvings(accuracy):
         share = (fmean(before) + fmean(end)) / 2
-        # Counting each prompt's samples as one draw bounds the noise. A longer run can show that it is less.
-        noise = share * (1 - share) / prompts_per_step
-        if len(accuracy) >= STEPS_THAT_SHOW_NOISE:
-            noise = min(noise, max(2 * _noise(accuracy), noise / 2))
-        error = sqrt(noise * (1 / len(before) + 1 / len(end)))
+        error = sqrt(share * (1 - share) * (1 / len(before) + 1 / len(end)) / _draws(accuracy, prompts_per_step))
         if fmean(before) - fmean(end) > needed * error:
             is_in_reward = fmean(reward[-RECENT:]) < reward[0] or any(_halvings(reward))
             return _ramp(accuracy)[0], "reward" if is_in_reward else "accuracy"
@@ -177,6 +173,19 @@ def _means(values: Sequence[float], length: int) -> list[float]:
     """Return the mean of each stretch of so many values, or of all if there are fewer."""
     length, sums = min(length, len(values)), [0.0, *accumulate(values)]
     return [(sums[end] - sums[end - length]) / length for end in range(length, len(sums))]
+
+
+def _draws(accuracy: Sequence[float], prompts_per_step: int) -> float:
+    """Return how many independent draws a step's accuracy is worth.
+
+    It is at least one for each prompt, however alike a prompt's samples are. A steady run shows that it is up to two.
+    """
+    pairs = [(earlier, later) for earlier, later in pairwise(accuracy) if 0 < earlier + later < 2]
+    if len(pairs) < STEPS_THAT_SHOW_NOISE:
+        return prompts_per_step
+    of_one_draw = sum((earlier + later) / 2 * (1 - (earlier + later) / 2) for earlier, later in pairs)
+    seen = sum((later - earlier) ** 2 for earlier, later in pairs)  # twice the variance, to be safe
+    return max(prompts_per_step, of_one_draw / max(seen, of_one_draw / (2 * prompts_per_step)))
 
 
 def _noise(values: Sequence[float]) -> float:

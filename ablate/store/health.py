@@ -43,8 +43,8 @@ class Health:
     @property
     def summary(self) -> str:
         """The collapse and the faults as one line, or "ok"."""
-        found = [self.collapse, *self.faults] if self.collapse else self.faults
-        return "; ".join(finding.text for finding in found) or "ok"
+        collapse = [self.collapse.text] if self.collapse else []
+        return "; ".join([*collapse, *(fault.text for fault in self.faults)]) or "ok"
 
 
 NO_GRADIENT = Fault(
