@@ -1,102 +1,126 @@
-"""The procedure of `why`: which settings can act, which mixtures to run, and what each setting's share is."""
+"""What the runs of `why` show: each setting's share of the gap, and of the risk of a collapse."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from math import comb
+from statistics import fmean
+from typing import TypeVar
 
-from ablate.analysis.inference.comparisons import DifferenceTest, correct_p_values
-from ablate.analysis.inference.intervals import Scores
+import numpy as np
+
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Floats, Scores, Variance
+from ablate.analysis.reading.outcomes import Outcome
 from ablate.questions import shapley
-from ablate.questions.shapley import Mixture, Weights
-from ablate.system.errors import AblateError
+from ablate.questions.mirrored import Design, Mixture, Trial
 
-FEWEST_SEEDS, USUAL_SEEDS = 3, 5
-MOST_EXACT = 10  # settings. Up to this many, every mixture is looked at
-PROBES = 200  # random mixtures in which to look for a setting's effect, beyond that
-LEADERS = 3  # when mixtures are sampled, interactions are measured among the settings with so many largest shares
+MOST_LISTED = 10  # settings. Up to this many, every mixture is looked at for a setting's effect
+PROBES = 200  # random mixtures in which to look, beyond that
 
 CellOf = Callable[[Mixture], Hashable]  # equal for mixtures that train alike
-Trial = tuple[Mixture, int]  # with a seed
-Train = Callable[[Sequence[Trial]], Mapping[Trial, Scores]]
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
-class Design:
-    """What `why` will run."""
+class Effect:
+    """A gap, a share or an interaction."""
 
-    settings: tuple[str, ...]
-    seeds: tuple[int, ...]
-    is_sampled: bool
-    runs: int  # the most that it takes
-
-    def weights(self, *of: str) -> dict[int, Weights]:
-        """Return each seed's weights for the share of one setting, or for the interaction of two."""
-        if self.is_sampled:
-            return {seed: shapley.sampled(of, self.settings, seed) for seed in self.seeds}
-        return dict.fromkeys(self.seeds, shapley.exact(of, self.settings))
-
-    def trials(self, *terms: Sequence[str]) -> list[Trial]:
-        found = ((each, seed) for of in terms for seed, own in self.weights(*of).items() for each in own)
-        return sorted(set(found), key=lambda trial: (trial[1], len(trial[0]), sorted(trial[0])))
+    size: Estimate
+    is_significant: bool  # after Holm's correction over all of its kind
 
 
 @dataclass(frozen=True)
 class Attribution:
-    """The second recipe's accuracy minus the first's, and its parts. Each mapping runs from the largest down."""
+    """The second recipe minus the first, and its parts. Each mapping runs from the largest down."""
 
-    gap: DifferenceTest
-    shares: dict[tuple[str, ...], DifferenceTest]  # by one setting
-    interactions: dict[tuple[str, ...], DifferenceTest]  # by two
+    gap: Effect
+    shares: dict[str, Effect]
+    interactions: dict[tuple[str, str], Effect]  # none unless every mixture was trained
+    collapse_shares: dict[str, Effect]  # of the chance that a run collapses. None if no run did
 
 
 def acting(settings: Sequence[str], cell_of: CellOf) -> list[str]:
     """Return the settings that change the training of some mixture."""
-    contexts = list(shapley.mixtures(settings)) if len(settings) <= MOST_EXACT else _random_mixtures(settings)
-    cells = {mixture: cell_of(mixture) for mixture in contexts}
-    return [each for each in settings if any(cell_of(x ^ {each}) != cell for x, cell in cells.items())]
+    contexts = list(shapley.mixtures(settings)) if len(settings) <= MOST_LISTED else _random_mixtures(settings)
+    return [
+        setting for setting in settings if any(cell_of(mixture ^ {setting}) != cell_of(mixture) for mixture in contexts)
+    ]
 
 
-def design(settings: Sequence[str], cell_of: CellOf, budget: int, seeds: Sequence[int]) -> Design:
-    """Return all mixtures if the budget allows, or else a sample. A single seed is the first of as many as fit."""
-    count = len(settings)
-    everything = len(set(map(cell_of, shapley.mixtures(settings)))) if count <= MOST_EXACT else 2**count
-    sample = 2 * count + 4 * comb(min(count, LEADERS), 2)
-    fewest = len(seeds) if len(seeds) > 1 else FEWEST_SEEDS
-    is_sampled = count > MOST_EXACT or everything * fewest > budget
-    if is_sampled and sample * fewest > budget:
-        raise AblateError(
-            f"A budget of {budget} runs is too small for {count} settings and {fewest} seeds. "
-            f"Give --budget {min(sample, everything) * fewest} or more, or recipes that differ in less."
-        )
-    if len(seeds) == 1:
-        seeds = range(seeds[0], seeds[0] + (budget // sample if is_sampled else min(budget // everything, USUAL_SEEDS)))
-    return Design(tuple(settings), tuple(seeds), is_sampled, len(seeds) * (sample if is_sampled else everything))
+def attribute(design: Design, outcomes: Mapping[Trial, Outcome], cell_of: CellOf) -> Attribution:
+    """Split the gap among the settings. A run that collapsed counts with its score, and one that diverged with 0."""
+    rows, least_variance = _rows(outcomes)
+
+    def effects(keys: Sequence[Key], sums: Sequence[shapley.Sum]) -> dict[Key, Effect]:
+        variances = [replace(own.variance, problems=own.variance.problems + least_variance) for own in sums]
+        return _tested(keys, [own.value for own in sums], variances)
+
+    twos = [] if design.is_sampled else [x for x in combinations(design.settings, 2) if _can_interact(x, design, cell_of)]
+    return Attribution(
+        gap=effects(["gap"], [shapley.gap(design, rows)])["gap"],
+        shares=effects(design.settings, shapley.shares(design, rows)),
+        interactions=effects(twos, shapley.interactions(design, rows, twos)) if twos else {},
+        collapse_shares=_collapse_shares(design, outcomes),
+    )
 
 
-def attribute(
-    design: Design, cell_of: CellOf, train: Train, faults_of: Callable[[Trial], Sequence[str]] = lambda _: ()
-) -> Attribution:
-    """Run the design's mixtures, and split the gap among the settings. What rests on a faulty run gets no verdict."""
-    results = dict(train(design.trials(*([each] for each in design.settings))))
+def _rows(outcomes: Mapping[Trial, Outcome]) -> tuple[dict[Trial, Floats], float]:
+    """Return each run as a row for `shapley`, and the variance of one more problem each way, as in `difference`."""
+    scored = {trial: scores for trial, outcome in outcomes.items() if (scores := outcome.scores)}
+    if not scored:
+        return dict.fromkeys(outcomes, np.zeros(1)), 0.0
+    benchmarks = next(iter(scored.values())).benchmarks
+    rows = dict(zip(scored, _by_problem(list(scored.values())), strict=True))
+    nothing = np.zeros_like(next(iter(rows.values())))
+    least_variance = sum(2 / benchmark.problems**2 for benchmark in benchmarks) / len(benchmarks) ** 2
+    return {trial: rows.get(trial, nothing) for trial in outcomes}, least_variance
 
-    def test(weights: Mapping[int, Weights]) -> DifferenceTest:
-        faults = {fault for seed, own in weights.items() for mixture in own for fault in faults_of((mixture, seed))}
-        found = shapley.estimate(weights, lambda mixture, seed: results[mixture, seed])
-        return replace(found, faults=tuple(sorted(faults)))
 
-    def tested(terms: Mapping[tuple[str, ...], Mapping[int, Weights]]) -> dict[tuple[str, ...], DifferenceTest]:
-        corrected = zip(terms, correct_p_values(list(map(test, terms.values())), lambda _: True), strict=True)
-        return dict(sorted(corrected, key=lambda each: -abs(each[1].gap.value)))
+def _by_problem(runs: Sequence[Scores]) -> Floats:
+    """Return each run's score, and then each problem's deviation. A problem in two benchmarks is one draw."""
+    keys = np.concatenate([benchmark.keys for benchmark in runs[0].benchmarks if benchmark.keys is not None])
+    problems = np.unique(keys, return_inverse=True)[1]
+    rows = []
+    for run in runs:
+        answers = [benchmark.by_problem[0] for benchmark in run.benchmarks if benchmark.by_problem is not None]
+        means = [own.mean() for own in answers]
+        deviations = np.concatenate([(own - mean) / len(own) for own, mean in zip(answers, means, strict=True)])
+        rows.append(np.append(sum(means), np.bincount(problems, deviations)) / len(answers))
+    return np.array(rows)
 
-    gap = tested({(): {seed: {frozenset(design.settings): 1.0, frozenset(): -1.0} for seed in design.seeds}})[()]
-    shares = tested({(each,): design.weights(each) for each in design.settings})
-    pairs = list(combinations([each for (each,) in shares][: LEADERS if design.is_sampled else None], 2))
-    pairs = [pair for pair in pairs if not shapley.cancels(design.weights(*pair).values(), cell_of)]
-    if missing := [trial for trial in design.trials(*pairs) if trial not in results]:
-        results |= train(missing)
-    return Attribution(gap, shares, tested({pair: design.weights(*pair) for pair in pairs}))
+
+def _collapse_shares(design: Design, outcomes: Mapping[Trial, Outcome]) -> dict[str, Effect]:
+    """Split the difference in the chance of a collapse. Its variance is at least that of collapses that strike blindly."""
+    collapsed = {trial: float(outcome.collapse is not None) for trial, outcome in outcomes.items()}
+    chance = fmean(collapsed.values())
+    if not chance:
+        return {}
+    sums = shapley.shares(design, {trial: np.array([value]) for trial, value in collapsed.items()})
+    floors = [chance * (1 - chance) * own.squared_weights for own in sums]
+    variances = [replace(own.variance, problems=floor, shared=floor) for own, floor in zip(sums, floors, strict=True)]
+    return _tested(design.settings, [own.value for own in sums], variances)
+
+
+def _tested(keys: Sequence[Key], values: Sequence[float], variances: Sequence[Variance]) -> dict[Key, Effect]:
+    """Return the effects from the largest down. Holm's rule tests those that are still open at ALPHA over their count."""
+    values = [round(value, 12) + 0.0 for value in values]  # what is smaller is rounding
+    still_open = set(range(len(keys)))
+    while passed := {i for i in still_open if abs(values[i]) > variances[i].half_width(ALPHA / len(still_open))}:
+        still_open -= passed
+    effects = {}
+    for index in sorted(range(len(keys)), key=lambda index: -abs(values[index])):
+        value, half = values[index], variances[index].half_width(ALPHA)
+        effects[keys[index]] = Effect(Estimate(value, value - half, value + half), index not in still_open)
+    return effects
+
+
+def _can_interact(two: tuple[str, str], design: Design, cell_of: CellOf) -> bool:
+    """Return False if the interaction is 0 whatever the scores, since the mixtures in it train alike."""
+    by_cell: dict[Hashable, float] = defaultdict(float)
+    for mixture in shapley.mixtures(design.settings):
+        by_cell[cell_of(mixture)] += shapley.interaction_weight(two, mixture, design.settings)
+    return not np.allclose(list(by_cell.values()), 0)
 
 
 def _random_mixtures(settings: Sequence[str]) -> list[Mixture]:

@@ -1,22 +1,28 @@
-"""Shapley shares and interactions, as weights on the mixtures of two recipes. docs/questions.md has the formulas.
+"""Shapley shares and interactions from mirrored pairs, with their variances. docs/why.md has the formulas.
 
-A mixture is the set of settings that it takes from the second recipe. Each seed may have weights of its own.
+Each is a weighted sum of runs. A run is a row of numbers: its score, and then what each problem adds to that or takes
+from it. So one sum gives both an estimate and its spread between problems.
 """
 
-import random
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from math import comb
 
 import numpy as np
 
-from ablate.analysis.inference.comparisons import DifferenceTest
-from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, difference, stacked
-from ablate.system.seeds import derive_seed
+from ablate.analysis.inference.intervals import Floats, Variance
+from ablate.questions.mirrored import Design, Mixture, Trial, kernel_weight, signs
 
-Mixture = frozenset[str]
-Weights = dict[Mixture, float]
+
+@dataclass(frozen=True)
+class Sum:
+    """A weighted sum of runs."""
+
+    value: float
+    variance: Variance
+    squared_weights: float  # its variance, if each run had a variance of 1
 
 
 def mixtures(settings: Sequence[str]) -> Iterator[Mixture]:
@@ -24,67 +30,83 @@ def mixtures(settings: Sequence[str]) -> Iterator[Mixture]:
     return (frozenset(taken) for size in range(len(settings) + 1) for taken in combinations(settings, size))
 
 
-def exact(of: Sequence[str], settings: Sequence[str]) -> Weights:
-    """Return the Shapley value of one setting, or the Shapley interaction index of two."""
-    others = [setting for setting in settings if setting not in of]
-    return _summed(
-        _change(of, context, 1 / ((len(others) + 1) * comb(len(others), len(context)))) for context in mixtures(others)
-    )
+def gap(design: Design, rows: Mapping[Trial, Floats]) -> Sum:
+    """Return the second recipe minus the first."""
+    first, second = frozenset[str](), frozenset(design.settings)
+    differences = np.array([rows[second, seed] - rows[first, seed] for seed in design.seeds[first]])
+    return _sums(np.ones((1, 1)), [differences], fit=np.ones((1, 1)))[0]
 
 
-def sampled(of: Sequence[str], settings: Sequence[str], seed: int) -> Weights:
-    """Return an unbiased estimate of `exact`, from the seed's random order of the settings.
+def shares(design: Design, rows: Mapping[Trial, Floats]) -> list[Sum]:
+    """Return each setting's share, by fitting the pairs' differences under the condition that the shares add up.
 
-    A setting's share comes from that order and from its reverse. All shares use these two, so they add up to the gap.
+    Interactions of two settings cancel in a pair's difference. If every mixture is trained, the fit is exact.
     """
-    order = [setting for setting in _order(settings, seed) if setting not in of[1:]]
-    index = order.index(of[0])
-    contexts = [order[:index], order[index + 1 :]][: 2 if len(of) == 1 else 1]
-    return _summed(_change(of, frozenset(context), 1 / len(contexts)) for context in contexts)
+    count, seeds = len(design.settings), design.seeds
+    taken = np.array([signs(mixture, design.settings) for mixture in seeds])
+    by_size = Counter(map(len, seeds))
+    kernel = [kernel_weight(count, len(mixture)) / by_size[len(mixture)] if mixture else 0 for mixture in seeds]
+    centred = taken - taken.mean(1, keepdims=True)
+    weighted = centred.T * kernel
+    weights = np.linalg.solve(weighted @ centred + 1, weighted)  # the ones make it invertible, and change no solution
+    weights[:, 0] = weights @ taken.mean(1) - 1 / count  # the first pair's difference is minus the gap
+    differences = [
+        np.array([rows[mixture, seed] - rows[design.mirror(mixture), seed] for seed in seeds[mixture]])
+        for mixture in seeds
+    ]
+    return _sums(weights, differences, fit=taken @ weights)
 
 
-def estimate(weights: Mapping[int, Weights], scores: Callable[[Mixture, int], Scores]) -> DifferenceTest:
-    """Return the mean over the seeds of each one's weighted sum of scores, tested as a paired difference."""
-    scale = max(sum(max(weight, 0) for weight in own.values()) for own in weights.values())
-    sums = stacked(
-        [_weighted([(scores(each, seed), w / scale) for each, w in own.items()]) for seed, own in weights.items()]
-    )
-    gap, p = difference(sums, _weighted([(sums, 0.0)]))
-    size = Estimate(scale * gap.value, scale * gap.low, scale * gap.high)
-    return DifferenceTest(size, p, same_gradient=False, one_seed=len(weights) == 1)
+def interactions(design: Design, rows: Mapping[Trial, Floats], of: Sequence[tuple[str, str]]) -> list[Sum]:
+    """Return these interactions, from the pairs' totals. The design must have every mixture."""
+    seeds = design.seeds
+    weights = np.array([[interaction_weight(two, mixture, design.settings) for mixture in seeds] for two in of])
+    taken = np.array([signs(mixture, design.settings) for mixture in seeds])
+    products = [first * second for first, second in combinations(taken.T, 2)]
+    model = np.column_stack([np.ones(len(seeds)), *products])
+    totals = [
+        np.array([rows[mixture, seed] + rows[design.mirror(mixture), seed] for seed in seeds[mixture]])
+        for mixture in seeds
+    ]
+    return _sums(weights, totals, fit=model @ np.linalg.pinv(model))
 
 
-def cancels(weights: Iterable[Weights], cell_of: Callable[[Mixture], Hashable]) -> bool:
-    """Return whether the weighted sums are 0 whatever the scores, since the mixtures in them share their cells."""
-    for own in weights:
-        by_cell: dict[Hashable, float] = defaultdict(float)
-        for mixture, weight in own.items():
-            by_cell[cell_of(mixture)] += weight
-        if not np.allclose(list(by_cell.values()), 0):
-            return False
-    return True
+def interaction_weight(two: tuple[str, str], mixture: Mixture, settings: Sequence[str]) -> float:
+    """Return the weight of a mixture in the Shapley interaction index of two settings. Its mirror has the same."""
+    sign = 1 if (two[0] in mixture) == (two[1] in mixture) else -1
+    return sign / ((len(settings) - 1) * comb(len(settings) - 2, len(mixture.difference(two))))
 
 
-def _order(settings: Sequence[str], seed: int) -> list[str]:
-    return random.Random(derive_seed(seed, "why")).sample(sorted(settings), len(settings))
+def _sums(weights: Floats, repeats: Sequence[Floats], fit: Floats) -> list[Sum]:
+    """Return a sum for each row of `weights`, over the pairs' means. `fit` takes those means to a model's values.
+
+    A pair that was repeated has the variance of its repeats. Any other has its squared distance from the model, which
+    holds both its noise and the error of training this pair and not another.
+    """
+    counts = np.array([len(rows) for rows in repeats])
+    means = np.array([rows.mean(0) for rows in repeats])
+    unexplained = np.eye(len(repeats)) - fit
+    spreads, freedoms = unexplained @ means, counts - 1.0
+    for index, rows in enumerate(repeats):
+        if len(rows) > 1:
+            spreads[index] = rows.var(0, ddof=1) / len(rows)
+        else:
+            freedoms[index] = unexplained[index, index]
+            spreads[index] = spreads[index] ** 2 / unexplained[index, index]
+
+    sums = []
+    for own, total in zip(weights, weights @ means, strict=True):
+        terms = own**2 * spreads[:, 0]
+        variance = Variance(
+            seeds=[(_satterthwaite(terms, freedoms), float(terms.sum()))],
+            problems=float((total[1:] ** 2).sum()),
+            shared=float(own**2 @ spreads[:, 1:].sum(1)),
+        )
+        sums.append(Sum(float(total[0]), variance, squared_weights=float(2 * own**2 @ (1 / counts))))
+    return sums
 
 
-def _change(of: Sequence[str], context: Mixture, weight: float) -> Weights:
-    """Return the difference that one setting makes in this context, or the difference of differences of two."""
-    return {context | taken: weight * (-1) ** (len(of) - len(taken)) for taken in mixtures(of)}
-
-
-def _summed(parts: Iterable[Weights]) -> Weights:
-    total: Weights = defaultdict(float)
-    for part in parts:
-        for mixture, weight in part.items():
-            total[mixture] += weight
-    return dict(total)
-
-
-def _weighted(terms: Sequence[tuple[Scores, float]]) -> Scores:
-    benchmarks = []
-    for index, first in enumerate(terms[0][0].benchmarks):
-        tables = np.array([scores.benchmarks[index].by_problem for scores, _ in terms])
-        benchmarks.append(BenchmarkScores.of(np.tensordot([weight for _, weight in terms], tables, 1), first.keys))
-    return Scores(terms[0][0].seeds, tuple(benchmarks))
+def _satterthwaite(terms: Floats, freedoms: Floats) -> float:
+    """Return the degrees of freedom of a sum of estimated variances."""
+    squares = (terms**2 / freedoms).sum()
+    return max(float(terms.sum() ** 2 / squares), 1.0) if squares else float(freedoms.sum())
