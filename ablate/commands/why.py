@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ablate.questions import why
+from ablate.questions.mirrored import USUAL_BUDGET
 from ablate.questions.question import Options, add_options, ask
 from ablate.system.errors import AblateError
 
@@ -17,7 +18,8 @@ def run(arguments: Sequence[str], parser_class: type[ArgumentParser] = ArgumentP
         "The same command resumes it.",
     )
     parser.add_argument("recipes", nargs=2, metavar="RECIPE", help="A and B: an objective, or a YAML file of settings")
-    options = add_options(parser, f"default: {why.USUAL_BUDGET}").parse_intermixed_args(arguments, Options())
+    usual_budget = f"default: {USUAL_BUDGET}, or less for up to 3 settings and more from 10"
+    options = add_options(parser, usual_budget).parse_intermixed_args(arguments, Options())
     given = vars(options)["recipes"]
     if any("=" in each or "," in each for each in given) or any(x.startswith("objective=") for x in options.overrides):
         raise AblateError("why takes two recipes and then any overrides, as in `why grpo dapo model=tiny`.")

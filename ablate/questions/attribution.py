@@ -10,11 +10,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import ALPHA, Estimate, Floats, Scores, Variance
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Floats, Scores
 from ablate.analysis.reading.outcomes import Outcome
 from ablate.questions import shapley
 from ablate.questions.mirrored import Design, Mixture, Trial
 
+HOLM_LEVEL = 0.035  # below 5%, since the t distribution only approximates that of a few unequal runs
 MOST_LISTED = 10  # settings. Up to this many, every mixture is looked at for a setting's effect
 PROBES = 200  # random mixtures in which to look, beyond that
 
@@ -32,12 +33,11 @@ class Effect:
 
 @dataclass(frozen=True)
 class Attribution:
-    """The second recipe minus the first, and its parts. Each mapping runs from the largest down."""
+    """The parts of the second recipe minus the first. Each mapping runs from the largest down."""
 
-    gap: Effect
     shares: dict[str, Effect]
     interactions: dict[tuple[str, str], Effect]  # none unless every mixture was trained
-    collapse_shares: dict[str, Effect]  # of the chance that a run collapses. None if no run did
+    collapse_shares: dict[str, Effect]  # of the chance that a run collapses. Empty if no run did
 
 
 def acting(settings: Sequence[str], cell_of: CellOf) -> list[str]:
@@ -48,20 +48,22 @@ def acting(settings: Sequence[str], cell_of: CellOf) -> list[str]:
     ]
 
 
+def gap_of(design: Design, outcomes: Mapping[Trial, Outcome]) -> Effect:
+    """Return the second recipe minus the first, over all their runs."""
+    rows, least_variance = _rows(outcomes)
+    gap = _effects(["gap"], [shapley.gap(design, rows)], least_variance, ALPHA)["gap"]
+    return replace(gap, size=Estimate(gap.size.value, max(gap.size.low, -1), min(gap.size.high, 1)))
+
+
 def attribute(design: Design, outcomes: Mapping[Trial, Outcome], cell_of: CellOf) -> Attribution:
     """Split the gap among the settings. A run that collapsed counts with its score, and one that diverged with 0."""
     rows, least_variance = _rows(outcomes)
-
-    def effects(keys: Sequence[Key], sums: Sequence[shapley.Sum]) -> dict[Key, Effect]:
-        variances = [replace(own.variance, problems=own.variance.problems + least_variance) for own in sums]
-        return _tested(keys, [own.value for own in sums], variances)
-
-    twos = [] if design.is_sampled else [x for x in combinations(design.settings, 2) if _can_interact(x, design, cell_of)]
+    twos = [two for two in combinations(design.settings, 2) if _is_measurable(two, design, cell_of)]
+    level = HOLM_LEVEL if design.settings[1:] else ALPHA  # a lone share is the gap itself
     return Attribution(
-        gap=effects(["gap"], [shapley.gap(design, rows)])["gap"],
-        shares=effects(design.settings, shapley.shares(design, rows)),
-        interactions=effects(twos, shapley.interactions(design, rows, twos)) if twos else {},
-        collapse_shares=_collapse_shares(design, outcomes),
+        shares=_effects(design.settings, shapley.shares(design, rows), least_variance, level),
+        interactions=_effects(twos, shapley.interactions(design, rows, twos), least_variance, level) if twos else {},
+        collapse_shares=_collapse_shares(design, outcomes, level),
     )
 
 
@@ -90,23 +92,25 @@ def _by_problem(runs: Sequence[Scores]) -> Floats:
     return np.array(rows)
 
 
-def _collapse_shares(design: Design, outcomes: Mapping[Trial, Outcome]) -> dict[str, Effect]:
-    """Split the difference in the chance of a collapse. Its variance is at least that of collapses that strike blindly."""
+def _collapse_shares(design: Design, outcomes: Mapping[Trial, Outcome], level: float) -> dict[str, Effect]:
+    """Split the difference in the chance of a collapse. Its variance is at least that of collapses at random."""
     collapsed = {trial: float(outcome.collapse is not None) for trial, outcome in outcomes.items()}
     chance = fmean(collapsed.values())
     if not chance:
         return {}
-    sums = shapley.shares(design, {trial: np.array([value]) for trial, value in collapsed.items()})
-    floors = [chance * (1 - chance) * own.squared_weights for own in sums]
-    variances = [replace(own.variance, problems=floor, shared=floor) for own, floor in zip(sums, floors, strict=True)]
-    return _tested(design.settings, [own.value for own in sums], variances)
+    sums = []
+    for own in shapley.shares(design, {trial: np.array([value]) for trial, value in collapsed.items()}):
+        at_random = chance * (1 - chance) * own.squared_weights
+        sums.append(replace(own, variance=replace(own.variance, problems=at_random, shared=at_random)))
+    return _effects(design.settings, sums, 0.0, level)
 
 
-def _tested(keys: Sequence[Key], values: Sequence[float], variances: Sequence[Variance]) -> dict[Key, Effect]:
-    """Return the effects from the largest down. Holm's rule tests those that are still open at ALPHA over their count."""
-    values = [round(value, 12) + 0.0 for value in values]  # what is smaller is rounding
+def _effects(keys: Sequence[Key], sums: Sequence[shapley.Sum], more_variance: float, level: float) -> dict[Key, Effect]:
+    """Return the effects from the largest down. Holm's rule divides the level among those that are still open."""
+    values = [round(own.value, 12) + 0.0 for own in sums]  # what is smaller is rounding
+    variances = [replace(own.variance, problems=own.variance.problems + more_variance) for own in sums]
     still_open = set(range(len(keys)))
-    while passed := {i for i in still_open if abs(values[i]) > variances[i].half_width(ALPHA / len(still_open))}:
+    while passed := {i for i in still_open if abs(values[i]) > variances[i].half_width(level / len(still_open))}:
         still_open -= passed
     effects = {}
     for index in sorted(range(len(keys)), key=lambda index: -abs(values[index])):
@@ -115,8 +119,10 @@ def _tested(keys: Sequence[Key], values: Sequence[float], variances: Sequence[Va
     return effects
 
 
-def _can_interact(two: tuple[str, str], design: Design, cell_of: CellOf) -> bool:
-    """Return False if the interaction is 0 whatever the scores, since the mixtures in it train alike."""
+def _is_measurable(two: tuple[str, str], design: Design, cell_of: CellOf) -> bool:
+    """Return False if a mixture was not trained, or if so many train alike that the interaction is always 0."""
+    if design.is_sampled:
+        return False
     by_cell: dict[Hashable, float] = defaultdict(float)
     for mixture in shapley.mixtures(design.settings):
         by_cell[cell_of(mixture)] += shapley.interaction_weight(two, mixture, design.settings)

@@ -54,6 +54,10 @@ class Design:
     def trials(self) -> list[Trial]:
         return [(side, seed) for mixture, seed in self.pairs for side in (mixture, self.mirror(mixture))]
 
+    def is_mixed(self, mixture: Mixture) -> bool:
+        """Return whether a mixture is neither of the two recipes."""
+        return 0 < len(mixture) < len(self.settings)
+
     def mirror(self, mixture: Mixture) -> Mixture:
         return frozenset(self.settings) - mixture
 
