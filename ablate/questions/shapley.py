@@ -98,7 +98,7 @@ def _sums(weights: Floats, repeats: Sequence[Floats], fit: Floats) -> list[Sum]:
     for own, total in zip(weights, weights @ means, strict=True):
         terms = own**2 * spreads[:, 0]
         variance = Variance(
-            seeds=[(_satterthwaite(terms, freedoms), float(terms.sum()))],
+            seeds=[(_degrees_of_freedom(terms, freedoms), float(terms.sum()))],
             problems=float((total[1:] ** 2).sum()),
             shared=float(own**2 @ spreads[:, 1:].sum(1)),
         )
@@ -106,7 +106,11 @@ def _sums(weights: Floats, repeats: Sequence[Floats], fit: Floats) -> list[Sum]:
     return sums
 
 
-def _satterthwaite(terms: Floats, freedoms: Floats) -> float:
-    """Return the degrees of freedom of a sum of estimated variances."""
-    squares = (terms**2 / freedoms).sum()
-    return max(float(terms.sum() ** 2 / squares), 1.0) if squares else float(freedoms.sum())
+def _degrees_of_freedom(terms: Floats, freedoms: Floats) -> float:
+    """Return the degrees of freedom of a sum of estimated variances.
+
+    Satterthwaite's rule gives too few where each term has about one. Welch's correction adds 2 to each and takes 2 from
+    the result, which gives too many where one pair is noisy. This adds 1.
+    """
+    squares = (terms**2 / (freedoms + 1)).sum()
+    return float(np.clip(terms.sum() ** 2 / squares - 1 if squares else np.inf, 1, freedoms.sum()))

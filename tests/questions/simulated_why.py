@@ -90,6 +90,24 @@ WORLDS = {
     "No effect, and B alone is noisy": World(lambda x: 50, lambda x: 1 + 9 * x.all(0)),
     "One run in five collapses": World(lambda x: 50 + 15 * x[0] - 8 * x[2], risk=lambda x: 0.2),
 }
+# These were written afterwards.
+FRESH_WORLDS = {
+    "Near the ceiling, on 100 problems": World(lambda x: 91 + 5 * x[0] + 2 * x[0] * x[2], lambda x: 1, problems=100),
+    "Any of three settings is enough": World(
+        lambda x: 30 + 40 * (x[0] | x[2] | x[4]), lambda x: 7 - 5 * (x[0] | x[2] | x[4])
+    ),
+    "All settings but one are needed together": World(lambda x: 35 + 40 * x[1:6].all(0), lambda x: 3),
+    "A seed is good or bad for both of a pair": World(
+        lambda x: 50 + 4 * x[0] - 4 * x[2] + 2 * x[3], lambda x: 6, shared_seed=0.8
+    ),
+    "Settings help on some of 150 problems, and harm on others": World(
+        lambda x: 50 + 10 * x[0], lambda x: 1, problems=150, specific=0.4
+    ),
+    "One setting makes four runs in five diverge": World(
+        lambda x: 60 + 10 * x[2], risk=lambda x: 0.8 * x[0], collapsed=None
+    ),
+    "One setting makes one run in five collapse": World(lambda x: 60 + 10 * x[2], risk=lambda x: 0.2 * x[0]),
+}
 
 
 def rates(world, count, trials, budget=None):
