@@ -17,7 +17,7 @@ Pick = Mapping[str, Any]  # a recipe's entry in an answer of `compare`
 def at_tuned_rates(recipes: Sequence[Recipe], runner: Runner) -> tuple[list[Recipe], bool]:
     """Return the recipes at their tuned rates and True or, unless all have one, as they are and False.
 
-    The latest answer that tuned them all is preferred. A question that resumes sees only the answers that it began with.
+    The latest answer that tuned them all is preferred. A question that resumes sees only those that it began with.
     """
     output_dir = Path(recipes[0].config.output_dir).expanduser()
     answers = runner.pin("tuned rates", [_sound_picks(answer) for answer in read_answers(output_dir).values()])

@@ -52,7 +52,9 @@ def _method(chosen: Design, seeds: Sequence[int]) -> str:
         return f"{recipes}."
     mixed = counted(chosen.runs - 2 * repeats, "run")
     if chosen.is_sampled:
-        return f"{recipes}, and a sample of their mixtures gets {mixed}. {how_to_get_interactions(chosen, seeds)}".strip()
+        return (
+            f"{recipes}, and a sample of their mixtures gets {mixed}. {how_to_get_interactions(chosen, seeds)}".strip()
+        )
     return f"{recipes}, and all their mixtures share {mixed}."
 
 

@@ -77,7 +77,9 @@ def test_with_every_mixture_the_shares_and_the_interactions_are_the_means_over_a
 
 def test_a_sample_gives_the_exact_shares_if_no_three_settings_interact():
     chosen = design(NAMES[:12], None, [0])
-    values = {trial: 8 * ("a" in trial[0]) - 5 * ("c" in trial[0]) + 10 * ({*"ad"} <= trial[0]) for trial in chosen.trials}
+    values = {
+        trial: 8 * ("a" in trial[0]) - 5 * ("c" in trial[0]) + 10 * ({*"ad"} <= trial[0]) for trial in chosen.trials
+    }
     found = shapley.shares(chosen, {trial: np.array([float(value)]) for trial, value in values.items()})
     assert [share.value for share in found] == pytest.approx([13, 0, -5, 5, *[0] * 8], abs=1e-9)
 

@@ -38,7 +38,7 @@ def why(command):
 
 @pytest.fixture
 def plant(monkeypatch):
-    """Make each cell give `outcome(config)`, a dict with its accuracy and any fields of an Outcome, without training."""
+    """Make each cell give `outcome(config)`, a dict of its accuracy and fields of an Outcome, without training."""
 
     def planted(outcome):
         def result(runner, job):
@@ -91,7 +91,9 @@ def test_a_divergence_is_a_result_and_is_not_trained_again(command, why):
 
 @pytest.mark.slow
 def test_the_rate_makes_real_runs_collapse(why):
-    answer = why("calm.yaml", "hot.yaml", "--budget=12", settings=("model=tiny", "train.steps=12", "wandb.mode=disabled"))
+    answer = why(
+        "calm.yaml", "hot.yaml", "--budget=12", settings=("model=tiny", "train.steps=12", "wandb.mode=disabled")
+    )
     assert re.search(r"learning_rate=0.04 makes it collapse \(.* from steps? \d", answer["sentence"])
     assert "max_new_tokens" not in next(Path("outputs").glob("questions/*/answer.md")).read_text()
 
@@ -110,7 +112,9 @@ def test_a_collapse_has_its_cause_and_its_onset_and_no_advice_on_the_token_limit
 
 def test_a_rare_collapse_leaves_the_verdict_to_the_other_runs_and_counts_in_the_shares(why, plant):
     broken = {"accuracy": 0.0, "collapse": Collapse(5, "length")}
-    plant(lambda config: dict(broken) if is_hot(config) and not config.seed else {"accuracy": 0.5 + is_hot(config) / 10})
+    plant(
+        lambda config: dict(broken) if is_hot(config) and not config.seed else {"accuracy": 0.5 + is_hot(config) / 10}
+    )
     answer = why("calm.yaml", "hot.yaml")
     assert answer["comparison"]["verdict"] == "better"
     assert answer["gap"]["value"] == pytest.approx(0, abs=2)
@@ -118,7 +122,9 @@ def test_a_rare_collapse_leaves_the_verdict_to_the_other_runs_and_counts_in_the_
 
 
 @pytest.mark.parametrize(("is_faulty", "runs", "on_gap"), [(is_hot, 6, "no verdict"), (is_mixed, 12, "better")])
-def test_a_fault_gives_no_verdict_and_is_named_and_one_in_a_recipe_stops_the_question(why, plant, is_faulty, runs, on_gap):
+def test_a_fault_gives_no_verdict_and_is_named_and_one_in_a_recipe_stops_the_question(
+    why, plant, is_faulty, runs, on_gap
+):
     plant(lambda config: {"accuracy": 0.5 + is_hot(config) / 3, "faults": (EVALUATION_ERRORS,) * is_faulty(config)})
     answer = why("calm.yaml", "hot.yaml", "--budget=12")
     assert re.search(f"there is no verdict on .* {EVALUATION_ERRORS.text}", answer["sentence"])
