@@ -38,6 +38,7 @@ class Cells:
 
     def __init__(self, recipes: Sequence[Recipe], runner: Runner) -> None:
         self._recipes, self._runner = {recipe.name: recipe for recipe in recipes}, runner
+        self.given_rates = {recipe.name: recipe.given_rate for recipe in recipes}
         self.picks: Mapping[str, int] = {}
         self.paths: dict[Run, str] = {}  # of the cells so far, within the output folder
 
@@ -123,7 +124,15 @@ def plan(
 
 def _carry_out(comparing: Comparing, cells: Cells, runner: Runner, where: str) -> Answer:
     comparing.run()
-    return answer(Findings(comparing=comparing, rate=cells.rate, paths=cells.paths, where=where, tokens=runner.tokens))
+    found = Findings(
+        comparing=comparing,
+        rate=cells.rate,
+        paths=cells.paths,
+        where=where,
+        tokens=runner.tokens,
+        given_rates=cells.given_rates,
+    )
+    return answer(found)
 
 
 def _validation_settings(config: Config) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Findings:
     paths: Mapping[Run, str]  # of the cells, within the output folder
     where: str  # what it was tested on
     tokens: int
+    given_rates: Mapping[str, float | None]  # from which the user told the tuning to start
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -179,6 +180,7 @@ def _recipe_data(found: Findings, name: str) -> dict[str, Any]:
     return {
         "recipe": name,
         "learning_rate": found.picked_rate(name),
+        "given_rate": found.given_rates[name],
         "tuned": comparing.is_tuned(name),
         "accuracy": in_points(accuracy(scores)) if scores else None,
         "cells": [found.paths[run] for run in sorted(tested, key=lambda run: run.seed)],

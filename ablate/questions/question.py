@@ -4,16 +4,14 @@ import json
 import sys
 import textwrap
 from argparse import ArgumentParser, ArgumentTypeError
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ablate.analysis.figures.forest import Forest, draw_forests
-from ablate.analysis.inference.intervals import Estimate
-from ablate.analysis.tables.sheet import Sheet, in_percent
+from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.tables.text import as_markdown, for_terminal, markdown, wrapped
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
@@ -21,7 +19,7 @@ from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.evaluation.spec import Evaluation
 from ablate.plugins.code import code_pinned
 from ablate.questions.recipes import Recipe, read_recipes
-from ablate.questions.runner import Result, Runner
+from ablate.questions.runner import Runner
 from ablate.store.questions import ANSWERS, QuestionRecord, write_answer
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
@@ -130,18 +128,6 @@ def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
     runs = [f"A run{f' of {listed(names)}' if len(by_work) > 1 else ''} {work}." for work, names in by_work.items()]
     answers = counted(sum(each.answers for each in plan.evaluations), "answer")
     return f"{' '.join(runs)} Each is tested with {answers}."
-
-
-def in_points(estimate: Estimate) -> dict[str, float]:
-    return {key: in_percent(value) for key, value in vars(estimate).items()}
-
-
-def fault_notes(what: str, results: Iterable[Result]) -> Iterator[str]:
-    """Yield a warning for each fault of these runs."""
-    distinct = {result.folder: result for result in results}.values()
-    for fault, count in Counter(fault for result in distinct for fault in result.faults).items():
-        cell = next(result.folder.path.name for result in distinct if fault in result.faults)
-        yield f"Warning: {what} {fault.text} in {count} of {counted(len(distinct), 'run')}, such as {cell}. {fault.fix}"
 
 
 def _files(answer: Answer, command: str) -> dict[str, bytes]:

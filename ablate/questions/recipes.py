@@ -33,6 +33,7 @@ class Recipe:
     name: str
     job: Job
     seeds: tuple[int, ...]  # that the command lists
+    given_rate: float | None = None  # its learning rate, if the command or its file sets one
 
     @property
     def config(self) -> Config:
@@ -77,7 +78,13 @@ def _recipe(given: str, arguments: Arguments) -> Recipe:
             f"{swept[0]} has several values, and a question chooses its own cells. Give it one value, or write each "
             "into a recipe's YAML file."
         )
-    return Recipe(Path(given).stem if is_file else given, jobs[0], tuple(dict.fromkeys(j.config.seed for j in jobs)))
+    sets_rate = any(_key(override).endswith(".learning_rate") for override in combined.overrides)
+    return Recipe(
+        name=Path(given).stem if is_file else given,
+        job=jobs[0],
+        seeds=tuple(dict.fromkeys(job.config.seed for job in jobs)),
+        given_rate=jobs[0].config.train.learning_rate if sets_rate else None,
+    )
 
 
 def _overrides_in(file: Path) -> Iterator[str]:

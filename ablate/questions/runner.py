@@ -10,13 +10,11 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 
-from ablate.analysis.inference.intervals import Scores
 from ablate.analysis.reading.outcomes import Outcome, read_outcome
 from ablate.cell.plan import Plan, make_plan, make_plans
 from ablate.evaluation.spec import Evaluation
 from ablate.questions.timing import measured_time
 from ablate.store.folder import CellFolder
-from ablate.store.health import Fault
 from ablate.store.questions import QuestionRecord
 from ablate.store.state import read_state
 from ablate.sweep.composer import Job
@@ -34,14 +32,6 @@ class Result:
 
     folder: CellFolder
     outcome: Outcome
-
-    @property
-    def scores(self) -> Scores | None:
-        return self.outcome.scores
-
-    @property
-    def faults(self) -> tuple[Fault, ...]:
-        return self.outcome.faults
 
 
 class Runner:
@@ -65,6 +55,10 @@ class Runner:
 
     def plan(self, job: Job) -> Plan:
         return make_plan(job.config, self._snapshot)
+
+    def pin(self, name: str, value: Any) -> Any:
+        """Return `value`, or what this question had under that name before it was interrupted. It must be JSON data."""
+        return self._record.pin(name, value) if self._record else value
 
     def check(self, jobs: Sequence[Job]) -> None:
         """Raise if one of these could not run. Nothing is written."""

@@ -25,6 +25,7 @@ class QuestionState:
     command: str
     state: str = "running"  # or interrupted, failed or done
     cells: list[str] = field(default_factory=list)  # that it has asked for so far, relative to the output folder
+    pinned: dict[str, Any] = field(default_factory=dict)  # what it goes on with if it is interrupted
 
 
 class QuestionRecord:
@@ -33,6 +34,13 @@ class QuestionRecord:
     def __init__(self, output_dir: Path, name: str, command: str) -> None:
         self._output_dir, self._state = output_dir, QuestionState(name, command)
         self._folder = output_dir / RECORDS / files.json_sha256([name, command])[:16]
+
+    def pin(self, name: str, value: Any) -> Any:
+        """Return what an unfinished run of this question pinned under that name, or else `value`, and keep it."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            value = json.loads((self._folder / "question.json").read_bytes())["pinned"][name]
+        self._state = replace(self._state, pinned={**self._state.pinned, name: value})
+        return value
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -45,7 +53,7 @@ class QuestionRecord:
                 with suppress(OSError):  # the disk may be full
                     self._update(state="failed")
                 raise
-            self._update(state="done")
+            self._update(state="done", pinned={})
 
     def add_cells(self, folders: Iterable[CellFolder]) -> None:
         names = [folder.path.relative_to(self._output_dir).as_posix() for folder in folders]

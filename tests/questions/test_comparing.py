@@ -23,7 +23,16 @@ STEADY = World((50, 70), spread=0.2, drop=5, validations=5000, tests=5000)
 
 def answered(comparing):
     paths = defaultdict(str)
-    return answer(Findings(comparing=comparing, rate=lambda _, rung: 3.0**rung, paths=paths, where="toy", tokens=0))
+    return answer(
+        Findings(
+            comparing=comparing,
+            rate=lambda _, rung: 3.0**rung,
+            paths=paths,
+            where="toy",
+            tokens=0,
+            given_rates=dict.fromkeys(comparing.recipes),
+        )
+    )
 
 
 def kinds(comparing):

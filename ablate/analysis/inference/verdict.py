@@ -41,6 +41,9 @@ class SideFault:
         share = f" in {len(self.cells)} of {self.runs} runs" if len(self.cells) < self.runs else ""
         return f"{self.side} {self.fault.text}{share}"
 
+    def to_json(self) -> dict[str, Any]:
+        return {"recipe": self.side, "fault": self.fault.text, "fix": self.fault.fix, "cells": list(self.cells)}
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -114,10 +117,7 @@ class Verdict:
             "sentence": self.sentence,
             "runs": {"first": len(self.first.runs), "second": len(self.second.runs)},
             "collapses": {"first": _collapses_as_json(self.first), "second": _collapses_as_json(self.second)},
-            "faults": [
-                {"recipe": found.side, "fault": found.fault.text, "fix": found.fault.fix, "cells": list(found.cells)}
-                for found in self.faults
-            ],
+            "faults": [found.to_json() for found in self.faults],
             "confounds": [{"kind": confound.kind, "text": confound.text} for confound in self.confounds],
         }
 
