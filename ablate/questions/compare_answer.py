@@ -9,7 +9,7 @@ from typing import Any
 from ablate.analysis.figures.forest import Forest, Line
 from ablate.analysis.inference.intervals import Scores, accuracy
 from ablate.analysis.inference.verdict import Verdict, collapse_clause
-from ablate.analysis.reading.outcomes import Side
+from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
 from ablate.analysis.words import counted, in_points, listed
 from ablate.questions.comparing import Comparing
@@ -117,17 +117,13 @@ def _table(found: Findings) -> Sheet:
         side, rate = found.comparing.side(name), found.picked_rate(name)
         rate_entry = Entry(f"{rate:g}", mark="" if found.comparing.is_tuned(name) else "not tuned") if rate else None
         runs = Entry.number(len(side.runs)) if rate else Entry.empty()
-        own = [Entry(name), rate_entry or Entry.empty(), runs, _accuracy(side)]
+        own = [Entry(name), rate_entry or Entry.empty(), runs, Entry.accuracy(side)]
         pairs = [_pair_entries(verdict) for verdict in found.verdicts if verdict.first.name == name]
         for pair in pairs or [[Entry("")] * 3]:
             rows.append([*own, *pair])
             own = [Entry("")] * len(own)
     headings = ["recipe", "learning rate", "runs", "accuracy", "against", "difference", "verdict"]
     return Sheet("comparison", f"Accuracy on {found.where}, with 95% intervals", list(map(Heading, headings)), rows)
-
-
-def _accuracy(side: Side) -> Entry:
-    return Entry.estimate(accuracy(side.scores)) if side.scores else Entry.empty()
 
 
 def _pair_entries(verdict: Verdict) -> list[Entry]:
@@ -183,6 +179,7 @@ def _recipe_data(found: Findings, name: str) -> dict[str, Any]:
         "given_rate": found.given_rates[name],
         "tuned": comparing.is_tuned(name),
         "accuracy": in_points(accuracy(scores)) if scores else None,
+        "cut_off": in_percent(Marks.of(comparing.side(name).judged).cut_off),
         "cells": [found.paths[run] for run in sorted(tested, key=lambda run: run.seed)],
         "rates": _rates_data(found, name) if name in comparing.tunings else [],
     }

@@ -245,6 +245,21 @@ def test_the_answer_is_one_sentence_and_one_table():
     assert [row[-1] for row in rows[1:]] == ["better", "worse", "worse"]
 
 
+def test_the_share_of_cut_off_answers_stands_beside_an_accuracy():
+    train = STEADY.trainer(0)
+
+    def with_cut_off(outcome):
+        (evaluated,) = outcome.evaluations
+        return replace(outcome, evaluations=(replace(evaluated, cut_off=np.array([0.04])),))
+
+    def cut_for_b(runs):
+        return {run: with_cut_off(got) if run.recipe == "b" else got for run, got in train(runs).items()}
+
+    found = answered(STEADY.compare(train=cut_for_b))
+    assert [recipe["cut_off"] for recipe in found.data["recipes"]] == [0, 4]
+    assert [row[3].mark for row in found.sheets[0].rows] == ["", "4% cut off"]
+
+
 def test_a_confound_stands_in_the_sentence_on_several_recipes():
     world = replace(STEADY, top=(70, 90, 50))
     train = world.trainer(0)
