@@ -12,8 +12,10 @@ import submitit
 import yaml
 
 from ablate.cell.plan import make_plan
+from ablate.plugins.rewards import Logs
 from ablate.store.folder import CellFolder
 from ablate.sweep.launchers import slurm
+from ablate.system.errors import AblateError
 from ablate.system.secrets import Secret, hidden, redacted, scrubbed
 from tests.support import BRIEF, compose, serving
 from tests.tracking.stand_in import StandIn
@@ -209,3 +211,16 @@ def test_a_cell_of_an_earlier_release_is_read_without_its_secrets(tmp_path):
     assert MARK not in repr([folder.provenance(), folder.config()])
     assert folder.config()["objective"]["options"]["scale"] == "mean"
     assert folder.provenance()["identity"]["objective.options.key"] == hidden(Secret(MARK))
+
+
+def test_a_secret_is_hidden_in_a_logged_extra_and_where_it_is_quoted_with_an_escape():
+    secret, logs = Secret(f"Bearer {MARK}7\r"), Logs()
+    logs.log_extra("error", [ValueError(f"bad header {secret!r}"), f"https://judge.invalid/#token={MARK}8", 3])
+    assert MARK not in str(logs.extras)
+    assert logs.extras["error"][2] == 3
+
+
+def test_a_long_number_from_the_environment_is_refused(monkeypatch):
+    monkeypatch.setenv("KEY", "12345678901")
+    with pytest.raises(AblateError, match=r"Drop oc\.decode"):
+        compose("+objective.options.key=${oc.decode:${oc.env:KEY}}")

@@ -32,7 +32,7 @@ from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import prompt_for
 from ablate.tasks.readers.generated import generator_at
-from ablate.tasks.stops import StopSetting
+from ablate.tasks.stops import END_OF_ANSWER, StopSetting
 
 T = TypeVar("T")
 EngineNeeds = tuple[str, int | None]  # `model.dtype`, and the adapter's rank if there is one
@@ -228,6 +228,8 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         stopping = partial(stop_in_effect, config.train.stop, prompts, config)
         stop = once(stopping, "stop", config.train.stop, config.data, config.prompt, model)
     facts = identity(config, model, data, functions, objective_functions, verifier, stop)
+    if split and once(partial(_trains_on_cues, config, split), "cues", config.data, config.prompt, model):
+        facts["prompt.ends_in_cue"] = True  # no line break then follows the prompt
     folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
     # The untrained model must lose the same test problems as the trained ones, to be compared with them.
     seen = once(partial(catalog.split, *drawn), *drawn) if config.eval.overlap == "drop" else split
@@ -241,6 +243,12 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
         *(final, interim, hidden(facts), folder, verifier, inputs),
         stop=stop,
     )
+
+
+def _trains_on_cues(config: Config, split: catalog.Split) -> bool:
+    """Return whether any training prompt is sent as plain text and ends in a label such as "A:"."""
+    prompts = (prompt_for(problem, config.prompt) for problem in split.train)
+    return stop_in_effect(None, (prompt for prompt in prompts if prompt.ends_in_cue), config) == END_OF_ANSWER
 
 
 def check_reward_inputs(plans: Sequence[Plan]) -> None:

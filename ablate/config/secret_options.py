@@ -9,6 +9,7 @@ from ablate.config.schema import Config
 from ablate.system.errors import AblateError
 from ablate.system.secrets import Secret
 
+SMALLEST_KEY = 10**9  # a smaller number is taken for a setting
 _REFERENCE = re.compile(r"\$\{\s*(?P<name>[^${}:\s]*)\s*(?P<colon>:?)")
 
 
@@ -33,6 +34,11 @@ def _marked(value: Any, raw: Any, settings: Mapping[str, Any]) -> Any:
         return {key: _marked(item, raw[key] if isinstance(raw, dict) else raw, settings) for key, item in value.items()}
     if isinstance(value, list):
         return [_marked(item, raw, settings) for item in value]
+    if isinstance(value, int) and abs(value) >= SMALLEST_KEY and _may_read_environment(raw, settings):
+        raise AblateError(
+            "An option takes a number of over 9 digits from the environment. It may be a key, and only text can be "
+            "hidden. Drop oc.decode, and let your function convert the text."
+        )
     return Secret(value) if isinstance(value, str) and _may_read_environment(raw, settings) else value
 
 

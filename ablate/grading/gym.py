@@ -57,12 +57,13 @@ def is_right(item: str, gold: str, answer: str) -> bool:
         accepts = partial(_scores_1, _scorer(task, json.dumps(options)), entry)
     if task in _CALCULATIONS:
         return countdown.solves(gold, as_text(answer))
-    if number := _ONE_NUMBER.fullmatch(as_text(gold)):
-        return _is_right_number(number[1], without_fences(answer), accepts)
     text = as_text(answer)
+    is_hedged = len(_HEDGE.findall(text)) > len(_HEDGE.findall(gold))
+    if number := _ONE_NUMBER.fullmatch(as_text(gold)):
+        return not is_hedged and _is_right_number(number[1], without_fences(answer), accepts)
     if gold and _is_the_gold(as_text(gold), text):
         return True
-    if len(_HEDGE.findall(text)) > len(_HEDGE.findall(gold)) or (gold and not _can_judge(gold, accepts)):
+    if is_hedged or (gold and not _can_judge(gold, accepts)):
         return False
     spellings = dict.fromkeys([answer, text, as_python(text)])
     accepted = next(filter(accepts, spellings), None)

@@ -23,6 +23,13 @@ _CODE = re.compile(
     r"|^[a-z]{2,} --?[a-zA-Z]+ [^-+=]"
 )
 _STRUCTURED = re.compile(r"""\{\s*["'][^"']*["']\s*:|</\w+>""")
+# The grader would compute these, and so take 2021-04-03 for 2021-03-04, or HO2 for H2O.
+_NO_QUANTITY = {
+    "a date or a range": re.compile(r"\d+(?:-\d+)+|\d\d?[/.]\d\d?[/.]\d{2,4}"),
+    "a time of day": re.compile(r"\d\d?:[0-5]\d(?::[0-5]\d)?(?: ?[AaPp]\.?[Mm]\.?)?"),
+    "a string of digits": re.compile(r"0\d{3,}"),  # AIME's answers have three
+    "a code": re.compile(r"(?![\d.]+[eE]\d+$|.*(?:sqrt|log|ln|sin|cos|tan))[\w()=#@]*[A-Za-z]\d[\w()=#@]*", re.ASCII),
+}
 _LIST = re.compile(r"-?[\w.]{1,40}(?:, ?-?[\w.]{1,40}){2,}")
 
 
@@ -62,6 +69,9 @@ def _unfit_form(gold: str, question: str) -> str | None:
         return "prose, which it would accept only word for word"
     if "\n" in gold and "\\" not in gold and "$" not in gold:
         return "text of several lines, whose layout it ignores"
+    for kind, pattern in _NO_QUANTITY.items():
+        if pattern.fullmatch(gold):
+            return f"{kind}, which it would read as arithmetic"
     if _is_reordering(gold, question):
         return "the question's own list, which it would accept in any order unless the answer is in brackets"
     return None

@@ -80,7 +80,8 @@ class ChatTokenizer:
             return self.check_embedded(tokens)
         if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
-            return self.check_embedded(self.pretrained.encode("".join(lines), verbose=False))
+            text = "".join(lines).removesuffix("\n" if prompt.ends_in_cue else "")
+            return self.check_embedded(self.pretrained.encode(text, verbose=False))
         return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
 
     def encode_solution(self, text: str) -> Tokens:

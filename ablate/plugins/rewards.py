@@ -13,6 +13,7 @@ from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.guard import CORRECT_IT, awaited, guarded
 from ablate.plugins.trainer_state import TrainerState
 from ablate.system.errors import AblateError
+from ablate.system.secrets import scrubbed
 
 if TYPE_CHECKING:
     from ablate.tasks.problems import Problem
@@ -31,8 +32,8 @@ class Logs:
 
     def log_extra(self, column: str, values: Iterable[Any]) -> None:
         for value in values:
-            is_plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
-            self.extras[str(column)].append(value if is_plain else str(value))
+            is_number = isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))
+            self.extras[str(column)].append(value if is_number else scrubbed(str(value)))
 
 
 @dataclass(frozen=True)

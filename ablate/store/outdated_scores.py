@@ -10,6 +10,8 @@ from ablate.config.schema import GYM
 from ablate.store.folder import CellFolder, Row
 from ablate.store.outdated import outdated_reason
 from ablate.tasks.catalog import BENCHMARKS
+from ablate.tasks.prompts import Prompt
+from ablate.tasks.stops import shows_examples
 
 # Each entry has this field once a command of this release has made it, or has asked for it and found nothing wrong.
 CHECKED = "overlap"
@@ -35,7 +37,7 @@ def _flaw(folder: CellFolder, entry: Row) -> str | None:
     if is_rewarded and settings.get("data.name") == GYM and "reward.gym_version" not in identity:
         return "was trained by an earlier ablate, which misjudged answers to reasoning-gym's tasks"
     has_examples = settings.get("prompt.example") or any(entry.get("shots", {}).values())
-    if has_examples and settings.get("prompt.chat_template") is False:
+    if settings.get("prompt.chat_template") is False and (has_examples or _has_written_examples(folder, entry)):
         return "was evaluated by an earlier ablate, which let the model go on to questions of its own"
     is_own_test = entry["benchmark"] not in BENCHMARKS and not entry["benchmark"].startswith(GYM)
     if is_own_test and settings.get("reward.verifier") and not entry.get("verifier"):
@@ -43,6 +45,11 @@ def _flaw(folder: CellFolder, entry: Row) -> str | None:
     if (is_own_test or settings.get("data.name") == "file") and _asks_any(folder, entry, _logged_problems(folder)):
         return "was evaluated by an earlier ablate on problems that it was trained on"
     return None
+
+
+def _has_written_examples(folder: CellFolder, entry: Row) -> bool:
+    answers = folder.answers(entry) if (folder.path / entry["file"]).is_file() else []
+    return any(shows_examples(Prompt(None, row.get("question", ""))) for row in answers)
 
 
 def _logged_problems(folder: CellFolder) -> set[tuple[str, str]]:

@@ -13,7 +13,7 @@ SHORTEST_SECRET, SHORTEST_VARIABLE = 4, 8
 
 _LOGIN = r"(?<=://)(?:[^/\s:@]*:\S*|[^/\s]+)(?=@)"  # also a token that stands in the user's place
 _LOGIN_WITHOUT_SCHEME = r"(?<![^\s='\"])[\w.%+-]+:(?!//)[^\s@]+(?=@)"
-_QUERY = r"(?P<address>\w://[^\s?'\"]+\?)(?P<query>[^\s'\"]+)"
+_QUERY = r"(?P<address>\w://[^\s?#'\"]+(?:\?|#(?=[^\s'\"]*=)))(?P<query>[^\s'\"]+)"
 _ENVIRONMENT_OVERRIDE = re.compile(r"^(\+*hydra(?:\.launcher\.setup|(?=.*env_set)[^=]*))=.*", re.DOTALL)
 
 _known: set[str] = set()  # every Secret that this process has made or unpickled
@@ -51,10 +51,11 @@ def redacted(words: Sequence[str]) -> str:
 
 
 def scrubbed(text: str) -> str:
-    """Return an error's text without the secrets and the environment's values that it may quote. Paths stay."""
-    variables = {value for value in os.environ.values() if len(value) >= SHORTEST_VARIABLE}
-    secrets = {value for value in _known if len(value) >= SHORTEST_SECRET}
-    for value in sorted(variables | secrets, key=len, reverse=True):
+    """Return a message without the secrets and the environment's values that it may quote. Paths stay."""
+    variables = {value.strip() for value in os.environ.values() if len(value.strip()) >= SHORTEST_VARIABLE}
+    secrets = {value.strip() for value in _known if len(value.strip()) >= SHORTEST_SECRET}
+    as_quoted = {form for value in variables | secrets for form in (value, repr(value)[1:-1])}
+    for value in sorted(as_quoted, key=len, reverse=True):
         if value in text and not os.path.exists(value):  # noqa: PTH110  # Path.exists raises for a long name
             text = text.replace(value, _fingerprint(value))
     return _without_credentials(text)

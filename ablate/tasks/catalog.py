@@ -1,6 +1,6 @@
 """The training sets and benchmarks, by the names that configs use."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache, partial
 
@@ -12,7 +12,7 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_source
 from ablate.tasks.readers.rows import Reading
 from ablate.tasks.readers.table import ReadSettings
-from ablate.tasks.repeats import question_keys
+from ablate.tasks.repeats import question_keys, repeat_groups
 
 Loader = Callable[[], Sequence[Problem]]
 
@@ -80,7 +80,8 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
         )
     name = data.path or data.name
     order = _permutation(len(source), "data", data.seed)
-    keys = question_keys(source)
+    # Our own sets have no instructions, and the search for those is slow.
+    keys: Sequence[Hashable] = repeat_groups(source) if data.name == "file" else question_keys(source)
     held_out = _distinct(reversed(order), keys, count=data.validation or 0)
     held_out_keys = {keys[index] for index in held_out}
     available = [index for index in order if keys[index] not in held_out_keys]
@@ -106,9 +107,9 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
     )
 
 
-def _distinct(indices: Iterable[int], keys: Sequence[str], count: int) -> list[int]:
+def _distinct(indices: Iterable[int], keys: Sequence[Hashable], count: int) -> list[int]:
     """Return the first `count` of these indices that repeat no earlier one's question."""
-    first_with_key: dict[str, int] = {}
+    first_with_key: dict[Hashable, int] = {}
     for index in indices:
         if len(first_with_key) == count:
             break

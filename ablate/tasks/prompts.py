@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ablate.config.schema import PromptConfig
 from ablate.system.errors import AblateError
-from ablate.tasks import rendered
+from ablate.tasks import labels, rendered
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Message, Problem
 
@@ -26,6 +26,11 @@ class Prompt:
     def is_rendered(self) -> bool:
         """Whether `user` is the whole prompt and holds a chat template, so that it is sent as it is."""
         return not self.system and not self.earlier and rendered.is_rendered(self.user)
+
+    @property
+    def ends_in_cue(self) -> bool:
+        """Whether, in plain text, the answer goes on in the prompt's last line, as after "A:"."""
+        return not self.earlier and labels.ends_in_cue(f"{self.system or ''}\n{self.user}")
 
     def messages(self) -> list[dict[str, str]]:
         system = [Message("system", self.system)] if self.system else []

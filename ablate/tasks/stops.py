@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ablate.tasks.boxes import last_box
+from ablate.tasks.labels import next_question, question_label
 from ablate.tasks.prompts import Prompt
 from ablate.tasks.thinking import after_thinking
 
@@ -62,6 +63,7 @@ class EndOfAnswer:
     label: str  # with which each of the prompt's questions begins, if there is one
     shortest_question: int  # in characters
     is_one_paragraph: bool  # whether the examples' answers all are, and nothing asks for a marked result
+    written_label: str = ""  # of examples in the prompt's own text. A line that opens with it always ends the answer
 
     @classmethod
     def after(cls, prompt: Prompt) -> "EndOfAnswer":
@@ -75,13 +77,20 @@ class EndOfAnswer:
             label=label[0] if label and all(question.startswith(label[0]) for question in questions) else "",
             shortest_question=min(len(question.partition("\n")[0]) for question in questions),
             is_one_paragraph=bool(answers) and not marks_results and not any(map(_BLANK_LINE.search, answers)),
+            written_label=question_label(_own_text(prompt)),
         )
 
     @property
     def last_characters(self) -> str:
-        return "\n" + self.label[-1:]
+        return "\n" + self.label[-1:] + (":：" if self.written_label else "")
 
     def end(self, text: str) -> int | None:
+        if self.written_label and (start := next_question(self.written_label, text)) is not None:
+            earlier = self._end_of_paragraphs(text[: start + 1])
+            return len(text[:start].rstrip()) if earlier is None else earlier
+        return self._end_of_paragraphs(text)
+
+    def _end_of_paragraphs(self, text: str) -> int | None:
         for paragraph, blank in _paragraphs(text):
             answer, rest = text[: blank.start()], text[blank.end() :].lstrip()
             if not _is_unfinished(answer) and (self._concludes(paragraph) or self._opens_with_a_question(rest)):
@@ -105,7 +114,9 @@ def shows_examples(prompt: Prompt) -> bool:
     """Return whether a prompt has worked examples: as earlier turns, or written into its own text."""
     if any(message.role == "assistant" for message in prompt.earlier):
         return True
-    for paragraph, _ in _paragraphs(f"{prompt.system or ''}\n\n{prompt.user}"):
+    if question_label(_own_text(prompt)):
+        return not prompt.is_rendered
+    for paragraph, _ in _paragraphs(_own_text(prompt)):
         box = last_box(paragraph.rpartition("\n")[2])
         if _states_a_result(paragraph) or re.search(r"\d", box or ""):  # an instruction's box holds no number
             return not prompt.is_rendered
@@ -126,6 +137,10 @@ def describe_stop(setting: list[str] | str) -> str:
 def cut(text: str, stop: Stop | None) -> str:
     """Return the part of a completion's text that is graded."""
     return text[: stop.end(text)] if stop else text
+
+
+def _own_text(prompt: Prompt) -> str:
+    return f"{prompt.system or ''}\n\n{prompt.user}"
 
 
 def _paragraphs(text: str) -> Iterator[tuple[str, re.Match[str]]]:

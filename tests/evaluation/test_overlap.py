@@ -11,8 +11,8 @@ from ablate.config.schema import DataConfig
 from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation
 from ablate.tasks import catalog, toy
-from ablate.tasks.problems import Message, Problem
-from ablate.tasks.repeats import found_among, question_keys
+from ablate.tasks.problems import Message, Problem, with_options
+from ablate.tasks.repeats import found_among, question_keys, repeat_groups
 from tests.support import BRIEF, compose, real
 
 FILES = "model=tiny", "data=file", "data.path=train.csv", "eval=file", "eval.path=test.csv"
@@ -122,6 +122,40 @@ def test_a_test_set_with_a_shared_closing_question_is_found_inside_a_template():
     tests = [problem(f"Ann has {count} pens. How many are left?", str(count)) for count in (5, 6, 7)]
     wrapped = [problem(f"{each.question} Think step by step.", each.gold) for each in tests[:2]]
     assert found_among(tests, wrapped) == [True, True, False]
+
+
+PENS = [
+    problem(f"Ann has {count} pens and loses 2. What is left of {count}?", str(count - 2)) for count in range(5, 17)
+]
+CUPS = [problem(f"Bob has {count} cups.", str(count)) for count in range(30)]
+ROTATING = ("Solve this.", "Work it out.", "Answer the question.")
+
+
+def with_choices(original, options):
+    texts = [original.gold if option == "right" else option for option in options]
+    return Problem("", with_options(original.question, texts), "ABC"[options.index("right")], kind="choice")
+
+
+@pytest.mark.parametrize(
+    "copy",
+    [
+        lambda index, original: problem(f"{original.question} Think step by step.", f"{original.gold}.0"),
+        lambda index, original: problem(f"{ROTATING[index % 3]}\n\n{original.question}", original.gold),
+        lambda index, original: problem(f"{original.question} Be brief.", ""),
+        lambda index, original: with_choices(original, ["-1", "-2", "right"]),
+    ],
+    ids=["a gold in another notation", "several instructions", "no gold", "options"],
+)
+def test_a_copy_is_found_in_a_mixture_with_other_problems(copy):
+    training = [*(copy(index, original) for index, original in enumerate(PENS)), *CUPS]
+    assert all(found_among(PENS, training))
+    assert all(found_among([with_choices(original, ["right", "-2", "-1"]) for original in PENS], training))
+    assert not any(found_among([problem("Ann has 5 pens and loses 3. What is left of 5?", "2")], training))
+
+
+def test_one_question_under_several_instructions_is_one_group():
+    rows = [problem(f"{instruction} {own.question}", own.gold) for own in PENS[:4] for instruction in ROTATING]
+    assert repeat_groups(rows) == [0, 0, 0, 3, 3, 3, 6, 6, 6, 9, 9, 9]
 
 
 def test_questions_are_told_apart_by_their_numbers_and_by_a_system_message_that_holds_them():

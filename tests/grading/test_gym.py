@@ -36,7 +36,7 @@ def verdicts(task, answers, index=0):
     [
         ("lcm", ["2,646", "2{,}646", "2646.0", r"54 \times 49 = 2646"], ["26467", r"54 \times 49", "5292/2"]),
         ("simple_equations", ["x = 62"], ["x = 3 or x = 62", "x > 62"]),
-        ("leg_counting", [r"500 \text{ legs}"], [r"500 \text{ or more}"]),
+        ("leg_counting", [r"500 \text{ legs}"], [r"500 \text{ or more}", "It is not 500"]),
         ("syllogism", ["yes", r"\textbf{Yes.}"], ["no", "yes or no"]),
         ("gsm_symbolic", [r"\$28,080"], ["28080 or 3", "-28080"]),
         ("dice", [r"\frac{823}{1575}"], ["1646/3150"]),

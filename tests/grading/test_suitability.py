@@ -30,6 +30,11 @@ def check(*golds):
         ('{"city": "Oslo"}', "structured data"),
         ("1 0\n0 1", "several lines"),
         ("1, 2, 3", "any order"),
+        ("2021-03-04", "a date"),
+        ("10:30", "a time"),
+        ("0010", "a string of digits"),
+        ("H2O", "a code"),
+        ("e2e4", "a code"),
         ("", "no answer"),
     ],
 )
@@ -41,7 +46,7 @@ def test_an_answer_that_no_rule_can_match_is_refused_with_its_kind(gold, cause):
 def test_values_and_short_names_pass_and_so_does_a_rare_sentence():
     fitting = ["18", "New York", "no real solutions", "[1, 2, 3]", "2, 3, 5", r"x = 1 \text{ or } x = 2 \text{ or } 3"]
     fitting += [r"5 \text{ miles per hour}", "\\begin{pmatrix}1\\\\\n2\\end{pmatrix}", "np.sqrt(2)", "直角三角形"]
-    for gold in fitting:
+    for gold in (*fitting, "025", "1e5", "2x", "sqrt2", "3:4", "-5"):
         check(gold)
     check(*fitting, PROSE)
     with pytest.raises(AblateError, match="3 of its 13 answers"):

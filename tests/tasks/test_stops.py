@@ -2,6 +2,8 @@
 
 import pytest
 
+from ablate.models.tiny import byte_tokenizer
+from ablate.models.tokenizer import ChatTokenizer
 from ablate.tasks.problems import Message
 from ablate.tasks.prompts import Prompt
 from ablate.tasks.stops import END_OF_ANSWER, cut, shows_examples, stop_for
@@ -55,3 +57,28 @@ def test_examples_are_found_in_a_prompts_own_text_but_not_in_an_instruction():
     assert shows_examples(Prompt("For example: 1+1?\n\\boxed{2}", "2+2?"))
     assert not shows_examples(Prompt("End with \\boxed{answer}", "2+2?\n\nGive the letter."))
     assert stop_for(Prompt(None, "2+2?"), END_OF_ANSWER) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "has_cue"),
+    [
+        ("Q: 2+2?\nA: 4\n\nQ: 1+1?\nA:", "Q:", True),
+        ("Note: add.\nQ: 2+2?\nA: It is 4.\nQ: 1+1?\nA:", "Q:", True),
+        ("Problem:\n2+2?\n\nSolution:\n4. I hope so.\n\nProblem:\n1+1?\n\nSolution:", "Problem:", False),
+        ("Question 1: 2+2?\nAnswer: 4\nQuestion 2: 1+1?\nAnswer:", "Question 3:", True),
+    ],
+)
+def test_examples_with_labels_stop_at_the_next_question_and_the_answer_follows_its_cue(text, label, has_cue):
+    prompt = Prompt(None, text)
+    assert cut(f" It is 2.\n{label} 4+6?\nA: 10", stop_for(prompt, END_OF_ANSWER)) == " It is 2."
+    assert cut(f"\n{label} 4+6?\nA: 10", stop_for(prompt, END_OF_ANSWER)) == ""
+    tokenizer = ChatTokenizer(byte_tokenizer(), (0,), None, uses_template=False)
+    assert tokenizer.decode(tokenizer.encode_prompt(prompt)) == text + ("" if has_cue else "\n")
+
+
+@pytest.mark.parametrize(
+    "text", ["Q: 1+1?\nA:", "Step: add.\nStep: halve.\nWhat is left?", "Solution: 1\nNote: a\nSolution: 2\nNow?"]
+)
+def test_labels_without_an_example_are_none(text):
+    assert not shows_examples(Prompt(None, text))
+    assert not Prompt(None, text).ends_in_cue

@@ -13,12 +13,13 @@ from ablate.tasks.readers.values import CellError, holds_nothing, is_blank, pars
 
 INSTRUCTIONS = ("instruction", "instructions")
 INPUTS = ("input", "inputs")
-SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction")
+SYSTEMS = ("system", "system_prompt", "system_message", "system_instruction", "sys_prompt")
 # No convention says where these stand in a prompt.
 _CONTEXTS = (
     *("context", "contexts", "passage", "passages", "paragraph", "article", "document", "documents", "body"),
     *("background", "premise", "premises", "hypothesis", "story", "scenario", "table", "pre_text", "post_text"),
     *("starter_code", "history", "chat_history", "candidates", "endings", "alternatives", "chat_template_kwargs"),
+    *("input_text", "sentence", "sentence1", "sentence2", "ctxs", "opa"),
 )
 # A column with such a name may also hold an id or a length, or the whole example in another form.
 _POSSIBLE_CONTEXT = re.compile(
@@ -94,7 +95,7 @@ class PromptColumns:
 
     def refuse_tools(self) -> None:
         columns = [column for column in self.table.find(*TOOLS, *_VERL_SWITCHES) if self._is_switched_on(column)]
-        for column in self.table.find("functions"):  # OpenAI's earlier name, which in maths may hold "sin, cos"
+        for column in self.table.find("functions", "function"):  # in maths these may hold "sin, cos"
             if any("parameters" in str(row.get(column)) for row in self.table.rows):
                 columns.append(column)
         if columns := [column for column in columns if column not in self.taken]:

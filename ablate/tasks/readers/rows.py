@@ -1,5 +1,6 @@
 """Turn a table's rows into problems. A row that cannot become one is counted, and then refused or skipped."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from ablate.tasks.readers.table import Column, ReadSettings, Row, RowError, Tabl
 from ablate.tasks.readers.values import CellError, json_of, listed, text_of
 from ablate.tasks.rendered import is_rendered
 
+MAX_UNCLEAR_SHARE = 0.2  # published sets repeat a few questions with another answer
 _TOTALS = ("total", "totals", "grandtotal", "sum", "average")
 
 
@@ -107,6 +109,7 @@ def read_rows(table: Table, settings: ReadSettings) -> Reading:
     reading = Reading(tuple(problems), tuple(name for name in table.names if name not in used))
     if settings.needs_gold:
         _refuse_letters_without_options(table, reading, settings)
+        _refuse_incomplete_questions(table, reading, settings)
     if any(folded(column[-1]) != folded(ALTERNATIVES) for column in columns.answers):
         _warn_of_alternatives(table.name, problems)
     return reading
@@ -137,8 +140,10 @@ def _questions_and_solutions(
             f"{table.name} has no column named answer, gold or solution. Set {settings.key('answer_column')} to one "
             f"of: {listed(table.names)}. A task without answers needs {settings.verifier_key}."
         )
+    labels = table.find("label") if columns.solutions and not columns.answers else []
     for index, question in questions.items():
         with bad.noting(index):
+            _refuse_rejected_completion(table.rows[index], labels)
             solutions[index] = read_solution(table.rows[index], table, columns, question.reply, settings)
     return questions, solutions
 
@@ -151,6 +156,27 @@ def _refuse_letters_without_options(table: Table, reading: Reading, settings: Re
             f"{listed(list(map(str, unread)))}, name those columns A, B, C and so on, or a list of them options. "
             f"If not, set {settings.ignoring(unread)}."
         )
+
+
+def _refuse_incomplete_questions(table: Table, reading: Reading, settings: ReadSettings) -> None:
+    """Refuse a table in which one question often has several answers, since an unread column must then decide."""
+    unread = [Column((name,)) for name in reading.ignored if not table.is_ignored(Column((name,)))]
+    golds: dict[object, set[str]] = defaultdict(set)
+    for problem in reading.problems:
+        golds[problem.question, problem.chat].add(problem.gold)
+    unclear = [problem for problem in reading.problems if len(golds[problem.question, problem.chat]) > 1]
+    if unread and len(unclear) > MAX_UNCLEAR_SHARE * len(reading.problems):
+        raise AblateError(
+            f"{len(unclear):,} rows of {table.name} ask the same question as a row with another answer, such as "
+            f"problem {unclear[0].id}. If the rest of the question is among {listed(list(map(str, unread)))}, set "
+            f"{settings.key('input_column')} to that column. If not, set {settings.ignoring(unread)}."
+        )
+
+
+def _refuse_rejected_completion(row: Row, labels: Sequence[Column]) -> None:
+    """Refuse a row of TRL's unpaired preferences whose completion is marked as bad."""
+    if any(row.get(label) is False for label in labels):
+        raise RowError(f"{row.place}: its label is false, so its completion is no solution. Remove the row.")
 
 
 def _warn_of_alternatives(name: str, problems: Sequence[Problem]) -> None:

@@ -1,17 +1,20 @@
 """Choose rows by a `split` column. No default takes training rows for a test, or held-out rows for training."""
 
+import re
 import unicodedata
 from dataclasses import replace
 
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
-from ablate.tasks.readers.table import Column, ReadSettings, Table, use_of_split
+from ablate.tasks.readers.table import Column, ReadSettings, Table, folded, use_of_split
 from ablate.tasks.readers.values import is_blank, json_of, listed
 
 EVERY_ROW = "all"
 _NAMES = ("split", "data_split", "dataset_split", "split_name")
-# These hold splits only if they have both training rows and held-out ones.
-_POSSIBLE_NAMES = ("set", "subset", "partition", "fold", "usage", "extra_info.split", "metadata.split")
+_LIKELY_NAMES = ("set", "subset", "partition", "fold", "usage")
+_NESTED_NAMES = ("extra_info.split", "metadata.split")  # these count only if they hold the names of splits
+_FLAGS = {"is_test": ("test", "train"), "is_train": ("train", "test")}  # the splits of true and of false
+_SHORT_NAME = re.compile(r"[\w .-]{0,30}")  # as a split has one, unlike a question
 
 
 def rows_of_split(table: Table, settings: ReadSettings) -> Table:
@@ -54,15 +57,25 @@ def _split_column(table: Table) -> Column | None:
     for column in table.find(*_NAMES):
         if any(_values(table, column)):
             return column
-    for column in table.find(*_POSSIBLE_NAMES):
-        if {"training", "testing"} <= set(map(use_of_split, set(_values(table, column)))):
+    for column in table.find(*_NESTED_NAMES, *_FLAGS):
+        if any(map(use_of_split, set(_values(table, column)))):
             return column
+    for column in table.find(*table.names):  # any other must have both training rows and held-out ones
+        if all(_SHORT_NAME.fullmatch(str(row.get(column) or "")) for row in table.rows):
+            uses = set(map(use_of_split, set(_values(table, column)) - {""}))
+            if {"training", "testing"} <= uses and (None not in uses or folded(str(column)) in _LIKELY_NAMES):
+                return column
     return None
 
 
 def _values(table: Table, column: Column) -> list[str]:
     cells = (json_of(row.get(column)) for row in table.rows)
-    return ["" if is_blank(cell) else _plain(str(cell)) for cell in cells]
+    values = ["" if is_blank(cell) else _plain(str(cell)) for cell in cells]
+    for flag, (if_true, if_false) in _FLAGS.items():
+        if folded(str(column)) == folded(flag):
+            meanings = dict.fromkeys(["true", "1"], if_true) | dict.fromkeys(["false", "0"], if_false)
+            return [meanings.get(value, value) for value in values]
+    return values
 
 
 def _plain(split: str) -> str:

@@ -8,9 +8,9 @@ from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-# With more candidates, such as cp1250, cp949 or mac-roman, some short files in Windows-1252 are misread.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_LEGACY = ("cp1252", "cp1251", "gb18030", "big5hkscs", "cp932")
+# With more candidates, such as cp1250, cp949 or mac-roman, English with signs such as £ and °C is misread.
+_LEGACY = ("cp1252", "cp1251", "cp1253", "cp1254", "gb18030", "big5hkscs", "cp932", "euc_kr")
 
 
 def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
@@ -24,7 +24,9 @@ def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
             compat_names=False,
         )
         encoding = detected["encoding"] or "utf-8"  # chardet names none for a file with many control characters
-        if encoding in _LEGACY:
+        if encoding in _LEGACY and _is_mostly_utf_8(raw):
+            encoding = "utf-8"  # so that the damage is refused
+        elif encoding in _LEGACY:
             warn(f"{name} does not look like UTF-8, and was read as {encoding}. If that is wrong, set {key}.")
     try:
         text = unix_lines(raw.decode(encoding))
@@ -41,6 +43,11 @@ def decode(raw: bytes, encoding: str | None, name: str, key: str) -> str:
         raise AblateError(f"{name}, line {line}: there is a zero byte. Save the file again as UTF-8, or set {key}.")
     # Files that were concatenated have a byte-order mark at the start of each part.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _is_mostly_utf_8(raw: bytes) -> bool:
+    text = raw.decode(errors="replace")
+    return len(text) - len(text.encode("ascii", errors="ignore")) > 2 * text.count("\ufffd")
 
 
 def unix_lines(text: str) -> str:

@@ -125,3 +125,16 @@ def test_each_test_file_may_ignore_columns_of_its_own(jsonl, ignored):
     file = jsonl(ASKED | {"context": "6 and 7"})
     (selected,) = at_the_end(compose("eval=file", f"+eval.files.own={{path:{file},ignore_columns:{ignored}}}"))
     assert [problem.question for problem in selected.benchmark.problems()] == ["Add these."]
+
+
+def test_questions_that_an_unread_column_must_complete_are_refused(tmp_path):
+    rows = [{"question": "What does it print?", "code": f"print({value})", "answer": value} for value in range(3)]
+    file = write(tmp_path / "a.jsonl", rows)
+    assert "If the rest of the question is among code, set data.input_column" in refusal(file)
+    assert pairs(file, input_column="code")[2] == ("What does it print?\n\nprint(2)", "2")
+
+
+def test_a_completion_that_is_labelled_bad_is_no_solution(tmp_path):
+    rows = [{"prompt": "1+1?", "completion": "\\boxed{2}", "label": True}]
+    rows.append({"prompt": "2+2?", "completion": "\\boxed{5}", "label": False})
+    assert "line 2: its label is false" in refusal(write(tmp_path / "a.jsonl", rows))

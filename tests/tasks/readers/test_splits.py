@@ -11,7 +11,7 @@ def questions(*arguments, **settings):
     return [question for question, _ in pairs(*arguments, **settings)]
 
 
-@pytest.mark.parametrize("column", ["split", "Data Split", "set"])
+@pytest.mark.parametrize("column", ["split", "Data Split", "set", "stage"])
 def test_a_split_column_selects_rows(tmp_path, capsys, column):
     file = write(tmp_path / "a.csv", marked("train", "Test", "dev", column=column))
     assert questions(file) == ["train?"]
@@ -76,3 +76,10 @@ def test_a_folder_with_only_a_validation_split_is_not_trained_on(tmp_path):
     write(tmp_path / "set" / "validation.csv", [{"question": "A?", "answer": "1"}])
     assert "Set data.split to one of: validation." in refusal(tmp_path / "set")
     assert questions(tmp_path / "set", "eval") == ["A?"]
+
+
+def test_a_flag_and_verls_nested_split_select_rows(tmp_path):
+    rows = [{"question": f"{flag}?", "answer": "1", "is_test": flag} for flag in (False, True)]
+    assert questions(write(tmp_path / "a.jsonl", rows)) == ["False?"]
+    rows = [{"question": "1?", "answer": "1", "extra_info": {"split": "test"}}]
+    assert "no rows with 'train'" in refusal(write(tmp_path / "b.jsonl", rows))

@@ -14,6 +14,7 @@ SYMBOLS = [
     "It is 5 °C at noon and 7 °C at night.",
     "Find the quotient of 16.1 ÷ 0.14.",
     "A hat costs €55, and a pen €4.",
+    "Tom pays £5 for ½ a pie\n" * 50,
 ]
 DENSE_IN_SYMBOLS = ["√2≈?", "What is −40 ÷ (−8)?"]
 FOREIGN = [
@@ -21,6 +22,7 @@ FOREIGN = [
     ("cp932", "太郎はりんごを三つ持っています。全部でいくつですか。"),
     ("cp949", "철수는 사과를 세 개 가지고 있습니다. 모두 몇 개입니까?"),
     ("cp1251", "Маше дали три яблока, и она купила ещё пять. Сколько яблок стало?"),
+    ("cp1253", "Πόσα μήλα έχει τώρα η Μαρία;"),
 ]
 FAINTLY_FOREIGN = [
     ("gbk", "What is 3 × 4?"),
@@ -81,8 +83,8 @@ def test_a_guessed_encoding_is_named_in_one_warning(capsys):
     assert capsys.readouterr().err == f"Warning: {warning}\n"
 
 
-@pytest.mark.parametrize(("encoding", "text"), [case for case in FOREIGN if case[0] != "cp949"])
-def test_chinese_japanese_and_russian_need_no_setting(encoding, text):
+@pytest.mark.parametrize(("encoding", "text"), FOREIGN)
+def test_chinese_japanese_korean_russian_and_greek_need_no_setting(encoding, text):
     assert read(text.encode(encoding)) == text
 
 
@@ -100,12 +102,6 @@ def test_another_encoding_is_never_guessed_in_silence_and_the_setting_reads_it(e
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("raw", ["é\nü\n".encode() + b"caf\xe9\n", "a\nJanet’".encode()[:-1]])
-def test_damaged_utf_8_gets_a_warning(raw, capsys):
-    read(b"question\n" + raw)
-    assert "a.csv does not look like UTF-8" in capsys.readouterr().err
-
-
 def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
     assert read("\ufeffa\r\n\ufeffb\rc".encode()) == "a\nb\nc"
 
@@ -113,7 +109,7 @@ def test_line_ends_and_the_marks_of_concatenated_files_are_removed():
 @pytest.mark.parametrize(
     ("raw", "encoding", "message"),
     [
-        ("é\nü\n".encode() + b"caf\xe9\n", "utf-8", "line 3: the text is not valid utf-8"),
+        ("é\nü\n".encode() + b"caf\xe9\n", None, "line 3: the text is not valid utf-8"),
         ("a\nJanet’".encode()[:-1], "utf-8", "line 2"),
         ("a\nb\nc".encode("utf-16")[:-1], None, "a.csv, line 3: the text is not valid utf-16"),
         (b"question,answer\nWhat is 2 + 2?\0,4\n", None, "line 2: there is a zero byte"),
