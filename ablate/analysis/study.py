@@ -107,8 +107,10 @@ class Study:
         return Side(variant.label, runs, self.tuning_runs.get(variant.cells[0], ()))
 
     def collapses(self, variant: Variant) -> Side:
-        """Return all of a variant's runs that have begun, without their evaluations, to count their collapses."""
-        return Side(variant.label, [self._outcome(cell, ()) for cell in variant.cells if cell.metrics])
+        """Return all of a variant's runs that have begun, evaluated or not, to count their collapses."""
+        chosen = self.overall_columns(variant)
+        evaluated, begun = cells_with(variant, chosen), [cell for cell in variant.cells if cell.metrics]
+        return Side(variant.label, [self._outcome(cell, chosen if cell in evaluated else ()) for cell in begun])
 
     def judged_scores(self, variant: Variant, chosen: Sequence[Column]) -> Scores | None:
         """Return the scores on which a verdict rests: without the runs that collapsed, unless most did."""

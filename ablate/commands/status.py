@@ -65,7 +65,8 @@ def _counts(cells: Sequence[Status]) -> str:
 def _status(folder: CellFolder, cell: Cell | None = None, variant: Variant | None = None) -> Status:
     """Return a cell's status. A damaged one counts as failed, so that it does not hide the others."""
     try:
-        settings = {key: value for key, value in variant.swept.items() if key != "cell"} if variant else {}
+        named = {**variant.overridden, **variant.swept} if variant else {}
+        settings = {key: value for key, value in named.items() if key != "cell"}
         return replace(status(folder), health=_health(folder, cell), settings=settings)
     except NewerFormatError:
         raise

@@ -51,8 +51,7 @@ def acting(settings: Sequence[str], cell_of: CellOf) -> list[str]:
 def gap_of(design: Design, outcomes: Mapping[Trial, Outcome]) -> Effect:
     """Return the second recipe minus the first, over all their runs."""
     rows, least_variance = _rows(outcomes)
-    gap = _effects(["gap"], [shapley.gap(design, rows)], least_variance, ALPHA)["gap"]
-    return replace(gap, size=Estimate(gap.size.value, max(gap.size.low, -1), min(gap.size.high, 1)))
+    return _effects(["gap"], [shapley.gap(design, rows)], least_variance, ALPHA)["gap"]
 
 
 def attribute(design: Design, outcomes: Mapping[Trial, Outcome], cell_of: CellOf) -> Attribution:
@@ -115,7 +114,8 @@ def _effects(keys: Sequence[Key], sums: Sequence[shapley.Sum], more_variance: fl
     effects = {}
     for index in sorted(range(len(keys)), key=lambda index: -abs(values[index])):
         value, half = values[index], variances[index].half_width(ALPHA)
-        effects[keys[index]] = Effect(Estimate(value, value - half, value + half), index not in still_open)
+        size = Estimate(value, max(value - half, min(value, -1)), min(value + half, max(value, 1)))
+        effects[keys[index]] = Effect(size, index not in still_open)
     return effects
 
 

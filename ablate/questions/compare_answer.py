@@ -44,7 +44,9 @@ def answer(found: Findings) -> Answer:
         if verdict.gap and verdict.kind != "no verdict"
     ]
     axis = "Difference in accuracy (points). The margin is shaded"
-    forest = Forest(f"On {found.where}", lines, axis, found.comparing.margin)
+    forest = Forest(
+        f"On {found.where}{'' if lines else ': no difference to show'}", lines, axis, found.comparing.margin
+    )
     sentence, advice = _sentence(found), [*_advice(found)]
     data = {
         "sentence": sentence,
@@ -61,11 +63,22 @@ def answer(found: Findings) -> Answer:
 def _sentence(found: Findings) -> str:
     verdicts, comparing = found.verdicts, found.comparing
     body = verdicts[0].sentence if len(verdicts) == 1 else _summary(verdicts)
+    body = "; ".join([body.removesuffix("."), *_tuning_clauses(comparing)]) + "."
     if all(verdict.kind == "no verdict" for verdict in verdicts):
         return body
     if untuned := [name for name in comparing.recipes if not comparing.is_tuned(name)]:
         return f"On {found.where}, with the tuning of {listed(untuned)} unfinished, {body}"
     return f"On {found.where}, with each learning rate tuned, {body}"
+
+
+def _tuning_clauses(comparing: Comparing) -> Iterator[str]:
+    """Yield a clause on each recipe whose best rate is only the least harmful one."""
+    for name, tuning in comparing.tunings.items():
+        scores = tuning.final_scores(comparing.results)
+        if scores and not any(scores.values()):
+            yield f"{name} collapses or diverges at each of the {len(scores)} rates that it was trained at"
+        elif comparing.is_tuned(name) and tuning.changes_nothing(comparing.results):
+            yield f"no rate is shown to help {name}, whose best one answers like the lowest"
 
 
 def _summary(verdicts: Sequence[Verdict]) -> str:
@@ -156,7 +169,14 @@ def _advice(found: Findings) -> Iterator[str]:
                 yield f"--budget {ceil(comparing.spent + runs)} would probably decide {names}."
             else:
                 yield f"More runs would probably not decide {names}. More test and validation problems might."
-    yield from dict.fromkeys(fix for verdict in found.verdicts for fix in verdict.fixes)
+    fixes = [fix for verdict in found.verdicts for fix in verdict.fixes]
+    for name, tuning in comparing.tunings.items():
+        is_judged = any(name in (own.first.name, own.second.name) and not own.faults for own in found.verdicts)
+        if is_judged and not comparing.is_tuned(name):
+            fault = tuning.fault(comparing.results)
+            yield f"{name} {fault.text}."
+            fixes.append(fault.fix)
+    yield from dict.fromkeys(fixes)
 
 
 def _warnings(found: Findings) -> Iterator[str]:

@@ -13,10 +13,11 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ablate.analysis.reading.names import full_name, usual_parts
 from ablate.config.keys import KEYS, flatten
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
-from ablate.objectives.parts import ObjectiveConfig
+from ablate.objectives.parts import ObjectiveConfig, active_parts
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
@@ -80,11 +81,22 @@ def _recipe(given: str, arguments: Arguments) -> Recipe:
         )
     sets_rate = any(_key(override).endswith(".learning_rate") for override in combined.overrides)
     return Recipe(
-        name=Path(given).stem if is_file else given,
+        name=_name(given, is_file, jobs[0].config),
         job=jobs[0],
         seeds=tuple(dict.fromkeys(job.config.seed for job in jobs)),
         given_rate=jobs[0].config.train.learning_rate if sets_rate else None,
     )
+
+
+def _name(given: str, is_file: bool, config: Config) -> str:
+    """Return a recipe's name. It is that of a built-in objective only if the recipe trains with just that."""
+    name = full_name(config.objective.name, flatten(active_parts(config.objective), "objective."))
+    if config.reward.control != "none" and config.objective.source == "rollouts":
+        name += f" control={config.reward.control}"
+    if not is_file:
+        return name.replace(config.objective.name, given, 1)
+    file = Path(given)
+    return file.name if usual_parts(file.stem) and name != file.stem else file.stem
 
 
 def _overrides_in(file: Path) -> Iterator[str]:

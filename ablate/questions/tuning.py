@@ -78,6 +78,14 @@ class Tuning:
             return False
         return not self._missing_rungs(results) or not any(self.final_scores(results).values())
 
+    def changes_nothing(self, results: Results) -> bool:
+        """Return whether the pick answers like the runs that were trained least, so that no rate has helped."""
+        scores = self.final_scores(results)
+        pick, lowest = _best(scores), min(scores)
+        least = self.early_scores(results)[FIRST_RUNGS[0]] if lowest >= FIRST_RUNGS[0] else scores[lowest]
+        is_other_run = lowest >= FIRST_RUNGS[0] or pick != lowest
+        return _answer_alike(scores[pick], least if is_other_run else scores.get(lowest + 1))
+
     def fault(self, results: Results) -> Fault:
         """Return why the search has not ended."""
         return SEARCH_CUT_SHORT if self.next_rungs(results) else NO_BEST_RATE

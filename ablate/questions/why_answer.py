@@ -7,17 +7,18 @@ from typing import Any
 
 from ablate.analysis.figures.forest import Forest, Line
 from ablate.analysis.inference.confounds import Confound, confounds
-from ablate.analysis.inference.intervals import difference
+from ablate.analysis.inference.intervals import Estimate, difference
 from ablate.analysis.inference.verdict import SideFault, Verdict, collapse_clause, give_verdict, side_faults
 from ablate.analysis.reading.outcomes import Outcome, Side
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.words import counted, in_points, listed, points
 from ablate.questions.attribution import MOST_LISTED, Attribution, Effect, attribute, gap_of
-from ablate.questions.mirrored import Design, Trial, full_budget
+from ablate.questions.mirrored import FEWEST_REPEATS, Design, Trial, full_budget
 from ablate.questions.mixtures import Mixtures, short_name
 from ablate.questions.question import Answer
 from ablate.store.health import NO_GRADIENT, SELECTED_NOTHING
 
+MOST_NAMED_TOGETHER = 3  # settings, as the cause of a collapse
 SHOWN_INTERACTIONS = 3  # besides those that are significant
 _LEARNED_NOTHING = (NO_GRADIENT, SELECTED_NOTHING)  # where both recipes learn, that is the mixture's own result
 
@@ -38,7 +39,9 @@ class Findings:
         seeds, everything = self.design.seeds[frozenset()], frozenset(self.design.settings)
         first = Side(self.mixtures.first.name, [self.outcomes[frozenset(), seed] for seed in seeds])
         second = Side(self.mixtures.second.name, [self.outcomes[everything, seed] for seed in seeds])
-        gap = difference(second.scores, first.scores)[0] if first.scores and second.scores else None
+        gap: Estimate | None = self.gap.size
+        if any(len(side.judged) < len(side.runs) for side in (first, second)):
+            gap = difference(second.scores, first.scores)[0] if first.scores and second.scores else None
         return give_verdict(second, first, gap)
 
     @cached_property
@@ -97,7 +100,8 @@ def answer(found: Findings) -> Answer:
     sentence, rows = _sentence(found), [*_rows(found)]
     is_valid = not found.verdict.faults
     lines = [Line(row.name, row.effect.size, is_valid and row.effect.is_significant, row.section) for row in rows]
-    forest = Forest(f"On {found.where}", lines, "Points of accuracy, with 95% intervals. Filled marks are significant")
+    title = f"On {found.where}{'' if is_valid else ': no verdict'}"
+    forest = Forest(title, lines, "Points of accuracy, with 95% intervals. Filled marks are significant")
     return Answer([sentence], [_table(found, rows)], forest, [" ".join(_advice(found))], _data(found, sentence))
 
 
@@ -137,9 +141,25 @@ def _collapse_clauses(found: Findings) -> Iterator[str]:
         before, after = found.sides(setting)
         harmed, spared = (after, before) if is_second else (before, after)
         counts = f"{collapse_clause(replace(harmed, name='training with it'))}, and without it in {_collapsed(spared)}"
+        if found.verdict.is_collapse:  # which has given the onset
+            counts = f"{_collapsed(harmed)} runs with it, {_collapsed(spared)} without"
         yield f"{cause} makes it collapse ({counts})"
     if found.mixed.collapses and not causes:
-        yield f"{collapse_clause(found.mixed)}, with no one setting as the clear cause"
+        together = _collapsing_together(found)
+        which = f"whenever it has {listed(together)}" if together else "with no one setting as the clear cause"
+        yield f"{collapse_clause(found.mixed)}, {which}"
+
+
+def _collapsing_together(found: Findings) -> list[str]:
+    """Return the few values that all collapsed runs have, if no other run has them all. It takes three such runs."""
+    collapsed = [mixture for (mixture, _), run in found.outcomes.items() if run.collapse]
+    others = [mixture for (mixture, _), run in found.outcomes.items() if not run.collapse]
+    shared = [setting for setting in found.design.settings if len({setting in mixture for mixture in collapsed}) == 1]
+    is_exact = all((mixture ^ collapsed[0]).intersection(shared) for mixture in others)
+    if len(collapsed) < FEWEST_REPEATS or not is_exact or len(shared) > MOST_NAMED_TOGETHER:
+        return []
+    first, second = found.mixtures.first, found.mixtures.second
+    return [found.mixtures.choice(setting, second if setting in collapsed[0] else first) for setting in shared]
 
 
 def _shares_clause(found: Findings) -> str:

@@ -5,7 +5,7 @@ themselves: they only date one.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from math import sqrt
 from statistics import fmean, median, variance
@@ -16,14 +16,15 @@ from ablate.store.folder import Row
 Sign = Literal["KL", "gradient norm", "entropy", "length", "reward", "accuracy", "loss"]
 
 RULE = (
-    "A run has collapsed if its training accuracy ends below half of an earlier level, beyond the noise of its "
-    "batches. Its onset is the first sign that leads up to that, in the KL, gradient norm, entropy, length or reward."
+    "A run has collapsed if its accuracy on the training task ends below half of an earlier level, beyond the noise of "
+    "its batches. Its onset is the first sign that leads up to that, in the KL, gradient norm, entropy, length or "
+    "reward."
 )
 STANDARD_ERRORS = 4  # by which a fall must exceed the noise
 STANDARD_ERRORS_IF_BROKEN = 2  # where the KL, the entropy or the share of cut-off answers has blown up too
 MIN_ACCURACY = 0.1  # a run that never reaches it is judged by its reward
 MIN_REWARD_FALL = 0.05
-MIN_LOSS_RISE = 0.5
+MIN_LOSS_RISE, MIN_SMALL_LOSS_RISE = 0.5, 0.05
 RECENT = 3  # steps that give a metric's level
 LEAD = 5  # the most steps between two signs of one collapse, and the steps from which a jump is measured
 STEPS_THAT_SHOW_NOISE = 10
@@ -62,23 +63,27 @@ def find_collapse(steps: Sequence[Row], prompts_per_step: int, diverged: bool = 
     fall = _fall(steps, prompts_per_step)
     if not (fall or diverged):
         return None
-    onset, sign = fall or (len(steps) + 1, None)
+    return replace(dated(steps, *(fall or (len(steps) + 1, None))), diverged=diverged)
+
+
+def dated(steps: Sequence[Row], onset: int, sign: Sign | None) -> Collapse:
+    """Return the collapse that shows at step `onset`, moved back to the first sign that leads up to it."""
     if (shortening := _shortening(steps)) and shortening[0] <= onset <= shortening[1] + LEAD:
         onset, sign = shortening[0], "length"
     for step in range(min(onset, len(steps)), 1, -1):
         if step >= onset - LEAD and (jump := _jump_at(steps, step)):
             onset, sign = step, jump
-    return Collapse(onset, sign, diverged)
+    return Collapse(onset, sign)
 
 
 def _fall(steps: Sequence[Row], prompts_per_step: int) -> tuple[int, Sign] | None:
     """Return the step at which the run began to get worse for good, and the metric that shows it."""
     accuracy, reward, loss = (_series(steps, metric) for metric in ("accuracy", "reward", "loss"))
     if not reward:  # without rollouts there is only the loss, and the first step's is the untrained model's
-        if loss and fmean(loss[-RECENT:]) > loss[0] + max(abs(loss[0]), MIN_LOSS_RISE):
+        if loss and _has_risen(loss):
             return _ramp([-value for value in loss])[0], "loss"
         return None
-    needed = STANDARD_ERRORS_IF_BROKEN if _is_broken(steps) else STANDARD_ERRORS
+    needed = STANDARD_ERRORS_IF_BROKEN if is_broken(steps) else STANDARD_ERRORS
     for before, end in _halvings(accuracy):
         share = (fmean(before) + fmean(end)) / 2
         error = sqrt(share * (1 - share) * (1 / len(before) + 1 / len(end)) / _draws(accuracy, prompts_per_step))
@@ -95,6 +100,13 @@ def _fall(steps: Sequence[Row], prompts_per_step: int) -> tuple[int, Sign] | Non
     return None
 
 
+def _has_risen(loss: Sequence[float]) -> bool:
+    """Return whether the loss ends at over twice its start or, where it is small, at over four times."""
+    end, small_start = fmean(loss[-RECENT:]), max(map(abs, loss[:2]))  # a small loss is noisy
+    has_doubled = end > loss[0] + max(abs(loss[0]), MIN_LOSS_RISE)
+    return has_doubled or end > small_start + max(3 * small_start, MIN_SMALL_LOSS_RISE)
+
+
 def _halvings(values: Sequence[float]) -> Iterator[tuple[Sequence[float], Sequence[float]]]:
     """Yield each best earlier stretch with the last steps that have lost half of it, for several lengths of both."""
     lengths = sorted({round(1.5**power) for power in range(30) if round(1.5**power) < len(values)})
@@ -109,7 +121,7 @@ def _halvings(values: Sequence[float]) -> Iterator[tuple[Sequence[float], Sequen
                     yield values[start : start + length], values[-last:]
 
 
-def _is_broken(steps: Sequence[Row]) -> bool:
+def is_broken(steps: Sequence[Row]) -> bool:
     """Return whether the latest steps show a policy that is far from the first step's in more than its scores."""
     for metric, rise in {"kl": 1.0, "entropy": 1.0, "truncated_share": 0.5}.items():
         values = _series(steps, metric)

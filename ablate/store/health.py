@@ -6,6 +6,7 @@ from statistics import fmean
 
 from ablate.store.collapse import Collapse, find_collapse
 from ablate.store.folder import Row
+from ablate.store.late_collapse import find_late_collapse
 
 MAX_FAILED = 0.05  # the share of answers that the grader or a reward may fail on
 MAX_CUT_OFF = 0.5
@@ -32,8 +33,11 @@ class Health:
     collapse: Collapse | None
     faults: tuple[Fault, ...]
 
-    def with_evaluations(self, entries: Sequence[Row]) -> "Health":
-        return self.with_faults([fault for entry in entries for fault in evaluation_faults(entry)])
+    def with_evaluations(self, entries: Sequence[Row], steps: Sequence[Row], identity: Row, data: str) -> "Health":
+        """Return the health with what these evaluations show, of a cell that was trained on `data`."""
+        collapse = self.collapse or find_late_collapse(steps, identity, data, entries)
+        faults = [*self.faults, *(fault for entry in entries for fault in evaluation_faults(entry))]
+        return Health(collapse, ()).with_faults(faults)
 
     def with_faults(self, faults: Sequence[Fault]) -> "Health":
         """Return the health with these faults too, but for those that are symptoms of its collapse."""
@@ -66,11 +70,11 @@ NOT_FINITE_UNTRAINED = Fault("gave an infinity or a NaN before any training", "T
 SYMPTOMS = (TRAINING_CUT_OFF, EVALUATION_CUT_OFF, BUDGET_UNSPENT, NO_GRADIENT, SELECTED_NOTHING)
 
 
-def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], diverged: bool) -> Health:
-    """Return a cell's health, from its metrics and its entries in result.json."""
+def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], diverged: bool, data: str = "") -> Health:
+    """Return a cell's health, from its metrics and its entries in result.json. `data` names its training set."""
     collapse = find_collapse(steps, identity.get("train.prompts_per_step", 1), diverged)
     faults = [NOT_FINITE_UNTRAINED] if diverged and not collapse else training_faults(steps, identity)
-    return Health(collapse, ()).with_faults(faults).with_evaluations(evaluations)
+    return Health(collapse, ()).with_faults(faults).with_evaluations(evaluations, steps, identity, data)
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:

@@ -152,14 +152,17 @@ class Sweep:
                 trace = f" (traceback: {file})" if (file := folder.path / "error.txt").exists() else ""
                 cause = self._deaths.get(index) or read_state(folder).error or self._outcomes.get(index, "not finished")
                 lines.append(f"  {folder.path.name}: {cause.splitlines()[0]}{trace}")
-            raise AblateError("\n".join([*lines, "The same command goes on with these, and keeps the others."]))
+            advice = "The same command goes on with these, and keeps the others."
+            if all(read_state(self.plans[index].folder).diverged for index in unfinished):
+                advice = "A divergence is a result, which `python -m ablate report` counts."
+            raise AblateError("\n".join([*lines, advice]))
 
 
 def _tell_health(plans: Sequence[Plan]) -> None:
     """Warn of a cell's collapse, and of the faults of its training and of the evaluations that these plans ask for."""
     folder, keys = plans[0].folder, {evaluation.key for plan in plans for evaluation in plan.evaluations}
     entries = [entry for key, entry in folder.evaluations().items() if key in keys]
-    found = health(folder.metrics(), plans[0].identity, entries, read_state(folder).diverged)
+    found = health(folder.metrics(), plans[0].identity, entries, read_state(folder).diverged, plans[0].config.data.name)
     if found.collapse:
         warn(f"{folder.path.name} {found.collapse.text}. That is a result. A lower train.learning_rate may prevent it.")
     for fault in found.faults:

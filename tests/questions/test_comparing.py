@@ -137,6 +137,19 @@ def test_rates_that_all_tie_give_no_verdict(budget, fault):
     assert not data["recipes"][1]["tuned"]
 
 
+def test_a_recipe_that_no_rate_helps_is_not_passed_off_as_tuned():
+    world = replace(STEADY, top=(50, 50), spread=(0, 0.2), best=-4, drop=2)
+    comparing = world.compare(train=inert_up_to(-2, world))
+    assert "no rate is shown to help b" in answered(comparing).sentences[0]
+    assert "no rate" not in answered(STEADY.compare()).sentences[0]
+
+
+def test_a_recipe_that_diverges_at_every_rate_is_said_to():
+    world = replace(STEADY, spread=(0, 0.2), diverges_above=-99)
+    sentence = answered(world.compare(budget=8)).sentences[0]
+    assert re.search(r"b collapses or diverges at each of the \d+ rates", sentence)
+
+
 def test_a_recipe_whose_search_has_not_ended_can_win_and_cannot_lose():
     wins = replace(STEADY, top=(20, 90), best=(0, 5)).compare(budget=2 * LEAST_RUNS)
     assert answered(wins).sentences[0].startswith("On toy, with the tuning of b unfinished, b is better than a")

@@ -35,3 +35,21 @@ def test_a_faulty_recipe_is_refused_with_its_cause(tmp_path, content, cause):
     with pytest.raises(AblateError) as caught:
         read(write(tmp_path / "r.yaml", content))
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("given", "override", "name"),
+    [
+        ("reinforce", "objective.aggregation=constant", "reinforce aggregation=constant"),
+        ("grpo", "reward.control=flipped", "grpo control=flipped"),
+        ("base", "reward.control=flipped", "base"),
+        ("rgra.yaml", "seed=0", "rgra.yaml"),
+        ("grpo.yaml", "seed=0", "grpo"),
+    ],
+)
+def test_only_the_plain_objective_bears_its_bare_name(tmp_path, monkeypatch, given, override, name):
+    monkeypatch.chdir(tmp_path)
+    for file in ("rgra.yaml", "grpo.yaml"):
+        (tmp_path / file).write_text("objective: grpo\n")
+    arguments = Arguments.add_to(ArgumentParser()).parse_args(["model=tiny", override], Arguments())
+    assert read_recipes([given], arguments)[0].name == name

@@ -101,3 +101,36 @@ def test_a_run_that_is_cut_off_from_the_start_has_a_fault_and_no_collapse():
     found = health(rows, {"train.prompts_per_step": 8}, [], False)
     assert found.collapse is None
     assert found.faults == (TRAINING_CUT_OFF,)
+
+
+IDENTITY = {"train.prompts_per_step": 4, "train.max_new_tokens": 48, "train.temperature": 1.0}
+CALM = steps(accuracy=[0.5, 0.8, 0.7], reward=[0.5, 0.8, 0.7], kl=[0.0, 0.0, 0.0])
+SPIKING = steps(accuracy=[0.6, 0.7, 0.8], reward=[0.6, 0.7, 0.8], kl=[0.07, 0.27, 378])
+
+
+def entry(**changes):
+    return {"benchmark": "toy", "accuracy": 0.06, "n": 32, "temperature": 1.0, "max_new_tokens": 48, **changes}
+
+
+@pytest.mark.parametrize(
+    ("rows", "evaluation", "expected"),
+    [
+        (CALM, entry(), Collapse(3, "accuracy")),
+        (SPIKING, entry(temperature=0, truncated=30), Collapse(3, "KL")),
+        (SPIKING, entry(benchmark="mine", truncated=30), Collapse(3, "KL")),
+        (CALM, entry(accuracy=0.4), None),
+        (CALM, entry(temperature=0), None),
+        (SPIKING, entry(benchmark="aime24"), None),
+        (SPIKING, entry(max_new_tokens=8, truncated=30), None),
+    ],
+    ids=["falls", "breaks", "rambles", "falls less", "is greedy", "has harder problems", "has too little room"],
+)
+def test_a_collapse_in_the_last_update_shows_in_the_test(rows, evaluation, expected):
+    found = health(rows, IDENTITY, [evaluation], diverged=False, data="toy")
+    assert found.collapse == expected
+    assert bool(found.faults) == (evaluation["max_new_tokens"] == 8)
+
+
+def test_a_small_loss_that_grows_fivefold_is_a_collapse():
+    assert find_collapse(steps(loss=[0.02, 0.01, 0.23, 0.1]), 8) == Collapse(3, "loss")
+    assert find_collapse(steps(loss=[0.01, 0.03, 0.05, 0.06]), 8) is None

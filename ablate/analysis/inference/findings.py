@@ -46,12 +46,14 @@ def make_findings(study: Study, comparisons: list[Comparison]) -> Findings:
         pairs = [each for each in comparisons if each.overall and (each.first in described or each.second in described)]
         runs = sum(len(side.collapses) for variant, side in collapsed.items() if variant in many)
         tests = [each for each in comparisons if each.overall and each.first.model == model]
+        has_diverged = any(cell.diverged for variant in described for cell in variant.cells)
+        is_compared = bool(described) and bool(pairs or not has_diverged)  # a divergence leaves no score to compare
         sentences[model] = [
             *_faults(tests),
             *(f"{collapse_clause(side)}." for variant, side in collapsed.items() if variant in described),
             *(sentence for each in own for sentence in _effects(each)),
             *([f"In that grid, {counted(runs, 'run')} collapsed. The tables list its pairs."] if many else []),
-            *(_differences(pairs, list(noise_floors(study, described))) if described else ()),
+            *(_differences(pairs, list(noise_floors(study, described))) if is_compared else ()),
             *placebo_sentences([each for each in placebos if each.over_placebo.first in described]),
             *_readability([each for each in gained if each.comparison.first in described]),
             *noise_sentences(study, described),

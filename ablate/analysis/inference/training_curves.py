@@ -61,7 +61,7 @@ def lines_by_model(study: Study, smoothing: int = WINDOW) -> dict[str, list[Line
         cells = spent or [cell for cell in started if len(cell.metrics) == longest]
         label = variant.label
         if longest < variant.settings.get("train.steps", 0) and not spent:
-            label += " (unfinished)"
+            label += " (diverged)" if all(cell.diverged for cell in cells) else " (unfinished)"
         elif len(cells) < len(variant.cells):
             label += f" ({len(cells)} of {len(variant.cells)} seeds)"
         means = {metric: [running_mean(cell, metric, smoothing)[:longest] for cell in cells] for metric in METRICS}

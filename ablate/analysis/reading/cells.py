@@ -40,7 +40,8 @@ class Cell:
 
     def health(self, evaluations: Sequence[Row] = ()) -> Health:
         """Return the health of its training and of these evaluations."""
-        return self._health_in_training.with_evaluations(evaluations)
+        data = self.settings.get("data.name", "")
+        return self._health_in_training.with_evaluations(evaluations, self.metrics, self.identity, data)
 
     @cached_property
     def _health_in_training(self) -> Health:

@@ -100,7 +100,7 @@ def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
     groups, notes = _group_seeds(cells)
     firsts = [group[0] for group in groups]
     own = _differing(firsts, lambda cell, key: (cell.model, cell.objective))
-    own = {cell: keys | _only_set_here(cell, firsts) for cell, keys in own.items()}
+    own = {cell: keys | _only_set_here(cell, firsts) | _placebo_key(cell) for cell, keys in own.items()}
     shown = {key for keys in (own, _differing(firsts, _peer_group)) for each in keys.values() for key in each}
     overridden = {cell: changed_parts(cell.objective, cell.settings) for cell in firsts}
     shown = shown.union(*overridden.values())
@@ -176,6 +176,11 @@ def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) ->
         keys = {key for key in cell.settings if len(values[peers(cell, key), key]) > 1}
         found[cell] = keys - {key for key in keys & set(_EXPLAINED_BY) if _is_explained(key, cell, cells, keys)}
     return found
+
+
+def _placebo_key(cell: Cell) -> set[str]:
+    """Return the key that marks a placebo. It is named even if all rows share it, or they would pass for real ones."""
+    return {"reward.control"} & cell.identity.keys()
 
 
 def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:
