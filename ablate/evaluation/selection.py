@@ -104,7 +104,8 @@ def _verifier(spec: str | None, section: str, config: Config) -> UserFunction | 
 
 def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
     """Return each test file's key prefix and settings, by name. The keys under `eval.` are every file's defaults."""
-    shared = {key: getattr(config.eval, key) for key in _FILE_KEYS} | {"verifier": config.test_verifier}
+    shared: dict[str, Any] = {key: getattr(config.eval, key) for key in _FILE_KEYS}
+    shared["verifier"] = config.test_verifier
     files = {}
     if config.eval.path:
         last_part = Path(config.eval.path).expanduser().resolve().name.rpartition(".py:")[2]

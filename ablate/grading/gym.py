@@ -77,7 +77,7 @@ def _is_right_number(gold: str, answer: str, accepts: Accepts) -> bool:
     if others or re.search(r"/0+$|[eE][-+]?\d{4}", number) or not equivalent(number, answer):
         return False
     if "/" in gold:  # these tasks ask for lowest terms
-        return number == gold
+        return str(number) == gold
     expected = Fraction(gold)
     if re.fullmatch(r"-?\d+", gold):
         return "/" not in number and Fraction(number) == expected

@@ -41,7 +41,7 @@ def _shapes(source: ModelSource) -> Shapes:
     if not has_weights(source):
         return _shapes_on_hub(source)
     folder = download(source, weights=False) if source.kind == "hub" else Path(source.path)
-    shapes = {}
+    shapes: Shapes = {}
     with load_errors_explained(source):
         files, index = {"model.safetensors"}, folder / "model.safetensors.index.json"
         if index.is_file() and not (folder / "model.safetensors").is_file():

@@ -48,7 +48,7 @@ class Design:
     @property
     def is_sampled(self) -> bool:
         """Whether some mixture is never trained."""
-        return len(self.seeds) < 2 ** (len(self.settings) - 1)
+        return len(self.seeds) < int(2 ** (len(self.settings) - 1))
 
     @property
     def trials(self) -> list[Trial]:

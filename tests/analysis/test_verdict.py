@@ -99,7 +99,7 @@ def test_cut_off_tuning_runs_are_a_fault_only_if_no_rate_escapes_it(cut_off, kin
         (
             side("a", evaluated(0.95, decode="sampled"), evaluated(0.944)),
             side("b", evaluated(0.7, decode="sampled"), evaluated(0.9)),
-            "the gap is +25.0 sampled and +4.4 greedy",
+            "a minus b is +25.0 sampled and +4.4 greedy",
         ),
         (side("a", evaluated(0.62, decode="sampled"), evaluated(0.58)), side("b", evaluated(), evaluated()), None),
         (

@@ -130,7 +130,7 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
         (False, False),
         (True, True),
     ]
-    assert "[unfinished]" in outcome.out
+    assert "[1 of 1 diverged]" in outcome.out
 
 
 def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):

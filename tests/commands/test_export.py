@@ -59,7 +59,7 @@ def test_transformers_alone_gives_the_adapters_answers_by_the_cards_own_code(tra
     script = [sys.executable, "-c", WITHOUT_US, json.dumps(["merged", code, [row["question"] for row in rows]])]
     printed = subprocess.run(script, capture_output=True, text=True, check=True).stdout
     assert list(map(json.loads, printed.splitlines())) == [row["response"] for row in rows]
-    assert "| `toy_greedy` | 0.0% | 4 of 1000 |" in card.text
+    assert "| `toy_greedy` | 0.0% (100% cut off) | 4 of 1000 |" in card.text
     assert (card.data.library_name, str(tmp_path) in card.content) == ("transformers", False)
     assert "strftime_now" not in AutoTokenizer.from_pretrained(tmp_path / "merged").chat_template
 

@@ -18,7 +18,7 @@ def composed_cells(ablate, monkeypatch):
     def run(*arguments):
         seen = []
 
-        def capture(jobs, callbacks):
+        def capture(jobs, callbacks, plans):
             seen.extend(job.config for job in jobs)
             raise KeyboardInterrupt
 

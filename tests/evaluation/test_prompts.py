@@ -32,7 +32,7 @@ def test_a_limit_is_a_fair_sample_that_no_cell_changes():
 
 
 def test_few_shot_examples_suit_the_problem_and_come_from_training():
-    nine = evaluations("eval.shots=2", "eval.choice_shots=5", "eval.limit=20")
+    nine = evaluations("model=smol135", "eval.shots=2", "eval.choice_shots=5", "eval.limit=20")
     turns = {name: nine[name].prompts[0].earlier for name in ("gsm8k", "cmath", "mmlu_stem")}
     assert [[turn.role for turn in each] for each in turns.values()] == [["user", "assistant"] * n for n in (2, 2, 5)]
     assert turns["gsm8k"][0].content in {problem.question for problem in gsm8k.problems("train")}

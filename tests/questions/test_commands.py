@@ -75,7 +75,7 @@ def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp
         (
             "why grpo mine.yaml",
             "objective: reinforce\ntrain.group_size: 1",
-            ["cannot be run with the train.group_size"],
+            ["grpo cannot be run with the ", "train.group_size of mine"],
         ),
     ],
 )

@@ -14,9 +14,8 @@ from ablate.questions.runner import Result, Runner
 from ablate.store.collapse import Collapse
 from ablate.store.health import EVALUATION_ERRORS, NO_GRADIENT
 from ablate.system.errors import AblateError
-from tests.support import GUESSES
 
-SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16", *GUESSES)
+SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16")
 HERE = "hydra/launcher=basic"  # in this process, which has imported torch already
 CALM = "objective: grpo\ntrain.learning_rate: 1.5e-3\ntrain.updates_per_rollout: 1\n"
 HOT = "objective: grpo\ntrain.learning_rate: 4.0e-2\ntrain.updates_per_rollout: 2\n"

@@ -57,7 +57,7 @@ def loss(batch, **options):
     return -batch.logprobs.sum()
 """
 CELL = (
-    *("model=tiny", "model.path=model", "data=file", "data.path=a.csv", "eval=file", "eval.path=a.csv"),
+    *("model=tiny", "model.path=model", "data=file", "data.path=a.csv", "eval=file", "eval.path=test.csv"),
     *("train.steps=2", "train.rl.prompts_per_step=2", "train.sft.prompts_per_step=2", "train.group_size=3"),
     *("train.max_new_tokens=4", "eval.max_new_tokens=4", "eval.temperature=1", "reward.functions=[own.py:noise]"),
 )
@@ -75,7 +75,7 @@ def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_
     (tmp_path / "model").symlink_to(random_models["qwen2"])
     (tmp_path / "other").symlink_to(random_models["llama"])
     (tmp_path / "own.py").write_text(SOURCE)
-    for name, first in (("a.csv", 0), ("b.csv", 9)):
+    for name, first in (("a.csv", 0), ("b.csv", 9), ("test.csv", 20)):
         rows = [{"question": f"{n}+1", "answer": n + 1, "other": f"{n}+2", "extra": n} for n in range(first, first + 4)]
         write(tmp_path / name, rows)
     cell = *CELL, f"objective={objective}"

@@ -90,7 +90,7 @@ def _decodes(first: Side, second: Side, gap: Estimate) -> Iterator[Confound]:
     lowest, highest = min(gaps.values()), max(gaps.values())
     if highest - lowest > max(min(MIN_DECODE_SPREAD, gap.high - gap.low), max(abs(lowest), abs(highest)) / 2):
         clauses = [f"{signed(value)} {decode}" for decode, value in gaps.items()]
-        yield Confound("decodes", f"the gap is {listed(clauses)}")
+        yield Confound("decodes", f"{first.name} minus {second.name} is {listed(clauses)}")
 
 
 def _accuracy(side: Side, index: int) -> float:

@@ -93,14 +93,14 @@ class Estimate:
 class Variance:
     """The variance of a mean over seeds and problems, in its parts."""
 
-    seeds: Sequence[tuple[int, float]]  # independent terms, as (degrees of freedom, variance)
+    seeds: Sequence[tuple[float, float]]  # independent terms, as (degrees of freedom, variance)
     problems: float  # V_problems
     shared: float  # V_both, the residual that the other two both contain
 
     @property
     def seed_count(self) -> int:
         """The fewest seeds behind any of its terms."""
-        return min((dof for dof, _ in self.seeds), default=0) + 1
+        return int(min((dof for dof, _ in self.seeds), default=0)) + 1
 
     def with_seeds(self, count: int) -> "Variance":
         """Return what it would be with so many seeds on each side, on the same problems."""

@@ -180,7 +180,7 @@ def _differing(cells: Sequence[Cell], peers: Callable[[Cell, str], Hashable]) ->
 
 def _placebo_key(cell: Cell) -> set[str]:
     """Return the key that marks a placebo. It is named even if all rows share it, or they would pass for real ones."""
-    return {"reward.control"} & cell.identity.keys()
+    return {"reward.control"} if cell.identity.get("reward.control", "none") != "none" else set()
 
 
 def _only_set_here(cell: Cell, cells: Sequence[Cell]) -> set[str]:

@@ -70,7 +70,7 @@ def _listed_options(question: str, style: str, letters: str) -> list[str]:
     labels = list(re.finditer(style.replace("L", f"(?P<letter>[{letters}])"), question))
     starts = [index for index, label in enumerate(labels) if label["letter"] == letters[0]]
     for start in reversed(starts):  # an earlier A may be a point, and a later one part of "both A) and B)"
-        own = []
+        own: list[re.Match[str]] = []
         for label in labels[start:]:
             if label["letter"] == letters[len(own) : len(own) + 1]:
                 own.append(label)
