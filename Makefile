@@ -4,8 +4,12 @@ INSTALLED := .venv/.installed
 VLLM := .venv-vllm
 # Once vLLM is in .venv, every target keeps to the versions that it was built for.
 CONSTRAINTS := $(if $(wildcard .venv/lib/*/site-packages/vllm),constraints-vllm.txt,constraints.txt)
+# Those that lean most on the libraries.
+QUICK_TESTS := tests/test_internals.py tests/models/test_families.py tests/models/fused tests/engines \
+    tests/training/test_against_trl.py tests/training/test_sharding.py tests/tracking/test_mirror.py \
+    tests/cell/test_cell.py::test_grpo_learns_to_reason_on_held_out_problems
 
-.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-ray test-browser test-latex test-processes test-vllm test-gpu test-install bench
+.PHONY: install install-gpu quickstart test test-slow lint chaos fuzz test-slurm test-ray test-browser test-latex test-processes test-vllm test-gpu test-versions test-install bench
 
 install: $(INSTALLED)
 
@@ -70,6 +74,18 @@ test-vllm: $(VLLM)/.installed
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -rsP tests/gpu/on_a_real_gpu.py
+
+# Each environment is made afresh, since the newest versions change. conda-forge supplies a Python that is missing.
+test-versions: test-versions-oldest test-versions-newest
+test-versions-oldest: VERSION = 3.12
+test-versions-oldest: PINS = --constraint constraints-oldest.txt
+test-versions-newest: VERSION = 3.13
+test-versions-%:
+	rm -rf .venv-$*
+	python$(VERSION) -m venv .venv-$* || micromamba create --yes --quiet --prefix ./.venv-$* --channel conda-forge python=$(VERSION) pip
+	.venv-$*/bin/python -m pip install --quiet $(PINS) --editable . pytest pytest-xdist hypothesis
+	.venv-$*/bin/python -m pip list | grep -E '^(torch|transformers|peft|trl|wandb|hydra-core) '
+	CUDA_VISIBLE_DEVICES= .venv-$*/bin/python -m pytest --numprocesses 2 -m 'not slow' $(QUICK_TESTS) $(ARGS)
 
 test-install: $(INSTALLED)
 	$(BIN)/python -m pytest tests/install/in_a_fresh_environment.py

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from hydra._internal.core_plugins import basic_sweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from ablate.internals.of_hydra import basic_sweeper
 
 
 class BasicSweeper(basic_sweeper.BasicSweeper):

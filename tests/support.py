@@ -15,7 +15,8 @@ from pathlib import Path
 import hydra
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from safetensors.torch import save_file
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ablate.config.loading import load, register
 from ablate.models.loading import load_model
@@ -31,6 +32,14 @@ QUICK = ("model=tiny", "train.steps=2", "train.prompts_per_step=4", "eval=toy_va
 GUESSES = ("train.max_new_tokens=11", "eval.max_new_tokens=11")
 BRIEF = (*QUICK, *GUESSES)
 WHY = ("why", "grpo", "grpo_pos", *BRIEF, "seed=0,1", "wandb.mode=disabled", "--json")  # four such cells
+
+# Two short steps of a model with random weights. Its verifier finds every other reply right, which gives a gradient.
+RANDOM_CELL = (
+    *("data=toy", "data.size=8", "prompt=bare", "model.lora.rank=4", "wandb.mode=disabled"),
+    *("train.steps=2", "train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=8"),
+    *("train.learning_rate=3e-3", "train.warmup_steps=0", "eval=toy_greedy", "eval.limit=4", "eval.max_new_tokens=8"),
+    f"reward.verifier='{paths.CONF.parent}/benchmarks/speed/reward.py:alternating'",
+)
 
 # A Hydra callback, to be saved as notes.py, and the override that turns it on.
 CALLBACK = """
@@ -54,6 +63,52 @@ _SIZES = {
     "max_position_embeddings": 512,
     "attention_dropout": 0.3,  # for ablate to switch off
 }
+# Their heads are wide enough for vLLM. Those with a `text_config` also take images.
+_WIDE = {**_SIZES, "hidden_size": 128, "head_dim": 32}
+_SLIDING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_GEMMA = {"initializer_range": 0.02}  # with more, its scaled embeddings make it repeat the last token
+_TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+FAMILIES = {
+    "qwen3_5": {
+        "text_config": {
+            **_WIDE,
+            "layer_types": ["linear_attention", "full_attention"],
+            **{"linear_key_head_dim": 128, "linear_value_head_dim": 128},
+            **{"linear_num_key_heads": 1, "linear_num_value_heads": 2},
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 1e4,
+                "mrope_section": [2, 1, 1],
+                "mrope_interleaved": True,
+            },
+        },
+        "vision_config": {
+            "depth": 1,
+            "hidden_size": 64,
+            "intermediate_size": 16,
+            "num_heads": 2,
+            "out_hidden_size": 128,
+        },
+    },
+    "gemma3": {
+        "text_config": {**_WIDE, **_SLIDING, **_GEMMA},
+        "vision_config": {**_TOWER, "image_size": 8, "patch_size": 4},
+        "mm_tokens_per_image": 4,
+    },
+    "gemma4": {
+        "text_config": {
+            **_WIDE,
+            **{"num_hidden_layers": 4, "sliding_window": 6, "layer_types": 2 * _SLIDING["layer_types"]},
+            **_GEMMA,
+            **{"global_head_dim": 64, "num_kv_shared_layers": 2, "final_logit_softcapping": 30.0},
+            **{"vocab_size_per_layer_input": 257, "hidden_size_per_layer_input": 16},
+        },
+        "vision_config": {**_TOWER, "num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16},
+    },
+    "olmo3": {**_WIDE, **_SLIDING},
+    "smollm3": {**_WIDE, "no_rope_layers": [1, 0]},
+    "qwen3_moe": {**_WIDE, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+}
 _ARCHITECTURES = {
     "qwen2": {**_SIZES, "tie_word_embeddings": True},
     "qwen3": {**_SIZES, "head_dim": 16},
@@ -61,6 +116,10 @@ _ARCHITECTURES = {
     "gemma2": {**_SIZES, "head_dim": 8, "sliding_window": 6, "final_logit_softcapping": 3.0},
     "granite": {**_SIZES, "logits_scaling": 4.0},
     "olmoe": {**_SIZES, "num_experts": 4, "num_experts_per_tok": 2},
+    "qwen2_moe": {**_SIZES, "num_experts": 4, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16},
+    "mistral": {**_WIDE, "sliding_window": 6},
+    **FAMILIES,
+    **{f"{name}_text": family["text_config"] for name, family in FAMILIES.items() if "text_config" in family},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 512},
 }
 
@@ -81,17 +140,28 @@ def _composed(overrides):
 
 
 def save_random_model(architecture, folder, **changes):
-    tokens = {"vocab_size": 257, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None}
-    config = AutoConfig.for_model(
-        architecture, **_ARCHITECTURES[architecture], **tokens, **changes, initializer_range=0.2
-    )
+    text = {"vocab_size": 257, "eos_token_id": 0, "bos_token_id": None, "pad_token_id": None, "initializer_range": 0.2}
+    settings = deepcopy(_ARCHITECTURES[architecture])
+    if is_multimodal := "text_config" in settings:
+        settings["text_config"] = text | {"pad_token_id": 0} | settings["text_config"] | changes
+    else:
+        settings = text | settings | changes
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config)
+    model_class = AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+    model = model_class.from_config(AutoConfig.for_model(architecture, **settings))
     for parameter in model.parameters():
         if parameter.dim() == 1:  # biases of 0 and norms of 1 would hide a path that forgets them
             parameter.data += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     byte_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def save_without_weights(config, folder):
+    """Save a model of any size for planning, which reads no weights."""
+    config.save_pretrained(folder)
+    byte_tokenizer().save_pretrained(folder)
+    save_file({}, folder / "model.safetensors")
     return folder
 
 

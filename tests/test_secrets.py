@@ -107,8 +107,8 @@ def test_slurm_jobs_get_the_secrets_although_their_files_hold_none(secrets, abla
 
     monkeypatch.setattr(shutil, "which", lambda name, which=shutil.which: name if name[:2] in "sb sr" else which(name))
     monkeypatch.setattr(submitit.AutoExecutor, "map_array", run_here)
-    monkeypatch.setattr(slurm, "array_limit", lambda: 1001)
-    monkeypatch.setattr(slurm, "ended_jobs", lambda ids: [("7", "COMPLETED")])
+    monkeypatch.setattr(slurm, "array_limit", lambda cluster: 1001)
+    monkeypatch.setattr(slurm, "ended_jobs", lambda ids, cluster: [("7", "COMPLETED")])
     for name, value in {"GH_PAT": MARK, "IN_A_FILE": MARK}.items():  # for the checks, which run in this process
         monkeypatch.setenv(name, value)
     held_back = ablate("-m", *secrets, "hydra/launcher=slurm", "+hydra.launcher.additional_parameters.export=NONE")

@@ -1,24 +1,21 @@
 """Saved views for W&B. A panel cannot choose its own runs there, so each model gets a view."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 from wandb_workspaces import expr
-from wandb_workspaces.workspaces._api import get_view_dict
 
 from ablate.analysis.figures.styles import colours
 from ablate.analysis.inference.training_curves import WINDOW
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
-from ablate.analysis.words import listed
 from ablate.config.keys import KEYS, flatten
 from ablate.config.metric_names import METRICS
+from ablate.internals.of_wandb import replace_saved_view
 from ablate.store.sweep_folder import SweepFolder
-from ablate.system.progress import warn
-from ablate.tracking.server import Folder, Project, run_id
+from ablate.tracking.server import VARIANT, Folder, Project, run_id
 
 CURVES = ("reward", "length")
 DIAGNOSTICS = (
@@ -39,8 +36,8 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
     swept = {key for variant in variants for key in (*variant.swept, *variant.overridden)}
     keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
     groups = [repr([config.get(key) for key in keys]) for config in configs]
-    if alike := [variant.label for variant, group in zip(variants, groups, strict=True) if groups.count(group) > 1]:
-        warn(f"W&B has no config key that tells {listed(alike)} apart, so it averages them. The report does not.")
+    if len(set(groups)) < len(groups):  # as after an edit to a data file or to a user's function
+        keys.append(VARIANT)
     logged = {name for cell in cells for row in cell.metrics for name, value in row.items() if value is not None}
     benchmarks = [column.benchmark for column in study.columns if any(cell in column.entries for cell in cells)]
     in_training = dict.fromkeys(entry["benchmark"] for cell in cells for entry in cell.step_evaluations)
@@ -75,9 +72,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
 
 def save(workspace: workspaces.Workspace, key: str) -> str:
     """Save the view under a name that follows from `key`, in place of any earlier one. Return its address."""
-    workspace._internal_name = f"nw-{key}-v"  # the library would draw a new name, and so add a view each time
-    with suppress(ValueError):  # there is none yet
-        workspace._internal_id = get_view_dict(workspace.entity, workspace.project, key)["id"]
+    replace_saved_view(workspace, key)
     return str(workspace.save().url)
 
 

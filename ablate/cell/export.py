@@ -7,11 +7,12 @@ import torch
 
 from ablate.cell.adapters import read_adapter
 from ablate.cell.model_card import model_card
-from ablate.config.schema import LoraConfig, ModelConfig
 from ablate.models import tiny
+from ablate.models.full import Full
 from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.lora import Lora
 from ablate.models.source import ModelSource, resolve, revisions_of
-from ablate.models.trainable import make_trainable
+from ablate.models.trainable import Trainable
 from ablate.store.folder import CellFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
@@ -28,8 +29,8 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
         prompt.get("chat_template", True), prompt.get("chat_template_kwargs", {})
     )
     # In fp32 whatever is saved: in bf16 much of a small update would be rounded away twice.
-    settings = ModelConfig(finetune=config["model"].get("finetune", "lora"), lora=LoraConfig(**config["model"]["lora"]))
-    trainable = make_trainable(load_model(source, torch.float32), source, settings, seed=0)
+    untrained, is_full = load_model(source, torch.float32), config["model"].get("finetune") == "full"
+    trainable: Trainable = Full(untrained, source) if is_full else Lora(untrained, adapter, seed=0)
     trainable.load(read_adapter(folder, adapter, step or steps, trainable))
     model: Any = trainable.merged().to(getattr(torch, dtype))
     with atomic_write(out) as draft:

@@ -35,14 +35,13 @@ from ablate.tasks.readers.generated import generator_at
 from ablate.tasks.stops import END_OF_ANSWER, StopSetting
 
 T = TypeVar("T")
-EngineNeeds = tuple[str, int | None]  # `model.dtype`, and the adapter's rank if there is one
 
 
 @dataclass(frozen=True)
 class Peers:
     """What `engine=auto` must know of a sweep's other cells with that setting, to give them all one engine."""
 
-    engine_needs: tuple[EngineNeeds, ...] = ()
+    kinds: tuple[tuple[ModelSource, Config], ...] = ()  # of one cell for each value of `engine_needs`
     engines_used: frozenset[str] = frozenset()  # for work that is stored already
 
 
@@ -84,8 +83,11 @@ class Plan:
         return self.config.model.lora.rank if self.trains and self.config.model.finetune == "lora" else None
 
     @property
-    def engine_needs(self) -> EngineNeeds:
-        return self.config.model.dtype, self.adapter_rank
+    def engine_needs(self) -> str:
+        """All of the cell that decides which engine can run it, as text that is equal for cells of one kind."""
+        config = self.config
+        sharing = config.processes, config.cells_per_gpu, config.train.sharding
+        return repr((self.model, config.model, config.objective, config.engine, config.device, sharing))
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -171,8 +173,8 @@ def make_plans(
     shared = {} if shared is None else shared
     plans = [make_plan(config, shared) for config in configs]
     free = [plan for plan in plans if plan.config.engine.name == "auto"]
-    needs, used = dict.fromkeys(plan.engine_needs for plan in free), filter(None, map(_engine_used, free))
-    peers = Peers(tuple(needs), frozenset(used))
+    kinds = {plan.engine_needs: (plan.model, plan.config) for plan in free}
+    peers = Peers(tuple(kinds.values()), frozenset(filter(None, map(_engine_used, free))))
     return [replace(plan, peers=peers, command=command) for plan in plans]
 
 

@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import torch
 from transformers import PreTrainedModel
 
-from ablate.cell.memory import RUNTIME, MemoryPlan, plan_memory
+from ablate.cell.footprint import RUNTIME
+from ablate.cell.memory import MemoryPlan, plan_memory
 from ablate.cell.placement import Placement, place
 from ablate.cell.plan import Plan
 from ablate.engines.choice import vllm_version
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
-from ablate.engines.vllm.engine import ServerConfig, cache_bytes, running_vllm
+from ablate.engines.vllm.engine import MAX_SEQUENCES, ServerConfig, cache_bytes, most_sequences, running_vllm
 from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.models.device import describe
 from ablate.models.fused.decoder import is_supported
+from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import load_model, local_folder, tokenizer_for
 from ablate.models.logprobs import score
 from ablate.models.tokenizer import ChatTokenizer
@@ -133,11 +135,13 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
                 memory_share=memory.vllm / placement.hardware.memory if memory else config.engine.memory_share,
                 cache_bytes=cache_bytes(model, max(memory.cache_tokens, longest)) if memory else None,
                 sleeps=bool(memory and memory.sleeps),
+                lora_targets=_lora_targets(plan, model),
+                sequences=most_sequences(model, memory.cache_tokens) if memory else MAX_SEQUENCES,
                 decode=tokenizer.decode,
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine
-        trainer = _first_trainer(plan, model, world) if plan.trains else None
+        trainer = _first_trainer(_fitted(plan, memory), model, world) if plan.trains else None
         block_size = memory.block_size if memory else config.eval.block_size or BLOCK_SIZE
         yield Runtime(plan, world, placement, tokenizer, model, engine, trainer, world.from_main(lambda: block_size))
 
@@ -152,9 +156,24 @@ def _prepare_device(plan: Plan, placement: Placement) -> MemoryPlan | None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and ours change at every pass
     memory = plan_memory(plan, placement)
     if plan.config.cells_per_gpu > 1:  # torch's allocator keeps what it has once taken, and would starve the others
-        own = hardware.share(plan.config.cells_per_gpu) - RUNTIME - (0 if memory.sleeps else memory.vllm)
+        own = hardware.share(plan.config.cells_per_gpu) - RUNTIME - memory.vllm
         torch.cuda.set_per_process_memory_fraction(max(own, 0) / hardware.memory, hardware.device)
     return memory
+
+
+def _lora_targets(plan: Plan, model: PreTrainedModel) -> list[str] | None:
+    """Name the adapted layers of a mixture of experts. vLLM would else keep an empty adapter for every expert."""
+    has_experts = "experts" in plan.identity.get("model.frozen", ())
+    return kinds_of(adaptable_layers(model, plan.config.model.lora.targets)) if has_experts else None
+
+
+def _fitted(plan: Plan, memory: MemoryPlan | None) -> Plan:
+    """Return the plan with the micro-batches and the gradient checkpointing that fit its GPU."""
+    if not (memory and memory.update.is_cut_down):
+        return plan
+    update = memory.update
+    train = replace(plan.config.train, micro_batch_tokens=update.tokens, gradient_checkpointing=update.recomputes)
+    return replace(plan, config=replace(plan.config, train=train))
 
 
 def _first_trainer(plan: Plan, model: PreTrainedModel, world: World) -> Trainer:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from ablate.cell.plan import Plan
+from ablate.models.layers import adaptable_layers, kinds_of
+from ablate.models.loading import skeleton
 from ablate.objectives.parts import active_parts, reads_correctness
 from ablate.tasks.stops import describe_stop
 
@@ -20,10 +22,16 @@ def training_summary(plan: Plan) -> list[str]:
     lines = [f"Reward: {term}" for term in _reward_terms(plan)] if plan.config.objective.source == "rollouts" else []
     if plan.stop:
         lines.append(f"Rollouts are {describe_stop(plan.stop)}")
-    if not plan.adapter_rank:
-        return [*lines, "Full fine-tuning"]
-    lora = plan.config.model.lora
-    return [*lines, f"LoRA: rank {lora.rank}, α {lora.alpha:g}, so α / rank = {lora.alpha / lora.rank:g}"]
+    if plan.adapter_rank:
+        lora = plan.config.model.lora
+        layers = adaptable_layers(skeleton(plan.model), lora.targets)
+        lines.append(f"LoRA: rank {lora.rank}, α {lora.alpha:g}, so α / rank = {lora.alpha / lora.rank:g}")
+        lines.append(f"Adapted: {len(layers)} layers of the kinds {', '.join(kinds_of(layers))}")
+    else:
+        lines.append("Full fine-tuning")
+    if frozen := plan.identity.get("model.frozen"):
+        lines.append(f"Frozen: the {' and the '.join(frozen)}")
+    return lines
 
 
 def _reward_terms(plan: Plan) -> Iterator[str]:

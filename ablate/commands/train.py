@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from omegaconf import DictConfig
 
 from ablate.config.hydra_errors import reworded
 from ablate.config.loading import register
+from ablate.internals.of_hydra import get_args_parser
 from ablate.system import paths
 from ablate.system.errors import fail
 from ablate.system.torchrun import launched_ranks

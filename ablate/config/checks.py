@@ -123,6 +123,9 @@ def check(config: Config) -> None:
         lambda weights: len(weights) == len(config.reward.functions),
         f"Give one weight for each of the {len(config.reward.functions)} reward.functions",
     )
+    if config.cells_per_gpu > 1:
+        fix = "vLLM fails as it falls asleep if another cell takes memory meanwhile. Drop it, or cells_per_gpu"
+        require(("engine.sleep",), lambda sleeps: not sleeps, fix)
     if config.eval.samples > 1:
         require(("eval.temperature",), bool, "Greedy answers are all alike. Raise it, or set eval.samples=1")
     if config.eval.every is None:

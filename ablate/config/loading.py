@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeperConf
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
@@ -16,6 +15,7 @@ from ablate.config.checks import check
 from ablate.config.keys import KEYS, flatten, unknown_key_message
 from ablate.config.schema import Config, ModelConfig
 from ablate.config.secret_options import mark_secrets
+from ablate.internals.of_hydra import basic_sweeper
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
@@ -37,7 +37,7 @@ def register() -> None:
     vars(store)["__deepcopy__"] = lambda _: store
     store.store(name="schema", node=Config)
     Plugins.instance()  # its first scan stores Hydra's own sweeper, which would replace ours
-    sweeper = BasicSweeperConf(_target_="hydra_plugins.ablate_sweeper.BasicSweeper")
+    sweeper = basic_sweeper.BasicSweeperConf(_target_="hydra_plugins.ablate_sweeper.BasicSweeper")
     store.store(group="hydra/sweeper", name="basic", node=sweeper, provider="ablate")
     for file in sorted(paths.SWEEPS.glob("*.yaml")):
         store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")

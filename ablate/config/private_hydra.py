@@ -7,17 +7,13 @@ from copy import deepcopy
 from pathlib import Path
 
 from hydra import version
-from hydra._internal.hydra import Hydra
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
-from hydra.core.singleton import Singleton
-from omegaconf.basecontainer import BaseContainer
 
 from ablate.config.hydra_errors import reworded
 from ablate.config.loading import register
+from ablate.internals.of_hydra import Hydra, create_config_search_path, own_singletons
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
@@ -47,21 +43,18 @@ def private_hydra(arguments: Arguments) -> Iterator[Hydra]:
 
     Hydra keeps its state in singletons, which the caller may be using too, so the block gets a set of its own.
     """
-    # Hydra must scan its plugins only once in a process, and they add to the config store as it does.
-    shared = {kind: kind.instance() for kind in (Plugins, SourcesRegistry)}
-    stored, singletons, resolvers = ConfigStore.instance().repo, Singleton._instances, BaseContainer._resolvers
-    Singleton._instances, BaseContainer._resolvers = shared, dict(resolvers)  # type: ignore[assignment]
+    Plugins.instance()  # they add to the config store as they are scanned
+    stored = ConfigStore.instance().repo
     try:
-        ConfigStore.instance().repo = deepcopy(stored)
-        version.setbase("1.3")
-        register()
-        search_path = create_config_search_path(str(Path(arguments.config_path).resolve()))
-        if arguments.config_dir:
-            if not (folder := Path(arguments.config_dir).resolve()).is_dir():
-                raise AblateError(f"--config-dir names {folder}, which is no folder. Check the path.")
-            search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
-        yield Hydra.create_main_hydra2("ablate", search_path)
+        with own_singletons():
+            ConfigStore.instance().repo = deepcopy(stored)
+            version.setbase("1.3")
+            register()
+            search_path = create_config_search_path(str(Path(arguments.config_path).resolve()))
+            if arguments.config_dir:
+                if not (folder := Path(arguments.config_dir).resolve()).is_dir():
+                    raise AblateError(f"--config-dir names {folder}, which is no folder. Check the path.")
+                search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="schema"))
+            yield Hydra.create_main_hydra2("ablate", search_path)
     except Exception as error:
         raise reworded(error)  # noqa: B904  # it is the error itself, or has it as its cause
-    finally:
-        Singleton._instances, BaseContainer._resolvers = singletons, resolvers

@@ -11,6 +11,7 @@ from transformers import DynamicCache, PreTrainedModel
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.sampling import check_finite, sample_tokens, uniform_draws
 from ablate.engines.stopping import Stopper
+from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
 
 
@@ -21,6 +22,7 @@ class PaddedBatches:
         self._model, self._stopper = model, stopper
         self._end_tokens = torch.tensor(end_tokens, device=model.device)
         self._batch_tokens = batch_tokens
+        self._state_tokens = Sizes.of(model.config).state_tokens(model.dtype.itemsize)
         # transformers renamed this argument within the versions that we support.
         self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
@@ -43,7 +45,8 @@ class PaddedBatches:
         rows = 0
         for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
             request = requests[index]
-            if batch and (rows + len(request.seeds)) * (len(request.prompt) + max_new_tokens) > self._batch_tokens:
+            row_tokens = len(request.prompt) + max_new_tokens + self._state_tokens
+            if batch and (rows + len(request.seeds)) * row_tokens > self._batch_tokens:
                 yield batch
                 batch, rows = [], 0
             batch.append(index)

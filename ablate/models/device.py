@@ -12,10 +12,12 @@ import torch
 
 from ablate.models.fused.cpu import NARROW, prefers_onednn
 from ablate.models.gpu_checks import check_no_gpu_is_missed
+from ablate.models.gpu_driver import driver_of
 from ablate.system.errors import AblateError
 
 CORES = torch.get_num_threads()  # before any cell changes it. It follows OMP_NUM_THREADS
 MAX_THREADS = 16
+OVERFLOW_IN_FP16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # the model types that vLLM refuses in it
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -27,21 +29,32 @@ class Hardware:
     memory: float  # in bytes
     capability: tuple[int, int] = (0, 0)  # CUDA's compute capability
     has_bf16: bool = False
+    driver: int | None = None  # the major version of NVIDIA's, if it is known
+    is_exclusive: bool = False  # whether only one process can use it at a time
 
     @classmethod
     def of(cls, device: torch.device) -> "Hardware":
         if device.type == "cpu":
             return cls(device, min(psutil.virtual_memory().total, _container_limit()))
         gpu = torch.cuda.get_device_properties(device)
-        return cls(device, gpu.total_memory, (gpu.major, gpu.minor), has_bf16(device))
+        driver = driver_of(str(gpu.uuid))
+        return cls(
+            device=device,
+            memory=gpu.total_memory,
+            capability=(gpu.major, gpu.minor),
+            has_bf16=has_bf16(device),
+            driver=driver.version,
+            is_exclusive=driver.is_exclusive,
+        )
 
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
-    def dtype(self, name: str) -> torch.dtype:
-        """Return the dtype for `model.dtype`. `auto` is fp32 on a CPU, and on a GPU bf16 or, without that, fp16."""
-        usual = "bfloat16" if self.has_bf16 else "float16" if self.is_gpu else "float32"
+    def dtype(self, name: str, model_type: str = "") -> torch.dtype:
+        """Return the dtype for `model.dtype`. `auto` is bf16 on a GPU, else fp16 if the model allows it, else fp32."""
+        has_fp16 = self.is_gpu and model_type not in OVERFLOW_IN_FP16
+        usual = "bfloat16" if self.has_bf16 else "float16" if has_fp16 else "float32"
         return cast(torch.dtype, getattr(torch, usual if name == "auto" else name))
 
     def share(self, cells_per_gpu: int) -> float:

@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 
-from ablate.config.schema import LoraConfig
 from ablate.models.fused.decoder import is_supported
 from ablate.models.fused.projection import is_worth_merging
+from ablate.models.layers import adaptable_layers, text_parameters
 from ablate.models.loading import skeleton
 from ablate.models.logprobs import check_head
-from ablate.models.lora import Lora
-from ablate.models.sizes import adaptable_layers
 from ablate.models.source import ModelSource
 from ablate.system.errors import AblateError
 
@@ -20,11 +18,11 @@ _WIDTH = 16  # of the hidden states and of the vocabulary in a trial of the head
 
 
 @cache
-def trainable_parameters(source: ModelSource, rank: int, targets: tuple[str, ...]) -> int:
-    """Return the size of the adapter that PEFT builds. In a mixture of experts it covers more than linear layers."""
-    with torch.device("meta"):
-        lora = Lora(deepcopy(skeleton(source)), LoraConfig(rank, targets=list(targets) or None), seed=0)
-    return sum(parameter.numel() for parameter in lora.named_parameters.values())
+def trainable_parameters(source: ModelSource, rank: int | None, targets: tuple[str, ...]) -> int:
+    """Return the size of an adapter of this rank or, without a rank, of what full fine-tuning trains."""
+    if rank is None:
+        return sum(weight.numel() for weight in text_parameters(skeleton(source)).values())
+    return sum(rank * sum(layer.weight.shape) for layer in adaptable_layers(skeleton(source), targets).values())
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Full fine-tuning: every weight is trainable, and the reference policy is a frozen copy of the untrained model."""
+"""Full fine-tuning: every weight for text is trained, and the reference policy is a copy of the untrained model."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from ablate.models.layers import text_parameters
 from ablate.models.loading import load_model, load_tokenizer
 from ablate.models.masters import add_master
 from ablate.models.source import ModelSource
@@ -25,8 +26,10 @@ class Full:
 
     def __init__(self, model: PreTrainedModel, source: ModelSource, trains: bool = True) -> None:
         """Without `trains` there are no master weights, as where a sharded copy of the model holds them."""
-        self.model, self._source = model.requires_grad_(True), source
-        self._own = dict(model.named_parameters())
+        self.model, self._source = model.requires_grad_(False), source
+        self._own = text_parameters(model)
+        for weight in self._own.values():
+            weight.requires_grad = True
         self.named_parameters = dict(self._own)
         for name, own in self._own.items() if trains else ():
             own.data = own.data.clone()  # it may be mapped from the model's file
@@ -61,7 +64,8 @@ class Full:
     def as_saved(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         stored = self.model.state_dict()
         buffers = {name: each for name, each in self.model.named_buffers() if name in stored}
-        return {name: each.detach() for name, each in {**buffers, **weights}.items()}
+        frozen = {name: weight for name, weight in self.model.named_parameters() if name not in self._own}
+        return {name: tensor.detach() for name, tensor in {**buffers, **frozen, **weights}.items()}
 
     @torch.no_grad()
     def load(self, tensors: Mapping[str, Tensor]) -> None:
@@ -76,7 +80,7 @@ class Full:
     def _frozen(self) -> dict[str, Tensor]:
         """The untrained weights. They are loaded only for an objective that reads π_ref."""
         untrained = load_model(self._source, self.model.dtype).to(self.model.device)
-        return {name: each.data for name, each in untrained.named_parameters()}
+        return {name: each.data for name, each in text_parameters(untrained).items()}
 
     def _point_at(self, tensors: Mapping[str, Tensor]) -> None:
         with signals.deferred():

@@ -15,8 +15,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 from transformers.utils import logging
 
 from ablate.config.schema import PromptConfig
+from ablate.internals.of_transformers import save_on_any_rank
 from ablate.models import tiny
-from ablate.models.saving import save_on_any_rank
 from ablate.models.source import ADAPTER_CONFIG, ModelSource, base_of, check_unchanged, download, holds_adapter
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.system.errors import AblateError, first_line
@@ -112,8 +112,13 @@ def from_pretrained(model_class: Any, source: ModelSource, folder: Path | None, 
 
 
 @cache
+def model_config(source: ModelSource) -> Any:
+    """Return the checkpoint's whole config, of which the loaded model may have only the part for text."""
+    return _load_config(source, local_folder(source, weights=False))
+
+
 def hidden_size(source: ModelSource) -> int:
-    return int(_load_config(source, local_folder(source, weights=False)).get_text_config().hidden_size)
+    return int(model_config(source).get_text_config().hidden_size)
 
 
 @cache

@@ -11,6 +11,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from ablate.config.schema import LoraConfig
+from ablate.models.layers import adaptable_layers, kinds_of
+from ablate.models.source import ADAPTER_CONFIG
+from ablate.system.errors import AblateError, first_line
 from ablate.system.files import atomic_write, write_checksum
 from ablate.system.seeds import derive_seed
 
@@ -20,14 +23,10 @@ class Lora:
 
     weights_file = "adapter_model.safetensors"
 
-    def __init__(self, model: PreTrainedModel, config: LoraConfig, seed: int) -> None:
-        settings = peft.LoraConfig(
-            task_type="CAUSAL_LM",
-            r=config.rank,
-            lora_alpha=config.alpha,  # type: ignore[arg-type]
-            lora_dropout=0.0,
-            target_modules=config.targets or "all-linear",
-        )
+    def __init__(self, model: PreTrainedModel, config: LoraConfig | Path, seed: int) -> None:
+        """`config` may be the folder of a saved adapter, whose layers and rank the new one then has."""
+        settings = _saved_settings(config) if isinstance(config, Path) else _new_settings(model, config)
+        self._targets = _target_names(model, settings.target_modules)
         with torch.random.fork_rng(devices=[]):  # PEFT draws the first weights from the CPU's global generator
             torch.default_generator.manual_seed(derive_seed(seed, "lora"))
             self.model, self.peft = model, peft.get_peft_model(model, settings)
@@ -43,7 +42,7 @@ class Lora:
         """Write an adapter that PEFT alone can load, base model and all, with a checksum of its weights."""
         settings: Any = self.peft.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_model, revision
-        settings.target_modules = sorted(settings.target_modules)  # a set would be written in another order each time
+        settings.target_modules = self._targets
         with atomic_write(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
@@ -60,3 +59,30 @@ class Lora:
 
     def merged(self) -> PreTrainedModel:
         return cast(PreTrainedModel, self.peft.merge_and_unload(safe_merge=True))
+
+
+def _new_settings(model: PreTrainedModel, config: LoraConfig) -> peft.LoraConfig:
+    """Name each layer in full. From a name such as up_proj, PEFT would also adapt towers and fused experts."""
+    return peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=config.rank,
+        lora_alpha=config.alpha,  # type: ignore[arg-type]
+        lora_dropout=0.0,
+        target_modules=list(adaptable_layers(model, config.targets)),
+    )
+
+
+def _saved_settings(folder: Path) -> peft.LoraConfig:
+    try:
+        settings: Any = peft.LoraConfig.from_pretrained(str(folder))
+    except ValueError as error:
+        raise AblateError(f"The {ADAPTER_CONFIG} of {folder} is damaged: {first_line(error)}. Restore it.") from error
+    settings.inference_mode = False
+    return cast(peft.LoraConfig, settings)
+
+
+def _target_names(model: PreTrainedModel, layers: Any) -> list[str]:
+    """Return the layers' kinds, such as q_proj, or their full names if other weights go by those kinds too."""
+    kinds = kinds_of(layers)
+    names = [name for name, _ in (*model.named_modules(), *model.named_parameters())]
+    return sorted(kinds if all(name in layers for name in names if name.rpartition(".")[2] in kinds) else layers)

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
-from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGather, DefaultReduceScatter
 from torch.distributed.tensor import DTensor
 from torch.nn import Module, Parameter
 from transformers import PreTrainedModel
 
+from ablate.internals.of_torch import fsdp_collectives
+from ablate.internals.of_transformers import whole_layers
 from ablate.models import logprobs as padded
 from ablate.models.logprobs import Scores
 from ablate.models.tokenizer import Tokens
@@ -32,8 +33,7 @@ class ShardedModel:
         # Trainable weights in 16 bits are kept in fp32, as master weights, and cast as they are gathered.
         has_masters = any(each.requires_grad and each.dtype != torch.float32 for each in model.parameters())
         precision = MixedPrecisionPolicy(model.dtype if has_masters else None, torch.float32, cast_forward_inputs=False)
-        layers = [each for each in model.modules() if type(each).__name__ in (model._no_split_modules or ())]
-        for module in (*reversed(layers), self._root):  # inner ones first, and one at a time to spare the memory
+        for module in (*reversed(whole_layers(model)), self._root):  # inner ones first, one at a time to spare memory
             for each in module.parameters():
                 if each.requires_grad and not isinstance(each, DTensor):
                     each.data = each.data.float()
@@ -41,8 +41,9 @@ class ShardedModel:
             unit: Any = fully_shard(module, mesh=mesh, mp_policy=precision, reshard_after_forward=True)
             unit.set_gradient_divide_factor(1.0)  # a sum, since every loss has the denominators of the whole update
             unit.set_force_sum_reduction_for_comms(True)
-            unit.set_custom_all_gather(_Guarded(DefaultAllGather(), world))
-            unit.set_custom_reduce_scatter(_Guarded(DefaultReduceScatter(), world))
+            all_gather, reduce_scatter = fsdp_collectives()
+            unit.set_custom_all_gather(_Guarded(all_gather, world))
+            unit.set_custom_reduce_scatter(_Guarded(reduce_scatter, world))
         self._sharded = cast(dict[str, DTensor], dict(model.named_parameters()))
         with torch.no_grad():
             self.score(FILLER, FILLER, 1.0)  # FSDP settles what is trainable, and where it lies, at its first pass

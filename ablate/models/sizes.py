@@ -1,36 +1,42 @@
 """How large a model is, from its config alone."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
-
-from torch.nn import Linear
-from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The dimensions of a model. They count numbers, not bytes."""
+    """The dimensions of a model. They count numbers, not bytes. Where layers differ, they are the layers' mean."""
 
     layers: int
     hidden: int
-    inner: int  # the width of the MLP
+    inner: int  # the width of the MLP, or of all the experts that one token takes
     key_width: int  # of a layer's keys for one token, and of its values
     vocabulary: int
+    recurrent_state: int = 0  # that linear attention keeps for a sequence, in fp32 and over all layers
 
     @classmethod
     def of(cls, config: Any) -> "Sizes":
         text = config.get_text_config()
-        heads, hidden = text.num_attention_heads, text.hidden_size
-        key_heads = getattr(text, "num_key_value_heads", None) or heads
-        key_width = key_heads * (getattr(text, "head_dim", None) or hidden // heads)
-        inner = getattr(text, "intermediate_size", None) or 4 * hidden
-        return cls(text.num_hidden_layers, hidden, inner, key_width, text.vocab_size)
+        layers = list(text.per_layer_config) if getattr(text, "is_heterogeneous", False) else [text]
+        return cls(
+            layers=text.num_hidden_layers,
+            hidden=text.hidden_size,
+            inner=math.ceil(fmean(map(_inner, layers))),
+            key_width=math.ceil(fmean(map(_key_width, layers))),
+            vocabulary=text.vocab_size,
+            recurrent_state=_recurrent_state(text),
+        )
 
     @property
     def cache_per_token(self) -> int:
         return 2 * self.layers * self.key_width
+
+    def state_tokens(self, itemsize: int) -> int:
+        """Return the tokens of KV cache that take as much memory as one sequence's recurrent state."""
+        return math.ceil(4 * self.recurrent_state / (itemsize * self.cache_per_token))
 
     def activations_per_token(self, recomputed: bool) -> int:
         """Return what the backward pass needs kept. With checkpointing that is each layer's input and one layer."""
@@ -42,12 +48,19 @@ class Sizes:
         return memory / 3 / (self.activations_per_token(recomputed=False) * itemsize)
 
 
-def adaptable_layers(model: PreTrainedModel, targets: Sequence[str] | None = None) -> dict[str, Linear | Conv1D]:
-    """Return all linear layers but the head, or those of them that `targets` names."""
-    head = model.get_output_embeddings()
-    return {
-        name: layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, Linear | Conv1D) and layer is not head
-        if not targets or any(f".{name}".endswith(f".{target}") for target in targets)
-    }
+def _key_width(layer: Any) -> int:
+    heads = layer.num_attention_heads
+    head_width = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+    return int((getattr(layer, "num_key_value_heads", None) or heads) * head_width)
+
+
+def _inner(layer: Any) -> int:
+    dense = getattr(layer, "intermediate_size", None) or 4 * layer.hidden_size
+    experts = getattr(layer, "num_experts_per_tok", None) or getattr(layer, "top_k_experts", None) or 0
+    return int(max(dense, experts * (getattr(layer, "moe_intermediate_size", None) or dense)))
+
+
+def _recurrent_state(text: Any) -> int:
+    layers = list(getattr(text, "layer_types", None) or ()).count("linear_attention")
+    keys = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
+    return layers * math.prod(getattr(text, key, 0) for key in keys)

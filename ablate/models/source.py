@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from ablate.system.errors import AblateError, first_line
 from ablate.system.files import file_sha256, json_sha256
@@ -151,6 +151,23 @@ def download(source: ModelSource, weights: bool) -> Path:
             "Go online, with HF_HUB_OFFLINE unset, and check that the model has safetensors weights."
         )
     return folder
+
+
+def small_files(source: ModelSource) -> Path:
+    """Return the folder with the config and the tokenizer of a model from a folder or from the Hub."""
+    if source.kind == "folder":
+        return Path(source.path)
+    if has_weights(source) and (config := _cached(source.path, "config.json", source.revision)):
+        return config.parent  # the small files came with the weights, so a finished sweep asks the Hub nothing
+    return download(source, weights=False)
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    """Return the content of one of a model's JSON files, or nothing if the model lacks it."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except ValueError as error:
+        raise AblateError(f"{file} is no valid JSON: {first_line(error)}. Save the model again.") from error
 
 
 def has_weights(source: ModelSource) -> bool:

@@ -15,8 +15,8 @@ from tokenizers.pre_tokenizers import ByteLevel
 from torch.nn.functional import cross_entropy
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
+from ablate.internals.of_transformers import save_on_any_rank
 from ablate.models.device import using_threads
-from ablate.models.saving import save_on_any_rank
 from ablate.models.source import TINY_VERSION
 from ablate.models.tokenizer import Tokens
 from ablate.system.files import atomic_write, file_sha256, remove

@@ -5,7 +5,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
@@ -13,6 +12,7 @@ from hydra.types import HydraContext
 from ablate.analysis.reading.outcomes import Outcome, read_outcome
 from ablate.cell.plan import Plan, make_plan, make_plans
 from ablate.evaluation.spec import Evaluation
+from ablate.internals.of_hydra import Callbacks
 from ablate.questions.timing import measured_time
 from ablate.store.folder import CellFolder
 from ablate.store.questions import QuestionRecord

@@ -14,6 +14,7 @@ from typing import Any
 
 from ablate.config.keys import flatten
 from ablate.config.schema import GYM, Config, PromptConfig
+from ablate.models.frozen_parts import frozen_parts
 from ablate.models.source import ModelSource
 from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
 from ablate.plugins.code import UserCode
@@ -66,6 +67,8 @@ def identity(
         facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
     facts |= _section("train", config.train, _OPTIMISER) | _changed(config, TRAINING_DEFAULTS)
     facts |= data
+    if frozen := frozen_parts(model, config.model.finetune):
+        facts["model.frozen"] = frozen
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
         facts |= {"reward.version": REWARD_VERSION} | _changed(config, ROLLOUT_DEFAULTS)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import cast
 
-from hydra._internal.core_plugins import basic_sweeper
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
@@ -12,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ablate.config.loading import gpus_in
 from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.internals.of_hydra import basic_sweeper
 from ablate.sweep.command_line import command_line
 from ablate.sweep.composer import Composer, Job, take_over
 from ablate.sweep.search import check_search, needs_score

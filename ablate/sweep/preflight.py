@@ -8,14 +8,15 @@ from ablate.cell.trials import check_placebo, unrepeatable_functions
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.models.device import choose_device
 from ablate.models.dry_run import check_head_ahead
+from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton, tokenizer_for
-from ablate.models.sizes import adaptable_layers
 from ablate.models.source import check_access
 from ablate.models.template_check import check_templates
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.models.weight_checks import check_weights
 from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
+from ablate.sweep.costs.estimates import check_fit
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 from ablate.system.torchrun import launched_ranks
@@ -47,7 +48,7 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 f"{plan.weights()} is missing, and the cell's results belong to it. "
                 "Restore it, or move the cell's folder away to train again."
             )
-        if is_new(config.device, config.processes, config.engine.name, plan.engine_needs):
+        if is_new(plan.engine_needs):
             placement = place(plan, this_machine=this_machine)
             if this_machine:
                 choose_device(config.device, 0 if launched_ranks() else config.processes - 1)
@@ -84,6 +85,8 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 _check_prompts(
                     plan, tokenizer, each.benchmark, each.problems, each.prompts, each.max_new_tokens, "eval"
                 )
+        if this_machine and is_new(plan.engine_needs, config.train, config.eval, config.data, config.prompt):
+            check_fit(plan)
         if is_new(config.data, config.prompt, plan.training_functions, [each.key for each in evaluations]):
             for name in unrepeatable_functions(plan, tokenizer):
                 warn_once(
@@ -175,5 +178,5 @@ def _check_targets(plan: Plan, targets: Sequence[str]) -> None:
     model = skeleton(plan.model)
     for target in targets:
         if not adaptable_layers(model, [target]):
-            names = ", ".join(dict.fromkeys(layer.rpartition(".")[2] for layer in adaptable_layers(model)))
+            names = ", ".join(kinds_of(adaptable_layers(model)))
             raise AblateError(f"model.lora.targets names {target}, which cannot be adapted here. Choose from: {names}.")

@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ablate.internals.of_torch import abort_process_group
 from ablate.system import signals
 from ablate.system.errors import LostProcessError, LostRankError, portable
 
@@ -47,7 +48,7 @@ class World:
             yield
         finally:
             if self._tensor_group is not None:  # an orderly shutdown of NCCL would wait for a dead rank
-                dist.distributed_c10d._abort_process_group(self._tensor_group)
+                abort_process_group(self._tensor_group)
                 self._tensor_group = None
             dist.destroy_process_group()
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from ablate.internals.of_wandb import has_stored_key
 from ablate.system.environment import variables
 from ablate.system.errors import AblateError, first_line
 
@@ -73,12 +74,10 @@ def _without_error_reports() -> None:
 
 
 def _has_key(settings: Any) -> bool:
-    """Ask the client's own lookups. `wandb.login` would ask the server, even when told not to."""
     import wandb
-    from wandb.sdk.lib import wbauth
 
     try:
-        return bool(settings.api_key or settings.identity_token_file or wbauth.read_netrc_auth(host=settings.base_url))
+        return bool(settings.api_key or settings.identity_token_file or has_stored_key(settings.base_url))
     except wandb.Error as error:
         raise AblateError(f"W&B refuses its stored key ({first_line(error)}). Run `wandb login --relogin`.") from error
 

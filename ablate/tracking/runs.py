@@ -13,26 +13,38 @@ from ablate.store.sweep_folder import SweepFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.tracking.client import Mode, apart_from_other_runs, without_command_line
-from ablate.tracking.server import SEAL, Ending, Folder, Project, Server, content, first_run_id
+from ablate.tracking.server import (
+    SEAL,
+    VARIANT,
+    Ending,
+    Folder,
+    Project,
+    Server,
+    content,
+    first_run_id,
+    new_run_id,
+    values_hash,
+)
 
 LONGEST = {"job_type": 64, "group": 128, "name": 128}  # characters that the server takes
 READ_BACK_WAITS = (0, 1, 2, 4)  # seconds. The server may take a moment to show what it has accepted
 READ_SECONDS = 60
+SUPERSEDED = "superseded"  # the group of a run whose values are no longer those of its cell
 
 
 class Run:
     """A W&B run that is written from the files of a folder."""
 
     def __init__(self, folder: Folder, config: WandbConfig, mode: Mode, settings: Any = None, **labels: Any) -> None:
-        self._folder, self._online = folder, mode == "online"
+        self._folder, self._config, self._online = folder, config, mode == "online"
         labels = {key: text and _fitted(text, LONGEST[key]) for key, text in labels.items()}
         identifier, self._rows = first_run_id(folder), 0
         if self._online and any(folder.path.glob("wandb/run-*/")):  # it has been online before
             server = Server(READ_SECONDS)
-            identifier, self._rows = server.place_to_go_on(folder, server.project(config.entity, config.project))
+            identifier, self._rows = server.resume_point(folder, server.project(config.entity, config.project))
         self._run = run = _start(folder, config, mode, id=identifier, config=settings, **labels)
         self.url = run.url if self._online else None
-        self._sent: set[str] = set()  # what the run has, each as an axis and a step on it
+        self._sent: dict[str, str] = {}  # the run's points, by their axis and step: a hash of the values, if known
         if self._online:
             self._project = Project(run.settings.base_url, run.entity, run.project)
             # The server says how many rows it has, and this file what each of them was. The run's summary could be
@@ -40,7 +52,9 @@ class Run:
             self._journal = folder.path / "wandb" / f"sent-{json_sha256([str(self._project), run.id])[:8]}.txt"
             logs.cut(self._journal, self._rows)
             lines = [line.decode() for line in logs.whole_lines(self._journal)[0]]
-            self._sent = set(lines)
+            for line in lines:
+                point, _, sent_hash = line.partition("\t")
+                self._sent[point] = sent_hash
             self._is_journal_whole = len(lines) == self._rows
 
     def catch_up(self) -> None:
@@ -50,16 +64,21 @@ class Run:
         """Send all that is left, and end the run and W&B's service. Online, raise unless the server then has it."""
         import wandb
 
-        sent, current = content(self._folder, ending), Path(self._run.dir).parent
+        if self._online and ending != "preempted" and self._holds_abandoned_values():
+            self._set_aside()
+            open_run(self._folder, self._config, "online").finish(ending)
+            return
+        current = Path(self._run.dir).parent
         try:
             if ending == "preempted":
                 self._run.mark_preempting()
             self._send_the_rest()
-            self._run.summary[SEAL] = f"{sent} {self._rows}"
+            # As the last row, so that the number of rows shows that all before it has arrived.
+            self._log({SEAL: f"{content(self._folder, ending)} {self._rows + 1}"}, SEAL)
         finally:
             self._run.finish(int(ending != "done"))
         if self._online:
-            self._read_back(sent)
+            self._read_back()
         with suppress(SystemExit):  # its way to say that the service ended badly, after the run was written
             wandb.teardown()
         # Offline pieces of one run replace each other when synced. This one holds all that the others did.
@@ -70,19 +89,30 @@ class Run:
     def _send_the_rest(self) -> None:
         raise NotImplementedError
 
-    def _log(self, values: dict[str, Any], what: str) -> None:
+    def _holds_abandoned_values(self) -> bool:
+        return False
+
+    def _set_aside(self) -> None:
+        """Move the run out of its sweep's group, and leave the folder without one. W&B cannot change a sent row."""
+        identifier, name = self._run.id, _fitted(f"{self._run.name}-{SUPERSEDED}", LONGEST["name"])
+        self._run.finish(1)
+        labels = {"name": name, "group": SUPERSEDED, "job_type": SUPERSEDED}
+        _start(self._folder, self._config, "online", id=identifier, **labels).finish(1)
+        new_run_id(self._folder, self._project)
+
+    def _log(self, values: dict[str, Any], point: str, sent_hash: str = "") -> None:
         if self._online:
             with self._journal.open("a") as stream:
-                stream.write(f"{what}\n")
+                stream.write(f"{point}\t{sent_hash}\n")
         self._run.log(values)
-        self._sent.add(what)
+        self._sent[point] = sent_hash
         self._rows += 1
 
-    def _read_back(self, sent: str) -> None:
+    def _read_back(self) -> None:
         server = Server(READ_SECONDS)
         for seconds in READ_BACK_WAITS:
             time.sleep(seconds)
-            if server.holds(self._folder, self._project, sent):
+            if server.rows_held(self._folder, self._project) >= self._rows:
                 return
         raise AblateError("the server does not hold all that it was sent, perhaps for lack of rights or of quota")
 
@@ -93,23 +123,24 @@ class CellRun(Run):
     def __init__(self, folder: CellFolder, config: WandbConfig, mode: Mode) -> None:
         settings = folder.config()
         name, group = folder.path.absolute().name, settings["sweep_name"]
+        identity = folder.provenance().get("identity", {})
+        settings[VARIANT] = json_sha256({key: value for key, value in identity.items() if key != "seed"})[:8]
         job_type = labelled(settings["objective"]["name"], settings.get("label"))
         super().__init__(folder, config, mode, name=name, group=group, job_type=job_type, settings=settings)
-        self._cell, self._curves = folder, set[str]()
+        self._cell, self._axes = folder, {"step"}
         # W&B drops points whose own step goes backwards, so each curve has an axis of ours.
         self._run.define_metric("*", step_metric="step")
         if self._online and not self._is_journal_whole:
             self._rebuild_journal()
 
     def catch_up(self) -> None:
-        for metrics in self._cell.metrics():
-            self._point("step", metrics["step"], {name: value for name, value in metrics.items() if value is not None})
-        for entry in self._cell.step_evaluations():
-            if (curve := f"eval_steps/{entry['benchmark']}") not in self._curves:
-                self._curves.add(curve)
-                self._run.define_metric(curve, step_metric=f"{curve}_step")
-                self._run.define_metric(f"{curve}_step", hidden=True)
-            self._point(f"{curve}_step", entry["step"], {curve: entry["accuracy"]})
+        for (axis, step), values in self._points().items():
+            if axis not in self._axes:
+                self._axes.add(axis)
+                self._run.define_metric(axis.removesuffix("_step"), step_metric=axis)
+                self._run.define_metric(axis, hidden=True)
+            if (point := f"{axis} {step}") not in self._sent:
+                self._log({**values, axis: step}, point, values_hash(values))
 
     def _send_the_rest(self) -> None:
         import wandb
@@ -125,16 +156,25 @@ class CellRun(Run):
             rows = [list(map(row.get, columns)) for row in samples]
             self._log({"samples": wandb.Table(list(columns), rows, allow_mixed_types=True)}, "samples")
 
-    def _point(self, axis: str, step: int, values: dict[str, Any]) -> None:
-        if f"{axis} {step}" not in self._sent:
-            self._log({**values, axis: step}, f"{axis} {step}")
+    def _points(self) -> dict[tuple[str, int], dict[str, Any]]:
+        """Return the values in the cell's files, by their axis and their step on it."""
+        points: dict[tuple[str, int], dict[str, Any]] = {}
+        for metrics in self._cell.metrics():
+            points["step", metrics["step"]] = {name: value for name, value in metrics.items() if value is not None}
+        for entry in self._cell.step_evaluations():
+            curve = f"eval_steps/{entry['benchmark']}"
+            points.setdefault((f"{curve}_step", entry["step"]), {curve: entry["accuracy"]})
+        return points
+
+    def _holds_abandoned_values(self) -> bool:
+        """Return whether a step was sent and then taken again with another result, as after a kill on a GPU."""
+        current = {f"{axis} {step}": values_hash(values) for (axis, step), values in self._points().items()}
+        return any(sent_hash and sent_hash != current.get(point) for point, sent_hash in self._sent.items())
 
     def _rebuild_journal(self) -> None:
         """Go by the summary for a run that an earlier release began, or whose journal is lost."""
-        points = [("step", row["step"]) for row in self._cell.metrics()]
-        points += [(f"eval_steps/{each['benchmark']}_step", each["step"]) for each in self._cell.step_evaluations()]
-        known = dict.fromkeys(f"{axis} {step}" for axis, step in points if step <= self._run.summary.get(axis, -1))
-        self._sent = set(known)
+        known = [f"{axis} {step}" for axis, step in self._points() if step <= self._run.summary.get(axis, -1)]
+        self._sent = dict.fromkeys(known, "")
         self._journal.write_text("".join(f"{line}\n" for line in [*known, *["-"] * self._rows][: self._rows]))
 
 

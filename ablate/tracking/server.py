@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ablate.store.folder import CellFolder
+from ablate.internals.of_wandb import is_missing_run
+from ablate.store.folder import CellFolder, Row
 from ablate.store.state import read_state
 from ablate.store.sweep_folder import SweepFolder
 from ablate.system.errors import AblateError, first_line
@@ -17,6 +18,8 @@ Folder = CellFolder | SweepFolder
 Ending = Literal["done", "failed", "preempted"]
 
 SEAL = "ablate/sent"  # the key of a run's summary that says what was sent to it, and how many rows of history
+VARIANT = "variant_hash"  # the key of a run's config that only the seeds of one variant share
+_TIMINGS = ("seconds", "tokens_per_second")
 
 
 @dataclass(frozen=True)
@@ -60,16 +63,21 @@ class Server:
                 return sealed == content and run.history_line_count >= int(rows)
         return False
 
-    def place_to_go_on(self, folder: Folder, project: Project) -> tuple[str, int]:
+    def rows_held(self, folder: Folder, project: Project) -> int:
+        """Return the rows of history that the folder's run has. Unlike its summary, this comes from no cache."""
+        with suppress(AblateError):
+            if run := self._run(folder, project):
+                return int(run.history_line_count)
+        return 0
+
+    def resume_point(self, folder: Folder, project: Project) -> tuple[str, int]:
         """Return the id of the folder's run and its rows of history, or a new id if the project lacks that run.
 
         The server refuses a deleted run's id for ever, and the client would go on trying it.
         """
         if run := self._run(folder, project):
             return run.id, run.history_line_count
-        identifier = secrets.token_hex(8)
-        write_json(folder.path / "wandb" / "new-ids.json", _ids(folder) | {str(project): identifier})
-        return identifier, 0
+        return new_run_id(folder, project), 0
 
     def _run(self, folder: Folder, project: Project) -> Any:
         """Return the folder's run, or None if there is none. Raise if the server does not say."""
@@ -81,7 +89,7 @@ class Server:
         try:
             return self._api.run(f"{project.entity}/{project.name}/{identifier}")
         except (wandb.Error, ValueError) as error:
-            if isinstance(getattr(error, "exc", error), wandb.apis.public.runs.RunNotFoundError):
+            if is_missing_run(error):
                 return None
             raise AblateError(f"W&B does not say what it holds: {first_line(error)}") from error
 
@@ -90,7 +98,13 @@ def content(folder: Folder, ending: Ending) -> str:
     """Return a hash of all that a run of this folder should hold."""
     if isinstance(folder, SweepFolder):
         return json_sha256(folder.summary()["tables"])[:16]
-    return json_sha256([len(folder.metrics()), folder.step_evaluations(), folder.result(), ending])[:16]
+    steps = [values_hash(metrics) for metrics in folder.metrics()]
+    return json_sha256([steps, folder.step_evaluations(), folder.result(), ending])[:16]
+
+
+def values_hash(values: Row) -> str:
+    """Return a hash of one step's values, but for its timings, which differ even if it is repeated exactly."""
+    return json_sha256({name: value for name, value in values.items() if name not in _TIMINGS})[:8]
 
 
 def ending_of(folder: Folder) -> Ending:
@@ -104,6 +118,13 @@ def first_run_id(folder: Folder) -> str:
     if not (file := folder.path / "wandb" / "run-id").exists():
         write_text(file, secrets.token_hex(8))
     return file.read_text().strip()
+
+
+def new_run_id(folder: Folder, project: Project) -> str:
+    """Give the folder's run a new id in this project, and return it."""
+    identifier = secrets.token_hex(8)
+    write_json(folder.path / "wandb" / "new-ids.json", _ids(folder) | {str(project): identifier})
+    return identifier
 
 
 def run_id(folder: Folder, project: Project | None) -> str | None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ablate.internals.of_torch import divide_in_place
 from ablate.system.errors import NotFiniteError
 
 FIRST, LOWEST, HIGHEST = 2.0**16, 2.0**-12, 2.0**24  # powers of two, so that scaling itself rounds nothing
@@ -30,7 +31,7 @@ class LossScaler:
         """Divide the gradients by the scale. If they have overflowed, lower it instead and return False."""
         if not self._scale:
             return True
-        torch._foreach_div_([each.grad for each in parameters if each.grad is not None], self._scale)
+        divide_in_place([each.grad for each in parameters if each.grad is not None], self._scale)
         if norm().isfinite():
             return True
         if self._scale <= LOWEST:

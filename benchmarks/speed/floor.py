@@ -8,8 +8,8 @@ import torch
 from ablate.config.schema import Config
 from ablate.models.device import Hardware, choose_device
 from ablate.models.fused.cpu import fastest_matmul
+from ablate.models.layers import adaptable_layers
 from ablate.models.loading import skeleton
-from ablate.models.sizes import adaptable_layers
 from ablate.models.source import resolve
 from benchmarks.speed.timing import now
 

@@ -1,5 +1,7 @@
 """Which device, precision and engine a cell gets, and how it divides a GPU. The GPU is a stand-in."""
 
+import os
+
 import pytest
 import torch
 
@@ -9,12 +11,12 @@ from ablate.cell.plan import make_plans
 from ablate.engines import choice
 from ablate.engines.vllm.engine import cache_bytes
 from ablate.models import gpu_checks
+from ablate.models.gpu_driver import driver_of
 from ablate.models.loading import skeleton
-from ablate.models.tiny import byte_tokenizer
 from ablate.system.errors import AblateError
 from benchmarks.architectures import config_of
 from tests.gpu.stand_in import stand_in_gpu
-from tests.support import BRIEF, compose
+from tests.support import BRIEF, compose, save_random_model, save_without_weights
 
 H100, T4, V100 = (80e9, (9, 0)), (15e9, (7, 5)), (32e9, (7, 0))
 
@@ -23,9 +25,7 @@ H100, T4, V100 = (80e9, (9, 0)), (15e9, (7, 5)), (32e9, (7, 0))
 def qwen(tmp_path_factory):
     """The paper's step for Qwen2.5-0.5B at its true size. Planning reads no weights."""
     folder = tmp_path_factory.mktemp("qwen05")
-    config_of("qwen05").save_pretrained(folder)
-    byte_tokenizer().save_pretrained(folder)
-    (folder / "model.safetensors").touch()
+    save_without_weights(config_of("qwen05"), folder)
     return f"model.path={folder}", "data=toy", "train.steps=2", "eval=toy_greedy", "wandb.mode=disabled"
 
 
@@ -59,6 +59,73 @@ def test_auto_is_vllm_where_it_can_run_and_else_says_why(placed, card, cell, dty
     if reason:
         with pytest.raises(AblateError, match=reason):
             placed(card, f"{cell} engine=vllm")
+
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    """Put a stand-in for nvidia-smi on the path. It lists another GPU before ours."""
+
+    def install(mode="Default", version="580.65.06"):
+        program = tmp_path / "bin" / "nvidia-smi"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text(f"#!/bin/sh\necho 'GPU-other, Default, {version}'\necho 'GPU-stand-in, {mode}, {version}'\n")
+        program.chmod(0o755)
+        driver_of.cache_clear()
+
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    yield install
+    driver_of.cache_clear()
+
+
+def test_a_gpu_in_exclusive_mode_gets_one_process_unless_mps_runs(placed, driver, tmp_path):
+    driver(mode="Exclusive_Process")
+    assert "Exclusive-Process mode" in placed(H100)[0][0].why_not_vllm
+    for cell in ("engine=vllm", "cells_per_gpu=2"):
+        with pytest.raises(AblateError, match="Exclusive-Process mode"):
+            placed(H100, cell)
+    (tmp_path / "control").touch()
+    driver(mode="Exclusive_Process")
+    assert placed(H100, "cells_per_gpu=2")[0][0].engine == "vllm"
+
+
+@pytest.mark.parametrize(
+    ("version", "torch_cuda", "wheel", "engine"),
+    [
+        ("550.54.15", "12.8", "0.34.0", "native"),
+        ("550.54.15", "12.8", "0.34.0+cu129", "vllm"),
+        ("550.54.15", "13.0", "0.34.0", "vllm"),
+        ("580.65.06", "12.8", "0.34.0", "vllm"),
+    ],
+)
+def test_vllm_needs_a_driver_for_its_own_cuda(placed, driver, monkeypatch, version, torch_cuda, wheel, engine):
+    driver(version=version)
+    monkeypatch.setattr(torch.version, "cuda", torch_cuda)
+    monkeypatch.setattr(choice, "vllm_version", lambda: wheel)
+    assert placed(H100)[0][0].engine == engine
+
+
+@pytest.mark.parametrize(
+    ("architecture", "card", "cell", "dtype", "reason"),
+    [
+        ("gemma3", H100, "", torch.bfloat16, None),
+        ("gemma3", T4, "", torch.float32, "not float32"),
+        ("gemma3", H100, "model.dtype=float16", torch.float16, "refuses gemma3 in float16"),
+        ("qwen3_5", H100, "model.dtype=float32 model.finetune=full", torch.float32, "linear attention"),
+        ("gpt2", H100, "", torch.bfloat16, "has not been tried with gpt2"),
+    ],
+)
+def test_auto_looks_at_the_model(placed, tmp_path, architecture, card, cell, dtype, reason):
+    folder = save_random_model(architecture, tmp_path / "model")
+    ((placement, *_),) = placed(card, f"model.path={folder} {cell}")
+    assert placement.dtype == dtype
+    assert reason in placement.why_not_vllm if reason else placement.engine == "vllm"
+
+
+def test_cells_that_share_a_gpu_never_let_vllm_sleep(placed):
+    assert placed((16e9, (8, 6)), "cells_per_gpu=2")[0][1].sleeps is False
+    with pytest.raises(AblateError, match="falls asleep"):
+        placed(H100, "cells_per_gpu=2 engine.sleep=true")
 
 
 def test_a_sweep_keeps_to_one_engine(placed):

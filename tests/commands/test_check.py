@@ -4,16 +4,13 @@ import pytest
 import torch
 
 from ablate.cell.plan import make_plan
-from ablate.config.schema import LoraConfig
-from ablate.models.dry_run import check_head_ahead, merged_parameters, trainable_parameters
-from ablate.models.lora import Lora
+from ablate.models.dry_run import check_head_ahead, merged_parameters
 from ablate.models.sizes import Sizes
 from ablate.models.source import resolve
-from ablate.models.tiny import byte_tokenizer
 from ablate.sweep.costs import estimates
 from ablate.training.micro_batches import usual_budget
 from benchmarks.architectures import config_of
-from tests.support import BRIEF, QUICK, compose, open_model, save_random_model
+from tests.support import BRIEF, QUICK, compose, save_random_model, save_without_weights
 
 
 def test_it_shows_the_counts_and_the_first_prompt_and_writes_nothing(command, tmp_path):
@@ -34,9 +31,7 @@ def test_it_covers_every_cell_of_a_sweep(command, tmp_path):
 
 
 def weightless(name, folder):
-    config_of(name).save_pretrained(folder)
-    byte_tokenizer().save_pretrained(folder)
-    (folder / "model.safetensors").touch()
+    save_without_weights(config_of(name), folder)
     return f"model.path={folder}", "data=toy", "eval=none", "wandb.mode=disabled"
 
 
@@ -130,16 +125,9 @@ def test_the_trial_of_the_head_refuses_no_sound_model(tmp_path, architecture):
     assert check_head_ahead(resolve(str(save_random_model(architecture, tmp_path)), None)) is None
 
 
-def test_it_counts_the_adapter_of_a_mixture_of_experts_as_the_cell_builds_it(tmp_path):
-    folder = save_random_model("olmoe", tmp_path / "experts")
-    built = Lora(open_model(folder), LoraConfig(rank=4), seed=0).named_parameters
-    assert any("experts" in name for name in built)
-    assert trainable_parameters(resolve(str(folder), None), 4, ()) == sum(each.numel() for each in built.values())
-
-
 def test_it_says_when_a_cell_needs_sharding_and_gives_the_memory_of_one_rank(command, tmp_path, gpu):
     cell = *weightless("qwen15", tmp_path), "model.finetune=full", "engine=native"
-    assert "needs sharding" not in command("check", *cell).err
+    assert "of the host's" in command("check", *cell).out
     config = config_of("qwen15")  # as Qwen2.5-7B
     config.update({"hidden_size": 3584, "intermediate_size": 18944, "num_attention_heads": 28})
     config.update({"num_key_value_heads": 4, "tie_word_embeddings": False})

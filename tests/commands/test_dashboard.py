@@ -38,10 +38,10 @@ def test_a_view_holds_one_models_runs_and_averages_only_seeds(sweep):
     assert (reward.metrics, reward.x_axis) == (["reward"], "step")
 
 
-def test_it_warns_of_experiments_that_no_key_tells_apart(sweep, command):
-    assert "averages" not in command("dashboard", "--dry-run").err
+def test_variants_that_no_setting_tells_apart_are_grouped_by_their_hash(sweep):
     cell(sweep[0], model="other", settings={"data.content": "edited"}, curves=CURVES)
-    assert "grpo data.content=edited and grpo data.content=problems apart" in command("dashboard", "--dry-run").err
+    workspace = view(Study.of(sweep[0]), "other", [], Project("", "team", "ablate"))
+    assert [key.name for key in workspace.runset_settings.groupby] == ["objective.name", "variant_hash"]
 
 
 def test_a_dry_run_lists_the_panels_and_a_real_one_needs_a_key(sweep, command):

@@ -134,7 +134,8 @@ def test_a_sweep_that_loses_a_node_ends_with_the_bytes_of_an_unbroken_local_one(
     joining = *SWEEP, "hydra/launcher=ray", address
     ablate_process(tmp_path, *joining).assert_refused("Cannot join the Ray cluster at 127.0.0.1")
     with cluster(monkeypatch, tmp_path) as nodes:
-        with paused_sweep(tmp_path, cells, address, "device=auto") as (sweep, cell):
+        ablate_process(tmp_path, *joining, "device=auto").assert_refused("has no GPU now", "device=cuda")
+        with paused_sweep(tmp_path, cells, address) as (sweep, cell):
             kill(next(node for node in nodes() if cell in node))
             output = sweep.communicate(timeout=600)[0]
         assert sweep.returncode == 0, output
@@ -142,7 +143,6 @@ def test_a_sweep_that_loses_a_node_ends_with_the_bytes_of_an_unbroken_local_one(
         assert records(tmp_path / "outputs") == records(tmp_path / "unbroken")
         assert "Its Ray node was lost. It goes on from what it has stored." in output
         assert "resuming after step 2" in output
-        assert "the Ray cluster has no GPU now" in output
 
         for number in (signal.SIGTERM, signal.SIGKILL):  # the cluster stays, and the cell must not
             with paused_sweep(tmp_path, address, f"output_dir={number.name}") as (sweep, cell):
@@ -180,6 +180,17 @@ def test_a_cell_that_always_dies_is_given_up_and_the_others_finish(tmp_path):
     assert [json.loads((cell / "state.json").read_text())["state"] for cell in outcome.cells] == ["done", "failed"]
     notes = sorted((tmp_path / "notes.txt").read_text().splitlines())
     assert notes == ["end a COMPLETED", "end b FAILED", "start a", "start b"]
+
+
+def test_the_private_names_of_ray_are_still_there():
+    from ray._private import node, ray_constants
+
+    from ablate.internals.of_ray import without_outside_contact
+
+    real = node.Node.start_api_server
+    with without_outside_contact():
+        assert node.Node.start_api_server is not real
+        assert not ray_constants.ENABLE_RAY_CLUSTER
 
 
 def test_a_question_has_the_same_answer_as_with_the_local_launcher(tmp_path):

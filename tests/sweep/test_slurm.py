@@ -1,6 +1,7 @@
 """What is submitted, and how the queue is read. `make test-slurm` has a real Slurm for both."""
 
 import os
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -25,8 +26,8 @@ def test_a_cell_gets_one_job_for_all_that_is_asked_of_it_with_the_jobs_environme
 
     monkeypatch.setattr(shutil, "which", lambda name, which=shutil.which: name if name[:2] in "sb sr" else which(name))
     monkeypatch.setattr(submitit.AutoExecutor, "map_array", run_here)
-    monkeypatch.setattr(slurm, "array_limit", lambda: 1001)
-    monkeypatch.setattr(slurm, "ended_jobs", lambda ids: [("7", "COMPLETED")])
+    monkeypatch.setattr(slurm, "array_limit", lambda cluster: 1001)
+    monkeypatch.setattr(slurm, "ended_jobs", lambda ids, cluster: [("7", "COMPLETED")])
     monkeypatch.setenv("BONUS", "0")
     own = "hydra/launcher=slurm", "+hydra.job.env_set.BONUS=3", "objective=base", "eval=toy_validation,toy_greedy"
     outcome = ablate("-m", *BRIEF, *own)
@@ -37,13 +38,11 @@ def test_a_cell_gets_one_job_for_all_that_is_asked_of_it_with_the_jobs_environme
 @pytest.mark.parametrize(
     ("setting", "expected"),
     [
-        ("partition=any", (2, 8, 48)),
-        ("gres='gpu:a100:2'", (None, 8, 48)),
-        ("gres='scratch:10'", (2, 8, 48)),
-        ("gpus_per_task=2", (None, 8, 48)),
-        ("cpus_per_gpu=4", (2, None, 48)),
-        ("mem_per_gpu=40G", (2, 8, None)),
-        ("mem_per_cpu=4G", (2, 8, None)),
+        ("partition=any", (2, 8)),
+        ("gres='gpu:a100:2'", (None, 8)),
+        ("gres='scratch:10'", (2, 8)),
+        ("gpus_per_task=2", (None, 8)),
+        ("cpus_per_gpu=4", (2, None)),
     ],
 )
 def test_a_setting_drops_the_default_that_sbatch_refuses_beside_it(setting, expected):
@@ -51,7 +50,7 @@ def test_a_setting_drops_the_default_that_sbatch_refuses_beside_it(setting, expe
     with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
         overrides = ["hydra/launcher=slurm", "processes=2", f"hydra.launcher.{setting}"]
         launcher = hydra.compose("config", overrides, return_hydra_config=True).hydra.launcher
-    assert (launcher.gpus_per_node, launcher.cpus_per_task, launcher.mem_gb) == expected
+    assert (launcher.gpus_per_node, launcher.cpus_per_task) == expected
 
 
 def test_too_few_gpus_in_gres_are_refused(ablate):
@@ -71,5 +70,64 @@ def test_only_a_job_that_stays_ended_has_ended(monkeypatch):
     ]
     monkeypatch.setattr(slurm_queue, "_ask", lambda name, *_: polls.pop(0) if name == "squeue" else "CANCELLED by 0")
     monkeypatch.setattr(slurm_queue, "POLL_SECONDS", (0, 0))
-    ended = list(slurm_queue.ended_jobs(["1_0", "1_1", "1_2", "1_3"]))
+    ended = list(slurm_queue.ended_jobs(["1_0", "1_1", "1_2", "1_3"], []))
     assert ended == [("1_0", "OUT_OF_MEMORY"), ("1_3", "CANCELLED"), ("1_1", "COMPLETED"), ("1_2", "COMPLETED")]
+
+
+SBATCH = """#!/bin/sh
+cp "$1" {folder}/script
+echo "Submitted batch job 7 on cluster far"
+"""
+# Only the cluster `far` knows the job. It waits there for three polls.
+SQUEUE = """#!/bin/sh
+case "$*" in *--clusters=far*) ;; *) exit 0 ;; esac
+echo x >> {folder}/polls
+echo "CLUSTER: far"
+if [ $(wc -l < {folder}/polls) -le 3 ]; then echo "7 PENDING"; else echo "7 COMPLETED"; fi
+"""
+
+
+@pytest.fixture
+def mock_slurm(tmp_path, monkeypatch):
+    """Slurm's commands as scripts, since the real Slurm here has one cluster. Their job never runs."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    failing = "#!/bin/sh\nexit 1\n"
+    for name, script in {
+        "sbatch": SBATCH,
+        "squeue": SQUEUE,
+        "srun": failing,
+        "scontrol": failing,
+        "sacct": failing,
+    }.items():
+        (folder / name).write_text(script.format(folder=folder))
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setattr(slurm_queue, "POLL_SECONDS", (0, 0))
+    return folder
+
+
+def test_jobs_on_another_cluster_are_waited_for_there(ablate, mock_slurm):
+    cell = "-m", *BRIEF, "hydra/launcher=slurm"
+    outcome = ablate(*cell, "+hydra.launcher.additional_parameters.clusters=far")
+    assert outcome.code == 0, outcome.err
+    assert len((mock_slurm / "polls").read_text().split()) == 5
+    assert "several Slurm clusters" in ablate(*cell, "+hydra.launcher.additional_parameters.clusters='far,near'").err
+
+
+def test_the_plan_of_a_job_that_slurm_does_not_know_is_kept(ablate, mock_slurm):
+    outcome = ablate("-m", *BRIEF, "hydra/launcher=slurm")
+    assert "ended as UNKNOWN" in outcome.err
+    assert len(list(outcome.output_dir.glob("**/plans/*/*.pickle"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [("partition=any", ["--mem=125GB"]), ("mem_gb=200", ["--mem=200GB"]), ("mem_per_gpu=90G", ["--mem-per-gpu=90G"])],
+)
+def test_the_request_for_memory_follows_the_estimate_unless_it_is_set(
+    ablate, mock_slurm, monkeypatch, setting, expected
+):
+    monkeypatch.setattr("ablate.sweep.costs.estimates.host_memory", lambda *_: 100e9)
+    ablate("-m", *BRIEF, "hydra/launcher=slurm", f"hydra.launcher.{setting}")
+    assert re.findall(r"--mem\S+", (mock_slurm / "script").read_text()) == expected

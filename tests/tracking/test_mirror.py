@@ -50,6 +50,7 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
     runs = [records(cell, "run")[0] for cell in outcome.cells]
     assert [run["display_name"] for run in runs] == [cell.name for cell in outcome.cells]
     assert runs[0]["run_id"] != runs[1]["run_id"]
+    assert '"variant_hash"' in json.dumps(runs[0]["config"])
     assert runs[0]["run_group"] == runs[1]["run_group"] == next(tmp_path.glob("outputs/sweeps/*")).name
 
     (sweep,) = tmp_path.glob("outputs/sweeps/*")

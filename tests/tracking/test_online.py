@@ -87,6 +87,27 @@ def test_after_a_kill_and_a_preemption_a_run_has_each_point_once(server, ablate,
     assert (rule["key"]["name"], sorted(rule["value"])) == ("name", sorted(path.split("/")[2] for path in server.runs))
 
 
+def test_a_run_with_abandoned_values_is_set_aside_for_one_with_those_of_the_files(server, tmp_path):
+    folder = made_up(tmp_path)
+    assert ablate_process(tmp_path, "upload").code == 0
+    (first_run,) = server.runs.values()
+    steps = read_jsonl(folder / "metrics.jsonl")
+    steps[1]["reward"] = 0.9  # as where a step is taken again on a GPU
+    (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in steps))
+    assert ablate_process(tmp_path, "upload").out.endswith(": uploaded\n")
+    assert server.run_of(folder.name).curve("reward") == [(1, 0.1), (2, 0.9), (3, 0.3)]
+    assert first_run.labels["displayName"] == f"{folder.name}-superseded"
+    assert first_run.labels["groupName"] == "superseded"
+    assert ablate_process(tmp_path, "upload").out.endswith(": uploaded already\n")
+    assert len(server.runs) == 2
+
+
+def test_a_summary_that_the_server_shows_late_is_no_refusal(server, tmp_path):
+    made_up(tmp_path)
+    server.drops_summaries = True
+    assert ablate_process(tmp_path, "upload").out.endswith(": uploaded\n")
+
+
 def test_refused_data_is_noticed_and_stops_no_other_run(server, tmp_path):
     refused, long = made_up(tmp_path), made_up(tmp_path, "x" * 80)
     (made_up(tmp_path, "raft") / "provenance.json").write_text("{")

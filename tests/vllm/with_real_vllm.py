@@ -20,13 +20,14 @@ from ablate.tasks.prompts import prompt_for
 from ablate.tasks.stops import StopStrings
 from ablate.training.loop import train
 from ablate.training.schedule import Schedule
-from tests.support import BRIEF, QUICK, compose, record, save_random_model
+from tests.support import BRIEF, FAMILIES, QUICK, RANDOM_CELL, compose, record, save_random_model
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
 GAP = 0.2 if ON_GPU else 1e-3
 SMOL = ("model=smol135", "objective=raft", "eval=gsm8k", "eval.limit=8", "eval.max_new_tokens=24")
 SMOL += ("train.steps=3", "train.prompts_per_step=2", "train.group_size=2", "train.max_new_tokens=32")
 SMOL += ("train.learning_rate=3e-4", "train.warmup_steps=0")
+NEEDS_GPU_KERNELS = pytest.mark.skipif(not ON_GPU, reason="vLLM's CPU build can neither adapt nor reload experts")
 
 
 def cell_of(ablate, name, *overrides):
@@ -131,6 +132,34 @@ def test_sharded_weights_reach_the_vllm_of_each_rank(ablate, tmp_path, finetune)
     cell = cell_of(ablate, "sharded", *BRIEF, *fast, *sharded, "engine=vllm")
     assert max(gaps(cell)) < GAP
     assert read_jsonl(cell / "metrics.jsonl")[-1]["kl"] > 10 * GAP
+
+
+DENSE = [family for family in FAMILIES if family != "qwen3_moe"]
+
+
+# With the other tests, these cover every model type that engine=auto gives to vLLM.
+@pytest.mark.parametrize(
+    ("family", "finetune"),
+    [
+        *((family, "lora") for family in (*DENSE, "qwen3", "mistral", "gemma3_text", "gemma4_text", "qwen3_5_text")),
+        *((family, "full") for family in DENSE),
+        *(pytest.param("qwen3_moe", finetune, marks=NEEDS_GPU_KERNELS) for finetune in ("lora", "full")),
+    ],
+)
+def test_a_family_trains_through_vllm_with_the_trainers_policy(ablate, tmp_path, family, finetune):
+    model = save_random_model(family, tmp_path / "model", **({"head_dim": 32} if family == "qwen3" else {}))
+    fast = "train.learning_rate=0.01", "train.steps=3", f"model.finetune={finetune}"
+    dtype, gap = ("bfloat16", 0.2) if family.startswith("qwen3_5") else ("auto", GAP)  # vLLM has no other for it
+    cell = cell_of(ablate, "family", f"model.path={model}", *RANDOM_CELL, *fast, f"model.dtype={dtype}", "engine=vllm")
+    assert (largest := max(gaps(cell))) < gap
+    assert read_jsonl(cell / "metrics.jsonl")[-1]["kl"] > max(10 * largest, 0.01)  # so stale weights would have shown
+
+
+def test_a_mixture_of_experts_is_evaluated_through_vllm(ablate, tmp_path):
+    untrained = f"model.path={save_random_model('qwen3_moe', tmp_path / 'model')}", *RANDOM_CELL, "objective=base"
+    cells = [cell_of(ablate, engine, *untrained, f"engine={engine}") for engine in ("vllm", "native")]
+    theirs, ours = ([row["response"] for row in read_jsonl(next(cell.glob("eval/*")))] for cell in cells)
+    assert fmean(map(str.__eq__, theirs, ours)) >= (0.5 if ON_GPU else 1)
 
 
 @pytest.fixture(scope="module")

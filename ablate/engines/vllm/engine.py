@@ -21,8 +21,10 @@ from transformers import PreTrainedModel
 from ablate.engines.interface import Completion, Request, Sampling, Weights
 from ablate.engines.stopping import Decode
 from ablate.engines.vllm.narrow_heads import save_widened, widened, widening
-from ablate.models.saving import save_on_any_rank
+from ablate.internals.of_transformers import save_on_any_rank
+from ablate.models.layers import kinds_of
 from ablate.models.sizes import Sizes
+from ablate.models.source import read_settings
 from ablate.models.tokenizer import Tokens
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import remove, write_json
@@ -51,6 +53,8 @@ class ServerConfig:
     memory_share: float  # of the whole device. Given `cache_bytes`, vLLM only checks that so much is free
     cache_bytes: int | None  # None on a CPU
     sleeps: bool
+    lora_targets: list[str] | None = None  # the kinds of layer that get a slot for the adapter. None is all
+    sequences: int = MAX_SEQUENCES  # that it generates at once
     decode: Decode | None = None  # for stop rules. vLLM itself has no tokenizer
 
 
@@ -73,13 +77,14 @@ class VllmEngine:
         self._model, self._server, self._log, self._scratch = model, server, log, scratch
         self._new_weights: str | None = None
         self.sleeps = False
+        self.is_text_part = False  # whether transformers has loaded only the checkpoint's language model
 
     def update_weights(self, weights: Weights) -> None:
         """Write the weights for the next call to `generate`, since a sleeping vLLM cannot load them."""
         if weights.version != self.policy_version:
             folder = self._scratch / f"weights-{weights.version}"
             if hasattr(self._model, "peft_config"):
-                write_adapter(self._model, weights.tensors, folder)
+                write_adapter(self._model, weights.tensors, folder, self.is_text_part)
             elif widening(self._model.config) > 1:  # in full fine-tuning, the model holds this version
                 save_widened(self._model, folder)
             else:
@@ -131,6 +136,9 @@ def running_vllm(model: PreTrainedModel, config: ServerConfig) -> Iterator[VllmE
         try:
             engine = VllmEngine(model, server, log, Path(scratch))
             engine.sleeps = config.sleeps
+            engine.is_text_part = (
+                read_settings(Path(config.folder, "config.json"))["model_type"] != model.config.model_type
+            )
             if is_widened:
                 config = replace(config, folder=f"{scratch}/model")
                 save_widened(model, Path(config.folder))
@@ -148,16 +156,34 @@ def compile_cache(device: torch.device) -> Path:
 
 def cache_bytes(model: PreTrainedModel, tokens: int) -> int:
     """Return the size of a KV cache in which vLLM has room for so many tokens."""
-    per_token = Sizes.of(model.config).cache_per_token * widening(model.config) * model.dtype.itemsize
-    return (tokens + SPARE_TOKENS) * per_token
+    sizes, itemsize = Sizes.of(model.config), model.dtype.itemsize
+    return (tokens + spare_tokens(sizes, itemsize)) * sizes.cache_per_token * widening(model.config) * itemsize
 
 
-def write_adapter(model: Any, tensors: Mapping[str, Tensor], folder: Path) -> None:
-    """Write the adapter in PEFT's format. It leaves the GPU in one transfer, in the dtype in which vLLM holds it."""
+def spare_tokens(sizes: Sizes, itemsize: int) -> int:
+    """Return the cache that vLLM needs beyond its sequences. With linear attention, a block is as large as a state."""
+    return SPARE_TOKENS + 2 * sizes.state_tokens(itemsize)
+
+
+def most_sequences(model: PreTrainedModel, tokens: int) -> int:
+    """Return how many sequences vLLM may take at once. It refuses to start unless each has room for its state."""
+    state_tokens = Sizes.of(model.config).state_tokens(model.dtype.itemsize)
+    return min(MAX_SEQUENCES, max(tokens // state_tokens, 1)) if state_tokens else MAX_SEQUENCES
+
+
+def write_adapter(model: Any, tensors: Mapping[str, Tensor], folder: Path, is_text_part: bool = False) -> None:
+    """Write the adapter in PEFT's format. It leaves the GPU in one transfer, in the dtype in which vLLM holds it.
+
+    With `is_text_part`, the layers get the names that they have in the whole checkpoint. vLLM would ignore any others.
+    """
     lora = model.peft_config["default"]
-    settings = {"r": lora.r, "lora_alpha": lora.lora_alpha, "target_modules": sorted(lora.target_modules)}
+    targets = sorted(kinds_of(name.partition(".lora_")[0] for name in tensors))
+    settings = {"r": lora.r, "lora_alpha": lora.lora_alpha, "target_modules": targets}
     write_json(folder / "adapter_config.json", {"peft_type": "LORA", **settings})
-    named = {f"base_model.model.{name.replace('.default.', '.')}": each.detach() for name, each in tensors.items()}
+    named = {}
+    for name, tensor in tensors.items():
+        stored_name = name.replace("model.", "model.language_model.", 1) if is_text_part else name
+        named[f"base_model.model.{stored_name.replace('.default.', '.')}"] = tensor.detach()
     named = widened(named, widening(model.config))
     flat = torch.cat([each.flatten() for each in named.values()]).to(model.dtype).cpu()
     parts = zip(named.items(), flat.split([each.numel() for each in named.values()]), strict=True)

@@ -13,7 +13,7 @@ from vllm.lora.request import LoRARequest
 from ablate.engines.choice import VLLM_RANKS
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.engines.stopping import Stopper
-from ablate.engines.vllm.engine import MAX_SEQUENCES, GenerateCall, ServerConfig
+from ablate.engines.vllm.engine import GenerateCall, ServerConfig
 from ablate.system.errors import AblateError, first_line
 
 
@@ -124,7 +124,8 @@ def _logprobs(output: Any, tokens: Sequence[int]) -> tuple[float, ...]:
 
 def _pack_head(model: Any) -> None:
     """On a CPU the head multiplies with a packed copy of its weight, which a reload leaves stale if that is tied."""
-    model.lm_head.quant_method.process_weights_after_loading(model.lm_head)
+    head = getattr(model, "language_model", model).lm_head
+    head.quant_method.process_weights_after_loading(head)
 
 
 def settings(config: ServerConfig) -> dict[str, Any]:
@@ -134,12 +135,13 @@ def settings(config: ServerConfig) -> dict[str, Any]:
         "dtype": config.dtype,
         "seed": 0,
         "skip_tokenizer_init": True,
+        "language_model_only": True,  # the processors for images and sound would need the tokenizer
         "generation_config": "vllm",  # not the checkpoint's, with its top-k and its repetition penalty
         "logprobs_mode": "processed_logprobs",  # at the sampling temperature
         "enable_prefix_caching": True,
         "max_model_len": config.longest,
-        "max_num_seqs": MAX_SEQUENCES,
-        "max_num_batched_tokens": min(4096, MAX_SEQUENCES * config.longest),  # more fails its warm-up before 0.35
+        "max_num_seqs": config.sequences,
+        "max_num_batched_tokens": min(4096, config.sequences * config.longest),  # more fails its warm-up before 0.35
         "gpu_memory_utilization": config.memory_share,
         "enable_sleep_mode": config.sleeps,
         "kv_cache_memory_bytes": config.cache_bytes,
@@ -148,6 +150,8 @@ def settings(config: ServerConfig) -> dict[str, Any]:
     if config.lora_rank:
         slot = min(rank for rank in VLLM_RANKS if rank >= config.lora_rank)
         chosen |= {"enable_lora": True, "max_loras": 1, "max_lora_rank": slot}
+    if config.lora_targets:
+        chosen["lora_target_modules"] = config.lora_targets
     if "enable_extensible_kv_cache" in signature(LLM.__init__).parameters:
         chosen["enable_extensible_kv_cache"] = False  # it sizes itself by the free memory, which the trainer needs
     return chosen

@@ -5,11 +5,12 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ablate.cell.placement import place
+import torch
+
 from ablate.cell.plan import Plan
-from ablate.models.device import capacity
+from ablate.models.device import USUAL_GPU, Hardware, capacity
 from ablate.models.source import has_weights
-from ablate.sweep.costs.estimates import Estimate, fits_with, sharding_that_fits
+from ablate.sweep.costs.estimates import Estimate, fits_with, how_to_fit
 from ablate.sweep.costs.trial import Trials
 from ablate.system.progress import duration, say, warn
 
@@ -20,6 +21,7 @@ def describe_cost(cost: Estimate) -> str:
     trainable = f"{cost.trainable / 1e6:.1f}M" if cost.trainable >= 1e5 else f"{cost.trainable:,}"
     memory = f"{_size(cost.memory)} of {'GPU memory' if cost.on_gpu else 'memory'}"
     memory += f" for each of {cost.ranks} ranks" if cost.ranks > 1 else ""
+    memory += f", {_size(cost.host_memory)} of the host's" if cost.on_gpu else ""
     return f"{f'{trainable} trainable, ' if cost.trainable else ''}about {memory} and {_size(cost.disk)} of disk"
 
 
@@ -62,16 +64,16 @@ def _shortages(plans: Sequence[Plan], costs: Sequence[Estimate], disk: float, th
     free = shutil.disk_usage(next(each for each in (output, *output.parents) if each.exists())).free
     if disk > free:
         yield f"{output} has {_size(free)} free, which is too little. Choose another output_dir, or free some space."
+    plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].host_memory)
+    if this_machine and cost.host_memory > (size := Hardware.of(torch.device("cpu")).memory):
+        fix = "Lower train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."
+        fix = "Use a machine with more, or model.finetune=lora." if cost.on_gpu else fix
+        needs = f"{plan.folder.path.name} needs about {_size(cost.host_memory)} of memory"
+        yield f"{needs}, and there are {_size(size)}. {fix}"
     plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].memory)
-    needed = cost.memory * (1 if cost.on_gpu else cost.ranks)
-    room = place(plan, this_machine=this_machine).hardware.share(plan.config.cells_per_gpu)
-    if needed <= room or not (this_machine or cost.on_gpu):
-        return
-    fix = "Lower train.micro_batch_tokens and engine.batch_tokens, or set train.gradient_checkpointing=true."
-    if cost.on_gpu and plan.trains and (fitting := sharding_that_fits(plan, this_machine)):
-        fix = f"It needs sharding: with train.sharding=fsdp processes={fitting[0]}, each GPU holds {_size(fitting[1])}."
-    has = "there are" if this_machine else "this estimate assumes GPUs of"
-    yield f"{plan.folder.path.name} needs about {_size(needed)} of memory, and {has} {_size(room)}. {fix}"
+    if cost.on_gpu and not this_machine and cost.memory > (size := USUAL_GPU.share(plan.config.cells_per_gpu)):
+        needs = f"{plan.folder.path.name} needs about {_size(cost.memory)} of GPU memory"
+        yield f"{needs}, and this estimate assumes GPUs of {_size(size)}. {how_to_fit(plan, this_machine)}"
 
 
 def _size(count: float) -> str:

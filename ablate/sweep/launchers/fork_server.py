@@ -33,10 +33,12 @@ if sys.platform == "linux":
 os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # a library's is_available() then leaves CUDA unstarted
 gc.disable()  # imports make much that lasts and no garbage
 circumstances()  # cached, so that a cell records the code that it runs and not what is on the disk days later
+from ablate.internals.of_torch import COMPILER_MODULE  # noqa: E402  # torch must see the settings above
+
 for _module in (
     "ablate.cell.run",
     "ablate.sweep.preflight",
-    "torch._dynamo",  # the optimiser would import it in every cell
+    COMPILER_MODULE,  # the optimiser would import it in every cell
     "transformers.models.llama.modeling_llama",
     "transformers.models.qwen2.modeling_qwen2",
 ):

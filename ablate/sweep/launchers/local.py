@@ -29,17 +29,7 @@ class LocalLauncher:
         self._workers = workers
 
     def check(self, sweep: Sweep) -> None:
-        """Run the checks in a forked process too, since they need torch and this process does without it."""
-        with _stopped_afterwards() as running:
-            environment = sweep.jobs[sweep.pending[0]].environment
-            process = running[0] = ForkedProcess(partial(_preflight, sweep.pending_plans), "", environment)
-            while not process.ended:
-                _listen([process])
-        if isinstance(process.result, Exception):
-            raise process.result
-        if not isinstance(process.result, Machine):
-            raise AblateError("The checks were cut short. Run them again.")
-        self._machine = process.result
+        self._machine = checked_machine(sweep)
 
     def launch(self, sweep: Sweep) -> None:
         slots = Slots(self._machine, self._workers, sweep.jobs[sweep.pending[0]].environment)
@@ -84,6 +74,20 @@ class LocalLauncher:
             sweep.record_death([index], f"The cell's process {process.exit_reason}.{fix}")
         else:
             sweep.end([index], [process.result])
+
+
+def checked_machine(sweep: Sweep) -> Machine:
+    """Run the sweep's checks in a process of their own. They need torch, and would keep a hold on the GPU."""
+    with _stopped_afterwards() as running:
+        environment = sweep.jobs[sweep.pending[0]].environment
+        process = running[0] = ForkedProcess(partial(_preflight, sweep.pending_plans), "", environment)
+        while not process.ended:
+            _listen([process])
+    if isinstance(process.result, Exception):
+        raise process.result
+    if not isinstance(process.result, Machine):
+        raise AblateError("The checks were cut short. Run them again.")
+    return process.result
 
 
 def _is_better_later(plan: Plan, running: Plan, finished: Sequence[Plan]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ablate.cell.plan import Plan
 from ablate.store.folder import CellFolder
-from ablate.sweep.launchers.local import GRACE_SECONDS, POLL_SECONDS
+from ablate.sweep.launchers.local import GRACE_SECONDS, POLL_SECONDS, checked_machine
 from ablate.sweep.launchers.ray_cluster import connected
 from ablate.sweep.launchers.remote import by_cell, packed, run_packed, secrets_of
 from ablate.sweep.pipeline import Sweep
@@ -39,8 +39,17 @@ class RayLauncher:
         from ablate.sweep import preflight
 
         self._ray = self._stack.enter_context(connected(self._address))
-        preflight.check(sweep.pending_plans, this_machine=not self._address)
         nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        is_unsaid = any(plan.config.device == "auto" for plan in sweep.pending_plans)
+        if self._address and is_unsaid and not any(node.get("GPU") for node in nodes):
+            raise AblateError(
+                "The Ray cluster has no GPU now, and its GPU nodes may still be starting. "
+                "Set device=cuda to wait for them, or device=cpu to train on CPUs."
+            )
+        if self._address:
+            preflight.check(sweep.pending_plans, this_machine=False)
+        else:
+            checked_machine(sweep)
         self._tasks = [_Task(indices, self._options(sweep.plans[indices[0]], nodes)) for indices in by_cell(sweep)]
         for cpus, gpus in dict.fromkeys((task.options["num_cpus"], task.options["num_gpus"]) for task in self._tasks):
             if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
@@ -48,9 +57,6 @@ class RayLauncher:
                 if not self._address:
                     raise AblateError(f"Here {lack}. Lower processes or hydra.launcher.cpus_per_cell.")
                 warn(f"{lack}. It waits until one joins.")
-        is_unsaid = any(plan.config.device == "auto" for plan in sweep.pending_plans)
-        if self._address and is_unsaid and not any(node.get("GPU") for node in nodes):
-            warn("the Ray cluster has no GPU now, so the cells run on CPUs. To wait for GPU nodes, set device=cuda.")
 
     def launch(self, sweep: Sweep) -> None:
         ray = self._ray

@@ -51,17 +51,10 @@ def _join(ray: Any, address: Any) -> None:
 
 
 def _start(ray: Any, _: object) -> None:
-    """Start Ray without its API server, which asks clouds' metadata services where it runs even with reports off."""
-    node, constants = ray._private.node.Node, ray._private.ray_constants
-    before = node.start_api_server, constants.ENABLE_RAY_CLUSTER
-    node.start_api_server, constants.ENABLE_RAY_CLUSTER = (
-        lambda *_, **__: None,
-        False,
-    )  # in case Ray was imported before
-    try:
+    from ablate.internals.of_ray import without_outside_contact
+
+    with without_outside_contact():
         ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-    finally:
-        node.start_api_server, constants.ENABLE_RAY_CLUSTER = before
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A sweep as Slurm job arrays, with a job for each cell that is still to do. submitit submits and requeues them."""
 
 import json
+import math
 import os
 import re
 import secrets
@@ -16,18 +17,20 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from ablate.sweep.launchers.remote import by_cell, packed, run_packed, secrets_of
-from ablate.sweep.launchers.slurm_queue import array_limit, ended_jobs
+from ablate.sweep.launchers.slurm_queue import UNKNOWN, array_limit, cluster_flags, ended_jobs
 from ablate.sweep.pipeline import Sweep
 from ablate.system import signals
 from ablate.system.environment import variables
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write, write_json
-from ablate.system.progress import say
+from ablate.system.progress import say, warn
 
 SECRETS = "ABLATE_JOB_SECRETS"  # the variable that carries them, as a JSON list
 # submitit takes these under their own names, and all others with "slurm_" before them.
 _GENERAL = {"timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node", "mem_gb", "nodes", "name"}
 _GENERAL |= {"stderr_to_stdout"}
+_MEMORY_OPTIONS = ("mem", "mem_per_gpu", "mem_per_cpu")
+MEMORY_MARGIN = 1.25  # of the request over the estimate
 _FIXES = {
     "OUT_OF_MEMORY": "Raise hydra.launcher.mem_gb or mem_per_gpu.",
     "TIMEOUT": "It did not save in time: raise hydra.launcher.signal_delay_s.",
@@ -46,15 +49,19 @@ class SlurmLauncher:
             raise AblateError("There is no sbatch here. Run this on a Slurm login node, or drop hydra/launcher=slurm.")
         if (name := submitit.JobEnvironment.USR_SIG) != signal.Signals(signals.PREEMPTION).name.removeprefix("SIG"):
             raise AblateError(f"SUBMITIT_PREEMPT_SIGNAL={name} names no signal that can be caught. Try USR1 or USR2.")
-        exported = (self.settings.get("additional_parameters") or {}).get("export") or os.environ.get("SBATCH_EXPORT")
+        exported = self._sbatch_options.get("export") or os.environ.get("SBATCH_EXPORT")
         if exported and not {"ALL", SECRETS} & set(exported.split(",")) and secrets_of(sweep):
             raise AblateError(
                 f"hydra.job.env_set and other secrets reach the jobs in the variable {SECRETS}, which export="
                 f"{exported} holds back. Set +hydra.launcher.additional_parameters.export={SECRETS}."
             )
+        cluster_flags(self._sbatch_options)
         from ablate.sweep import preflight
 
         preflight.check(sweep.pending_plans, this_machine=False)
+        given, needed = self.settings.get("mem_gb"), _host_gigabytes(sweep)
+        if given and given < needed:
+            warn(f"a cell needs about {needed:.0f} GB of the host's memory, and hydra.launcher.mem_gb is {given}.")
 
     def launch(self, sweep: Sweep) -> None:
         folder = Path(self.scratch).absolute() / "plans" / secrets.token_hex(8)
@@ -71,19 +78,29 @@ class SlurmLauncher:
         try:
             with variables({SECRETS: json.dumps(job_secrets)}):  # sbatch hands its environment on to the jobs
                 jobs = self._submit(sweep, cells)
-            for job_id, state in ended_jobs(list(jobs)):
+            may_still_start = False
+            for job_id, state in ended_jobs(list(jobs), cluster_flags(self._sbatch_options)):
                 job, file = jobs[job_id]
+                may_still_start |= state == UNKNOWN and not _outcomes_file(file).exists()
                 _end(sweep, cells[file], _outcomes_file(file), job, state)
         except KeyboardInterrupt:
             say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
             raise
-        shutil.rmtree(folder)
+        if not may_still_start:
+            shutil.rmtree(folder)
+
+    @property
+    def _sbatch_options(self) -> dict[str, Any]:
+        """The options under `additional_parameters`. submitit takes their names with - or with _."""
+        options = self.settings.get("additional_parameters") or {}
+        return {name.replace("-", "_"): value for name, value in options.items()}
 
     def _submit(self, sweep: Sweep, cells: Mapping[Path, list[int]]) -> dict[str, tuple[Any, Path]]:
         """Submit as many arrays as the cluster's limit takes, and return each job with its file, by its id."""
-        files, size, jobs = list(cells), array_limit(), dict[str, tuple[Any, Path]]()
+        files, size = list(cells), array_limit(cluster_flags(self._sbatch_options))
+        jobs: dict[str, tuple[Any, Path]] = {}
         arrays = [files[start : start + size] for start in range(0, len(files), size)]
-        executor = self._executor(len(arrays))
+        executor = self._executor(sweep, len(arrays))
         for array in arrays:
             try:
                 submitted = executor.map_array(SlurmJob(), map(str, array))
@@ -99,10 +116,12 @@ class SlurmLauncher:
                 sweep.start(cells[file])
         return jobs
 
-    def _executor(self, arrays: int) -> Any:
+    def _executor(self, sweep: Sweep, arrays: int) -> Any:
         settings = {key: value for key, value in self.settings.items() if value is not None}
         folder, requeues = settings.pop("submitit_folder"), settings.pop("max_num_timeout")
         settings["array_parallelism"] = max(settings["array_parallelism"] // arrays, 1)
+        if not {"mem_gb", *_MEMORY_OPTIONS} & {*settings, *self._sbatch_options}:  # sbatch takes only one of them
+            settings["mem_gb"] = math.ceil(MEMORY_MARGIN * _host_gigabytes(sweep))
         executor = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=requeues)
         executor.update_parameters(**{key if key in _GENERAL else f"slurm_{key}": v for key, v in settings.items()})
         return executor
@@ -121,6 +140,13 @@ class SlurmJob(submitit.helpers.Checkpointable):
         write_json(_outcomes_file(Path(file)), outcomes)
         if set(outcomes) != {"done"}:
             sys.exit(1)  # Slurm then calls the job FAILED, for its mails and for jobs that depend on it
+
+
+def _host_gigabytes(sweep: Sweep) -> float:
+    """Return the most memory that a pending cell takes of its node, since all jobs ask for the same."""
+    from ablate.sweep.costs.estimates import estimates
+
+    return max(cost.host_memory for cost in estimates(sweep.pending_plans, this_machine=False)) / 1e9
 
 
 def _outcomes_file(plans: Path) -> Path:

@@ -8,29 +8,46 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ablate.system.errors import AblateError
 
 USUAL_ARRAY_LIMIT = 1001
+UNKNOWN = "UNKNOWN"  # the state of a job that neither the queue nor the accounts know
 POLL_SECONDS = 2, 30  # at first, and at most. An ended job stays in the queue for five minutes by default
 ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "SPECIAL_EXIT", "TIMEOUT"),
 }
+_QUEUE_FLAGS = ("--noheader", "--all", "--array", "--states=all", "-o%i %T")
 
 
-def array_limit() -> int:
+def cluster_flags(sbatch_options: Mapping[str, Any]) -> list[str]:
+    """Return the flags that send Slurm's other commands to the cluster to which sbatch submits."""
+    name = os.environ.get("SBATCH_CLUSTERS") or sbatch_options.get("clusters") or sbatch_options.get("cluster")
+    name = str(name or os.environ.get("SLURM_CLUSTERS") or "")
+    if "," in name or name == "all":
+        raise AblateError(
+            f"clusters={name} names several Slurm clusters, whose job numbers could be confused. Name one of them."
+        )
+    return [f"--clusters={name}"] if name else []
+
+
+def array_limit(cluster: Sequence[str]) -> int:
     """Return the most jobs that one array may have. It is 1 on a cluster that allows no arrays."""
-    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", _ask("scontrol", "show", "config") or "")
+    config = _ask("scontrol", *cluster, "show", "config") or ""
+    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)
     return max(min(map(int, limits), default=USUAL_ARRAY_LIMIT), 1)
 
 
-def ended_jobs(ids: Sequence[str]) -> Iterator[tuple[str, str]]:
+def ended_jobs(ids: Sequence[str], cluster: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Wait for the jobs, and yield each one's id and state as it ends."""
     before: dict[str, str | None] = dict.fromkeys(ids, "")
     started = time.monotonic()
     while before:
         time.sleep(min(POLL_SECONDS[0] + (time.monotonic() - started) / 60, POLL_SECONDS[1]))
-        listed = _ask("squeue", "--noheader", "--all", "--array", "--states=all", f"--user={os.getuid()}", "-o%i %T")
+        listed = _ask("squeue", *cluster, *_QUEUE_FLAGS, f"--user={os.getuid()}")
         if listed is None:  # the controller may be restarting
             continue
         states = dict(re.findall(r"(\S+) (\S+)", listed))
@@ -39,17 +56,17 @@ def ended_jobs(ids: Sequence[str]) -> Iterator[tuple[str, str]]:
             # It must stand for two polls, since a job passes through some of these states as it is requeued.
             if state == before[job] and (state is None or state in ENDED):
                 del before[job]
-                yield job, state or _accounted_state(job)
+                yield job, state or _accounted_state(job, cluster)
             elif state is None and before[job] in ENDED:
                 yield job, str(before.pop(job))
             else:
                 before[job] = state
 
 
-def _accounted_state(job: str) -> str:
+def _accounted_state(job: str, cluster: Sequence[str]) -> str:
     """Return the state of a job that the queue has forgotten. Not every cluster keeps accounts."""
-    words = (_ask("sacct", "--noheader", "--allocations", "--parsable2", "--format=State", f"-j{job}") or "").split()
-    return words[0] if words else "UNKNOWN"
+    account = _ask("sacct", *cluster, "--noheader", "--allocations", "--parsable2", "--format=State", f"-j{job}")
+    return account.split()[0] if account and account.split() else UNKNOWN
 
 
 def _ask(*command: str) -> str | None:

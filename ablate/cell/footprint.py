@@ -1,0 +1,79 @@
+"""What one rank of a cell holds on its device, however long its prompts and answers are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ablate.config.schema import Config
+from ablate.models.device import Hardware
+from ablate.models.dry_run import trainable_parameters
+from ablate.models.loading import skeleton
+from ablate.models.sizes import Sizes
+from ablate.models.source import ModelSource
+from ablate.objectives.objective import Objective
+
+RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
+VLLM_WORKSPACE = 1.5e9  # on a GPU: its activations, logits and CUDA graphs
+VLLM_ASLEEP = RUNTIME + VLLM_WORKSPACE  # sleep frees only its weights and its KV cache
+USABLE = 0.9  # of a GPU's memory. The rest allows for fragmentation, and for the error of these sums
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Sizes are in bytes."""
+
+    trainable: int  # parameters
+    shards: int  # the number of ranks over which they are split
+    weights: float  # of the whole model, in its precision
+    resident: float  # at all times: the libraries, the weights, the reference policy and Adam's moments
+    in_update: float  # besides that and the activations: the gradients, and what FSDP gathers in a pass
+    gathered_for_native: float  # besides `resident`, while a sharded cell generates
+    gathered_for_vllm: float
+    vllm: float  # while it is awake, without its KV cache
+    room: float  # that the cell may plan with
+    may_sleep: bool
+
+    @classmethod
+    def of(cls, source: ModelSource, config: Config, hardware: Hardware, dtype: torch.dtype) -> "Footprint":
+        model, itemsize, trains = skeleton(source), dtype.itemsize, config.objective.source != "none"
+        is_full = trains and config.model.finetune == "full"
+        targets = tuple(config.model.lora.targets or ())
+        trainable = trainable_parameters(source, None if is_full else config.model.lora.rank, targets) if trains else 0
+        adapter, weights = 0 if is_full else trainable, itemsize * model.num_parameters()
+        shards = config.processes if trains and config.train.sharding != "none" else 1
+
+        state = 12.0 * trainable  # in fp32: what is trained, and two moments
+        if config.train.rollout_lag and not hardware.is_gpu:
+            state += 4 * trainable * (config.train.rollout_lag + 1)
+        reference = weights if is_full and Objective(config.objective).needs_reference else 0
+        is_own_master = is_full and (itemsize == 4 or shards > 1)  # `state` then holds the weights that compute
+        own_weights = weights - itemsize * trainable if is_own_master else weights
+        in_a_pass = _gathered_at_once(model) * (2 * itemsize + (itemsize + 4 if is_full else 0)) if shards > 1 else 0
+        return cls(
+            trainable=trainable,
+            shards=shards,
+            weights=weights,
+            resident=RUNTIME + (state + reference + own_weights) / shards,
+            in_update=4.0 * trainable / shards + in_a_pass,
+            gathered_for_native=4 * adapter + weights if shards > 1 else 0,
+            gathered_for_vllm=4 * adapter + (weights if is_full else 0) if shards > 1 else 0,
+            vllm=RUNTIME + weights + itemsize * adapter + (VLLM_WORKSPACE if hardware.is_gpu else 0),
+            room=hardware.share(config.cells_per_gpu) * (USABLE if hardware.is_gpu else 1),
+            # As vLLM falls asleep it asserts that the card's free memory has not fallen, which another cell can break.
+            may_sleep=hardware.is_gpu and config.cells_per_gpu == 1 and config.engine.sleep is not False,
+        )
+
+    @property
+    def has_room_for_vllm(self) -> bool:
+        """Whether vLLM fits beside the trainer in generation and in the update, if need be by sleeping."""
+        generating = self.resident + self.gathered_for_vllm + self.vllm
+        updating = self.resident + self.in_update + (VLLM_ASLEEP if self.may_sleep else self.vllm)
+        return max(generating, updating) <= self.room
+
+
+def _gathered_at_once(model: Any) -> float:
+    """Return the parameters that FSDP holds whole in a pass: the embeddings, the head and two layers."""
+    outer = {part.weight for part in (model.get_input_embeddings(), model.get_output_embeddings())}
+    outside = sum(weight.numel() for weight in outer)
+    return float(outside + 2 * (model.num_parameters() - outside) / Sizes.of(model.config).layers)

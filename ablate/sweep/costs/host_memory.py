@@ -1,0 +1,32 @@
+"""What a cell takes of its machine's own memory. Slurm's request follows from it."""
+
+from ablate.cell.memory import MemoryPlan
+from ablate.cell.placement import Placement
+from ablate.config.schema import Config
+
+LIBRARIES = 6e9  # of a process that uses CUDA, with what it compiles
+GRADER = 1e9
+BROADCAST_COPIES = 4  # of a checkpoint that rank 0 sends as it resumes: the tensors, and their pickle at three stages
+
+
+def host_memory(config: Config, placement: Placement, memory: MemoryPlan) -> float:
+    """Return the peak of all the cell's ranks together, in bytes."""
+    if not placement.hardware.is_gpu:
+        return config.processes * memory.peak
+    train, held = config.train, memory.footprint
+    policy = 4.0 * held.trainable / held.shards  # this rank's part of the trainable weights
+    lagged = policy * (train.rollout_lag + 1) if train.rollout_lag else 0
+    checkpoint = 3 * policy  # with Adam's moments. It is copied from the GPU as a whole
+    has_undo_copy = train.minibatches * train.updates_per_rollout > 1
+    is_broadcast = config.processes > 1 and held.shards == 1
+    phases = {
+        "loading": held.weights,
+        "saving a checkpoint": lagged + checkpoint + (checkpoint + lagged if has_undo_copy else 0),
+        "resuming": (checkpoint + lagged) * (BROADCAST_COPIES if is_broadcast else 1),
+    }
+    rank = LIBRARIES + max(phases.values())
+    if placement.engine == "vllm":
+        in_transit = 2 * placement.dtype.itemsize * held.trainable  # the new weights, and their file in TMPDIR
+        rank += LIBRARIES + in_transit + (held.weights if memory.sleeps else 0)
+    gathered_for_saving = 4.0 * held.trainable if held.shards > 1 else 0
+    return config.processes * rank + gathered_for_saving + GRADER
