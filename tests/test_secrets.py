@@ -223,4 +223,4 @@ def test_a_secret_is_hidden_in_a_logged_extra_and_where_it_is_quoted_with_an_esc
 def test_a_long_number_from_the_environment_is_refused(monkeypatch):
     monkeypatch.setenv("KEY", "12345678901")
     with pytest.raises(AblateError, match=r"Drop oc\.decode"):
-        compose("+objective.options.key=${oc.decode:${oc.env:KEY}}")
+        compose("+objective.options.key='${oc.decode:${oc.env:KEY}}'")

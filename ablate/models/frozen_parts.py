@@ -5,7 +5,16 @@ from functools import cache
 import yaml
 
 from ablate.models.source import ModelSource, base_of, read_settings, small_files
+from ablate.system.errors import AblateError
 from ablate.system.paths import CONF
+
+
+def frozen_parts_if_known(source: ModelSource, finetune: str) -> list[str]:
+    """Return nothing for a model that cannot be fetched, whose finished cells must still be found."""
+    try:
+        return frozen_parts(source, finetune)
+    except AblateError:  # which the checks before any training raise again
+        return []
 
 
 @cache

@@ -14,7 +14,7 @@ from typing import Any
 
 from ablate.config.keys import flatten
 from ablate.config.schema import GYM, Config, PromptConfig
-from ablate.models.frozen_parts import frozen_parts
+from ablate.models.frozen_parts import frozen_parts_if_known
 from ablate.models.source import ModelSource
 from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
 from ablate.plugins.code import UserCode
@@ -67,7 +67,7 @@ def identity(
         facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
     facts |= _section("train", config.train, _OPTIMISER) | _changed(config, TRAINING_DEFAULTS)
     facts |= data
-    if frozen := frozen_parts(model, config.model.finetune):
+    if frozen := frozen_parts_if_known(model, config.model.finetune):
         facts["model.frozen"] = frozen
     if objective.source == "rollouts":
         facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])

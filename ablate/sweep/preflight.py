@@ -8,6 +8,7 @@ from ablate.cell.trials import check_placebo, unrepeatable_functions
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.models.device import choose_device
 from ablate.models.dry_run import check_head_ahead
+from ablate.models.frozen_parts import frozen_parts
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.source import check_access
@@ -110,6 +111,8 @@ def _check_objective_functions(plan: Plan) -> None:
 
 def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     config = plan.config
+    if frozen_parts(plan.model, config.model.finetune) != plan.identity.get("model.frozen", []):
+        raise AblateError(f"The config of {plan.model.path} could not be fetched at first. Run the command again.")
     check_head_ahead(plan.model)
     if plan.adapter_rank and config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)

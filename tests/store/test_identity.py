@@ -188,7 +188,8 @@ def test_a_local_model_is_known_by_its_content(random_models, tmp_path):
     assert cell_hash(f"model.path={copy}") != original
 
 
-def test_a_hub_model_is_known_by_its_commit():
+def test_a_hub_model_is_known_by_its_commit(hub_at):
+    hub_at("http://127.0.0.1:1", offline=True)
     hub = "model.path=owner/name"
     assert cell_hash(hub, f"model.revision={'a' * 40}") != cell_hash(hub, f"model.revision={'b' * 40}")
 
