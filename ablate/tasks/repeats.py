@@ -25,6 +25,7 @@ class _Parts:
     gold: Hashable  # the value, or the right option's. It is "" if there is none
 
     @classmethod
+    @lru_cache(maxsize=100_000)  # a sweep compares the same training problems with each benchmark
     def of(cls, problem: Problem) -> "_Parts":
         text = f"{_system_message(problem)}\n{_asked(problem)}"
         options = dict(_OPTION.findall(text)) if problem.kind == "choice" else {}
@@ -117,7 +118,7 @@ def _system_message(problem: Problem) -> str:
     return "\n".join(message.content for message in problem.chat if message.role == "system")
 
 
-@lru_cache(maxsize=100_000)  # a sweep compares the same training problems with each benchmark
+@lru_cache(maxsize=100_000)
 def _normalised(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return _SPACES.sub("", text).rstrip(".?。")

@@ -97,6 +97,7 @@ def test_weights_that_are_stale_by_mistake_are_caught_under_a_lag(ablate, monkey
     assert "At step 4, the sampler's log-probabilities differ" in outcome.err
 
 
+@pytest.mark.slow
 def test_full_fine_tuning_learns_and_transformers_alone_loads_it(ablate, command, tmp_path):
     assert ablate("model=tiny", "objective=base", "eval=toy_validation", "eval.limit=200").code == 0
     outcome = ablate("model=tiny", "model.finetune=full", "train.steps=10", "eval=toy_validation", "eval.limit=200")

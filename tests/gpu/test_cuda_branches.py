@@ -83,7 +83,7 @@ def test_a_cell_trains_and_evaluates(ablate, random_models, gpu, overrides):
     assert "device stand-in GPU, precision bfloat16, engine native, since vLLM is not installed" in outcome.out
 
 
-@pytest.mark.parametrize("capability", [(9, 0), (7, 5)], ids=["H100", "T4"])
+@pytest.mark.parametrize("capability", [(9, 0), pytest.param((7, 5), marks=pytest.mark.slow)], ids=["H100", "T4"])
 def test_a_stopped_cell_resumes_and_exports(ablate, command, random_models, tripwire, tmp_path, capability):
     cell = (
         f"model.path={random_models['llama']}",

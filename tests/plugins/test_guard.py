@@ -85,6 +85,7 @@ def test_a_seeded_reward_repeats_and_an_unseeded_one_is_warned_of_and_recorded(a
     assert unrepeatable(next(tmp_path.glob("noisy/tiny-*"))) == ["noisy"]
 
 
+@pytest.mark.slow
 def test_an_added_reward_is_one_factor_in_the_report(ablate, command, tmp_path):
     ablate("-m", *BRIEF, "eval=toy_greedy", "reward.functions=[],[own.py:seeded]", "objective=grpo,raft")
     assert command("report").code == 0

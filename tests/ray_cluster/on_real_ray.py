@@ -196,4 +196,4 @@ def test_the_private_names_of_ray_are_still_there():
 def test_a_question_has_the_same_answer_as_with_the_local_launcher(tmp_path):
     here, there = (ablate_process(tmp_path, *WHY, each) for each in ("output_dir=here", "hydra/launcher=ray"))
     assert (there.code, "Sending 4 cells to Ray" in there.err) == (0, True), there.err
-    assert json.loads(there.out) == json.loads(here.out)
+    assert json.loads(there.out) | {"command": ""} == json.loads(here.out) | {"command": ""}

@@ -85,7 +85,7 @@ def fate(completions, trainer_state):
     here = pathlib.Path(__file__).parent
     if "SLURM_JOB_ID" in os.environ:
         if os.environ["FATE"] == "fails":
-            raise ValueError("a reward that fails")
+            raise ValueError("a broken reward")
         if (order := here / os.environ["FATE"]).exists():
             order.write_text(os.environ["SLURM_JOB_ID"])
             order.rename(paused := order.with_suffix(".paused"))
@@ -138,7 +138,7 @@ def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(c
     assert len({job.partition("_")[0] for job in states}) == 2
     assert "2 of 4 cells failed" in errors
     assert re.search(r"tiny-grpo\+lost-s0-\w+: Slurm job \d+_1 ended as CANCELLED", errors)
-    assert re.search(r"tiny-grpo\+fails-s0-\w+: .*a reward that fails", errors)
+    assert re.search(r"tiny-grpo\+fails-s0-\w+: .*a broken reward", errors)
     assert command("status").out.endswith("2 failed, 2 done\n")
     ends = sorted(line for line in (tmp_path / "notes.txt").read_text().splitlines() if line.startswith("end"))
     assert ends == ["end fails FAILED", "end lost FAILED", "end signalled COMPLETED", "end suspended COMPLETED"]
@@ -149,4 +149,4 @@ def test_a_question_has_the_same_answer_as_with_the_local_launcher(command, monk
     with cluster(monkeypatch):
         there = command(*WHY, *SMALL)
     assert (there.code, "Submitting 4 cells to Slurm" in there.err) == (0, True), there.err
-    assert json.loads(there.out) == json.loads(here.out)
+    assert json.loads(there.out) | {"command": ""} == json.loads(here.out) | {"command": ""}

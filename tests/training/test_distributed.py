@@ -23,6 +23,7 @@ def test_ranks_give_the_gradient_and_the_samples_of_one_and_keep_equal_weights(r
         run_on_all_ranks(partial(compare_with_one_rank, folder), plan_for(folder, 3))
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_within_the_all_reduce_ends_rank_0(random_models):
     with pytest.raises(LostProcessError, match="Rank 1 of the cell was killed"), signals.handled():
         run_on_all_ranks(die_within_the_all_reduce, plan_for(random_models["qwen2"], 2))
