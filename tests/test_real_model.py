@@ -22,6 +22,7 @@ def plan():
     return plan
 
 
+@pytest.mark.slow
 def test_greedy_output_equals_that_of_generate(plan):
     tokenizer, model = load_tokenizer(plan.model), load_model(plan.model, torch.float32)
     prompts = [tokenizer.encode_prompt(prompt) for prompt in plan.evaluations[0].prompts]

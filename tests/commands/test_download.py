@@ -72,6 +72,7 @@ def hub_of(folder, limited=None):
     return Hub
 
 
+@pytest.mark.slow
 def test_a_gated_model_is_checked_fetched_ahead_and_then_trained_offline(command, hub_at, random_models):
     def anew(*arguments, **settings):
         hub_at(address, **settings)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from ablate.system.files import read_jsonl
 from ablate.tasks import toy
 from ablate.tasks.catalog import BENCHMARKS
@@ -34,6 +36,7 @@ def test_several_samples_give_sampled_accuracy_and_pass_at_k(ablate):
     assert "toy pass@10" in outcome.out  # sampled answers are never headed "greedy"
 
 
+@pytest.mark.slow
 def test_evaluating_during_training_changes_nothing_and_gives_what_a_shorter_run_would(ablate, tmp_path):
     longer = *QUICK, "train.steps=4", "train.learning_rate=0.02"
     cell = ablate(*longer, "eval.every=2").cell

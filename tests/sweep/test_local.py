@@ -172,6 +172,7 @@ def test_the_same_command_twice_splits_the_work(tmp_path):
     assert [path.name for path in scratch.iterdir() if not path.name.startswith("torchinductor")] == []
 
 
+@pytest.mark.slow
 def test_a_few_kills_change_nothing(ablate, tmp_path):
     """The short version of `make chaos`."""
     lane = chaos.Lane(tmp_path, seed=0, overrides=["wandb.mode=disabled", *GUESSES])

@@ -47,7 +47,9 @@ def plain_number(gold):
         return text
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in ("math", "minerva_math") else name for name in ROWS]
+)
 def test_each_gold_in_a_box_is_right_and_another_rows_different_one_is_wrong(name):
     rows = problems(name)
     assert len(rows) == len({row.id for row in rows}) == ROWS[name]

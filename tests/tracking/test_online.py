@@ -43,6 +43,7 @@ def made_up(tmp_path, objective="grpo", **more):
     return cell(tmp_path / "outputs", objective, curves={"reward": [0.1, 0.2, 0.3]}, test=first(5, 10), **more).path
 
 
+@pytest.mark.slow
 def test_after_a_kill_and_a_preemption_a_run_has_each_point_once(server, ablate, tmp_path):
     (tmp_path / "own.py").write_text(WAITING)
     arguments = "-m", *BRIEF, "train.steps=5", "train.checkpoint_every=null", "eval.every=2", "wandb.mode=auto"
@@ -108,6 +109,7 @@ def test_a_summary_that_the_server_shows_late_is_no_refusal(server, tmp_path):
     assert ablate_process(tmp_path, "upload").out.endswith(": uploaded\n")
 
 
+@pytest.mark.slow
 def test_refused_data_is_noticed_and_stops_no_other_run(server, tmp_path):
     refused, long = made_up(tmp_path), made_up(tmp_path, "x" * 80)
     (made_up(tmp_path, "raft") / "provenance.json").write_text("{")

@@ -59,6 +59,7 @@ def killing(completions, trainer_state):
 """
 
 
+@pytest.mark.slow
 def test_a_ranks_death_stops_rank_0_and_one_process_can_go_on(ablate, tmp_path):
     """`make test-processes` has every launcher, and compares the bytes with an unbroken run."""
     (tmp_path / "own.py").write_text(KILLING)
