@@ -131,6 +131,7 @@ def test_a_failed_a_lost_and_a_suspended_job_in_a_sweep_beyond_the_array_limit(c
         finally:
             sweep.kill()
         states = dict(map(str.split, slurm("squeue", "-h", "--array", "--states=all", "-o%i %T").splitlines()))
+    monkeypatch.delenv("SUBMITIT_PREEMPT_SIGNAL")  # this process reads it once, and would keep it for later tests
 
     assert "Slurm refused the job: invalid partition specified: none" in refused.err
     assert sweep.returncode == 1
