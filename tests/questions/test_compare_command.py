@@ -136,9 +136,10 @@ def test_from_a_rate_at_which_nothing_is_learnt_it_climbs_to_one_that_works(comm
 
 
 @pytest.mark.slow
-def test_killed_at_random_moments_it_ends_with_the_same_answer(command, tmp_path):
+@pytest.mark.parametrize("question", chaos.QUESTIONS, ids=["compare", "why"])
+def test_killed_at_random_moments_it_ends_with_the_same_answer(command, tmp_path, question):
     """The short version of `make chaos ARGS=--questions`."""
-    lane = chaos.Lane(tmp_path, seed=0, overrides=chaos.QUESTIONS[0])
+    lane = chaos.Lane(tmp_path, seed=0, overrides=question)
     assert command(*lane.arguments).code == 0
     lane.outputs.rename(tmp_path / "unbroken")
     for moment in ("training", "evaluation", "checkpoint write", "epoch boundary"):
