@@ -184,7 +184,7 @@ def test_a_sample_follows_its_seed(runtime):
     """At the highest temperature that vLLM takes, where few seeds agree by chance."""
     tokens = [completion.tokens for completion in sampled(runtime, (*range(12), 0, 2**63 - 1), Sampling(2.0, 40))]
     assert tokens[0] == tokens[12]
-    assert len(set(tokens)) > 6
+    assert len(set(tokens)) == 13
 
 
 def test_a_sample_keeps_its_end_token_or_is_cut_off_at_the_limit(runtime):
