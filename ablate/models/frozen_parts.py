@@ -7,12 +7,15 @@ import yaml
 from ablate.models.source import ModelSource, base_of, read_settings, small_files
 from ablate.system.errors import AblateError
 from ablate.system.paths import CONF
+from ablate.system.rate_limits import RateLimitError
 
 
 def frozen_parts_if_known(source: ModelSource, finetune: str) -> list[str]:
     """Return nothing for a model that cannot be fetched, whose finished cells must still be found."""
     try:
         return frozen_parts(source, finetune)
+    except RateLimitError:  # each later step would wait it out again
+        raise
     except AblateError:  # which the checks before any training raise again
         return []
 
