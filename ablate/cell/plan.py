@@ -3,7 +3,6 @@
 Making one loads no model, so a finished cell is recognised at once.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ablate.cell.grader_checks import check_test_answers, check_training_answers, trains_on_graded_file
-from ablate.config.schema import Config, TrainConfig
+from ablate.config.effective import effective_training
+from ablate.config.schema import Config
 from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
@@ -209,7 +209,7 @@ def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
     drawn = config.data, config.needs_gold
     if source != "none":
         split = once(partial(catalog.split, *drawn), *drawn)
-        config = replace(config, train=_effective(config.train, source, len(split.train)))
+        config = replace(config, train=effective_training(config.train, source, len(split.train)))
         data = once(partial(data_identity, split.train, config.prompt, False), *drawn, config.prompt)
     if split and source == "rollouts" and (reward.functions or config.training_verifier):
         functions = tuple((each.for_problems(split.train), weight) for each, weight in reward_functions(reward))
@@ -286,12 +286,3 @@ def _evaluations(config: Config, seen: catalog.Split | None) -> tuple[tuple[Eval
         tuple(checked_evaluation(selected, config, seen) for selected in select(config))
         for select in (at_the_end, during_training)
     )
-
-
-def _effective(train: TrainConfig, source: str, problems: int) -> TrainConfig:
-    """Return the settings as the loop uses them: with the steps counted, and neutral where SFT has no rollouts."""
-    if source == "solutions":
-        train = replace(train, group_size=1, temperature=1.0, updates_per_rollout=1, minibatches=1)
-        train = replace(train, rollout_lag=0, max_tokens=None)
-    prompts = train.max_tokens / train.group_size if train.max_tokens else problems  # a completion has a token at least
-    return replace(train, steps=train.steps or math.ceil(prompts / train.prompts_per_step))
