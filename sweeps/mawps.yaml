@@ -1,4 +1,4 @@
-# A pretrained model on word problems that people wrote, sized for `compare` on two cores. See docs/findings.md.
+# A pretrained model on word problems that people wrote, sized for `compare` on two cores. See sweeps/mawps.md.
 defaults:
   - override /model: smol360
   - override /data: mawps

@@ -213,5 +213,5 @@ def test_a_bad_question_raises_and_leaves_the_process_as_it_was(ask, arguments, 
 
 
 def test_the_docs_list_every_public_name():
-    page = (paths.PACKAGE.parent / "docs" / "python.md").read_text()
+    page = (paths.PACKAGE.parent / "docs" / "outputs.md").read_text()
     assert [name for name in package.__all__ if f"`ablate.{name}" not in page] == []
