@@ -1,4 +1,4 @@
-"""Find out which part of an RL loss for language models matters. docs/python.md lists the public names."""
+"""Find out which part of an RL loss for language models matters. docs/outputs.md lists the public names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

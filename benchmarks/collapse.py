@@ -1,4 +1,4 @@
-"""`python -m benchmarks.collapse OUTPUT_DIR [NAME ...]`: the table on collapses in docs/statistics.md.
+"""`python -m benchmarks.collapse OUTPUT_DIR [NAME ...]`: the table on collapses in docs/measurements.md.
 
 It drives runs of the tiny model to collapse from a known step, and trains healthy ones. Finished runs are kept.
 """

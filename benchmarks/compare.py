@@ -1,4 +1,4 @@
-"""`python -m benchmarks.compare [TRIALS]`: the table of simulations in docs/questions.md."""
+"""`python -m benchmarks.compare [TRIALS]`: the table of simulations in docs/measurements.md."""
 
 import sys
 

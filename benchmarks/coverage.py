@@ -1,4 +1,4 @@
-"""`python -m benchmarks.coverage`: the table of docs/statistics.md."""
+"""`python -m benchmarks.coverage`: the table of docs/measurements.md."""
 
 from dataclasses import replace
 

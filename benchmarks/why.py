@@ -1,4 +1,4 @@
-"""`python -m benchmarks.why [TRIALS]`: the tables of docs/why.md, from whole attributions on made-up runs."""
+"""`python -m benchmarks.why [TRIALS]`: the tables of docs/measurements.md, from attributions on made-up runs."""
 
 import sys
 from math import isnan

@@ -1,4 +1,4 @@
-# With no overrides, every value is the paper's or our reading of it. docs/configuration.md explains each key.
+# With no overrides, every value is the paper's or our reading of it. docs/keys.md explains each key.
 defaults:
   - schema
   - _self_

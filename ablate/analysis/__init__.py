@@ -1,1 +1,1 @@
-"""From cell folders to findings, tables, figures and the page. docs/report.md and docs/statistics.md describe them."""
+"""From cell folders to findings, tables, figures and the page. docs/report.md describes them."""

@@ -1,4 +1,4 @@
-"""How a cell divides its device's memory between the trainer and the engine. docs/clusters.md has measured peaks.
+"""How a cell divides its device's memory between the trainer and the engine. See docs/measurements.md for peaks.
 
 A step has two phases, generation and the update. Each gets the most that fits, so a plan exceeds its device only
 where nothing smaller would do.

@@ -1,4 +1,4 @@
-"""Shapley shares and interactions from mirrored pairs, with their variances. docs/why.md has the formulas.
+"""Shapley shares and interactions from mirrored pairs, with their variances. docs/questions.md has the formulas.
 
 Each is a weighted sum of runs. A run is a row of numbers: its score, and then what each problem adds to that or takes
 from it. So one sum gives both an estimate and its spread between problems.

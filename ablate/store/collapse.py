@@ -1,4 +1,4 @@
-"""Find the collapse of a training run in its metrics, and date it. docs/statistics.md has the method.
+"""Find the collapse of a training run in its metrics, and date it. docs/report.md has the method.
 
 A run has collapsed if it ends far worse than it once was. Shorter answers or a spike in the KL are no collapse by
 themselves: they only date one.

@@ -1,6 +1,6 @@
 """The published benchmarks: the files of each, and how a row becomes a question and its gold.
 
-docs/benchmarks.md credits their authors. Rows whose gold is empty or wrong at the source stay, so that the counts are
+docs/tasks.md credits their authors. Rows whose gold is empty or wrong at the source stay, so that the counts are
 the published ones.
 """
 

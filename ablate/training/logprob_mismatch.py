@@ -12,7 +12,7 @@ from ablate.models.logprobs import Scores
 from ablate.models.transfer import to_floats
 from ablate.system.errors import AblateError
 
-# Limits on the mean absolute difference per token. docs/engines.md has the healthy figures.
+# Limits on the mean absolute difference per token. docs/clusters.md has the healthy figures.
 USUAL_LIMITS = {torch.float32: 0.01, torch.float16: 0.1, torch.bfloat16: 0.5}
 ENOUGH_TOKENS, NEGLIGIBLE = 200, 1e-3  # to tell which of two models the sampler is nearer to
 CHECKED_COMPLETIONS, CHECKED_TOKENS = 8, 64

@@ -1,1 +1,1 @@
-"""`make bench`: ablate beside its peers. docs/speed.md has the method and the figures."""
+"""`make bench`: ablate beside its peers. docs/measurements.md has the method and the figures."""

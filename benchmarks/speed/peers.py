@@ -21,7 +21,7 @@ from benchmarks.speed.reward import alternating
 from benchmarks.speed.same_products import same_products
 from benchmarks.speed.timing import Timing, clocked, now, start
 
-# The fastest that we found on two cores; docs/speed.md lists what was tried. `--trl` overrides them.
+# The fastest that we found on two cores; docs/measurements.md lists what was tried. `--trl` overrides them.
 FASTEST = {
     "cpu": {"per_device_train_batch_size": 1, "gradient_checkpointing": False},
     "cuda": {"per_device_train_batch_size": 8, "gradient_checkpointing": False},

@@ -71,7 +71,7 @@ class World:
 
 
 def _factorial(x):
-    """The tiny model's accuracies in docs/findings.md."""
+    """The tiny model's accuracies in sweeps/factorial.md."""
     return np.where(
         x[0], np.where(x[2], np.where(x[1], 94.6, 85.3), np.where(x[1], 97.8, 97.5)), np.where(x[1], 97.2, 35)
     )

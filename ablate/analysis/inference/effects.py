@@ -1,4 +1,4 @@
-"""The main effects and two-way interactions of a factorial sweep. docs/statistics.md has the definitions.
+"""The main effects and two-way interactions of a factorial sweep. docs/report.md has the definitions.
 
 An effect is a difference between two means over variants, so it gets the interval of any other paired difference.
 """

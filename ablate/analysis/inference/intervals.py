@@ -1,4 +1,4 @@
-"""Confidence intervals that account for both seeds and problems. docs/statistics.md has the formulas.
+"""Confidence intervals that account for both seeds and problems. docs/report.md has the formulas.
 
 Seeds and problems are crossed random effects: each seed answers every problem. The variance of a mean has a term from
 the seeds, estimated from only a few, and one from the problems, estimated well. Each term gets the quantile for its own

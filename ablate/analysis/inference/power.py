@@ -1,4 +1,4 @@
-"""How many seeds would probably decide an open comparison. docs/statistics.md has the method."""
+"""How many seeds would probably decide an open comparison. docs/report.md has the method."""
 
 from collections.abc import Callable
 from math import ceil, sqrt
