@@ -15,7 +15,7 @@ from ablate.cell.plan import Plan
 from ablate.cell.regrade import is_outdated
 from ablate.cell.resume import rounding_facts
 from ablate.cell.runtime import Runtime
-from ablate.evaluation.answers import blocks, grade_block, requests_for
+from ablate.evaluation.answers import blocks, grade_block
 from ablate.evaluation.scores import accuracy_text, scores
 from ablate.evaluation.spec import Evaluation
 from ablate.grading import GRADER_VERSION
@@ -43,12 +43,12 @@ def evaluate_step(runtime: Runtime, step: int) -> None:
 
 def evaluate_stored_adapters(runtime: Runtime) -> None:
     """Make up the evaluations of steps whose adapters were kept. The trainer is left with the last step's weights."""
-    plan = runtime.plan
+    plan, train = runtime.plan, runtime.plan.config.train
     assert runtime.trainer
     steps = runtime.world.from_main(lambda: {*filter(plan.has_adapter_of, plan.missing_step_evaluations()), plan.steps})
     for step in sorted(steps):
         read = partial(read_adapter, plan.folder, plan.adapter_of(step), step, runtime.trainer.trainable)
-        runtime.trainer.load_pretrained(read, step)
+        runtime.trainer.load_pretrained(read, version=step * train.minibatches * train.updates_per_rollout)
         evaluate_step(runtime, step)
 
 
@@ -91,7 +91,7 @@ def _answers_of_another_seed(plan: Plan, evaluation: Evaluation) -> Rows:
 
 def _answers(runtime: Runtime, evaluation: Evaluation, name: str, label: str) -> Rows:
     """Return the graded answers, on rank 0, generating the blocks that are not stored under `name` yet."""
-    config, folder, world = runtime.plan.config, runtime.plan.folder, runtime.world
+    folder, world = runtime.plan.folder, runtime.world
     cut = blocks(evaluation, runtime.tokenizer, runtime.block_size)
     # A block is known by its answers, so one that was cut under another block size is never mistaken for it.
     contents = [[GRADER_VERSION, [(query.problem.id, query.sample) for query in block]] for block in cut]
@@ -106,11 +106,12 @@ def _answers(runtime: Runtime, evaluation: Evaluation, name: str, label: str) ->
             if world.is_main:
                 pace = (monotonic() - started) / (len(rows) - before) if len(rows) > before else None
                 _note_progress(folder, evaluation, label, len(rows), pace)
-            groups = runtime.generate_answers(*requests_for(block, evaluation, config.seed), advance)
+            replies = runtime.answer(block, evaluation, on_finished=lambda count: advance(count, ""))
             if world.is_main:
                 check_unchanged(runtime.plan.model)  # weights that are mapped from a file follow its changes
-                files.write_jsonl(path, new := grade_block(block, groups, evaluation, runtime.tokenizer, config.seed))
-                rows += new
+                graded = grade_block(block, replies, evaluation)
+                files.write_jsonl(path, graded)
+                rows += graded
     if world.is_main:
         update_state(folder, activity=None, seconds_left=None)
     order = {problem.id: index for index, problem in enumerate(evaluation.problems)}

@@ -25,6 +25,7 @@ class Footprint:
 
     trainable: int  # parameters
     shards: int  # the number of ranks over which they are split
+    lagged_steps: int  # whose trainable weights a checkpoint holds too
     weights: float  # of the whole model, in its precision
     resident: float  # at all times: the libraries, the weights, the reference policy and Adam's moments
     in_update: float  # besides that and the activations: the gradients, and what FSDP gathers in a pass
@@ -44,8 +45,9 @@ class Footprint:
         shards = config.processes if trains and config.train.sharding != "none" else 1
 
         state = 12.0 * trainable  # in fp32: what is trained, and two moments
-        if config.train.rollout_lag and not hardware.is_gpu:
-            state += 4 * trainable * (config.train.rollout_lag + 1)
+        lagged_steps = config.train.rollout_lag
+        if lagged_steps and not hardware.is_gpu:
+            state += 4 * trainable * (lagged_steps + 1)
         reference = weights if is_full and Objective(config.objective).needs_reference else 0
         is_own_master = is_full and (itemsize == 4 or shards > 1)  # `state` then holds the weights that compute
         own_weights = weights - itemsize * trainable if is_own_master else weights
@@ -53,6 +55,7 @@ class Footprint:
         return cls(
             trainable=trainable,
             shards=shards,
+            lagged_steps=lagged_steps,
             weights=weights,
             resident=RUNTIME + (state + reference + own_weights) / shards,
             in_update=4.0 * trainable / shards + in_a_pass,

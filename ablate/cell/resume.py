@@ -73,7 +73,7 @@ def continue_shorter_cell(plan: Plan) -> None:
     folder = plan.folder
     if not plan.needs_training() or folder.checkpoint_steps() or plan.config.train.max_tokens:
         return
-    if any(each.mentions(name) for each in plan.training_functions for name in ("max_steps", "num_train_epochs")):
+    if any(function.accepts("trainer_state") for function in plan.training_functions):
         return  # its rewards may follow the length of the run
     siblings = folder.path.parent.glob(f"{folder.path.name[:-8]}{'[0-9a-f]' * 8}")
     prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}

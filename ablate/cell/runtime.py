@@ -1,10 +1,9 @@
 """What one rank has loaded for a cell: its model, its engine and its trainer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import torch
 from transformers import PreTrainedModel
@@ -17,23 +16,30 @@ from ablate.engines.choice import vllm_version
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.vllm.engine import MAX_SEQUENCES, ServerConfig, cache_bytes, most_sequences, running_vllm
-from ablate.evaluation.spec import BLOCK_SIZE
+from ablate.evaluation.answers import Query, tasks_for
+from ablate.evaluation.spec import BLOCK_SIZE, Evaluation
 from ablate.models.device import describe
 from ablate.models.fused.decoder import is_supported
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import load_model, local_folder, tokenizer_for
 from ablate.models.logprobs import score
 from ablate.models.tokenizer import ChatTokenizer
-from ablate.models.trainable import Trainable, make_trainable
+from ablate.models.trainable import make_trainable
+from ablate.objectives.objective import Objective
 from ablate.plugins.objective import build_objective
+from ablate.rollouts.environments import SingleTurn, Solutions
 from ablate.rollouts.rewards import Rewarder
-from ablate.rollouts.sources import AdvantageEstimator, Rollouts, Solutions
 from ablate.system.distributed import World
-from ablate.system.progress import Advance, say
+from ablate.system.progress import say
 from ablate.tasks.formats import FORMATS
-from ablate.tasks.prompts import prompt_for
+from ablate.tasks.prompts import Reply, prompt_for
 from ablate.training.data_parallel import DataParallelEngine
+from ablate.training.lag import LaggedWeights
 from ablate.training.logprob_mismatch import CHECKED_COMPLETIONS, CHECKED_TOKENS, LogprobMismatchLimit, spot_check
+from ablate.training.method import Method
+from ablate.training.schedule import Schedule
+from ablate.training.scorers import PolicyScorer, ReferenceScorer
+from ablate.training.step import Training
 from ablate.training.trainer import Trainer
 
 
@@ -50,37 +56,60 @@ class Runtime:
     trainer: Trainer | None  # None if the cell only evaluates the untrained model
     block_size: int  # of an evaluation
 
-    def source(self, history: Sequence[Mapping[str, Any]] = ()) -> Rollouts | Solutions:
-        """Return what the cell's objective trains on. The caller adds each step's metrics to `history`."""
+    def training(self, steps: int) -> Training:
+        """Put together the parts that train this cell for so many steps."""
         plan, config, trainer = self.plan, self.plan.config, self.trainer
         assert trainer
-        if config.objective.source == "solutions":
-            return Solutions(self.tokenizer, config.prompt)
+        objective = build_objective(config.objective, plan.objective_functions)
+        answer_format, temperature = FORMATS[config.prompt.format], config.train.temperature
+        imitates = config.objective.source == "solutions"
         rewarder = Rewarder(
             weights=config.reward,
-            answer_format=FORMATS[config.prompt.format],
+            answer_format=answer_format,
             functions=plan.reward_functions,
             verifier=plan.verifier,
-            reads_correctness=trainer.objective.reads_correctness,
+            reads_correctness=objective.reads_correctness,
         )
-        estimator = AdvantageEstimator(trainer.objective, config, trainer.with_logprobs, self.world)
-        return Rollouts(
+        scorers = PolicyScorer(trainer, temperature), ReferenceScorer(trainer, temperature)
+        return Training(
             config=config,
-            tokenizer=self.tokenizer,
-            engine=self.engine,
+            schedule=Schedule(plan.problems, config.train, steps, config.seed),
+            environment=Solutions(self.tokenizer, answer_format) if imitates else self.environment,
+            generate=self.generate,
             rewarder=rewarder,
-            estimate_advantages=estimator,
-            problems=plan.problems,
-            world=self.world,
-            history=history,
+            method=Method(objective, config, scorers, self.world),
+            trainer=trainer,
+            lag=LaggedWeights(trainer, config.train),
             stop=plan.stop,
         )
 
-    def generate_answers(self, requests: list[Request], sampling: Sampling, advance: Advance) -> list[list[Completion]]:
-        """Generate for an evaluation, from the current policy. Copies of the weights are checked against rank 0's."""
+    @property
+    def environment(self) -> SingleTurn:
+        """The environment in which the policy acts, in training and in evaluation."""
+        return SingleTurn(self.tokenizer)
+
+    def generate(
+        self, requests: list[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
+    ) -> list[list[Completion]]:
+        """Generate from the weights that the trainer holds now."""
         if self.trainer:
             self.engine.update_weights(self.trainer.weights(self.engine.shares_model))
-        groups = self.engine.generate(requests, sampling, lambda count: advance(count, ""))
+        return self.engine.generate(requests, sampling, on_finished)
+
+    def answer(
+        self, block: Sequence[Query], evaluation: Evaluation, on_finished: Callable[[int], None] | None = None
+    ) -> list[Reply]:
+        """Return the policy's reply to each query of an evaluation's block."""
+        tasks = tasks_for(block, self.plan.config.seed)
+        sampling = Sampling(evaluation.temperature, evaluation.max_new_tokens, evaluation.top_p)
+        groups = self.environment.play(tasks, lambda requests: self.generate_checked(requests, sampling, on_finished))
+        return self.environment.replies(tasks, groups)
+
+    def generate_checked(
+        self, requests: list[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
+    ) -> list[list[Completion]]:
+        """Generate, and check any copy of the weights against rank 0's, since no update will show a mismatch."""
+        groups = self.generate(requests, sampling, on_finished)
         if not self.engine.shares_model or self.world.size > 1:
             self._spot_check(requests, groups, sampling)
         return groups
@@ -93,7 +122,7 @@ class Runtime:
             sampling = Sampling(sampling.temperature, min(sampling.max_new_tokens, CHECKED_TOKENS))
             groups = self.engine.generate(requests, sampling)
         limit, trainer = LogprobMismatchLimit(self.model.dtype, self.plan.config.engine.max_logprob_gap), self.trainer
-        has_reference = trainer and (self.plan.adapter_rank or trainer.objective.needs_reference)
+        has_reference = trainer and (self.plan.adapter_rank or Objective(self.plan.config.objective).needs_reference)
         scorer = trainer.score if trainer else partial(score, self.model)
         reference = trainer.reference if trainer and has_reference else None
         takes_part = self.world.is_main or (trainer and trainer.is_sharded)
@@ -141,7 +170,7 @@ def open_runtime(plan: Plan, world: World | None = None) -> Iterator[Runtime]:
             )
             engine = stack.enter_context(running_vllm(model, server))
         engine = DataParallelEngine(engine, world) if world.size > 1 else engine
-        trainer = _first_trainer(_fitted(plan, memory), model, world) if plan.trains else None
+        trainer = _trainer(_fitted(plan, memory), model, world) if plan.trains else None
         block_size = memory.block_size if memory else config.eval.block_size or BLOCK_SIZE
         yield Runtime(plan, world, placement, tokenizer, model, engine, trainer, world.from_main(lambda: block_size))
 
@@ -176,17 +205,13 @@ def _fitted(plan: Plan, memory: MemoryPlan | None) -> Plan:
     return replace(plan, config=replace(plan.config, train=train))
 
 
-def _first_trainer(plan: Plan, model: PreTrainedModel, world: World) -> Trainer:
+def _trainer(plan: Plan, model: PreTrainedModel, world: World) -> Trainer:
     config = plan.config
     if config.train.sharding == "none" or world.size == 1:
-        return new_trainer(plan, make_trainable(model, plan.model, config.model, config.seed), world)
+        return Trainer(make_trainable(model, plan.model, config.model, config.seed), config, world)
     from ablate.training.sharded_trainer import ShardedTrainer  # FSDP is slow to import
 
-    return ShardedTrainer(model, plan.model, build_objective(config.objective, plan.objective_functions), config, world)
-
-
-def new_trainer(plan: Plan, trainable: Trainable, world: World) -> Trainer:
-    return Trainer(trainable, build_objective(plan.config.objective, plan.objective_functions), plan.config, world)
+    return ShardedTrainer(model, plan.model, config, world)
 
 
 def _longest_sequence(plan: Plan, tokenizer: ChatTokenizer) -> int:

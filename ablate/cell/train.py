@@ -19,21 +19,19 @@ from ablate.system import signals
 from ablate.system.errors import LostProcessError
 from ablate.system.progress import say, track, warn
 from ablate.training import checkpoints
-from ablate.training.loop import train
 from ablate.training.metrics import StepReport
-from ablate.training.schedule import Schedule
+from ablate.training.step import Training
 from ablate.training.trainer import Trainer
 
 
 def train_cell(runtime: Runtime) -> None:
     """Resume, take the remaining steps, and save the adapter. An interruption saves the last whole step."""
-    plan, trainer, is_main = runtime.plan, runtime.trainer, runtime.world.is_main
-    assert trainer
-    schedule = Schedule(plan.problems, plan.config.train, plan.config.train.steps or 0, plan.config.seed)
-    start = _resume(plan, trainer)
-    recorder = _Recorder(plan, trainer, start)
-    reads_history = is_main and any(function.mentions("trainer_state") for function in plan.training_functions)
-    history = plan.folder.metrics() if reads_history else []
+    plan, is_main = runtime.plan, runtime.world.is_main
+    steps, budget = plan.config.train.steps or 0, plan.config.train.max_tokens
+    training = runtime.training(steps)
+    trainer = training.trainer
+    start = _resume(plan, training)
+    recorder = _Recorder(plan, training, start)
 
     def after(step: int) -> None:
         """Keep the step's adapter and evaluate it where that is due, and not done before the cell was resumed."""
@@ -41,55 +39,55 @@ def train_cell(runtime: Runtime) -> None:
             _save_adapter(plan, trainer, plan.weights(step))
         evaluate_step(runtime, step)
 
-    budget = plan.config.train.max_tokens
-    spent = runtime.world.from_main(lambda: sum(row["tokens"] for row in plan.folder.metrics())) if budget else 0
+    spent = sum(row["tokens"] for row in training.history)
+    label, total, done = ("train, in tokens", budget, spent) if budget else ("train", steps, start)
     try:
         after(start)
-        label, total, done = ("train, in tokens", budget, spent) if budget else ("train", schedule.steps, start)
         with track(label, total, done=min(done, total), show=is_main) as advance:
-            steps = train(trainer, runtime.source(history), schedule, start + 1, recorder.record)
-            while (not budget or spent < budget) and (report := next(steps, None)):
-                if reads_history:
-                    history.append(report.metrics)
-                shown = ("loss",) if report.metrics["reward"] is None else ("reward", "length")
-                spent += (tokens := report.metrics["tokens"])
-                advance(
-                    tokens - max(spent - budget, 0) if budget else 1,
-                    "  ".join(f"{name} {report.metrics[name]:.2f}" for name in shown),
-                )
-                after(report.metrics["step"])
+            for step in range(start + 1, steps + 1):
+                if budget and spent >= budget:
+                    break
+                metrics = training.take_step(step, recorder.record).metrics
+                shown = ("loss",) if metrics["reward"] is None else ("reward", "length")
+                note = "  ".join(f"{name} {metrics[name]:.2f}" for name in shown)
+                advance(min(metrics["tokens"], budget - spent) if budget else 1, note)
+                spent += metrics["tokens"]
+                after(step)
     except (signals.Interrupted, LostProcessError) as stop:
         with signals.winding_down():
             recorder.save_after(stop)
             if is_main:
-                say(f"  stopped; step {recorder.saved_step}{'' if budget else f' of {schedule.steps}'} is kept")
+                say(f"  stopped; step {recorder.saved_step}{'' if budget else f' of {steps}'} is kept")
         raise
     _save_adapter(plan, trainer, plan.weights())
     if is_main:
         _warn_of_failed_rewards(plan.folder)
 
 
-def _resume(plan: Plan, trainer: Trainer) -> int:
-    """Give every rank the latest sound checkpoint, which rank 0 finds. Return its step, or 0."""
+def _resume(plan: Plan, training: Training) -> int:
+    """Give every rank the latest sound checkpoint and the metrics up to it. Return its step, or 0."""
+    trainer = training.trainer
     checkpoint = trainer.world.from_main(lambda: latest_checkpoint(plan.folder))
     step, lines = (checkpoint.step, checkpoint.lines) if checkpoint else (0, {})
     if checkpoint:
         stored = checkpoint.tensors  # only ranks that write shards need to see the folder
         tensors = stored if trainer.is_sharded else trainer.world.from_main(lambda: dict(stored))
-        trainer.load_state_dict({name: trainer.own_part(tensors[name]) for name in tensors})
+        checkpoints.restore(training.checkpointed_parts, {name: trainer.own_part(tensors[name]) for name in tensors})
     if trainer.world.is_main:
         plan.folder.rewind(step, lines)
         if step:
             say(f"  resuming after step {step}")
         _warn_of_passed_steps(plan, step)
+    training.history.extend(trainer.world.from_main(plan.folder.metrics))
     return step
 
 
 class _Recorder:
     """Writes each step to the cell's logs, and a checkpoint when one is due. Ranks above 0 write only their shards."""
 
-    def __init__(self, plan: Plan, trainer: Trainer, step: int) -> None:
-        self._plan, self._trainer, self._world = plan, trainer, trainer.world
+    def __init__(self, plan: Plan, training: Training, step: int) -> None:
+        self._plan, self._training = plan, training
+        self._trainer, self._world = training.trainer, training.trainer.world
         self.step, self.saved_step, self._saved_at = step, step, monotonic()
 
     def record(self, report: StepReport) -> None:
@@ -97,7 +95,7 @@ class _Recorder:
         if self._world.is_main:
             self._plan.folder.record_step(report.metrics, report.samples)
             if budget := self._plan.config.train.max_tokens:  # `status` gets the steps that it takes at this pace
-                pace = fmean(row["tokens"] for row in self._plan.folder.metrics())
+                pace = fmean(row["tokens"] for row in self._training.history)
                 update_state(self._plan.folder, steps=min(math.ceil(budget / pace), self._plan.steps))
         if self._world.from_main(self._is_due):
             self._save_checkpoint()
@@ -119,7 +117,7 @@ class _Recorder:
         if self._world.is_main:
             check_unchanged(self._plan.model)  # weights that are mapped from a file follow its changes
             lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
-        checkpoint = checkpoints.Checkpoint(step, trainer.state_dict(), lines)
+        checkpoint = checkpoints.Checkpoint(step, checkpoints.state_of(self._training.checkpointed_parts), lines)
         if trainer.is_sharded:
             checkpoints.save_sharded(checkpoint, folder.checkpoint(step), self._world)
         elif self._world.is_main:

@@ -10,7 +10,7 @@ import torch
 
 from ablate.cell.plan import Plan
 from ablate.models.tokenizer import ChatTokenizer
-from ablate.rollouts.sources import trainer_state
+from ablate.plugins.trainer_state import trainer_state
 from ablate.system.errors import AblateError
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem

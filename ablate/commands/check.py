@@ -9,7 +9,7 @@ from ablate.config.private_hydra import Arguments
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import tokenizer_for
 from ablate.models.tokenizer import ChatTokenizer
-from ablate.rollouts.sources import Solutions
+from ablate.rollouts.environments import Solutions, Task
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.costs.estimates import estimates
@@ -20,6 +20,7 @@ from ablate.system import signals
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
 from ablate.tasks.catalog import Split, ignored_columns
+from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, prompt_for
 from ablate.tasks.repeats import question_keys
@@ -82,7 +83,8 @@ def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:
         _first(first, prompt_for(first, config.prompt), tokenizer),
     ]
     if config.objective.source == "solutions":
-        lines += ["  Solution:", _quoted(Solutions(tokenizer, config.prompt).sample(first).text)]
+        solutions = Solutions(tokenizer, FORMATS[config.prompt.format])
+        lines += ["  Solution:", _quoted(solutions.episode(Task(first, prompt_for(first, config.prompt))).text)]
     lines += [f"  {line}" for line in training_summary(plan)]
     if plan.needs_training():
         functions = plan.objective_functions.items()

@@ -12,22 +12,20 @@ from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.tables.text import for_terminal
 from ablate.cell.plan import Plan, make_plans
 from ablate.cell.ranks import run_on_all_ranks
-from ablate.cell.runtime import Runtime, new_trainer
+from ablate.cell.runtime import Runtime
 from ablate.config.keys import flatten
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
 from ablate.objectives.formula import formula
 from ablate.objectives.parts import ObjectiveConfig, active_parts
-from ablate.rollouts.sources import Rollouts
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, track
 from ablate.system.secrets import hidden
 from ablate.training.gradients import Similarity, gradient, similarity
-from ablate.training.loop import train
-from ablate.training.schedule import Schedule
-from ablate.training.trainer import Minibatch, Trainer
+from ablate.training.samples import Update
+from ablate.training.trainer import LossFunction, Trainer
 
 WARM_STEPS = 3  # at first the adapter is 0, which leaves the KL and half of the gradient idle
 USUAL_UPDATES = 4
@@ -131,37 +129,37 @@ def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
 
 def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtime) -> list[Pairs]:
     """Compare the objectives' gradients on one batch: at its first update, and at its last."""
-    config, trainer, source, step = runtime.plan.config, runtime.trainer, runtime.source(), WARM_STEPS + 1
-    assert trainer
-    schedule = Schedule(runtime.plan.problems, config.train, step, config.seed)
-    trainer.config = replace(trainer.config, updates_per_rollout=1)
+    config, step = runtime.plan.config, WARM_STEPS + 1
+    one_update = replace(config, train=replace(config.train, updates_per_rollout=1))
+    warm_up = replace(runtime, plan=replace(runtime.plan, config=one_update)).training(WARM_STEPS)
     with track("warm up", WARM_STEPS) as advance:
-        for _ in train(trainer, source, replace(schedule, steps=WARM_STEPS)):
+        for number in range(1, step):
+            warm_up.take_step(number)
             advance(1, "")
 
-    problems, rewarded, batches = schedule.problems_at(step), [], {}
-    if isinstance(source, Rollouts):
-        source.engine.update_weights(trainer.weights())
-        rewarded = source.reward(source.generate(problems, step), step)
+    problems = warm_up.schedule.problems_at(step)
+    episodes = {config.objective.source: warm_up.roll_out(problems, step)}  # objectives with one source share them
+    trainer = Trainer(warm_up.trainer.trainable, config, runtime.world)  # the same weights, with a fresh optimiser
+    batches = {}
     for name, plan in plans.items():
-        own = new_trainer(plan, trainer.trainable, runtime.world)  # all objectives share the same weights
-        own.set_version(trainer.version)
-        source = replace(runtime, plan=plan, trainer=own).source()
-        groups = source.estimate_advantages(rewarded, step) if isinstance(source, Rollouts) else source.groups(problems)
-        batches[name] = own, own.minibatches(groups)[0]
+        training, source = replace(runtime, plan=plan, trainer=trainer).training(step), plan.config.objective.source
+        if source not in episodes:
+            episodes[source] = training.roll_out(problems, step)
+        method = training.method
+        batches[name] = method.updates(method.samples(episodes[source], step), step)[0], method.objective.loss
 
-    on_policy, (trainer, minibatch) = _pairs(batches, step), batches[lead]
+    on_policy = _pairs(trainer, batches)
     for _ in range(updates - 1):
-        trainer.forward_backward(minibatch, step)
+        trainer.forward_backward(*batches[lead])
         trainer.optim_step(config.train.learning_rate)
-    for own, _ in batches.values():
-        own.set_version(trainer.version)
-    return [on_policy, _pairs(batches, step)]
+    return [on_policy, _pairs(trainer, batches)]
 
 
-def _pairs(batches: Mapping[str, tuple[Trainer, Minibatch]], step: int) -> Pairs:
-    gradients = {name: gradient(*batch, step) for name, batch in batches.items()}
-    return {(b, a): similarity(gradients[a], gradients[b]) for a, b in combinations(gradients, 2)}
+def _pairs(trainer: Trainer, batches: Mapping[str, tuple[Update, LossFunction]]) -> Pairs:
+    gradients = {name: gradient(trainer, update, loss) for name, (update, loss) in batches.items()}
+    return {
+        (second, first): similarity(gradients[first], gradients[second]) for first, second in combinations(gradients, 2)
+    }
 
 
 def _entries(found: Similarity) -> list[Entry]:

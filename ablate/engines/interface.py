@@ -50,7 +50,6 @@ class Engine(Protocol):
 
     name: str
     shares_model: bool  # whether it computes with the trainer's own model, and not with a copy
-    policy_version: int | None  # of the weights that it samples from. None is the model as it was loaded
 
     def update_weights(self, weights: Weights) -> None:
         """Sample from these weights from now on. This costs nothing if the engine has their version already."""

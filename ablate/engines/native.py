@@ -25,7 +25,6 @@ class NativeEngine:
     """An engine that shares the trainer's model, and so always has its weights."""
 
     name, shares_model = "native", True
-    policy_version: int | None = None
 
     def __init__(
         self,
@@ -40,7 +39,7 @@ class NativeEngine:
         self._batches = batching(model, end_tokens, budget, Stopper(decode))
 
     def update_weights(self, weights: Weights) -> None:
-        self.policy_version = weights.version
+        """Do nothing, since the model holds these very weights."""
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
-from ablate.engines.interface import Completion, Request, Sampling
 from ablate.evaluation.spec import Evaluation
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.models.tokenizer import ChatTokenizer, Tokens
+from ablate.rollouts.environments import Task
 from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
-from ablate.tasks.stops import Stop, cut, stop_for
+from ablate.tasks.stops import Stop, stop_for
 
 SAMPLES_PER_REQUEST = 8  # an engine never splits a request, so a large one would pass its memory budget
 
@@ -38,42 +38,25 @@ def blocks(evaluation: Evaluation, tokenizer: ChatTokenizer, size: int) -> list[
     return [queries[start : start + size] for start in range(0, len(queries), size)]
 
 
-def requests_for(block: Sequence[Query], evaluation: Evaluation, seed: int) -> tuple[list[Request], Sampling]:
-    """Return what an engine is asked. Cells with one seed draw the same random numbers, which sharpens comparisons."""
-    shared = [
-        list(each) for _, each in groupby(block, lambda each: (each.problem.id, each.sample // SAMPLES_PER_REQUEST))
-    ]
-    requests = [
-        Request(
-            group[0].tokens,
-            tuple(derive_seed(seed, "eval", each.problem.id, each.sample) for each in group),
-            group[0].stop,
+def tasks_for(block: Sequence[Query], seed: int) -> list[Task]:
+    """Return what the environment is asked. Cells with one seed draw the same numbers, which sharpens comparisons."""
+    tasks = []
+    for _, run in groupby(block, lambda query: (query.problem.id, query.sample // SAMPLES_PER_REQUEST)):
+        queries = list(run)
+        problem, samples = queries[0].problem, [query.sample for query in queries]
+        task = Task(
+            problem=problem,
+            prompt=queries[0].prompt,
+            sampling_seeds=tuple(derive_seed(seed, "eval", problem.id, sample) for sample in samples),
+            judging_seeds=tuple(verifier_seed(seed, problem, sample) for sample in samples),
+            stop=queries[0].stop,
         )
-        for group in shared
-    ]
-    return requests, Sampling(evaluation.temperature, evaluation.max_new_tokens, evaluation.top_p)
+        tasks.append(task)
+    return tasks
 
 
-def grade_block(
-    block: Sequence[Query],
-    groups: Sequence[Sequence[Completion]],
-    evaluation: Evaluation,
-    tokenizer: ChatTokenizer,
-    seed: int = 0,
-) -> list[dict[str, Any]]:
-    """Return a graded row for each of the block's completions."""
-    replies = [
-        Reply(
-            problem=query.problem,
-            prompt=query.prompt,
-            text=cut(tokenizer.decode(completion.tokens), query.stop),
-            tokens=completion.tokens,
-            truncated=completion.truncated,
-            opening=tokenizer.opening(query.tokens),
-            seed=verifier_seed(seed, query.problem, query.sample),
-        )
-        for query, completion in zip(block, chain.from_iterable(groups), strict=True)
-    ]
+def grade_block(block: Sequence[Query], replies: Sequence[Reply], evaluation: Evaluation) -> list[dict[str, Any]]:
+    """Return a graded row for each of the block's replies."""
     return [
         {
             "id": reply.problem.id,

@@ -16,7 +16,7 @@ VOCABULARY_CHUNK = 2048
 
 
 @dataclass(frozen=True)
-class Scores:
+class TokenScores:
     """Per-token values [B, T], where T is the longest completion. They are fp32, and 0 beyond a completion's end."""
 
     logprobs: Tensor
@@ -24,7 +24,7 @@ class Scores:
     mask: Tensor
 
     @classmethod
-    def padded(cls, logprobs: Tensor, entropy: Tensor | None, completions: Sequence[Tokens]) -> "Scores":
+    def padded(cls, logprobs: Tensor, entropy: Tensor | None, completions: Sequence[Tokens]) -> "TokenScores":
         """Lay out flat values [all tokens] with a row for each completion."""
         lengths = torch.tensor([len(completion) for completion in completions])
         filled = torch.arange(max(map(len, completions))) < lengths[:, None]
@@ -45,7 +45,7 @@ def score(
     temperature: float,
     with_entropy: bool = False,
     recompute: bool = False,
-) -> Scores:
+) -> TokenScores:
     """Score each completion after its prompt, in one padded batch. `recompute` is gradient checkpointing."""
     if model.training != recompute:
         model.train(recompute)  # dropout is off, so this only switches checkpointing
@@ -58,7 +58,7 @@ def score(
     predicting = [row * width + position for row, span in enumerate(spans) for position in span]
     tokens, ids, index = indices([[token for each in completions for token in each], flat, predicting], model.device)
     hidden = model.base_model(input_ids=ids.view(-1, width), use_cache=False).last_hidden_state.flatten(0, 1)[index]
-    return Scores.padded(*chunked_logprobs(model, hidden, tokens, temperature, with_entropy), completions)
+    return TokenScores.padded(*chunked_logprobs(model, hidden, tokens, temperature, with_entropy), completions)
 
 
 def allow_checkpointing(model: PreTrainedModel) -> None:
@@ -103,7 +103,7 @@ def check_head(model: PreTrainedModel) -> None:
 
 
 @torch.no_grad()
-def distance_from_forward(model: PreTrainedModel, scorer: Callable[..., Scores]) -> float:
+def distance_from_forward(model: PreTrainedModel, scorer: Callable[..., TokenScores]) -> float:
     """Return how far, at most, a scorer's log-probabilities of a few tokens are from those of `model.forward`."""
     tokens = tuple(range(1, 9))
     ids = torch.tensor(tokens, device=model.device)

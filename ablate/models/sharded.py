@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from ablate.internals.of_torch import fsdp_collectives
 from ablate.internals.of_transformers import whole_layers
 from ablate.models import logprobs as padded
-from ablate.models.logprobs import Scores
+from ablate.models.logprobs import TokenScores
 from ablate.models.tokenizer import Tokens
 from ablate.system.distributed import World
 
@@ -52,9 +52,9 @@ class ShardedModel:
                 name: Parameter(each.to_local()) for name, each in self._sharded.items() if each.requires_grad
             }
 
-    def score(self, *arguments: Any) -> Scores:
+    def score(self, *arguments: Any) -> TokenScores:
         """Call `logprobs.score` on this model."""
-        return Scores(*self._root(lambda model: padded.score(model, *arguments)))
+        return TokenScores(*self._root(lambda model: padded.score(model, *arguments)))
 
     def zero_gradients(self) -> None:
         """Give each shard the gradient to which backward passes add, summed over the ranks."""
@@ -93,7 +93,7 @@ class _Root(Module):
         super().__init__()
         self.model = model
 
-    def forward(self, score: Callable[[PreTrainedModel], Scores]) -> tuple[Tensor, Tensor | None, Tensor]:
+    def forward(self, score: Callable[[PreTrainedModel], TokenScores]) -> tuple[Tensor, Tensor | None, Tensor]:
         scores = score(self.model)
         entropy = None if scores.entropy is None else scores.entropy.clone()
         return scores.logprobs.clone(), entropy, scores.mask  # FSDP warns of views, whose hooks could be lost

@@ -14,7 +14,7 @@ class Rollout:
     rewards: Tensor  # [P, G]; NaN where a sample is unscored. A user's function is shown no such sample
     reward_parts: Mapping[str, Tensor]  # [P, G] each; they add up to the rewards
     correct: Tensor  # [P, G] bool
-    lengths: Tensor  # [P, G] in tokens, with the end token
+    lengths: Tensor  # [P, G] in sampled tokens, with the end token
     truncated: Tensor  # [P, G] bool
     selected: Tensor  # [P, G] bool: which samples are trained on
     log_ratios: Tensor | None  # [P, G, T] log π_old − log π_ref, 0 beyond the end, if the objective needs it
@@ -26,6 +26,7 @@ class Rollout:
     reward_weights: Mapping[str, float] = field(default_factory=dict)  # of the parts that are a user's functions
     generator: torch.Generator = field(default_factory=torch.Generator)  # seeded by the cell's seed and the step
     reward_applies: Mapping[str, Tensor] = field(default_factory=dict)  # [P, G] bool: where a part was not None
+    loss_mask: Tensor | None = None  # [P, G, T] bool, if completions hold tokens that were not sampled. Read `mask`
 
     @property
     def scored(self) -> Tensor:
@@ -34,7 +35,9 @@ class Rollout:
 
     @property
     def mask(self) -> Tensor:
-        """Which positions hold a completion's token: [P, G, T] bool."""
+        """Which positions hold a token that the policy sampled: [P, G, T] bool."""
+        if self.loss_mask is not None:
+            return self.loss_mask
         return torch.arange(int(self.lengths.max())) < self.lengths[..., None]
 
 
@@ -57,7 +60,7 @@ class Batch:
     ref_logprobs: Tensor | None  # [B, T] log π_ref, if the objective needs it
     sampler_logprobs: Tensor | None  # [B, T] as the engine reported them; solutions have none
     entropy: Tensor | None  # [B, T] with gradient, if the objective needs it
-    mask: Tensor  # [B, T] bool
+    mask: Tensor  # [B, T] bool: the tokens that the policy sampled
     advantages: Tensor  # [B, 1], or [B, T] where they differ by token
     groups: Tensor  # [B] the index of each sample's prompt in the step
     rewards: Mapping[str, Tensor]  # [B] for each part of the reward; solutions have none

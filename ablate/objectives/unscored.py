@@ -38,7 +38,7 @@ def on_scored_samples(function: Callable[[Rollout], Tensor], rollout: Rollout) -
 
 def _gathered(rollout: Rollout, groups: Tensor, places: Tensor) -> Rollout:
     """Return the rollout of the samples at these indices."""
-    width = int(rollout.lengths[groups, places].max())
+    width = int(rollout.mask[groups, places].nonzero()[:, 2].max()) + 1
 
     def gather(value: Any) -> Any:
         if isinstance(value, Mapping):

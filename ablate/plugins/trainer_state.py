@@ -1,7 +1,12 @@
 """The `trainer_state` that a user's reward is given."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from ablate.config.metric_names import MACHINE_METRICS
+from ablate.config.schema import Config
 
 
 @dataclass
@@ -28,3 +33,21 @@ class TrainerState:
     trial_name: str | None = None
     trial_params: dict[str, Any] | None = None
     stateful_callbacks: dict[str, Any] = field(default_factory=dict)
+
+
+def trainer_state(config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:
+    """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
+    train, steps = config.train, config.train.steps or step
+    hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy")
+    steps_per_epoch = math.ceil(problems / train.prompts_per_step)
+    return TrainerState(
+        global_step=step - 1,
+        max_steps=steps,
+        epoch=(step - 1) / steps_per_epoch,
+        num_train_epochs=math.ceil(steps / steps_per_epoch),
+        train_batch_size=train.prompts_per_step * train.group_size,
+        num_input_tokens_seen=sum(row["tokens"] for row in history),
+        log_history=[
+            {name: value for name, value in row.items() if value is not None and name not in hidden} for row in history
+        ],
+    )

@@ -1,7 +1,7 @@
 """A checkpoint is a safetensors file, so it is written whole or not at all, and loading it runs no code.
 
-It holds the trainable weights, any that lag behind, and the optimiser's state. The learning rate, the problems and all
-random numbers follow from the step, so that is the whole position.
+It holds the `state_dict` of each named part of the training, under keys that begin with the part's name and a hyphen.
+The trainer's keys have no such prefix. The learning rate, the problems and all random numbers follow from the step.
 
 A sharded checkpoint has one more file for each rank, with its rows of each tensor. The main file names them, and is
 written last. Their rows are joined as they are read, so any number of ranks can go on from it.
@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -24,6 +24,15 @@ from ablate.system.errors import AblateError, first_line
 from ablate.system.files import atomic_write
 
 WHOLE_VERSION, SHARDED_VERSION = 1, 2
+TRAINER = "trainer"
+
+
+class Stateful(Protocol):
+    """A part of the training whose state is checkpointed."""
+
+    def state_dict(self) -> Mapping[str, Tensor]: ...
+
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None: ...
 
 
 class DamagedCheckpointError(Exception):
@@ -32,7 +41,7 @@ class DamagedCheckpointError(Exception):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The trainer's state after a step."""
+    """The state of the training after a step."""
 
     step: int
     tensors: Mapping[str, Tensor]
@@ -58,6 +67,28 @@ class StoredTensors(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+
+def state_of(parts: Mapping[str, Stateful]) -> dict[str, Tensor]:
+    """Return the tensors of all parts, under a checkpoint's keys."""
+    tensors: dict[str, Tensor] = {}
+    for name, part in parts.items():
+        prefix = "" if name == TRAINER else f"{name}-"
+        tensors |= {prefix + key: tensor for key, tensor in part.state_dict().items()}
+    return tensors
+
+
+def restore(parts: Mapping[str, Stateful], tensors: Mapping[str, Tensor]) -> None:
+    """Give each part its own of a checkpoint's tensors."""
+    states: dict[str, dict[str, Tensor]] = {name: {} for name in parts}
+    for key, tensor in tensors.items():
+        name, _, own_key = key.partition("-")
+        if name in parts:
+            states[name][own_key] = tensor
+        else:
+            states[TRAINER][key] = tensor
+    for name, part in parts.items():
+        part.load_state_dict(states[name])
 
 
 def save(checkpoint: Checkpoint, file: Path) -> None:

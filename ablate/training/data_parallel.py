@@ -7,21 +7,18 @@ import torch
 from torch.nn import Parameter
 
 from ablate.engines.interface import Completion, Engine, Request, Sampling, Weights
-from ablate.rollouts.samples import Sample
+from ablate.rollouts.episodes import EpisodeT
 from ablate.system.distributed import World
 
 
 class DataParallelEngine:
     """The engines of all ranks as one. Each sample has its own seed, so its rank changes only its rounding."""
 
-    policy_version: int | None = None
-
     def __init__(self, engine: Engine, world: World) -> None:
         self.name, self.shares_model, self._engine, self._world = engine.name, engine.shares_model, engine, world
 
     def update_weights(self, weights: Weights) -> None:
         self._engine.update_weights(weights)
-        self.policy_version = self._engine.policy_version
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
@@ -34,7 +31,7 @@ class DataParallelEngine:
         return [by_rank[index % size][index // size] for index in range(len(requests))]
 
 
-def share_of(samples: Sequence[Sample], world: World) -> list[Sample]:
+def share_of(samples: Sequence[EpisodeT], world: World) -> list[EpisodeT]:
     """Return this rank's samples: a run with its share of the tokens, so groups mostly stay whole. It may be empty."""
     sizes = [len(sample.prompt) + len(sample.completion) for sample in samples]
     total = sum(sizes)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ablate.training.trainer import Minibatch, Trainer
+from ablate.training.samples import Update
+from ablate.training.trainer import LossFunction, Trainer
 
 SAME = 1e-4  # a smaller relative difference is rounding, in fp32
 
@@ -27,9 +28,9 @@ class Similarity:
         return self.is_parallel and abs((self.norm_ratio or 0) - 1) < SAME
 
 
-def gradient(trainer: Trainer, minibatch: Minibatch, step: int) -> Tensor:
+def gradient(trainer: Trainer, update: Update, loss: LossFunction) -> Tensor:
     """Return an update's gradient as one vector on the CPU, before its norm is clipped."""
-    trainer.forward_backward(minibatch, step)
+    trainer.forward_backward(update, loss)
     return torch.cat([each.grad.flatten().cpu() for each in trainer.parameters if each.grad is not None])
 
 

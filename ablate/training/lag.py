@@ -1,4 +1,4 @@
-"""The weights of earlier steps, from which `train.rollout_lag` samples. They wait in the host's memory."""
+"""The weights of earlier steps, from which a lagging sampler draws. They wait in the host's memory."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -6,54 +6,55 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from ablate.config.schema import TrainConfig
 from ablate.system import signals
-
-PREFIX = "lag-"  # of these tensors in a checkpoint
+from ablate.training.trainer import Trainer
 
 
 class LaggedWeights:
-    """Copies of the trainable weights as each of the last steps began, by policy version."""
+    """Copies of a trainer's weights as each of the last steps began, by policy version."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], updates: int) -> None:
-        self._parameters, self._updates = parameters, updates  # the lag, counted in optimiser updates
+    def __init__(self, trainer: Trainer, config: TrainConfig) -> None:
+        self._trainer = trainer
+        self._lag = config.rollout_lag * config.minibatches * config.updates_per_rollout  # in optimiser updates
         self._copies: dict[int, dict[str, Tensor]] = {}
 
-    def sampling_version(self, version: int) -> int:
-        """Return the version that samples for a step that begins at `version`. The first steps use version 0."""
-        return max(version - self._updates, 0)
-
-    def remember(self, version: int) -> None:
-        """Keep the present weights, and drop those that no step will sample from any more."""
-        if self._updates:
-            present = {name: each.detach().to("cpu", copy=True) for name, each in self._parameters.items()}
-            self._copies = self._needed(version) | {version: present}
-
     @contextmanager
-    def swapped_in(self, version: int) -> Iterator[None]:
-        """Give the parameters the values of the sampling version for the block. `version` must be remembered."""
+    def sampling_policy(self) -> Iterator[None]:
+        """Give the trainer the weights from which this step samples, for the block. The first steps use version 0."""
+        present = self._trainer.version
+        if self._lag:
+            parameters = self._trainer.named_parameters
+            copy = {name: parameter.detach().to("cpu", copy=True) for name, parameter in parameters.items()}
+            self._copies = self._still_needed() | {present: copy}
+        lagged = max(present - self._lag, 0)
+        if lagged == present:
+            yield
+            return
         try:
-            self._take(self.sampling_version(version))
+            self._swap_in(lagged)
             yield
         finally:
-            self._take(version)
+            self._swap_in(present)
 
-    def state_dict(self, version: int) -> dict[str, Tensor]:
-        needed = self._needed(version).items()
-        return {f"{PREFIX}{number}/{name}": each for number, copy in needed for name, each in copy.items()}
+    def state_dict(self) -> dict[str, Tensor]:
+        copies = self._still_needed()
+        return {f"{version}/{name}": tensor for version, copy in copies.items() for name, tensor in copy.items()}
 
-    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Take the copies from a trainer's state, and return the rest."""
+    def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         self._copies = {}
-        for key in [key for key in tensors if key.startswith(PREFIX)]:
-            number, _, name = key.removeprefix(PREFIX).partition("/")
-            self._copies.setdefault(int(number), {})[name] = tensors[key]
-        return {key: tensor for key, tensor in tensors.items() if not key.startswith(PREFIX)}
+        for key, tensor in tensors.items():
+            version, _, name = key.partition("/")
+            self._copies.setdefault(int(version), {})[name] = tensor
 
-    def _needed(self, version: int) -> dict[int, dict[str, Tensor]]:
-        return {number: copy for number, copy in self._copies.items() if version - self._updates <= number < version}
+    def _still_needed(self) -> dict[int, dict[str, Tensor]]:
+        """Return the earlier copies from which the next step or a later one will sample."""
+        present = self._trainer.version
+        return {version: copy for version, copy in self._copies.items() if present - self._lag <= version < present}
 
     @torch.no_grad()
-    def _take(self, version: int) -> None:
+    def _swap_in(self, version: int) -> None:
         with signals.deferred():
-            for name, parameter in self._parameters.items():
+            for name, parameter in self._trainer.named_parameters.items():
                 parameter.copy_(self._copies[version][name])
+            self._trainer.set_version(version)

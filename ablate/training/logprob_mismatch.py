@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ablate.engines.interface import Completion, Request, Sampling
-from ablate.models.logprobs import Scores
+from ablate.models.logprobs import TokenScores
 from ablate.models.transfer import to_floats
 from ablate.system.errors import AblateError
 
@@ -70,7 +70,7 @@ def distances(sampler: Tensor, policy: Tensor, reference: Tensor | None) -> list
 
 @torch.no_grad()
 def spot_check(
-    score: Callable[..., Scores],
+    score: Callable[..., TokenScores],
     as_reference: Callable[[], AbstractContextManager[None]] | None,
     requests: Sequence[Request],
     groups: Sequence[Sequence[Completion]],

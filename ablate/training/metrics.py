@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import fsum
 from statistics import fmean, mean
 from typing import Any
 
 from ablate.config.metric_names import METRICS
-from ablate.rollouts.samples import Group
-from ablate.training.schedule import Schedule
-from ablate.training.trainer import Minibatch
+from ablate.rollouts.episodes import flattened
+from ablate.training.samples import Sample, Update
+
+Groups = Sequence[Sequence[Sample]]
 
 
 @dataclass(frozen=True)
@@ -21,46 +23,53 @@ class StepReport:
 
 
 def step_report(
-    step: int,
-    schedule: Schedule,
-    groups: Sequence[Group],
-    minibatches: Sequence[Minibatch],
-    updates: Sequence[Mapping[str, float]],
+    groups: Groups,
+    updates: Sequence[Update],
+    results: Sequence[Mapping[str, float]],
+    loss_metrics: Sequence[str],
+    learning_rate: float,
     seconds: float,
+    logged_samples: int,
 ) -> StepReport:
-    """Return the report of a step. `updates` holds the metrics of each of its minibatches."""
-    tokens = sum(len(sample.completion) for group in groups for sample in group)
+    """Return the report of a step. `results` holds the metrics of each of its updates."""
+    step, tokens = updates[0].step, sum(sample.length for sample in flattened(groups))
     metrics = {
         **dict.fromkeys(METRICS),
         "memory_retries": 0,
         **rollout_metrics(groups),
-        **update_metrics(minibatches, updates),
+        **update_metrics(updates, results, loss_metrics),
         "step": step,
-        "learning_rate": schedule.learning_rate_at(step),
+        "learning_rate": learning_rate,
         "tokens": tokens,
         "seconds": seconds,
         "tokens_per_second": tokens / seconds,
     }
     metrics |= _beside(metrics, logged_metrics(groups))
-    return StepReport(metrics, sample_rows(groups, step, schedule.config.logged_samples))
+    return StepReport(metrics, sample_rows(groups, step, logged_samples))
 
 
-def update_metrics(minibatches: Sequence[Minibatch], updates: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Return the means over a step's updates. Those without samples are left out, or their zeros would dilute them."""
-    filled = [each for minibatch, each in zip(minibatches, updates, strict=True) if minibatch.denominators.sequences]
+def update_metrics(
+    updates: Sequence[Update], results: Sequence[Mapping[str, float]], loss_metrics: Sequence[str]
+) -> dict[str, float]:
+    """Return the means over a step's updates. Those without samples are left out, or their zeros would dilute them.
+
+    The `loss_metrics` are 0 in an update whose samples all skip the forward pass.
+    """
+    filled = [result for update, result in zip(updates, results, strict=True) if update.denominators.sequences]
     values = defaultdict(list)
-    for update in filled or updates:
-        for name, value in update.items():
+    for result in filled or results:
+        for name, value in {**dict.fromkeys(loss_metrics, 0.0), **result}.items():
             values[name].append(value)
     return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}
 
 
-def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
+def rollout_metrics(groups: Groups) -> dict[str, float | None]:
     """Return the metrics of all rollouts, before any selection, so that they mean the same for every objective."""
-    samples = [sample for group in groups for sample in group]
+    samples = flattened(groups)
     rewards = [sample.reward for sample in samples if sample.reward]
     if not rewards:
         return {}
+    lengths = [sample.length for sample in samples]
     scored = [reward for reward in rewards if reward.is_scored]
     totals_by_group = [{s.reward.total for s in group if s.reward and s.is_scored} for group in groups]
     always_nan = set.intersection(*(set(reward.nans) for reward in rewards))
@@ -71,7 +80,7 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
             for part in rewards[0].parts
         },
         "accuracy": _mean([reward.truly_correct for reward in rewards if reward.failure != "error"]),
-        "length": fmean(len(sample.completion) for sample in samples),
+        "length": fmean(lengths),
         "truncated_share": fmean(sample.truncated for sample in samples),
         "equal_reward_share": _mean([len(totals) == 1 for totals in totals_by_group if totals]),
         "selected_share": fmean(sample.selected for sample in samples),
@@ -82,28 +91,28 @@ def rollout_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
         "grader_errors": sum(reward.failure == "error" for reward in rewards),
         # −log π of a sampled token is an unbiased estimate of the entropy there. The trainer's exact figure would cover
         # only the samples that it runs, which differ between objectives.
-        "entropy": -fmean(logprob for sample in samples for logprob in sample.sampler_logprobs or ()),
+        "entropy": -fsum(flattened(sample.sampler_logprobs or () for sample in samples)) / sum(lengths),
     }
 
 
-def logged_metrics(groups: Sequence[Group]) -> dict[str, float]:
+def logged_metrics(groups: Groups) -> dict[str, float]:
     """Return the mean of each value that a user's function has passed to `log_metric`."""
     logs = [group[0].reward.metrics for group in groups if group[0].reward]
     names = dict.fromkeys(name for each in logs for name in each)
     return {name: mean(each[name] for each in logs if name in each) for name in names}
 
 
-def sample_rows(groups: Sequence[Group], step: int, count: int) -> list[dict[str, Any]]:
+def sample_rows(groups: Groups, step: int, count: int) -> list[dict[str, Any]]:
     """Return the step's first samples, whatever their reward, so that they are a fair view."""
     rows = []
-    for sample in [sample for group in groups for sample in group][:count]:
+    for sample in flattened(groups)[:count]:
         row = {
             "step": step,
             "id": sample.problem.id,
             "question": sample.problem.question,
             "gold": sample.problem.gold,
             "response": sample.text,
-            "tokens": len(sample.completion),
+            "tokens": sample.length,
             "truncated": sample.truncated,
             "reward": sample.reward.total if sample.reward and sample.is_scored else None,
             "advantage": sample.advantage,

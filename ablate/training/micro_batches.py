@@ -4,7 +4,7 @@ import gc
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from transformers import PreTrainedModel
@@ -13,7 +13,7 @@ from ablate.config.schema import Config
 from ablate.models.device import Hardware, is_out_of_memory
 from ablate.models.sizes import Sizes
 from ablate.models.tokenizer import Tokens
-from ablate.rollouts.samples import Sample
+from ablate.rollouts.episodes import Episode, EpisodeT
 from ablate.system.progress import warn
 
 GPU_TOKENS = 8192
@@ -24,12 +24,20 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class MicroBatch:
+class MicroBatch(Generic[EpisodeT]):
     """Samples that go through the model at once."""
 
     shared_prompt: Tokens | None = None  # it is computed once for this micro-batch and its neighbours
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[EpisodeT] = field(default_factory=list)
     indices: list[int] = field(default_factory=list)  # of these among all samples
+
+    @property
+    def prompts(self) -> list[Tokens]:
+        return [sample.prompt for sample in self.samples]
+
+    @property
+    def completions(self) -> list[Tokens]:
+        return [sample.completion for sample in self.samples]
 
 
 class MicroBatcher:
@@ -47,7 +55,7 @@ class MicroBatcher:
         self._threshold = sizes.checkpointing_threshold(model.dtype.itemsize, memory)
         self._may_retry, self._retries = retries, 0
 
-    def run(self, compute: Callable[[list[MicroBatch]], T], samples: Sequence[Sample]) -> T:
+    def run(self, compute: Callable[[list[MicroBatch[EpisodeT]]], T], samples: Sequence[EpisodeT]) -> T:
         """Call `compute` on the samples' micro-batches. Out of memory halves the budget for good, and tries again."""
         while True:
             micro_batches = split(samples, self._budget, self._packed)
@@ -65,7 +73,7 @@ class MicroBatcher:
             change = f"micro_batch_tokens={self._budget}" if costs else "gradient_checkpointing=true"
             warn(f"out of memory. Trying again with train.{change}.")
 
-    def needs_checkpointing(self, micro: MicroBatch) -> bool:
+    def needs_checkpointing(self, micro: MicroBatch[Any]) -> bool:
         """Return whether to recompute this micro-batch's activations. Once that has started, it goes on."""
         if self._checkpointing is None and memory_cost(micro.samples, self._packed) > self._threshold:
             self._checkpointing = True
@@ -83,7 +91,7 @@ def usual_budget(sizes: Sizes, device: torch.device, dtype: torch.dtype) -> int:
     return min(max(fitting, CPU_TOKENS[0]), CPU_TOKENS[1]) if device.type == "cpu" else GPU_TOKENS
 
 
-def memory_cost(samples: Sequence[Sample], packed: bool) -> int:
+def memory_cost(samples: Sequence[Episode], packed: bool) -> int:
     """Return a micro-batch's memory cost in tokens. When packed, only attention pads, which costs about a third."""
     longest = max(len(sample.prompt) + len(sample.completion) for sample in samples)
     if not packed:
@@ -93,7 +101,7 @@ def memory_cost(samples: Sequence[Sample], packed: bool) -> int:
     return max(sum(map(len, prompts)) + sum(len(each) for _, each in distinct), len(distinct) * longest // 3)
 
 
-def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[MicroBatch]:
+def split(samples: Sequence[EpisodeT], budget: int, packed: bool) -> list[MicroBatch[EpisodeT]]:
     """Cut samples into micro-batches, each of which is within the budget or else a single sample.
 
     When padded, samples of like length go together. When packed, whole groups do. A group that exceeds the budget gets
@@ -106,10 +114,10 @@ def split(samples: Sequence[Sample], budget: int, packed: bool) -> list[MicroBat
     groups: dict[Tokens | int, list[int]] = defaultdict(list)
     for index in indices:
         groups[samples[index].prompt if packed else index].append(index)
-    whole_groups: list[MicroBatch] = []
-    split_groups: list[MicroBatch] = []
+    whole_groups: list[MicroBatch[EpisodeT]] = []
+    split_groups: list[MicroBatch[EpisodeT]] = []
 
-    def put(run: list[int], into: list[MicroBatch], prompt: Tokens | None) -> None:
+    def put(run: list[int], into: list[MicroBatch[EpisodeT]], prompt: Tokens | None) -> None:
         new = [samples[index] for index in run]
         if not into or into[-1].shared_prompt != prompt or memory_cost(into[-1].samples + new, packed) > budget:
             into.append(MicroBatch(prompt))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ablate.config.schema import TrainConfig
-from ablate.system.seeds import permutation
+from ablate.system.seeds import derive_seed, permutation
 from ablate.tasks.problems import Problem
 
 
@@ -24,6 +24,11 @@ class Schedule:
         positions = [divmod(position, size) for position in range((step - 1) * count, step * count)]
         orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in positions}}
         return [self.problems[orders[epoch][index]] for epoch, index in positions]
+
+    def refills_at(self, step: int, first_group: int) -> list[Problem]:
+        """Return a further round of problems for a step. They are drawn apart, so all objectives share one order."""
+        groups = range(first_group, first_group + self.config.prompts_per_step)
+        return [self.problems[derive_seed(self.seed, "refill", step, group) % len(self.problems)] for group in groups]
 
     def learning_rate_at(self, step: int) -> float:
         """Return a step's rate, which is never 0: warm-up starts above it, and a linear decay ends after the run."""

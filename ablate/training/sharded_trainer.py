@@ -17,11 +17,11 @@ from ablate.models import logprobs as padded
 from ablate.models.full import Full
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.loading import load_model
-from ablate.models.logprobs import Scores
+from ablate.models.logprobs import TokenScores
 from ablate.models.lora import Lora
 from ablate.models.sharded import FILLER, ShardedModel, own_rows, sharing_weights
 from ablate.models.source import ModelSource
-from ablate.objectives.objective import Objective
+from ablate.rollouts.episodes import EpisodeT
 from ablate.system.distributed import World
 from ablate.training.micro_batches import MicroBatch
 from ablate.training.trainer import Trainer
@@ -35,9 +35,7 @@ class ShardedTrainer(Trainer):
 
     is_sharded = True
 
-    def __init__(
-        self, model: PreTrainedModel, source: ModelSource, objective: Objective, config: Config, world: World
-    ) -> None:
+    def __init__(self, model: PreTrainedModel, source: ModelSource, config: Config, world: World) -> None:
         is_full = config.model.finetune == "full"
         whole = Full(model, source, trains=False) if is_full else Lora(model, config.model.lora, config.seed)
         twin = sharing_weights(whole, model)
@@ -47,7 +45,7 @@ class ShardedTrainer(Trainer):
         self._source, self._device = source, model.device
         self._without_adapter = None if is_full else twin.reference
         self._gathered: set[str] = set()
-        super().__init__(whole, objective, config, world, self._policy.shards)
+        super().__init__(whole, config, world, self._policy.shards)
 
     def weights(self, with_frozen: bool = True) -> Weights:
         wanted = dict(self.model.named_parameters()) if with_frozen else self.trainable.named_parameters
@@ -60,7 +58,7 @@ class ShardedTrainer(Trainer):
     def reference(self) -> AbstractContextManager[None]:
         return self._without_adapter() if self._without_adapter else self._untrained()
 
-    def score(self, *arguments: Any) -> Scores:
+    def score(self, *arguments: Any) -> TokenScores:
         return self._scoring.score(*arguments)
 
     def own_part(self, tensor: Tensor) -> Tensor:
@@ -100,7 +98,7 @@ class ShardedTrainer(Trainer):
         self._free_the_whole()
 
     def _free_the_whole(self) -> None:
-        """Leave the model its shapes alone. It reads as NaN, so that nothing can compute with it unnoticed."""
+        """Free the gathered weights, and keep their shapes. They read as NaN, so that no use goes unnoticed."""
         for parameter in self.model.parameters():
             parameter.data = parameter.new_full((), math.nan).expand(parameter.shape)
         self._gathered.clear()
@@ -116,17 +114,21 @@ class ShardedTrainer(Trainer):
         own = super()._gradient_norm()
         return own.new_tensor(math.hypot(*self.world.all_gather(own.item())))
 
-    def _forward(
-        self, micro_batches: Sequence[MicroBatch], with_entropy: bool = False, reference: bool = False
-    ) -> Iterator[tuple[MicroBatch, Scores]]:
+    def _passes(
+        self,
+        micro_batches: Sequence[MicroBatch[EpisodeT]],
+        temperature: float,
+        with_entropy: bool,
+        reference: bool = False,
+    ) -> Iterator[tuple[MicroBatch[EpisodeT], TokenScores]]:
         """Score each micro-batch. A rank with fewer than another then takes passes that add nothing."""
         self._free_the_whole()
         return_freed_memory(self.model)
         is_tight = torch.is_grad_enabled() and any(map(self._batcher.needs_checkpointing, micro_batches))
         counts, tight = zip(*self.world.all_gather((len(micro_batches), is_tight)), strict=True)
-        settings = self.config.temperature, with_entropy, any(tight)
+        settings = temperature, with_entropy, any(tight)
         for micro in micro_batches:
-            yield micro, self.score([s.prompt for s in micro.samples], [s.completion for s in micro.samples], *settings)
+            yield micro, self.score(micro.prompts, micro.completions, *settings)
         for _ in range(max(counts) - len(micro_batches)):
             if (filler := self.score(FILLER, FILLER, *settings).logprobs).requires_grad:
                 filler.backward(torch.zeros_like(filler))

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ablate.models.transfer import to_floats
 from ablate.objectives.batch import Batch, Loss
-from ablate.rollouts.samples import Sample
+from ablate.rollouts.episodes import Episode, TokenValues, flattened
 from ablate.training.logprob_mismatch import LogprobMismatch, distances
+from ablate.training.scorers import LAGGED_LOGPROBS, REFERENCE_LOGPROBS
 
 LARGEST_LOG_WEIGHT = 300  # its square still fits float64
 
@@ -34,16 +35,18 @@ class RunningSums:
         self._weights: list[Tensor] = []
         self._sampled_tokens = 0
 
-    def add(self, loss: Loss, batch: Batch, samples: Sequence[Sample]) -> None:
+    def add(self, loss: Loss, batch: Batch, samples: Sequence[Episode]) -> None:
         self._shares += [(name, share.detach()) for name, share in {"loss": loss.value, **loss.metrics}.items()]
         if batch.sampler_logprobs is None:
             return
-        self._sampled_tokens += sum(len(sample.completion) for sample in samples)
-        if samples[0].lagged_logprobs is None:
-            self._distances += distances(batch.sampler_logprobs, batch.old_logprobs, batch.ref_logprobs)
-        else:
-            sampler, lagged, reference = (_flat(samples, f"{name}_logprobs") for name in ("sampler", "lagged", "ref"))
+        self._sampled_tokens += sum(sample.length for sample in samples)
+        if LAGGED_LOGPROBS in samples[0].scores:
+            sampler = _joined([sample.sampler_logprobs or () for sample in samples])
+            lagged = _joined([sample.scores[LAGGED_LOGPROBS] for sample in samples])
+            reference = _joined([sample.scores.get(REFERENCE_LOGPROBS, ()) for sample in samples])
             self._distances += distances(sampler, lagged, reference if len(reference) else None)
+        else:
+            self._distances += distances(batch.sampler_logprobs, batch.old_logprobs, batch.ref_logprobs)
         if self._weight_level:
             log_weights, counted = (batch.logprobs.detach() - batch.sampler_logprobs).double(), batch.mask
             if self._weight_level == "sequence":
@@ -63,17 +66,17 @@ class RunningSums:
         return Sums(metrics, mismatch, tuple(torch.stack(self._weights).sum(dim=0).tolist()))
 
 
-def over_ranks(ranks: Sequence[Sums], names: Sequence[str]) -> tuple[dict[str, float], LogprobMismatch]:
-    """Return an update's metrics, of which `names` exist even without samples, and its mismatch."""
-    totals = Counter(dict.fromkeys(names, 0.0))
-    for each in ranks:
-        totals.update(each.metrics)
-    metrics: dict[str, float] = dict(totals)
-    count, total, squares = map(sum, zip(*(each.weights for each in ranks), strict=True))
+def over_ranks(ranks: Sequence[Sums]) -> tuple[dict[str, float], LogprobMismatch]:
+    """Return an update's metrics and its mismatch."""
+    metrics = {"loss": 0.0}
+    for sums in ranks:
+        for name, value in sums.metrics.items():
+            metrics[name] = metrics.get(name, 0) + value
+    count, total, squares = map(sum, zip(*(sums.weights for sums in ranks), strict=True))
     if count:
         metrics["effective_sample_size"] = (total / count) ** 2 / (squares / count)
-    return metrics, sum((each.mismatch for each in ranks), LogprobMismatch())
+    return metrics, sum((sums.mismatch for sums in ranks), LogprobMismatch())
 
 
-def _flat(samples: Sequence[Sample], name: str) -> Tensor:
-    return torch.tensor([value for sample in samples for value in getattr(sample, name) or ()])
+def _joined(rows: Sequence[TokenValues]) -> Tensor:
+    return torch.tensor(flattened(rows))

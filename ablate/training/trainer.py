@@ -1,12 +1,11 @@
-"""The trainer, which owns the weights, the optimiser and the policy version."""
+"""The trainer owns the weights, the optimiser and the policy version. It is given a loss, and knows no method."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +19,22 @@ from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
-from ablate.models.logprobs import Scores
+from ablate.models.logprobs import TokenScores
 from ablate.models.trainable import Trainable
-from ablate.objectives.batch import Denominators
-from ablate.objectives.objective import Objective
-from ablate.rollouts.collate import collate_batch
-from ablate.rollouts.samples import Group, Logprobs, Sample
+from ablate.objectives.batch import Batch, Loss
+from ablate.rollouts.episodes import Episode, EpisodeT, TokenValues, flattened
 from ablate.system import signals
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError, LostProcessError, NotFiniteError
+from ablate.training.collate import collate_batch
 from ablate.training.data_parallel import all_reduce_gradients, share_of
-from ablate.training.lag import LaggedWeights
 from ablate.training.logprob_mismatch import LogprobMismatchLimit
 from ablate.training.loss_scaling import LossScaler
 from ablate.training.micro_batches import MicroBatch, MicroBatcher
+from ablate.training.samples import Sample, Update
 from ablate.training.sums import RunningSums, Sums, over_ranks
 
-
-@dataclass(frozen=True)
-class Minibatch:
-    """The samples of one optimiser update, without those that cannot matter."""
-
-    samples: list[Sample]
-    denominators: Denominators
+LossFunction = Callable[[Batch], Loss]
 
 
 class Trainer:
@@ -54,17 +46,15 @@ class Trainer:
     is_sharded = False
 
     def __init__(
-        self,
-        trainable: Trainable,
-        objective: Objective,
-        config: Config,
-        world: World,
-        shards: dict[str, Parameter] | None = None,
+        self, trainable: Trainable, config: Config, world: World, shards: dict[str, Parameter] | None = None
     ) -> None:
-        self.trainable, self.objective, self.config, self.world = trainable, objective, config.train, world
+        self.trainable = trainable
+        self.model = trainable.model
+        self.world = world
         self.named_parameters = shards or trainable.named_parameters  # what this rank's optimiser updates
-        self.model, self.parameters = trainable.model, list(self.named_parameters.values())
+        self.parameters = list(self.named_parameters.values())
         train = config.train
+        self._max_grad_norm = train.max_grad_norm or math.inf
         self.optimizer = torch.optim.AdamW(
             self.parameters,
             betas=(train.adam_beta1, train.adam_beta2),
@@ -72,8 +62,6 @@ class Trainer:
             weight_decay=train.weight_decay,
             fused=True,
         )
-        lag = train.rollout_lag * train.minibatches * train.updates_per_rollout
-        self._lagged = LaggedWeights(self.named_parameters, lag)
         self.version = 0  # the number of optimiser updates so far
         self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
         self._scaler = LossScaler(self.model.dtype)
@@ -81,7 +69,7 @@ class Trainer:
         padded.check_head(self.model)
         if self.is_fused:
             fused.check_model(self.model)
-        elif self.config.gradient_checkpointing is not False:
+        elif train.gradient_checkpointing is not False:
             padded.allow_checkpointing(self.model)
         self._batcher = MicroBatcher(self.model, config, packed=self.is_fused, retries=not self.is_sharded)
         self._mismatch_limit = LogprobMismatchLimit(self.model.dtype, config.engine.max_logprob_gap)
@@ -94,97 +82,51 @@ class Trainer:
         """Return a context within which the passes are those of the reference policy π_ref."""
         return self.trainable.reference()
 
-    def score(self, *arguments: Any) -> Scores:
+    def score(self, *arguments: Any) -> TokenScores:
         """Call `logprobs.score`, the plain path, on this trainer's model."""
         return padded.score(self.model, *arguments)
 
-    @contextmanager
-    def sampling_policy(self) -> Iterator[None]:
-        """Hold the weights from which this step samples for the block: those of `train.rollout_lag` steps ago."""
-        present = self.version
-        self._lagged.remember(present)
-        if (lagged := self._lagged.sampling_version(present)) == present:
-            yield
-            return
-        try:
-            with self._lagged.swapped_in(present):
-                self.set_version(lagged)
-                yield
-        finally:
-            with signals.deferred():
-                self.set_version(present)
+    @torch.no_grad()
+    def forward(
+        self, episodes: Sequence[Episode], temperature: float, with_entropy: bool = False, reference: bool = False
+    ) -> tuple[list[TokenValues], list[TokenValues]]:
+        """Return each completion's log-probabilities under π or π_ref, and its entropies if they are asked for."""
 
-    def score_as_sampled(self, groups: list[Group]) -> list[Group]:
-        """Under a lag, add the log-probabilities at the weights that sampled, while the trainer still holds those.
+        def compute(micro_batches: list[MicroBatch[Episode]]) -> list[tuple[TokenValues, TokenValues]]:
+            rows = {}
+            for micro, scores in self._passes(micro_batches, temperature, with_entropy, reference):
+                logprobs = scores.logprobs.tolist()
+                entropies = [[]] * len(logprobs) if scores.entropy is None else scores.entropy.tolist()
+                for row, (index, episode) in enumerate(zip(micro.indices, micro.samples, strict=True)):
+                    count = len(episode.completion)
+                    rows[index] = tuple(logprobs[row][:count]), tuple(entropies[row][:count])
+            return [rows[index] for index in sorted(rows)]
 
-        They are π_old, unless importance weights correct for the sampler. Then π_old is the step's own policy.
-        """
-        assert all(sample.policy_version == self.version for group in groups for sample in group)
-        if not self.config.rollout_lag:
-            return groups
-        rows, is_old = iter(self.logprobs(list(chain(*groups)))), not self.objective.corrects_sampler
-        return [
-            [replace(each, lagged_logprobs=(row := next(rows)), old_logprobs=row if is_old else None) for each in group]
-            for group in groups
-        ]
+        with self.reference() if reference else nullcontext():
+            own_rows = self._batcher.run(compute, share_of(episodes, self.world))
+        rows = flattened(self.world.all_gather(own_rows))
+        return [logprobs for logprobs, _ in rows], [entropies for _, entropies in rows]
 
-    def logprobs(self, samples: Sequence[Sample], reference: bool = False) -> list[Logprobs]:
-        """Return the log-probabilities of each completion's tokens under π, or under π_ref."""
-        return [logprobs for logprobs, _ in self._scores(samples, reference, with_entropy=False)]
-
-    def minibatches(self, groups: Sequence[Group]) -> list[Minibatch]:
-        """Cut a step into its updates, in the order in which they are taken. Fix log π_old and log π_ref first."""
-        count, passes, minibatches = self.config.minibatches, self.config.updates_per_rollout, []
-        if self.objective.config.selection in ("mixed", "varied"):  # these drop whole groups
-            groups = [group for group in groups if any(sample.selected for sample in group)]
-        for index in range(count):
-            selected = [sample for group in groups[index::count] for sample in group if sample.selected]
-            counted = [s for s in selected if not (s.truncated and self.objective.config.mask_truncated)]
-            samples = [s for s in counted if s.completion and self.objective.can_matter(s.largest_advantage)]
-            samples = self.with_logprobs(samples, old=count * passes > 1, reference=self.objective.needs_reference)
-            tokens = [0] * max((sample.group + 1 for sample in counted), default=0)
-            for sample in counted:
-                tokens[sample.group] += len(sample.completion)
-            denominators = Denominators(len(selected), sum(tokens), self.config.max_new_tokens, tuple(tokens))
-            minibatches.append(Minibatch(samples, denominators))
-        return minibatches * passes
-
-    def with_logprobs(
-        self, samples: Sequence[Sample], old: bool, reference: bool, entropy: bool = False
-    ) -> list[Sample]:
-        """Return the samples with log π_old, log π_ref and π's entropy, where these are wanted and still missing."""
-        old = old and any(sample.old_logprobs is None for sample in samples)
-        if old or entropy:
-            scored = zip(samples, self._scores(samples, False, entropy), strict=True)
-            samples = [
-                replace(each, old_logprobs=logprobs if old else each.old_logprobs, entropy=entropies or each.entropy)
-                for each, (logprobs, entropies) in scored
-            ]
-        if reference and any(sample.ref_logprobs is None for sample in samples):
-            rows = self.logprobs(samples, reference=True)
-            samples = [replace(s, ref_logprobs=row) for s, row in zip(samples, rows, strict=True)]
-        return list(samples)
-
-    def forward_backward(self, minibatch: Minibatch, step: int) -> dict[str, float]:
+    def forward_backward(self, update: Update, loss: LossFunction) -> dict[str, float]:
         """Leave the gradient of one update, summed over the ranks, in `.grad`. Return the loss and its metrics."""
-        compute, samples = partial(self._accumulate, minibatch, step), share_of(minibatch.samples, self.world)
+        own_samples = share_of(update.samples, self.world)
         while True:  # in fp16, an overflow repeats the pass at a lower loss scale
-            own = self._batcher.run(compute, samples)
+            own_sums = self._batcher.run(partial(self._accumulate, update, loss), own_samples)
             self._sum_gradients()
             if self._scaler.unscale(self.parameters, self._gradient_norm):
                 break
         if retries := self._batcher.take_retries():
-            own.metrics["memory_retries"] = retries
-        metrics, mismatch = over_ranks(self.world.all_gather(own), ["loss", *self.objective.metric_names])
+            own_sums.metrics["memory_retries"] = retries
+        metrics, mismatch = over_ranks(self.world.all_gather(own_sums))
         if not mismatch.tokens:
             return metrics
-        self._mismatch_limit.check(mismatch, self.config.temperature, f"At step {step}")
+        self._mismatch_limit.check(mismatch, update.temperature, f"At step {update.step}")
         return {**metrics, "logprob_gap": mismatch.mean}
 
     def optim_step(self, learning_rate: float) -> dict[str, float]:
         """Clip the gradient and update the weights, also if it is 0. Return its norm before clipping."""
         total = self._gradient_norm()
-        torch.nn.utils.clip_grads_with_norm_(self.parameters, self.config.max_grad_norm or math.inf, total)
+        torch.nn.utils.clip_grads_with_norm_(self.parameters, self._max_grad_norm, total)
         if not math.isfinite(norm := total.item()):
             raise NotFiniteError("The gradient")
         self.optimizer.param_groups[0]["lr"] = learning_rate
@@ -214,13 +156,13 @@ class Trainer:
         for name, parameter in self.named_parameters.items():
             parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
             tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
-        return tensors | self._scaler.state_dict() | self._lagged.state_dict(self.version)
+        return tensors | self._scaler.state_dict()
 
     @torch.no_grad()
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
         """Take what `state_dict` returned. Adam's step count is the policy version."""
         named, by_name = self.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
-        for key, tensor in self._lagged.load_state_dict(self._scaler.load_state_dict(tensors)).items():
+        for key, tensor in self._scaler.load_state_dict(tensors).items():
             name, _, part = key.rpartition("/")
             by_name[name][part] = tensor
         if set(by_name) != set(named):
@@ -242,9 +184,9 @@ class Trainer:
         if self.world.is_main:
             self.trainable.save_pretrained(folder, base_model, revision)
 
-    def load_pretrained(self, read: Callable[[], Mapping[str, Tensor]], step: int) -> None:
-        """Take the weights that were saved after `step`, to evaluate them. Rank 0 alone calls `read` for them."""
-        if (version := step * self.config.minibatches * self.config.updates_per_rollout) != self.version:
+    def load_pretrained(self, read: Callable[[], Mapping[str, Tensor]], version: int) -> None:
+        """Take the saved weights of a policy version, to evaluate them. Rank 0 alone calls `read` for them."""
+        if version != self.version:
             self._load_saved(read)
             self.set_version(version)
 
@@ -267,57 +209,40 @@ class Trainer:
         all_reduce_gradients(self.parameters, self.world)
 
     def _gradient_norm(self) -> Tensor:
-        return torch.nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
+        return torch.nn.utils.get_total_norm([weight.grad for weight in self.parameters if weight.grad is not None])
 
-    @torch.no_grad()
-    def _scores(
-        self, samples: Sequence[Sample], reference: bool, with_entropy: bool
-    ) -> list[tuple[Logprobs, Logprobs]]:
-        """Return each completion's log-probabilities, and its entropies or nothing."""
-
-        def compute(micro_batches: list[MicroBatch]) -> list[tuple[Logprobs, Logprobs]]:
-            rows = {}
-            for micro, scores in self._forward(micro_batches, with_entropy, reference):
-                entropies = [[]] * len(micro.samples) if scores.entropy is None else scores.entropy.tolist()
-                for index, sample, *both in zip(
-                    micro.indices, micro.samples, scores.logprobs.tolist(), entropies, strict=True
-                ):
-                    rows[index] = tuple(both[0][: len(sample.completion)]), tuple(both[1][: len(sample.completion)])
-            return [rows[index] for index in sorted(rows)]
-
-        with self.reference() if reference else nullcontext():
-            own = self._batcher.run(compute, share_of(samples, self.world))
-        return list(chain.from_iterable(self.world.all_gather(own)))
-
-    def _accumulate(self, minibatch: Minibatch, step: int, micro_batches: list[MicroBatch]) -> Sums:
+    def _accumulate(self, update: Update, loss: LossFunction, micro_batches: list[MicroBatch[Sample]]) -> Sums:
         self._zero_gradients()  # now, so that they do not lie among the activations
-        objective, is_off_policy = self.objective.config, self.objective.corrects_sampler or self.config.rollout_lag
-        by_sequence = self.objective.corrects_sampler and objective.importance_level == "sequence"
-        sums = RunningSums(("sequence" if by_sequence else "token") if is_off_policy else None)
-        for micro, scores in self._forward(micro_batches, self.objective.needs_entropy):
-            batch = collate_batch(micro.samples, scores, minibatch.denominators, step)
-            loss = self.objective.loss(batch)
-            self._scaler.scaled(loss.value).backward()
-            sums.add(loss, batch, micro.samples)
-        if not math.isfinite((totals := sums.read()).metrics["loss"]):
-            raise NotFiniteError(f"The loss at step {step}")
+        sums = RunningSums(update.weight_level)
+        for micro, scores in self._passes(micro_batches, update.temperature, update.with_entropy):
+            batch = collate_batch(micro.samples, scores, update)
+            share = loss(batch)
+            self._scaler.scaled(share.value).backward()
+            sums.add(share, batch, micro.samples)
+        totals = sums.read()
+        if not math.isfinite(totals.metrics["loss"]):
+            raise NotFiniteError(f"The loss at step {update.step}")
         return totals
 
-    def _forward(
-        self, micro_batches: Sequence[MicroBatch], with_entropy: bool = False, reference: bool = False
-    ) -> Iterator[tuple[MicroBatch, Scores]]:
+    def _passes(
+        self,
+        micro_batches: Sequence[MicroBatch[EpisodeT]],
+        temperature: float,
+        with_entropy: bool,
+        reference: bool = False,
+    ) -> Iterator[tuple[MicroBatch[EpisodeT], TokenScores]]:
         """Score each micro-batch. A shared prompt's backward pass follows those of all its micro-batches."""
         return_freed_memory(self.model)
         decoder = None if reference else self._decoder
         if self.is_fused and not decoder:
             decoder = fused.for_training(self.model)
-            self._decoder = self._decoder if reference else decoder
+            if not reference:
+                self._decoder = decoder
         for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
             shared = fused.SharedPrompt(decoder, prompt) if decoder and prompt else None
             score = partial(fused.score, shared=shared, decoder=decoder) if decoder else padded.score
             for micro in run:
-                prompts, completions = [s.prompt for s in micro.samples], [s.completion for s in micro.samples]
                 recompute = self._batcher.needs_checkpointing(micro) and torch.is_grad_enabled()
-                yield micro, score(self.model, prompts, completions, self.config.temperature, with_entropy, recompute)
+                yield micro, score(self.model, micro.prompts, micro.completions, temperature, with_entropy, recompute)
             if shared:
                 shared.backward()

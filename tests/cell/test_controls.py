@@ -13,8 +13,6 @@ from ablate.cell.plan import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.engines.native import NativeEngine
 from ablate.system.files import read_jsonl
-from ablate.training.loop import train
-from ablate.training.schedule import Schedule
 from ablate.training.trainer import Trainer
 from tests.support import BRIEF, compose, record
 
@@ -55,14 +53,14 @@ def test_a_step_samples_from_the_weights_of_k_steps_before(ablate, cap):
     lag = "train.rollout_lag=2", "train.learning_rate=0.01", f"objective.importance_cap={cap or 'null'}"
     plan = make_plan(compose(*CELL, "train.prompts_per_step=4", *lag))
     with open_runtime(plan) as runtime:
-        trainer, source, sampled_with = runtime.trainer, runtime.source(), []
+        trainer, training, sampled_with = runtime.trainer, runtime.training(5), []
 
         def weights():
             return torch.cat([each.detach().flatten() for each in trainer.parameters])
 
-        generate, before, rows = source.engine.generate, [weights()], []
-        source.engine.generate = lambda *asked: sampled_with.append(weights()) or generate(*asked)
-        for report in train(trainer, source, Schedule(plan.problems, plan.config.train, 5, 0)):
+        generate, before, rows = runtime.engine.generate, [weights()], []
+        runtime.engine.generate = lambda *asked: sampled_with.append(weights()) or generate(*asked)
+        for report in map(training.take_step, range(1, 6)):
             before.append(weights())
             rows.append(report.metrics)
     assert [next(i for i, each in enumerate(before) if each.equal(used)) for used in sampled_with] == [0, 0, 0, 1, 2]
@@ -74,12 +72,12 @@ def test_a_step_samples_from_the_weights_of_k_steps_before(ablate, cap):
 
 def test_weights_that_are_stale_by_mistake_are_caught_under_a_lag(ablate, monkeypatch):
     """The engine here samples one step further back than the trainer says."""
-    sampling_policy = Trainer.sampling_policy
+    set_up = Trainer.__init__
 
-    def with_a_stuck_engine(trainer):
+    def with_a_stuck_engine(trainer, *arguments):
+        set_up(trainer, *arguments)
         first = stuck.setdefault("weights", [each.detach().clone() for each in trainer.parameters])
         stuck["swap"] = lambda: [exchange(own, other) for own, other in zip(trainer.parameters, first, strict=True)]
-        return sampling_policy(trainer)
 
     def exchange(own, other):
         own.data, other.data = other.data, own.data
@@ -91,7 +89,7 @@ def test_weights_that_are_stale_by_mistake_are_caught_under_a_lag(ablate, monkey
         return groups
 
     stuck, sound = {}, NativeEngine.generate
-    monkeypatch.setattr(Trainer, "sampling_policy", with_a_stuck_engine)
+    monkeypatch.setattr(Trainer, "__init__", with_a_stuck_engine)
     monkeypatch.setattr(NativeEngine, "generate", generate)
     outcome = ablate(*BRIEF, "train.steps=5", "train.rollout_lag=2", "train.learning_rate=0.05", "train.warmup_steps=0")
     assert "At step 4, the sampler's log-probabilities differ" in outcome.err

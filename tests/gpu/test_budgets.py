@@ -10,7 +10,7 @@ from ablate.engines.native import NativeEngine
 from ablate.models.tiny import byte_tokenizer
 from benchmarks.architectures import saved
 from tests.support import compose
-from tests.training.batches import make_groups, make_trainer
+from tests.training.batches import backward, make_groups, make_trainer, updates_of
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +48,10 @@ def test_a_decoded_token_keeps_to_its_budget(trainer, gpu):
 
 def test_a_training_micro_batch_keeps_to_its_budget(trainer, gpu):
     """Each sample is a micro-batch here. What an update does only once, such as casting the adapter, is left out."""
-    (minibatch,) = trainer.minibatches([group[:1] for group in make_groups(compose(), [[0.0, 1.0]] * 2)])
-    trainer.forward_backward(minibatch, 1)
+    (minibatch,) = updates_of(trainer, [group[:1] for group in make_groups(compose(), [[0.0, 1.0]] * 2)])
+    backward(trainer, minibatch)
     shorter, longer = (replace(minibatch, samples=minibatch.samples[:count]) for count in (1, 2))
-    operations, syncs = added(gpu, lambda each: trainer.forward_backward(each, 1), shorter, longer)
+    operations, syncs = added(gpu, lambda each: backward(trainer, each), shorter, longer)
     print(operations.total(), "operations and", syncs.total(), "syncs")
     assert 24 < operations.total() <= 3200, operations
     assert syncs.total() <= 8, syncs

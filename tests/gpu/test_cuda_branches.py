@@ -16,9 +16,9 @@ from ablate.engines.native import NativeEngine
 from ablate.models.fused import decoding, scoring
 from ablate.models.logprobs import score
 from ablate.models.tiny import byte_tokenizer
-from ablate.rollouts import collate
 from ablate.system import paths
 from ablate.system.files import read_jsonl
+from ablate.training import collate
 from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.full_size import ALTERNATING
 from tests.gpu.stand_in import stand_in_gpu

@@ -1,7 +1,10 @@
 """DAPO's dynamic sampling, on the tiny model."""
 
+from unittest.mock import patch
+
 from ablate.cell.plan import make_plan
 from ablate.cell.runtime import open_runtime
+from ablate.training.metrics import step_report
 from tests.support import BRIEF, compose, record
 
 SMALL_GROUPS = (*BRIEF, "objective=dapo", "train.group_size=3")
@@ -9,10 +12,9 @@ SMALL_GROUPS = (*BRIEF, "objective=dapo", "train.group_size=3")
 
 def groups_of(*overrides):
     plan = make_plan(compose(*SMALL_GROUPS, *overrides))
-    with open_runtime(plan) as runtime:
-        source = runtime.source()
-        groups = source.resample(source.reward(source.generate(plan.problems[:4], step=1), step=1), step=1)
-        return source.estimate_advantages(groups, step=1, max_groups=4)
+    with open_runtime(plan) as runtime, patch("ablate.training.step.step_report", wraps=step_report) as report:
+        runtime.training(steps=1).take_step(1)
+    return report.call_args.args[0]
 
 
 def is_mixed(group):

@@ -2,9 +2,8 @@ from statistics import fmean
 
 import pytest
 
-from ablate.plugins.trainer_state import TrainerState
+from ablate.plugins.trainer_state import TrainerState, trainer_state
 from ablate.rollouts.rewards import Rewarder
-from ablate.rollouts.sources import trainer_state
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply

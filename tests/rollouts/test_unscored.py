@@ -14,16 +14,21 @@ from ablate.objectives.parts import ObjectiveConfig
 from ablate.plugins.trainer_state import TrainerState
 from ablate.rollouts import rewards
 from ablate.rollouts.rewards import Reward, Rewarder
-from ablate.rollouts.samples import Sample
-from ablate.rollouts.sources import AdvantageEstimator
 from ablate.system.distributed import World
 from ablate.system.files import read_jsonl
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
+from ablate.training.method import Method
 from ablate.training.metrics import rollout_metrics
+from ablate.training.samples import Sample
 from tests.support import BRIEF, compose
-from tests.training.batches import gradient, make_groups, make_trainer, with_advantages
+from tests.training.batches import (
+    gradient,
+    make_groups,
+    make_trainer,
+    with_advantages,
+)
 
 # It would be the best of its group, the only right one and the longest, if it counted.
 UNSCORED = Reward({"all": 9.0}, correct=True, is_scored=False)
@@ -81,16 +86,14 @@ def with_unscored(groups):
     return [*extended, [replace(unscored, group=len(groups))] * len(extended[0])]
 
 
-def with_made_up_logprobs(samples, *wanted):
+def made_up_scores(samples, wanted):
     rows = [tuple(-token / 100 for token in sample.completion) for sample in samples]
-    return [
-        replace(sample, old_logprobs=row, ref_logprobs=row[::-1], entropy=tuple(-value for value in row))
-        for sample, row in zip(samples, rows, strict=True)
-    ]
+    entropies = [tuple(-value for value in row) for row in rows]
+    return {"logprobs": rows, "reference": [row[::-1] for row in rows], "entropy": entropies}
 
 
 def trained_on(groups, objective, config):
-    estimated = AdvantageEstimator(objective, config, with_made_up_logprobs, World())(groups, step=1)
+    estimated = Method(objective, config, [made_up_scores], World()).samples(groups, step=1)
     samples = [sample for group in estimated for sample in group]
     for sample in samples:
         assert sample.is_scored or (sample.selected, sample.largest_advantage) == (False, 0)

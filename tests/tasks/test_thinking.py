@@ -10,11 +10,11 @@ from ablate.config.schema import PromptConfig
 from ablate.models.tiny import byte_tokenizer
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.plugins.trainer_state import TrainerState
+from ablate.rollouts.environments import Solutions, Task
 from ablate.rollouts.rewards import Rewarder
-from ablate.rollouts.sources import Solutions
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import Prompt, Reply
+from ablate.tasks.prompts import Prompt, Reply, prompt_for
 from tests.support import BRIEF, compose
 
 PROMPT = Prompt(None, "2+3?")
@@ -61,7 +61,8 @@ def test_a_reply_counts_from_where_it_closes_the_block_that_the_template_opened(
 )
 def test_sft_sees_one_closed_block_and_its_target_earns_the_full_reward(answer_format, template, reasoning):
     own = tokenizer(template)
-    sample = Solutions(own, PromptConfig(format=answer_format)).sample(Problem("0", "2+3?", "5", reasoning))
+    problem = Problem("0", "2+3?", "5", reasoning)
+    sample = Solutions(own, FORMATS[answer_format]).episode(Task(problem, prompt_for(problem, PromptConfig())))
     whole = own.decode(sample.prompt + sample.completion)
     assert re.findall("</?think>", whole) == ["<think>", "</think>"]
     assert whole.count("Add them.") == 1

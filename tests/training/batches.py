@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
@@ -10,13 +11,15 @@ from ablate.models.source import resolve
 from ablate.models.trainable import make_trainable
 from ablate.objectives.objective import Objective
 from ablate.rollouts.rewards import Reward
-from ablate.rollouts.samples import Sample
-from ablate.rollouts.sources import AdvantageEstimator, Solutions
 from ablate.system.distributed import World
 from ablate.tasks.problems import Problem
-from ablate.training.loop import train
+from ablate.training.lag import LaggedWeights
+from ablate.training.method import Method
 from ablate.training.metrics import update_metrics
+from ablate.training.samples import Sample
 from ablate.training.schedule import Schedule
+from ablate.training.scorers import PolicyScorer, ReferenceScorer
+from ablate.training.step import Training
 from ablate.training.trainer import Trainer
 from tests.support import open_model
 
@@ -32,7 +35,14 @@ def make_trainer(folder, config, objective=None, device="cpu", dtype=torch.float
         for parameter in trainable.named_parameters.values():
             parameter += 0.03 * torch.randn(parameter.shape, generator=generator).to(device)
     trainable.refresh()
-    return Trainer(trainable, objective or Objective(config.objective), config, world or World())
+    return with_method(Trainer(trainable, config, world or World()), config, objective)
+
+
+def with_method(trainer, config, objective=None):
+    """The helpers below find the method of a test's trainer under `.method`."""
+    scorers = [scorer(trainer, config.train.temperature) for scorer in (PolicyScorer, ReferenceScorer)]
+    trainer.method = Method(objective or Objective(config.objective), config, scorers, trainer.world)
+    return trainer
 
 
 def make_groups(config, rewards=REWARDS, seed=0, trainer=None):
@@ -55,25 +65,49 @@ def make_groups(config, rewards=REWARDS, seed=0, trainer=None):
 
 def with_advantages(groups, config, trainer=None):
     """An advantage that reads the KL needs the trainer."""
-    objective, with_logprobs = (
-        (trainer.objective, trainer.with_logprobs) if trainer else (Objective(config.objective), None)
-    )
-    return AdvantageEstimator(objective, config, with_logprobs, World())(groups, step=1)
+    method = trainer.method if trainer else Method(Objective(config.objective), config, (), World())
+    return method.samples(groups, step=1)
+
+
+def updates_of(trainer, groups):
+    return trainer.method.updates(groups, step=1)
+
+
+def backward(trainer, update):
+    return trainer.forward_backward(update, trainer.method.objective.loss)
+
+
+def logprobs_of(trainer, samples, reference=False):
+    return trainer.forward(samples, trainer.method.config.train.temperature, reference=reference)[0]
 
 
 def take_step(trainer, groups, step, learning_rate):
-    """One step of the real loop on these groups. Returns the metrics of its updates."""
+    """One real step on these samples, which have their advantages. Returns the metrics of its updates."""
 
-    class Given(Solutions):
-        def groups(self, problems):
+    class OfGivenSamples(Method):
+        def wants_refill(self, groups):
+            return False
+
+        def samples(self, groups, step):
             return groups
 
-    schedule = Schedule(
-        [None], replace(trainer.config, learning_rate=learning_rate, warmup_steps=0, schedule="constant"), step, 0
+    def report(groups, updates, results, loss_metrics, **_):
+        return SimpleNamespace(metrics=update_metrics(updates, results, loss_metrics))
+
+    config = trainer.method.config
+    train = replace(config.train, learning_rate=learning_rate, warmup_steps=0, schedule="constant", rollout_lag=0)
+    training = Training(
+        config=config,
+        schedule=Schedule([Problem("id", "question", "gold")], train, step, 0),
+        environment=SimpleNamespace(run=lambda *_: groups),
+        generate=None,
+        rewarder=None,
+        method=OfGivenSamples(**vars(trainer.method)),
+        trainer=trainer,
+        lag=LaggedWeights(trainer, train),
     )
-    with patch("ablate.training.loop.step_report", lambda *given: update_metrics(*given[3:5])):
-        (metrics,) = train(trainer, Given(None, None), schedule, first=step)
-    return metrics
+    with patch("ablate.training.step.step_report", report):
+        return training.take_step(step).metrics
 
 
 def take_gradient(parameters):
@@ -86,5 +120,4 @@ def take_gradient(parameters):
 
 def gradient(trainer, groups):
     """The metrics and the gradient of one on-policy update."""
-    minibatch = trainer.minibatches(groups)[0]
-    return trainer.forward_backward(minibatch, step=1), take_gradient(trainer.parameters)
+    return backward(trainer, updates_of(trainer, groups)[0]), take_gradient(trainer.parameters)

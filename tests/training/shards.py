@@ -7,7 +7,16 @@ from ablate.models.source import resolve
 from ablate.objectives.objective import Objective
 from ablate.training.sharded_trainer import ShardedTrainer
 from tests.support import compose, open_model, relative_difference
-from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_step
+from tests.training.batches import (
+    REWARDS,
+    backward,
+    gradient,
+    make_groups,
+    make_trainer,
+    take_step,
+    updates_of,
+    with_method,
+)
 
 # With 40 tokens a micro-batch the ranks take unequal numbers of passes. The single sample of raft leaves one with none.
 CASES = [
@@ -24,7 +33,7 @@ def trainers(folder, config, world, dtype=torch.float32):
     """A trainer of one process and a sharded one, with the same weights."""
     alone = make_trainer(folder, config, dtype=dtype)
     model, source = open_model(folder, dtype), resolve(str(folder), None)
-    sharded = ShardedTrainer(model, source, Objective(config.objective), config, world)
+    sharded = with_method(ShardedTrainer(model, source, config, world), config)
     sharded.load_state_dict({name: sharded.own_part(each) for name, each in alone.state_dict().items()})
     return alone, sharded
 
@@ -49,7 +58,7 @@ def compare_with_one_process(folders, cases, dtype, limit, runtime):
         groups, own_groups = (make_groups(config, rewards, trainer=each) for each in (sharded, alone))
         assert sum(map(torch.numel, sharded.parameters)) < 0.51 * sum(map(torch.numel, alone.parameters))
         for step in (1, 2):
-            metrics = sharded.forward_backward(sharded.minibatches(groups)[0], step)
+            metrics = backward(sharded, updates_of(sharded, groups)[0])
             ours = flat(joined(world, {name: each.grad for name, each in sharded.named_parameters.items()}))
             expected_metrics, expected = gradient(alone, own_groups)
             print(f"{folder.name}, {objective}: relative difference {relative_difference(ours, expected):.1e}")

@@ -14,7 +14,16 @@ from ablate.rollouts.rewards import Rewarder
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.prompts import Prompt, Reply
 from tests.support import compose, relative_difference
-from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_gradient, with_advantages
+from tests.training.batches import (
+    REWARDS,
+    backward,
+    gradient,
+    make_groups,
+    make_trainer,
+    take_gradient,
+    updates_of,
+    with_advantages,
+)
 
 LORA = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50"]
 TRAINER = {"use_cpu": True, "bf16": False, "max_grad_norm": 0.0, "report_to": "none", "save_strategy": "no"}
@@ -126,12 +135,12 @@ def test_it_has_the_gradient_of_grpo_trainer(random_models, tmp_path, architectu
     zero_the_reference(trl, folder)
     trl.train()
 
-    minibatch = trainer.minibatches(groups)[0]
+    minibatch = updates_of(trainer, groups)[0]
     clipped = []
     for weights, theirs in zip(recorder.weights, recorder.gradients, strict=True):
         for parameter, value in zip(trainer.parameters, weights, strict=True):
             parameter.data.copy_(value)
-        clipped.append(trainer.forward_backward(minibatch, step=1).get("clipped_share"))
+        clipped.append(backward(trainer, minibatch).get("clipped_share"))
         if config.model.finetune == "full":  # each weight, since the embedding's gradient would swamp a norm's
             pairs = zip(trainer.parameters, theirs.split([each.numel() for each in trainer.parameters]), strict=True)
             assert max(relative_difference(own.grad.flatten(), other) for own, other in pairs) < 1e-5
@@ -242,8 +251,8 @@ def test_sft_has_the_gradient_of_sft_trainer(random_models, tmp_path, architectu
         ),
     ).train()
 
-    minibatch = trainer.minibatches(groups)[0]
-    trainer.forward_backward(minibatch, step=1)
+    minibatch = updates_of(trainer, groups)[0]
+    backward(trainer, minibatch)
     difference = relative_difference(take_gradient(trainer.parameters), recorder.gradients[0])
     print(f"relative difference {difference:.1e}")
     assert difference < 1e-5

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_trainer, take_gradient
+from tests.training.batches import backward, make_groups, make_trainer, take_gradient, updates_of
 
 OBJECTIVES = ["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"]
 SETTINGS = ["model.lora.rank=4", "model.lora.alpha=8", "train.micro_batch_tokens=50", "train.max_new_tokens=20"]
@@ -72,12 +72,12 @@ def check_against_formula(folder, name, aggregation, beta, off_policy, *override
         old = logprobs()
         with trainer.trainable.peft.disable_adapter():
             ref = logprobs()
-    minibatch = trainer.minibatches(groups)[0]
+    minibatch = updates_of(trainer, groups)[0]
     if off_policy:
-        trainer.forward_backward(minibatch, step=1)
+        backward(trainer, minibatch)
         trainer.optim_step(learning_rate=0.01)
 
-    metrics = trainer.forward_backward(minibatch, step=1)
+    metrics = backward(trainer, minibatch)
     ours = take_gradient(trainer.parameters)
     loss, clipped_share, kl = naive_loss(name, aggregation, beta, groups, logprobs(), old, ref)
     loss.backward()

@@ -10,7 +10,16 @@ import pytest
 import torch
 
 from tests.support import compose, relative_difference
-from tests.training.batches import make_groups, make_trainer, take_gradient, take_step, with_advantages
+from tests.training.batches import (
+    backward,
+    logprobs_of,
+    make_groups,
+    make_trainer,
+    take_gradient,
+    take_step,
+    updates_of,
+    with_advantages,
+)
 from tests.training.test_formulas import TEMPERATURE, naive_logprobs
 
 LIMIT = 12
@@ -230,7 +239,7 @@ def varied_groups(config, trainer):
     rng, groups = random.Random(0), []
     for group in make_groups(compose(), [*REWARDS, [0.1] * 4]):
         groups.append([])
-        for index, (sample, own) in enumerate(zip(group, trainer.logprobs(group), strict=True)):
+        for index, (sample, own) in enumerate(zip(group, logprobs_of(trainer, group), strict=True)):
             total = sample.reward.total
             reward = replace(sample.reward, parts={"format": 0.1 * (total % 1 > 0), "correct": total // 1})
             sampler = tuple(each + rng.choice([-0.005, 0.0003, 0.005]) for each in own)
@@ -260,13 +269,13 @@ def test_it_has_the_loss_and_the_gradient_of_its_formula_on_and_off_policy(rando
     trainer = make_trainer(random_models["qwen2"], config)
     groups = varied_groups(config, trainer)
     naive = [[Naive(sample, trainer) for sample in group] for group in groups]
-    minibatch, clipped_shares = trainer.minibatches(groups)[0], []
+    minibatch, clipped_shares = updates_of(trainer, groups)[0], []
     for _ in range(2):
         for each in chain(*naive):
             each.new = naive_logprobs(trainer.model, each.sample)
             each.entropy = naive_entropy(trainer.model, each.sample) if formula is entropy_bonus else None
         (loss := -formula(naive)).backward()
-        expected, metrics = take_gradient(trainer.parameters), trainer.forward_backward(minibatch, step=1)
+        expected, metrics = take_gradient(trainer.parameters), backward(trainer, minibatch)
         assert relative_difference(torch.cat([each.grad.flatten() for each in trainer.parameters]), expected) < 2e-5
         assert metrics["loss"] == pytest.approx(loss.item(), rel=1e-4, abs=1e-5)
         clipped_shares.append(metrics.get("clipped_share"))
@@ -294,7 +303,7 @@ def test_clip_cov_drops_its_share_of_the_tokens_and_at_least_one(random_models):
 def test_minibatches_are_filled_with_the_groups_that_are_selected(random_models):
     config = compose("objective=reinforce_rej", "model.lora.rank=4", "train.minibatches=2")
     groups = make_groups(config, [REWARDS[0], REWARDS[1], REWARDS[3], REWARDS[2]])
-    minibatches = make_trainer(random_models["qwen2"], config).minibatches(groups)
+    minibatches = updates_of(make_trainer(random_models["qwen2"], config), groups)
     assert [{sample.group for sample in each.samples} for each in minibatches] == [{0}, {2}]
 
 

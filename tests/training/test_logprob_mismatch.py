@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from ablate.system.distributed import World
 from ablate.system.errors import AblateError
 from ablate.training.logprob_mismatch import LogprobMismatch, LogprobMismatchLimit
 from tests.support import compose, open_model
-from tests.training.batches import gradient, make_groups, make_trainer
+from tests.training.batches import gradient, logprobs_of, make_groups, make_trainer
 
 LORA = ("model.lora.rank=4", "model.lora.alpha=4")
 BF16 = LogprobMismatchLimit(torch.bfloat16)
@@ -31,7 +32,7 @@ def test_a_sampler_without_the_adapter_is_caught_within_the_limit_of_bf16(random
     config = compose(*LORA)
     trainer = make_trainer(random_models["qwen2"], config, dtype=torch.bfloat16)
     samples = [sample for group in make_groups(config, [[0.0, 1.0] * 24]) for sample in group]
-    rows = make_trainer(random_models["qwen2"], config).logprobs
+    rows = partial(logprobs_of, make_trainer(random_models["qwen2"], config))
     healthy, untrained = (
         [[replace(sample, sampler_logprobs=row) for sample, row in zip(samples, rows(samples, off), strict=True)]]
         for off in (False, True)
@@ -59,7 +60,7 @@ def test_an_evaluation_checks_every_rank(random_models, stale_rank):
     runtime = Runtime(plan, World(0, 3), None, None, trainer.model, engine, trainer, block_size=256)
     asked = [Request((i + 1,), (i,)) for i in range(24)], Sampling(1.0, 40)
     if stale_rank is None:
-        assert runtime.generate_answers(*asked, None) == current.generate(*asked)
+        assert runtime.generate_checked(*asked) == current.generate(*asked)
     else:
         with pytest.raises(AblateError, match=r"In an evaluation, .* untrained"):
-            runtime.generate_answers(*asked, None)
+            runtime.generate_checked(*asked)

@@ -1,8 +1,8 @@
 import pytest
 
 from ablate.rollouts.rewards import Reward
-from ablate.rollouts.samples import Sample
 from ablate.training.metrics import rollout_metrics
+from ablate.training.samples import Sample
 
 
 def sample(length, formatted, correct, failure=None, **rest):

@@ -18,7 +18,15 @@ from ablate.system.distributed import World
 from ablate.system.errors import AblateError, NotFiniteError
 from ablate.training.trainer import Trainer
 from tests.support import compose, open_model, relative_difference
-from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_step
+from tests.training.batches import (
+    REWARDS,
+    gradient,
+    logprobs_of,
+    make_groups,
+    make_trainer,
+    take_step,
+    updates_of,
+)
 
 
 @pytest.fixture
@@ -40,7 +48,7 @@ def optimiser_steps(trainer):
 
 def test_a_step_is_passes_times_minibatches_updates_against_one_old_policy(setup):
     trainer, groups = setup("train.updates_per_rollout=2", "train.minibatches=3")
-    assert [{s.group for s in b.samples} for b in trainer.minibatches(groups)] == [{0}, {1}, {2}] * 2
+    assert [{s.group for s in b.samples} for b in updates_of(trainer, groups)] == [{0}, {1}, {2}] * 2
     metrics = take_step(trainer, groups, step=1, learning_rate=0.01)
     assert optimiser_steps(trainer) == {6}
     assert trainer.version == 6
@@ -102,7 +110,7 @@ def in_each_backward_pass(trainer, hook):
             batch.logprobs.register_hook(hook)
             return super().loss(batch)
 
-    trainer.objective = Hooked(trainer.objective.config)
+    trainer.method = replace(trainer.method, objective=Hooked(trainer.method.objective.config))
 
 
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone(setup):
@@ -118,7 +126,7 @@ def with_sampler(trainer, groups, shift):
     """Every other sample's sampler is off by `shift`, and the others' by the opposite."""
 
     def sampled(sample, shift):
-        (own,) = trainer.logprobs([sample])
+        (own,) = logprobs_of(trainer, [sample])
         return replace(sample, sampler_logprobs=tuple(each + shift for each in own))
 
     return [[sampled(sample, shift * (-1) ** i) for i, sample in enumerate(group)] for group in groups]
@@ -207,11 +215,11 @@ def test_a_loaded_state_brings_its_policy_version(setup):
     assert other.weights().version == 0
 
 
-def test_saved_weights_come_back_under_the_version_of_their_step(setup, tmp_path):
+def test_saved_weights_come_back_under_their_version(setup, tmp_path):
     (trainer, groups), (other, _) = (setup("train.updates_per_rollout=2", "train.minibatches=3") for _ in range(2))
     take_step(trainer, groups, step=1, learning_rate=0.01)
     trainer.save_pretrained(tmp_path / "adapter", "base", None)
-    other.load_pretrained(lambda: load_file(tmp_path / "adapter/adapter_model.safetensors"), step=1)
+    other.load_pretrained(lambda: load_file(tmp_path / "adapter/adapter_model.safetensors"), version=6)
     assert other.version == trainer.version
     assert torch.equal(weights(other), weights(trainer))
 
@@ -226,18 +234,10 @@ def test_an_adapter_that_lacks_a_layer_is_refused(setup, tmp_path):
         read_adapter(CellFolder(tmp_path), tmp_path / "adapter", 1, trainer.trainable)
 
 
-def test_samples_of_another_policy_version_are_not_taken_for_on_policy(setup):
-    trainer, groups = setup()
-    groups = [[replace(sample, policy_version=0) for sample in group] for group in groups]
-    take_step(trainer, groups, step=1, learning_rate=0.01)
-    with pytest.raises(AssertionError):
-        trainer.score_as_sampled(groups)
-
-
 def test_the_fast_path_refuses_a_trainable_weight_that_it_gives_no_gradient(random_models):
     config, name = compose("model.lora.rank=4"), "model.layers.1.mlp.up_proj.base_layer.weight"
     lora = Lora(open_model(random_models["llama"]), config.model.lora, 0)
     lora.model.get_parameter(name).requires_grad_()
     with pytest.raises(AblateError, match=f"{name} is trainable.*fast_paths=false"):
-        Trainer(lora, Objective(config.objective), config, World())
-    assert not Trainer(lora, Objective(config.objective), replace(config, fast_paths=False), World()).is_fused
+        Trainer(lora, config, World())
+    assert not Trainer(lora, replace(config, fast_paths=False), World()).is_fused

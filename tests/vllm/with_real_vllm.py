@@ -18,8 +18,6 @@ from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
 from ablate.tasks.stops import StopStrings
-from ablate.training.loop import train
-from ablate.training.schedule import Schedule
 from tests.support import BRIEF, FAMILIES, QUICK, RANDOM_CELL, compose, record, save_random_model
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
@@ -212,7 +210,7 @@ def test_a_stop_string_ends_a_sample_at_its_last_token_and_changes_nothing_befor
 
 def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(runtime, monkeypatch):
     plan = runtime.plan
-    steps = train(runtime.trainer, runtime.source(), Schedule(plan.problems, plan.config.train, 12, 0))
+    steps = map(runtime.training(12).take_step, range(1, 13))
     assert [next(steps).metrics["logprob_gap"] < GAP for _ in range(2)] == [True, True]
 
     def without_the_new_adapter(self, weights):
@@ -225,7 +223,7 @@ def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(runtime, 
     encode = runtime.tokenizer.encode_prompt
     asked = [Request(encode(prompt_for(problem, plan.config.prompt)), (0,)) for problem in plan.problems[:8]]
     with pytest.raises(AblateError, match=r"In an evaluation, .* stale"):
-        runtime.generate_answers(asked, Sampling(1.0, 40), lambda *_: None)
+        runtime.generate_checked(asked, Sampling(1.0, 40))
 
 
 def test_the_death_of_vllm_is_reported(runtime):

@@ -11,7 +11,7 @@ from ablate.models.fused.attention import causal_attention
 from ablate.models.fused.decoder import Decoder
 from ablate.models.fused.head import EagerLogprobs
 from ablate.models.fused.projection import adapted, in_full
-from ablate.models.logprobs import Scores, chunked_logprobs, distance_from_forward
+from ablate.models.logprobs import TokenScores, chunked_logprobs, distance_from_forward
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import indices
 from ablate.system.errors import AblateError
@@ -59,7 +59,7 @@ def score(
     recompute: bool = False,
     shared: SharedPrompt | None = None,
     decoder: Decoder | None = None,
-) -> Scores:
+) -> TokenScores:
     """Return what `models.logprobs.score` does, from packed tokens. Equal samples go through the model once."""
     distinct: dict[tuple[Tokens, Tokens], int] = {}
     origins = [distinct.setdefault(pair, len(distinct)) for pair in zip(prompts, completions, strict=True)]
@@ -70,9 +70,9 @@ def score(
         logprobs, entropy = EagerLogprobs.apply(hidden, model.get_output_embeddings().weight, tokens, temperature), None
     else:
         logprobs, entropy = chunked_logprobs(model, hidden, tokens, temperature, with_entropy)
-    scores = Scores.padded(logprobs, entropy, completions)
+    scores = TokenScores.padded(logprobs, entropy, completions)
     entropy = None if scores.entropy is None else scores.entropy.index_select(0, rows)
-    return Scores(scores.logprobs.index_select(0, rows), entropy, scores.mask[rows])
+    return TokenScores(scores.logprobs.index_select(0, rows), entropy, scores.mask[rows])
 
 
 def check_model(model: PreTrainedModel) -> None:

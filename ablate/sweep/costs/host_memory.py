@@ -15,13 +15,13 @@ def host_memory(config: Config, placement: Placement, memory: MemoryPlan) -> flo
         return config.processes * memory.peak
     train, held = config.train, memory.footprint
     policy = 4.0 * held.trainable / held.shards  # this rank's part of the trainable weights
-    lagged = policy * (train.rollout_lag + 1) if train.rollout_lag else 0
+    lagged = policy * (held.lagged_steps + 1) if held.lagged_steps else 0
     checkpoint = 3 * policy  # with Adam's moments. It is copied from the GPU as a whole
     has_undo_copy = train.minibatches * train.updates_per_rollout > 1
     is_broadcast = config.processes > 1 and held.shards == 1
     phases = {
         "loading": held.weights,
-        "saving a checkpoint": lagged + checkpoint + (checkpoint + lagged if has_undo_copy else 0),
+        "saving a checkpoint": lagged + checkpoint + (checkpoint if has_undo_copy else 0),
         "resuming": (checkpoint + lagged) * (BROADCAST_COPIES if is_broadcast else 1),
     }
     rank = LIBRARIES + max(phases.values())

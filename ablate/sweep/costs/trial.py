@@ -10,13 +10,11 @@ from time import monotonic
 from ablate.cell.plan import Plan
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.runtime import Runtime
-from ablate.evaluation.answers import blocks, grade_block, requests_for
+from ablate.evaluation.answers import blocks, grade_block
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import local_folder
 from ablate.system.progress import say
 from ablate.system.seeds import permutation
-from ablate.training.loop import train
-from ablate.training.schedule import Schedule
 
 STEPS = 2  # the first warms up, and the second is timed
 ANSWERS = {"cpu": 16, "cuda": 256}  # of each benchmark
@@ -81,9 +79,8 @@ def _trial(
     if runtime.world.is_main:
         say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
     if with_steps and runtime.trainer:
-        *_, last = train(
-            runtime.trainer, runtime.source(), Schedule(runtime.plan.problems, config.train, STEPS, config.seed)
-        )
+        training = runtime.training(STEPS)
+        *_, last = [training.take_step(number) for number in range(1, STEPS + 1)]
         step = last.metrics["seconds"], last.metrics["tokens"]
     return start, step, [_seconds_per_answer(runtime, evaluation) for evaluation in evaluations]
 
@@ -103,9 +100,9 @@ def _time_block(runtime: Runtime, evaluation: Evaluation, count: int) -> float:
     prompts = tuple(evaluation.prompts[index] for index in drawn)
     block = blocks(replace(evaluation, problems=problems, prompts=prompts), runtime.tokenizer, count)[0]
     started = monotonic()
-    groups = runtime.generate_answers(*requests_for(block, evaluation, runtime.plan.config.seed), lambda *_: None)
+    replies = runtime.answer(block, evaluation)
     if runtime.world.is_main:
-        grade_block(block, groups, evaluation, runtime.tokenizer)
+        grade_block(block, replies, evaluation)
     return runtime.world.from_main(lambda: (monotonic() - started) / len(block))
 
 
