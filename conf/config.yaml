@@ -15,27 +15,27 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0
-label: null  # names a variant: it follows the objective's name in folders, W&B and the report
+label: null
 output_dir: outputs
-sweep_name: null  # names the W&B group and the summary's folder; null derives it from the command
+sweep_name: null
 device: auto
-fast_paths: true  # false sends Llama, Qwen2 and Qwen3 through transformers' own forward pass, like other architectures
-processes: 1  # data-parallel processes for one cell, each with its own GPU if there are GPUs
-cells_per_gpu: 1  # cells of a sweep that share each GPU, and its memory in equal parts
-threads: null  # CPU threads in each process; null follows the model's size, and a resumed cell keeps its number
+fast_paths: true
+processes: 1
+cells_per_gpu: 1
+threads: null
 
 reward:
   format: 0.1
   correct: 1.0
-  verifier: null  # your own function in the grader's place, for training and for your own test problems
-  control: none  # a placebo in place of correctness: random, format, flipped or majority
-  functions: []  # your own, with TRL's signature, as file.py:name or module:name
-  weights: null  # one for each function; null is 1 for all
-  conversational: null  # whether they get messages rather than strings; null is where the file's prompts are chats
+  verifier: null
+  control: none
+  functions: []
+  weights: null
+  conversational: null
 
 train:
-  steps: null  # null is one epoch, or with max_tokens as many as that takes
-  max_tokens: null  # stop after the step in which so many tokens have been generated
+  steps: null
+  max_tokens: null
 
   # These three follow `rl` below, or `sft` if the objective trains on solutions. Setting one sets it for both.
   prompts_per_step: ${train.${family:${objective.source}}.prompts_per_step}
@@ -60,25 +60,24 @@ train:
   group_size: 8
   temperature: 1.0
   max_new_tokens: 512
-  stop: null  # strings that end a completion; null stops only after examples in plain text
+  stop: null
   updates_per_rollout: 1
   minibatches: 1
-  rollout_lag: 0  # each step samples from the policy of so many steps before
+  rollout_lag: 0
 
-  # These change memory, speed and logs, not the experiment.
-  sharding: none  # fsdp splits the weights, their gradients and the optimiser over the `processes`
-  micro_batch_tokens: null  # null is 400 to 2,048 on a CPU, by the model's size, and 8,192 on a GPU
-  gradient_checkpointing: null  # null is only where the activations would take over a third of the memory
+  sharding: none
+  micro_batch_tokens: null
+  gradient_checkpointing: null
   logged_samples: 4
-  checkpoint_every: 25  # steps
+  checkpoint_every: 25
   checkpoint_minutes: 10
-  keep_adapter_every: null  # steps; eval.every can evaluate these adapters later
+  keep_adapter_every: null
 
 wandb:
-  mode: auto  # online with a key, else offline
+  mode: auto
   project: ${oc.env:WANDB_PROJECT,ablate}
   entity: null
-  wait: 30  # seconds that a finished cell waits for the server
+  wait: 30
 
 hydra:
   # Cells make their own folders. Hydra's own holds only Slurm's logs and a sweeper's pick.
@@ -112,3 +111,4 @@ hydra:
         python -m ablate regrade [OUTPUT_DIR]                grade stored answers again
     footer: |
       Add `--cfg job --resolve` to a command without -m to see its settings without running it.
+      docs/keys.md says what each key means.

@@ -1,7 +1,6 @@
 """One line on each objective, model and task of a study, for a reader who knows none of them."""
 
 from collections.abc import Iterator
-from dataclasses import fields
 
 from ablate.analysis import paper
 from ablate.analysis.reading.variants import Variant
@@ -10,10 +9,8 @@ from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.words import counted, listed
 from ablate.models.source import TINY_PATH
 from ablate.objectives.formula import in_words
-from ablate.objectives.parts import ObjectiveConfig
+from ablate.objectives.parts import PARTS, ObjectiveConfig
 from ablate.tasks.descriptions import described
-
-_PARTS = {each.name for each in fields(ObjectiveConfig)}
 
 
 def glossary_sheet(study: Study) -> Sheet:
@@ -32,7 +29,7 @@ def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
         settings = first.settings or paper.OBJECTIVES.get(first.objective, {})
         parts = {key.removeprefix("objective."): each for key, each in settings.items() if key.startswith("objective.")}
         if parts:
-            text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in _PARTS}))
+            text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in PARTS}))
             swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith("objective."))
             others = f" That is the row {first.label}, and others change {listed([*swept])}." if swept else ""
             yield "objective", first.title if first.overridden else name, text + others

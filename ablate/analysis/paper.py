@@ -5,6 +5,9 @@ to reason?" (arXiv:2603.18756). paper_results.csv holds the accuracies of its Ta
 from pathlib import Path
 from typing import Any
 
+from ablate.config.keys import CONTROLS, SETTINGS, neutral_values
+from ablate.setting import Affects
+
 CREDIT = "Carrino et al., arXiv:2603.18756"
 RESULTS = Path(__file__).with_name("paper_results.csv")
 
@@ -61,6 +64,7 @@ _SHARED |= {"model.finetune": "lora"}
 TRAINING: dict[str, dict[str, Any]] = {
     "none": {},
     "rollouts": _SHARED
+    | {key: SETTINGS[key].neutral for key in CONTROLS}
     | {
         "train.steps": 75,
         "train.prompts_per_step": 24,
@@ -71,8 +75,6 @@ TRAINING: dict[str, dict[str, Any]] = {
         "reward.format": 0.1,
         "reward.correct": 1.0,
         "reward.functions": None,
-        "reward.control": "none",
-        "train.rollout_lag": 0,
         "train.max_tokens": None,
     },
     "solutions": _SHARED
@@ -87,8 +89,13 @@ OUR_CHOICES: dict[str, Any] = {
     "model.lora.targets": None,
     "train.updates_per_rollout": 1,
     "train.minibatches": 1,
-    "train.adam_beta1": 0.9,
-    "train.adam_beta2": 0.999,
-    "train.adam_epsilon": 1e-8,
+}
+# So are the neutral values of the other settings of training, such as Adam's. Objectives and prompts stand above.
+OUR_CHOICES |= {
+    key: neutral
+    for key, neutral in neutral_values().items()
+    if SETTINGS[key].affects is Affects.CELL
+    and not key.startswith(("objective.", "prompt."))
+    and key not in TRAINING["rollouts"]
 }
 EVALUATION = {"temperature": 0.0, "max_new_tokens": 2048}  # our reading of the paper

@@ -10,9 +10,8 @@ from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with, unfinished
 from ablate.analysis.words import listed
+from ablate.config.keys import CONTROLS
 from ablate.system.errors import AblateError
-
-CONTROLS = ("reward.control", "train.rollout_lag", "model.finetune")
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,27 @@
 """Nested settings as dotted keys, the way a user types them."""
 
 import difflib
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from operator import attrgetter
 from typing import Any
 
 from ablate.config.schema import Config
+from ablate.setting import UNSET, settings_of
 
-# The form of a setting that becomes part of a file's name.
-NAME = re.compile(r"\w[\w.-]{0,79}")
-NAME_RULE = "Use up to 80 letters, digits, '_', '.' and '-'"
+SETTINGS = settings_of(Config)
+KEYS = tuple(SETTINGS)
+CONTROLS = tuple(key for key, setting in SETTINGS.items() if setting.is_control)
+
+
+def values_of(config: Config) -> dict[str, Any]:
+    """Return the value of each key. A mapping such as `objective.options` stays whole."""
+    return {key: attrgetter(key)(config) for key in SETTINGS}
+
+
+def neutral_values() -> dict[str, Any]:
+    """Return the value at which each key stays out of a cell's identity, for the keys that have one."""
+    return {key: setting.neutral for key, setting in SETTINGS.items() if setting.neutral is not UNSET}
 
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
@@ -21,9 +32,6 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-KEYS = tuple(flatten(asdict(Config())))
 
 
 def unknown_key_message(key: str) -> str:

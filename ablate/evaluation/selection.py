@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ablate.config.keys import NAME, NAME_RULE
 from ablate.config.schema import GYM, Config, EvalFileConfig, own_verifier
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction, load_function
+from ablate.setting import FILE_NAME
 from ablate.system.errors import AblateError
 from ablate.tasks import catalog, gym
 from ablate.tasks.catalog import BENCHMARKS, Benchmark
@@ -115,8 +115,8 @@ def _files(config: Config) -> dict[str, tuple[str, EvalFileConfig]]:
         files[name] = "eval", EvalFileConfig(**shared)
     for name, given in config.eval.files.items():
         section = f"eval.files.{name}"
-        if not NAME.fullmatch(name):
-            raise AblateError(f"{section} is not a valid name. {NAME_RULE}.")
+        if not FILE_NAME.holds(name):
+            raise AblateError(f"{section} is not a valid name. {FILE_NAME.fix}.")
         if name.lower() in _RESERVED or name in files:
             raise AblateError(f"{section} has the name of another benchmark. Choose another name.")
         files[name] = section, EvalFileConfig(**shared | _settings(given, section))

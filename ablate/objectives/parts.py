@@ -1,125 +1,453 @@
 """An objective is data: one choice from each of a few short lists. The defaults are the paper's GRPO."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-CHOICES = {
-    "source": ("rollouts", "solutions", "none"),
-    "selection": ("all", "best", "best_correct", "correct", "mixed", "varied"),
-    "ties": ("random", "first"),
-    "weight": ("reward", "normalised_parts", "sign", "one"),
-    "baseline": ("group_mean", "others_mean", "batch_mean", "none"),
-    "scale": ("group_std", "batch_std", "mean_reward", "none"),
-    "batch_unit": ("token", "sequence"),
-    "negatives": ("keep", "zero", "only"),
-    "surrogate": (
-        "clipped_ratio",
-        "sequence_ratio",
-        "capped_weight",
-        "soft_gate",
-        "masked_weight",
-        "ratio",
-        "log_prob",
-    ),
-    "tokens": ("all", "top_entropy", "clip_cov"),
-    "importance_level": ("token", "sequence"),
-    "importance_mode": ("truncate", "mask"),
-    "kl_in": ("loss", "reward", "return"),
-    "kl_estimator": ("k3", "k2", "k3_ratio"),
-    "aggregation": ("sequence_mean", "token_mean", "prompt_mean", "sequence_sum", "constant"),
-}
+from ablate.setting import (
+    FILE_NAME,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    Affects,
+    Condition,
+    Rule,
+    Values,
+    setting,
+    settings_of,
+    where,
+    without,
+)
+
 NEEDS = ("entropy", "logprobs", "reference")
 FUNCTIONS = ("advantage_function", "token_weight_function", "surrogate_function", "loss_function")
-# These stay out of a cell's identity while they have their defaults, so that adding one moves no hash.
-OPTIONAL = (
-    *("importance_cap", "importance_level", "importance_mode", "max_rounds", "overlong_share", "kl_in", "batch_unit"),
-    *("mask_truncated", "dual_clip", "tokens", "entropy_coef", *FUNCTIONS, "options", "needs"),
+
+IN_TRAINING = Condition("in training", lambda values: values.get("objective.source") in ("rollouts", "solutions"))
+WITH_ROLLOUTS = Condition("with rollouts", lambda values: values.get("objective.source") == "rollouts")
+_OUR_ADVANTAGE = without("objective.advantage_function", within=WITH_ROLLOUTS)
+_OUR_LOSS = without("objective.loss_function", within=IN_TRAINING)
+_OUR_LOSS_ON_ROLLOUTS = without("objective.loss_function", within=WITH_ROLLOUTS)
+_OUR_SURROGATE = Condition(
+    "in training, without a surrogate or a loss of your own",
+    lambda values: not values.get("objective.surrogate_function"),
+    within=_OUR_LOSS,
 )
+_REWARDED = Condition(
+    "where `objective.weight` acts and is not `one`",
+    lambda values: values.get("objective.weight") != "one",
+    within=_OUR_ADVANTAGE,
+)
+_CLIPPED = where("objective.surrogate", "clipped_ratio", "sequence_ratio", within=_OUR_SURROGATE)
+_GATED = where("objective.surrogate", "soft_gate", within=_OUR_SURROGATE)
+_CLIP_COV = where("objective.tokens", "clip_cov", within=_OUR_LOSS_ON_ROLLOUTS)
+_IMPORTANCE = Condition(
+    "with `objective.importance_cap`",
+    lambda values: values.get("objective.importance_cap"),
+    within=_OUR_LOSS_ON_ROLLOUTS,
+)
+
+
+def has_own_function(values: Values) -> bool:
+    """Return whether the objective calls any function of the user's."""
+    on_rollouts = values.get("objective.advantage_function") or values.get("objective.token_weight_function")
+    on_batches = values.get("objective.surrogate_function") or values.get("objective.loss_function")
+    return bool((on_rollouts and WITH_ROLLOUTS.holds(values)) or (on_batches and IN_TRAINING.holds(values)))
+
+
+def _kl_has_a_place(values: Values) -> bool:
+    return (_OUR_LOSS if values.get("objective.kl_in") == "loss" else _REWARDED).holds(values)
+
+
+_OWN_FUNCTION = Condition("with a function of your own", has_own_function)
 
 
 @dataclass
 class ObjectiveConfig:
-    """The keys under `objective`, each of which chooses one part of the loss."""
+    """Each of these keys chooses one part of the loss, and a sweep can cross them. The defaults are `grpo`'s.
 
-    name: str = "custom"  # a label: nothing branches on it
-    source: str = "rollouts"  # what is trained on: the policy's samples, the data set's solutions, or nothing
-    selection: str = "all"  # which samples of a group are trained on and counted in the denominators
-    ties: str = "random"  # which of several best samples is selected
-    max_rounds: int = 1  # of rollouts in a step, on new prompts, to refill the groups that `mixed` drops
-    mask_truncated: bool = False  # a completion that was cut off has a reward, but none of its tokens is trained on
-    weight: str = "reward"  # what the advantage starts from; "one" gives plain likelihood
-    overlong_share: float = 0.0  # over this last share of the token limit, a penalty grows from 0 to 1
-    baseline: str = "group_mean"
-    scale: str = "group_std"
-    batch_unit: str = "token"  # what `batch_mean` and `batch_std` count once
-    std_correction: int = 1  # Bessel's
-    std_epsilon: float = 1e-4
-    negatives: str = "keep"
-    surrogate: str = "clipped_ratio"
-    clip_low: float = 0.2  # ε: the ratio is clipped to [1 − clip_low, 1 + clip_high]
-    clip_high: float = 0.2
-    dual_clip: float | None = None  # c: where A < 0, a clipped surrogate is at least c·A; null has no such bound
-    ratio_cap: float = 5.0  # of `capped_weight` and `masked_weight`
-    probability_margin: float = 0.2  # δ of `masked_weight`
-    tau_positive: float = 1.0  # τ of `soft_gate` where A > 0
-    tau_negative: float = 1.05
-    tokens: str = "all"  # which of the step's tokens keep their surrogate
-    top_entropy_share: float = 0.2
-    clip_cov_share: float = 2e-4
-    clip_cov_low: float = 1.0  # the covariances among which `clip_cov` draws
-    clip_cov_high: float = 5.0
-    importance_cap: float | None = None  # C: weigh each token by min(π_old / π_sampler, C); null does not
-    importance_level: str = "token"  # or one weight for the whole completion
-    importance_mode: str = "truncate"  # or a weight of 0 above the cap
-    entropy_coef: float = 0.0
-    kl_coef: float = 0.005  # β
-    kl_in: str = "loss"  # or summed in the reward, or summed from each token on in its return
-    kl_estimator: str = "k3"
-    aggregation: str = "sequence_mean"
-    # A user's own, each as file.py:name or module:name.
-    advantage_function: str | None = None
-    token_weight_function: str | None = None
-    surrogate_function: str | None = None
-    loss_function: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)  # keyword arguments for them
-    needs: list[str] = field(default_factory=list)  # what they read of NEEDS
+    A is a sample's advantage, and ρ = π / π_old is a token's ratio. A function of your own is named as `file.py:name`
+    or `module:name`.
+    """
+
+    name: str = setting(
+        "custom",
+        "The objective's name in folders and tables. Nothing branches on it.",
+        affects=Affects.NOTHING,
+        allowed=FILE_NAME,
+    )
+    source: str = setting(
+        "rollouts",
+        "What is trained on.",
+        affects=Affects.CELL,
+        choices={
+            "rollouts": "the policy's own samples",
+            "solutions": "the data set's solutions, as in SFT",
+            "none": "nothing, so the untrained model is evaluated",
+        },
+    )
+    selection: str = setting(
+        "all",
+        "Which samples of a group are trained on. The others leave the denominators too.",
+        affects=Affects.CELL,
+        choices={
+            "all": "every sample",
+            "best": "the best of each group",
+            "best_correct": "the same, but a group with no right answer is dropped",
+            "correct": "every right answer",
+            "mixed": "the groups that have both right and wrong answers",
+            "varied": "the groups whose rewards are not all equal",
+        },
+        active=WITH_ROLLOUTS,
+    )
+    ties: str = setting(
+        "random",
+        "Which of several best samples is selected.",
+        affects=Affects.CELL,
+        choices={"random": "a seeded draw", "first": "the first in its group"},
+        active=where("objective.selection", "best", "best_correct", within=WITH_ROLLOUTS),
+    )
+    max_rounds: int = setting(
+        1,
+        "Above 1, this is DAPO's dynamic sampling: a step samples further rounds of prompts until it has "
+        "`train.prompts_per_step` mixed groups, or has taken this many rounds. `dapo` and `cispo` allow 10.",
+        affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=where("objective.selection", "mixed", within=WITH_ROLLOUTS),
+        neutral=1,
+    )
+    mask_truncated: bool = setting(
+        False,
+        "With true, a completion that was cut off has a reward and counts as a sequence, but none of its tokens is "
+        "trained on or counted. This is TRL's `mask_truncated_completions`.",
+        affects=Affects.CELL,
+        active=WITH_ROLLOUTS,
+        neutral=False,
+    )
+    weight: str = setting(
+        "reward",
+        "What the advantage starts from.",
+        affects=Affects.CELL,
+        choices={
+            "reward": "the sample's reward",
+            "normalised_parts": "the sum of the reward's parts, each normalised within its group, as in `gdpo`",
+            "sign": "+1 if the sample is right, and −1 if it is wrong",
+            "one": "1, which is plain likelihood",
+        },
+        active=_OUR_ADVANTAGE,
+    )
+    overlong_share: float = setting(
+        0.0,
+        "Over this last share of `train.max_new_tokens`, a penalty grows from 0 to 1, as in DAPO.",
+        affects=Affects.CELL,
+        allowed=Rule("a share from 0 to 1", lambda share: 0 <= share <= 1),
+        active=_REWARDED,
+        neutral=0.0,
+    )
+    baseline: str = setting(
+        "group_mean",
+        "What is subtracted from the reward.",
+        affects=Affects.CELL,
+        choices={
+            "group_mean": "the group's mean",
+            "others_mean": "the group's mean without the sample itself",
+            "batch_mean": "the mean over all that the step selects",
+            "none": "nothing",
+        },
+        active=_REWARDED,
+    )
+    scale: str = setting(
+        "group_std",
+        "What the advantage is divided by, like TRL's `scale_rewards`.",
+        affects=Affects.CELL,
+        choices={
+            "group_std": "the group's standard deviation",
+            "batch_std": "the standard deviation over all that the step selects",
+            "mean_reward": "the group's mean reward",
+            "none": "nothing",
+        },
+        active=_REWARDED,
+    )
+    batch_unit: str = setting(
+        "token",
+        "What `batch_mean` and `batch_std` count once.",
+        affects=Affects.CELL,
+        choices={"token": "each token", "sequence": "each completion"},
+        active=Condition(
+            "with `objective.baseline=batch_mean` or `objective.scale=batch_std`",
+            lambda values: (
+                values.get("objective.baseline") == "batch_mean" or values.get("objective.scale") == "batch_std"
+            ),
+            within=_REWARDED,
+        ),
+        neutral="token",
+    )
+    std_correction: int = setting(
+        1,
+        "How a standard deviation is estimated.",
+        affects=Affects.CELL,
+        choices={0: "it divides by n", 1: "it divides by n − 1, which is Bessel's correction"},
+        active=Condition(
+            "where the advantage is divided by a standard deviation",
+            lambda values: (
+                values.get("objective.scale") in ("group_std", "batch_std")
+                or values.get("objective.weight") == "normalised_parts"
+            ),
+            within=_REWARDED,
+        ),
+    )
+    std_epsilon: float = setting(
+        1e-4,
+        "This is added to the advantage's divisor.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=Condition(
+            "where the advantage has a divisor",
+            lambda values: (
+                values.get("objective.scale") != "none" or values.get("objective.weight") == "normalised_parts"
+            ),
+            within=_REWARDED,
+        ),
+    )
+    negatives: str = setting(
+        "keep",
+        "What happens to negative advantages.",
+        affects=Affects.CELL,
+        choices={"keep": "they stay", "zero": "they become 0", "only": "they stay, and the positive ones become 0"},
+        active=_REWARDED,
+    )
+    surrogate: str = setting(
+        "clipped_ratio",
+        "What is maximised for each token.",
+        affects=Affects.CELL,
+        choices={
+            "clipped_ratio": "min(ρA, clip(ρ)·A), as in PPO",
+            "sequence_ratio": "the same with one ratio for the whole completion, as in `gspo`",
+            "capped_weight": "A·log π, weighted by a capped ρ that has no gradient, as in `cispo`",
+            "soft_gate": "a smooth gate in place of the clip, as in `sapo`",
+            "masked_weight": "`capped_weight`, but 0 once the token's probability has moved too far, as in `dppo`",
+            "ratio": "ρA, with no clip",
+            "log_prob": "A·log π",
+        },
+        active=_OUR_SURROGATE,
+        shapes_ratio=True,
+    )
+    clip_low: float = setting(
+        0.2,
+        "ρ is clipped below at 1 − this. It is TRL's `epsilon`.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=_CLIPPED,
+        shapes_ratio=True,
+    )
+    clip_high: float = setting(
+        0.2,
+        "ρ is clipped above at 1 + this. It is TRL's `epsilon_high`.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=_CLIPPED,
+        shapes_ratio=True,
+    )
+    dual_clip: float | None = setting(
+        None,
+        "Where A < 0, the surrogate is at least this times A. null sets no such bound.",
+        affects=Affects.CELL,
+        allowed=Rule("more than 1, such as 3, or null", lambda bound: 1 < bound < math.inf),
+        active=_CLIPPED,
+        neutral=None,
+        shapes_ratio=True,
+    )
+    ratio_cap: float = setting(
+        5.0,
+        "The cap on ρ as a weight.",
+        affects=Affects.CELL,
+        allowed=Rule("1 or more, such as 5", lambda cap: 1 <= cap < math.inf),
+        active=where("objective.surrogate", "capped_weight", "masked_weight", within=_OUR_SURROGATE),
+        shapes_ratio=True,
+    )
+    probability_margin: float = setting(
+        0.2,
+        "δ: a token is masked once π − π_old is over this, in the direction of A.",
+        affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=where("objective.surrogate", "masked_weight", within=_OUR_SURROGATE),
+        shapes_ratio=True,
+    )
+    tau_positive: float = setting(
+        1.0,
+        "τ of the gate A·(4/τ)·sigmoid(τ(ρ − 1)), where A > 0.",
+        affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=_GATED,
+        shapes_ratio=True,
+    )
+    tau_negative: float = setting(
+        1.05,
+        "τ of the same gate, where A is not positive.",
+        affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=_GATED,
+        shapes_ratio=True,
+    )
+    tokens: str = setting(
+        "all",
+        "Which of the step's tokens keep their surrogate. The others still count in the denominators and the KL.",
+        affects=Affects.CELL,
+        choices={
+            "all": "every token",
+            "top_entropy": "those with the highest entropy",
+            "clip_cov": "all but a random few whose advantage and log-probability have a high covariance",
+        },
+        active=_OUR_LOSS_ON_ROLLOUTS,
+        neutral="all",
+    )
+    top_entropy_share: float = setting(
+        0.2,
+        "The share of the step's tokens that is kept, like TRL's `top_entropy_quantile`.",
+        affects=Affects.CELL,
+        allowed=SHARE,
+        active=where("objective.tokens", "top_entropy", within=_OUR_LOSS_ON_ROLLOUTS),
+    )
+    clip_cov_share: float = setting(
+        2e-4, "The share of the step's tokens that is dropped.", affects=Affects.CELL, allowed=SHARE, active=_CLIP_COV
+    )
+    clip_cov_low: float = setting(
+        1.0, "The dropped tokens are drawn among covariances above this.", affects=Affects.CELL, active=_CLIP_COV
+    )
+    clip_cov_high: float = setting(
+        5.0, "The dropped tokens are drawn among covariances below this.", affects=Affects.CELL, active=_CLIP_COV
+    )
+    importance_cap: float | None = setting(
+        None,
+        "C: each token's surrogate is multiplied by the importance weight min(π_old / π_sampler, C), and the KL is "
+        "not. That corrects for the gap between the engine and the trainer, and for stale rollouts. null has no such "
+        "weights, like the paper.",
+        affects=Affects.CELL,
+        allowed=Rule("1 or more, such as 2, or null", lambda cap: 1 <= cap < math.inf),
+        active=_OUR_LOSS_ON_ROLLOUTS,
+        neutral=None,
+    )
+    importance_level: str = setting(
+        "token",
+        "What has an importance weight of its own.",
+        affects=Affects.CELL,
+        choices={"token": "each token", "sequence": "each completion, whose tokens get the product of their ratios"},
+        active=_IMPORTANCE,
+        neutral="token",
+    )
+    importance_mode: str = setting(
+        "truncate",
+        "What happens to an importance weight above the cap.",
+        affects=Affects.CELL,
+        choices={"truncate": "it becomes the cap", "mask": "it becomes 0"},
+        active=_IMPORTANCE,
+        neutral="truncate",
+    )
+    entropy_coef: float = setting(
+        0.0,
+        "Each token's entropy, times this, is added to its surrogate.",
+        affects=Affects.CELL,
+        allowed=Rule("a finite number", math.isfinite),
+        active=_OUR_LOSS,
+        neutral=0.0,
+    )
+    kl_coef: float = setting(
+        0.005,
+        "β, the weight of the KL from the untrained model, which is TRL's `beta`. At 0 the reference pass is skipped, "
+        "and so are samples whose advantage is 0.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=Condition("where ablate computes the part that `objective.kl_in` names", _kl_has_a_place),
+    )
+    kl_in: str = setting(
+        "loss",
+        "Where the KL enters.",
+        affects=Affects.CELL,
+        choices={
+            "loss": "in the loss, for each token",
+            "reward": "in the reward, summed over the completion",
+            "return": "in each token's return, summed from that token on",
+        },
+        active=Condition(
+            "with `objective.kl_coef` above 0", lambda values: values.get("objective.kl_coef"), within=IN_TRAINING
+        ),
+        neutral="loss",
+    )
+    kl_estimator: str = setting(
+        "k3",
+        "How the KL is estimated, from d = log π_ref − log π.",
+        affects=Affects.CELL,
+        choices={"k3": "exp(d) − d − 1", "k2": "d²/2", "k3_ratio": "ρ·k3, with the gradient through ρ"},
+        active=Condition(
+            "with a KL in the loss",
+            lambda values: values.get("objective.kl_coef") and values.get("objective.kl_in") == "loss",
+            within=_OUR_LOSS,
+        ),
+    )
+    aggregation: str = setting(
+        "sequence_mean",
+        "How the tokens' values become one loss.",
+        affects=Affects.CELL,
+        choices={
+            "sequence_mean": "the mean within each completion, averaged over the completions",
+            "token_mean": "their sum over the number of tokens",
+            "prompt_mean": "`token_mean` within each group, averaged over the groups",
+            "sequence_sum": "their sum over the number of completions",
+            "constant": "`sequence_sum` over `train.max_new_tokens`",
+        },
+        active=_OUR_LOSS,
+    )
+    advantage_function: str | None = setting(
+        None,
+        "Your own function from a `Rollout` to its advantages. It replaces `weight`, `overlong_share`, `baseline`, "
+        "`scale` and `negatives`.",
+        affects=Affects.CONTENT,
+        active=WITH_ROLLOUTS,
+        neutral=None,
+    )
+    token_weight_function: str | None = setting(
+        None,
+        "Your own function from a `Rollout` with its advantages to a weight on each token's surrogate.",
+        affects=Affects.CONTENT,
+        active=WITH_ROLLOUTS,
+        neutral=None,
+    )
+    surrogate_function: str | None = setting(
+        None,
+        "Your own function from a `Batch` to what is maximised for each token. It replaces `surrogate` and its bounds. "
+        "The KL and the aggregation still apply.",
+        affects=Affects.CONTENT,
+        active=_OUR_LOSS,
+        neutral=None,
+    )
+    loss_function: str | None = setting(
+        None,
+        "Your own function from a `Batch` to the loss. It replaces the surrogate, `tokens`, `importance_cap`, "
+        "`entropy_coef`, the KL in the loss and `aggregation`.",
+        affects=Affects.CONTENT,
+        active=IN_TRAINING,
+        neutral=None,
+    )
+    options: dict[str, Any] = setting(
+        {},
+        "Keyword arguments for your functions. They can be swept, as in `+objective.options.strength=0.1,0.5`.",
+        affects=Affects.CELL,
+        active=_OWN_FUNCTION,
+        neutral={},
+        may_hold_secret=True,
+    )
+    needs: list[str] = setting(
+        [],
+        "What else your functions read. Putting these on a `Rollout` costs a forward pass over the step.",
+        affects=Affects.CELL,
+        allowed=Rule(f"any of {', '.join(NEEDS)}", set(NEEDS).issuperset, advice=f"List any of: {', '.join(NEEDS)}"),
+        active=_OWN_FUNCTION,
+        neutral=[],
+        hashed_as=lambda needs: sorted(set(needs)),
+    )
 
 
-def idle_parts(config: ObjectiveConfig) -> set[str]:
-    """Return the fields that the other choices leave without effect."""
-    trains, samples = config.source != "none", config.source == "rollouts"
-    our_advantage, our_loss = samples and not config.advantage_function, trains and not config.loss_function
-    rewarded, our_surrogate = our_advantage and config.weight != "one", our_loss and not config.surrogate_function
-    has_kl = our_loss if config.kl_in == "loss" else rewarded
-    surrogate, tokens = our_surrogate and config.surrogate, samples and our_loss and config.tokens
-    reads_rollout = samples and (config.advantage_function or config.token_weight_function)
-    applies = {
-        ("selection", "mask_truncated", "advantage_function", "token_weight_function"): samples,
-        ("ties",): samples and config.selection in ("best", "best_correct"),
-        ("max_rounds",): samples and config.selection == "mixed",
-        ("weight",): our_advantage,
-        ("overlong_share", "baseline", "scale", "negatives"): rewarded,
-        ("batch_unit",): rewarded and (config.baseline == "batch_mean" or config.scale == "batch_std"),
-        ("std_correction",): rewarded and (config.scale.endswith("std") or config.weight == "normalised_parts"),
-        ("std_epsilon",): rewarded and (config.scale != "none" or config.weight == "normalised_parts"),
-        ("loss_function",): trains,
-        ("surrogate_function", "entropy_coef", "aggregation"): our_loss,
-        ("importance_cap", "tokens"): samples and our_loss,
-        ("importance_level", "importance_mode"): samples and our_loss and config.importance_cap,
-        ("top_entropy_share",): tokens == "top_entropy",
-        ("clip_cov_share", "clip_cov_low", "clip_cov_high"): tokens == "clip_cov",
-        ("surrogate",): our_surrogate,
-        ("clip_low", "clip_high", "dual_clip"): surrogate in ("clipped_ratio", "sequence_ratio"),
-        ("ratio_cap",): surrogate in ("capped_weight", "masked_weight"),
-        ("probability_margin",): surrogate == "masked_weight",
-        ("tau_positive", "tau_negative"): surrogate == "soft_gate",
-        ("kl_coef",): has_kl,
-        ("kl_in",): trains and config.kl_coef > 0,
-        ("kl_estimator",): has_kl and config.kl_coef > 0 and config.kl_in == "loss",
-        ("options", "needs"): reads_rollout or (trains and not our_surrogate),
-    }
-    return {name for names, active in applies.items() if not active for name in names}
+PARTS = settings_of(ObjectiveConfig)
 
 
 def reads_correctness(parts: Mapping[str, Any]) -> bool:
@@ -129,5 +457,9 @@ def reads_correctness(parts: Mapping[str, Any]) -> bool:
 
 def active_parts(config: ObjectiveConfig) -> dict[str, Any]:
     """Return the fields that have an effect, with their values."""
-    left_out = {"name", *idle_parts(config)}
-    return {name: value for name, value in vars(config).items() if name not in left_out}
+    values = {f"objective.{name}": value for name, value in vars(config).items()}
+    return {
+        name: getattr(config, name)
+        for name, part in PARTS.items()
+        if part.affects is not Affects.NOTHING and part.is_active(values)
+    }

@@ -3,40 +3,28 @@
 Where files lie, labels, logging, memory settings, the engine and the device are provenance only. So is the grader's
 version: a correction to the grader must not orphan days of training.
 
-A setting that has no effect on the objective is left out, so that a sweep over it does not train the same thing twice.
-A key that a later release adds must stay out while it has the value that gives the old behaviour.
+Each field of the schema says whether its value is part of the identity, when it has an effect, and at which value it
+stays out. A setting without effect is left out, so that a sweep over it does not train the same thing twice. This
+module adds what counts by its content: the model, the problems and the user's code.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, replace
-from operator import attrgetter
+from dataclasses import astuple
 from typing import Any
 
-from ablate.config.keys import flatten
+from ablate.config.keys import SETTINGS, flatten, neutral_values, values_of
 from ablate.config.schema import GYM, Config, PromptConfig
 from ablate.models.frozen_parts import frozen_parts_if_known
 from ablate.models.source import ModelSource
-from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction
 from ablate.rollouts.rewards import GYM_REWARD_VERSION, REWARD_VERSION
+from ablate.setting import Affects
 from ablate.system.files import json_sha256
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import hints_used
 from ablate.tasks.rendered import is_rendered
 from ablate.tasks.stops import StopSetting
-
-TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
-_OPTIMISER = ("steps", "prompts_per_step", "learning_rate", "schedule", "warmup_steps", "weight_decay", "max_grad_norm")
-_ROLLOUT = ("group_size", "temperature", "max_new_tokens", "updates_per_rollout", "minibatches")
-# These stay out while they have the value that gives the behaviour of the releases without them.
-TRAINING_DEFAULTS = {
-    "model.finetune": "lora",
-    "train.adam_beta1": 0.9,
-    "train.adam_beta2": 0.999,
-    "train.adam_epsilon": 1e-8,
-}
-ROLLOUT_DEFAULTS = {"reward.control": "none", "train.rollout_lag": 0, "train.max_tokens": None}
 
 
 def identity(
@@ -49,29 +37,17 @@ def identity(
     stop: StopSetting = None,
 ) -> dict[str, Any]:
     """Return the settings that define a cell, by their dotted keys. `data` is from `data_identity`."""
-    objective, lora = config.objective, config.model.lora
-    facts = {
-        "seed": config.seed,
-        "model.path": None if model.kind == "folder" else model.path,  # a folder's revision is its content
-        "model.revision": model.revision,
-        "model.dtype": config.model.dtype,
-        **_section("prompt", config.prompt, ["system", "template", "format"]),
-        **({"prompt.example": config.prompt.example} if config.prompt.example else {}),
-        **({} if config.prompt.chat_template else {"prompt.chat_template": False}),
-        **flatten(config.prompt.chat_template_kwargs if config.prompt.chat_template else {}, TEMPLATE_KWARGS),
-        **_objective(objective, objective_functions),
-    }
-    if objective.source == "none":
+    facts = _defining_values(config)
+    facts["model.path"] = None if model.kind == "folder" else model.path  # a folder's revision is its content
+    facts["model.revision"] = model.revision
+    facts |= {f"objective.{key}": code.fingerprint for key, code in objective_functions.items()}
+    if config.objective.source == "none":
         return facts
-    if config.model.finetune == "lora":
-        facts |= _section("model.lora", lora) | {"model.lora.targets": lora.targets and sorted(lora.targets)}
-    facts |= _section("train", config.train, _OPTIMISER) | _changed(config, TRAINING_DEFAULTS)
     facts |= data
     if frozen := frozen_parts_if_known(model, config.model.finetune):
         facts["model.frozen"] = frozen
-    if objective.source == "rollouts":
-        facts |= _section("train", config.train, _ROLLOUT) | _section("reward", config.reward, ["format", "correct"])
-        facts |= {"reward.version": REWARD_VERSION} | _changed(config, ROLLOUT_DEFAULTS)
+    if config.objective.source == "rollouts":
+        facts["reward.version"] = REWARD_VERSION
         if stop:
             facts["train.stop"] = stop
         if config.data.name == GYM and not verifier:
@@ -83,17 +59,29 @@ def identity(
             facts["reward.verifier"] = verifier.fingerprint
         if functions or verifier:
             facts["reward.conversational"] = config.reward.conversational
-    elif objective.aggregation == "constant" or objective_functions:
-        facts |= _section("train", config.train, ["max_new_tokens"])  # it is the divisor
     return facts
 
 
-def _objective(objective: ObjectiveConfig, objective_functions: Mapping[str, UserCode]) -> dict[str, Any]:
-    usual, parts = vars(ObjectiveConfig()), active_parts(replace(objective, needs=sorted(set(objective.needs))))
-    parts |= {key: code.fingerprint for key, code in objective_functions.items()}
-    return flatten(
-        {key: value for key, value in parts.items() if key not in OPTIONAL or value != usual[key]}, "objective."
-    )
+def _defining_values(config: Config) -> dict[str, Any]:
+    """Return the settings whose own values define the cell: those that have an effect, and are not neutral."""
+    values, defining = values_of(config), {}
+    for key, setting in SETTINGS.items():
+        if setting.affects is Affects.CELL and setting.is_active(values):
+            value = setting.hashed_as(values[key]) if setting.hashed_as else values[key]
+            if value != setting.neutral:
+                defining[key] = value
+    return flatten(defining)
+
+
+def omitted_settings(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that have an effect on a cell, but that its identity leaves out since they are neutral."""
+    neutral = neutral_values()
+    values = {**neutral, **identity}
+    return {
+        key: value
+        for key, value in neutral.items()
+        if key not in identity and value not in ([], {}) and SETTINGS[key].is_active(values)
+    }
 
 
 def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_columns: bool) -> dict[str, Any]:
@@ -109,11 +97,3 @@ def _content(problem: Problem, with_columns: bool) -> list[Any]:
     if is_rendered(problem.question):  # it is sent as it is. Earlier releases put it into a second template
         content.append("rendered")
     return [*content, dict(problem.columns)] if with_columns else content
-
-
-def _changed(config: Config, defaults: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, usual in defaults.items() if (value := attrgetter(key)(config)) != usual}
-
-
-def _section(name: str, settings: Any, keys: Sequence[str] | None = None) -> dict[str, Any]:
-    return {f"{name}.{key}": value for key, value in asdict(settings).items() if keys is None or key in keys}

@@ -8,7 +8,7 @@ from ablate.analysis.options import Options
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.report import make_report
 from ablate.cell.plan import make_plans
-from ablate.store.identity import ROLLOUT_DEFAULTS, TRAINING_DEFAULTS
+from ablate.store.identity import omitted_settings
 from ablate.system.errors import AblateError
 from ablate.tasks.catalog import BENCHMARKS
 from tests.analysis.made_up import answers, cell, evaluate, first, grid
@@ -50,7 +50,7 @@ def test_our_defaults_are_the_settings_by_which_cells_are_matched():
     for plan in real(lambda: make_plans(configs)):
         parts = paper.OBJECTIVES[plan.config.objective.name]
         stated = parts | paper.TRAINING[parts["objective.source"]] | {"model.path": paper.MODELS["llama1b"]}
-        ours = TRAINING_DEFAULTS | ROLLOUT_DEFAULTS | plan.identity
+        ours = omitted_settings(plan.identity) | plan.identity
         ours |= {"data.name": plan.config.data.name, "data.size": plan.config.data.size}
         assert {key: ours.get(key) for key in stated} == stated
         choices = paper.OUR_CHOICES

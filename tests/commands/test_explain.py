@@ -3,7 +3,7 @@ import re
 import pytest
 
 from ablate.objectives.formula import formula
-from ablate.objectives.parts import CHOICES, ObjectiveConfig
+from ablate.objectives.parts import PARTS, ObjectiveConfig
 from ablate.system import paths
 from tests.support import compose
 
@@ -41,11 +41,11 @@ def test_every_shipped_objective_has_a_formula_of_its_own():
     assert len({tuple(formula(compose(f"objective={name}").objective)) for name in names}) == len(names) == 25
 
 
-@pytest.mark.parametrize("part", sorted(CHOICES.keys() - {"ties"}))
+@pytest.mark.parametrize("part", sorted({name for name in PARTS if PARTS[name].choices} - {"ties", "std_correction"}))
 def test_every_choice_shows_in_the_formula(part):
     acting = {"batch_unit": {"scale": "batch_std"}}.get(part, {"importance_cap": 2.0})
-    formulas = {tuple(formula(ObjectiveConfig(**{part: choice}, **acting))) for choice in CHOICES[part]}
-    assert len(formulas) == len(CHOICES[part])
+    formulas = {tuple(formula(ObjectiveConfig(**{part: choice}, **acting))) for choice in PARTS[part].choices}
+    assert len(formulas) == len(PARTS[part].choices)
 
 
 def test_a_secret_among_the_options_is_printed_nowhere(command, tmp_path, monkeypatch):

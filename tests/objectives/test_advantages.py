@@ -10,7 +10,7 @@ from ablate.objectives.advantages import select
 from ablate.objectives.aggregation import AGGREGATIONS
 from ablate.objectives.batch import Rollout
 from ablate.objectives.kl import ESTIMATORS
-from ablate.objectives.parts import CHOICES, ObjectiveConfig
+from ablate.objectives.parts import PARTS, ObjectiveConfig
 from ablate.objectives.surrogates import SURROGATES
 
 
@@ -79,9 +79,9 @@ def test_a_group_without_a_right_answer_is_trained_on_unless_asked_otherwise(sel
 
 
 def test_every_choice_has_its_function():
-    assert tuple(AGGREGATIONS) == CHOICES["aggregation"]
-    assert tuple(SURROGATES) == CHOICES["surrogate"]
-    assert tuple(ESTIMATORS) == CHOICES["kl_estimator"]
+    assert tuple(AGGREGATIONS) == tuple(PARTS["aggregation"].choices)
+    assert tuple(SURROGATES) == tuple(PARTS["surrogate"].choices)
+    assert tuple(ESTIMATORS) == tuple(PARTS["kl_estimator"].choices)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -1,15 +1,14 @@
 import shutil
-from dataclasses import fields
 
 import pytest
 
 from ablate.cell.plan import make_plan, make_plans
-from ablate.config.keys import KEYS
-from ablate.config.schema import FileConfig
-from ablate.objectives.parts import FUNCTIONS
+from ablate.config.keys import SETTINGS
+from ablate.setting import Affects
 from tests.support import compose
 
-# For every key that defines the experiment: an objective to which it applies, and another value.
+# These two tables hold the fields to what released keys have always meant. A new key needs no entry.
+# For the keys that define the experiment: an objective to which each applies, and another value.
 DEFINING = {
     "seed": ("base", 1),
     "model.dtype": ("base", "bfloat16"),
@@ -128,16 +127,6 @@ PROVENANCE = {
     "wandb.project": "other",
     "wandb.entity": "other",
 }
-# These count through the model, the problems, the prompts or the rewards that they lead to.
-BY_CONTENT = {
-    *("model.path", "model.revision", "data.name", "eval.files", "eval.verifier"),
-    *(f"{section}.{key.name}" for section in ("data", "eval") for key in fields(FileConfig)),
-    *(f"prompt.hints.{key}" for key in ("choice", "chinese", "chinese_choice")),
-    *(f"objective.{key}" for key in (*FUNCTIONS, "options", "needs")),
-    *(f"reward.{key}" for key in ("functions", "weights", "conversational", "verifier")),
-    *(f"{section}.{key}" for section in ("data", "eval") for key in ("task", "options")),
-    "prompt.chat_template_kwargs",
-}
 
 
 def plan(*overrides):
@@ -148,8 +137,9 @@ def cell_hash(*overrides):
     return plan(*overrides).folder.path.name[-8:]
 
 
-def test_every_key_is_either_part_of_the_identity_or_declared_not_to_be():
-    assert set(KEYS) == {*DEFINING, *PROVENANCE, *BY_CONTENT}
+def test_the_fields_say_which_keys_define_a_cell():
+    assert {SETTINGS[key].affects for key in DEFINING} == {Affects.CELL, Affects.CONTENT}
+    assert Affects.CELL not in {SETTINGS[key].affects for key in PROVENANCE}
 
 
 @pytest.mark.parametrize("key", DEFINING)

@@ -2,29 +2,28 @@
 
 import random
 from copy import deepcopy
+from operator import attrgetter
 
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from ablate.cell.plan import make_plan
-from ablate.config.keys import KEYS
+from ablate.config.keys import SETTINGS
 from ablate.config.loading import load
+from ablate.setting import Affects
 from ablate.system.errors import AblateError
 from tests.store.test_identity import DEFINING, PROVENANCE
-from tests.support import compose_raw, record
+from tests.support import compose, compose_raw, record
 from tests.tasks.readers.files import write
 
-# docs/outputs.md lists these as the keys that affect rounding.
-ROUNDING = {
-    *("device", "threads", "processes", "fast_paths", "engine.name", "engine.batch_tokens"),
-    *("train.micro_batch_tokens", "train.gradient_checkpointing", "eval.block_size", "cells_per_gpu", "train.sharding"),
-}
+ROUNDING = {key for key, setting in SETTINGS.items() if setting.affects is Affects.ROUNDING}
 FILE_KEYS = {
     **{"path": "b.csv", "question_column": "other", "answer_column": "extra", "solution_column": "other"},
     **{"input_column": "other", "encoding": "latin-1", "delimiter": "','", "sheet": "Sheet", "subset": "one"},
     **{"split": "all", "bad_rows": "skip", "ignore_columns": "[extra]"},
 }
+# A key that is not here gets a value from its field.
 VALUES = {
     **{key: value for key, (_, value) in DEFINING.items()},
     **PROVENANCE,
@@ -63,8 +62,24 @@ CELL = (
 )
 
 
+def another_value(key, config):
+    """Return a value that the key's field allows and that the config does not have, as an override spells it."""
+    setting, usual = SETTINGS[key], attrgetter(key)(config)
+    by_type = {bool: [True, False], str: ["other"], list: [["other"]], dict: ["{other:1}"]}
+    candidates = setting.choices or by_type.get(type(usual), [2, 3, 0.5])
+    allowed = [value for value in candidates if not setting.allowed or setting.allowed.holds(value)]
+    return next(value for value in allowed if value != usual)
+
+
+def values_to_try(config):
+    return VALUES | {key: another_value(key, config) for key in SETTINGS if key not in VALUES}
+
+
 def test_every_key_has_a_value_to_try():
-    assert set(VALUES) == set(KEYS)
+    config = compose("model=tiny")
+    assert set(values_to_try(config)) == set(SETTINGS)
+    keys = ("train.schedule", "train.adam_beta1", "fast_paths", "eval.limit")
+    assert [another_value(key, config) for key in keys] == ["linear", 0.5, False, 2]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +114,8 @@ def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_
         return [value for name, value in sorted(found.items()) if name.endswith("model.safetensors") or "eval/" in name]
 
     usual = hashes()
-    changes = [f"++{key}={value}" for key, value in VALUES.items() if key not in {*ROUNDING, "output_dir"}]
+    values = values_to_try(load(composed))
+    changes = [f"++{key}={value}" for key, value in values.items() if key not in {*ROUNDING, "output_dir"}]
     unhashed = [change for change in changes if hashes(change) == usual]
     random.Random(objective).shuffle(unhashed)
     groups = []

@@ -13,9 +13,10 @@ from ablate.analysis.inference.intervals import ALPHA, Estimate
 from ablate.analysis.inference.power import seeds_advice, seeds_to_decide
 from ablate.analysis.inference.training_curves import running_mean
 from ablate.analysis.inference.verdict import Verdict, collapse_counts, give_verdict
-from ablate.analysis.reading.variants import UPDATE_KEYS, Variant
+from ablate.analysis.reading.variants import ON_POLICY, Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points
+from ablate.config.keys import CONTROLS
 from ablate.objectives.parts import FUNCTIONS
 
 MARGIN = 0.02  # a drop in accuracy that is surely larger is harm, and one that is surely smaller is none
@@ -45,7 +46,7 @@ _CLAIMS = (
 # With another value of one of these, an objective is no longer what the claims are about.
 _DEFINING = {f"objective.{part}" for part in ("source", "selection", "weight", "baseline", "negatives", "surrogate")}
 _DEFINING |= {f"objective.{part}" for part in FUNCTIONS}
-_UNTUNED = (*UPDATE_KEYS, "train.rollout_lag", "model.finetune")
+_UNTUNED = {*ON_POLICY, *CONTROLS}
 
 
 @dataclass(frozen=True)

@@ -6,18 +6,29 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ablate.config.keys import flatten
+from ablate.config.keys import SETTINGS, flatten
 from ablate.config.schema import labelled
-from ablate.objectives.parts import FUNCTIONS
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, Health, health, training_faults
-from ablate.store.identity import ROLLOUT_DEFAULTS, TEMPLATE_KWARGS, TRAINING_DEFAULTS
+from ablate.store.identity import omitted_settings
 from ablate.store.outdated import outdated_reason
 from ablate.store.outdated_scores import with_flaw, without_replaced
 from ablate.store.state import read_state
 from ablate.store.status import status
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
+
+_TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
+# Two exceptions to listing a neutral setting wherever it has an effect. Both decide which rows are compared.
+# A user's loss is compared with the row that has these neutral, although it replaces them.
+_REPLACED_BY_OWN_LOSS = ("objective.surrogate_function", "objective.tokens", "objective.importance_cap")
+# SFT serves as the reference for RL whatever RL has for these.
+_NOT_LISTED_FOR_SFT = (
+    "objective.surrogate_function",
+    "objective.loss_function",
+    "objective.dual_clip",
+    "objective.kl_in",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,10 +108,6 @@ def _read(folder: CellFolder) -> Cell:
     entries = without_replaced([with_flaw(folder, entry) for entry in entries])
     data = flatten((config or queued).get("data", {}), "data.") if "data.content" in identity else {}
     data = {key: value for key, value in data.items() if value != {}}
-    unset = _omitted_defaults(identity) if "reward.version" in identity else {}
-    unset |= TRAINING_DEFAULTS if "train.steps" in identity else {}
-    unset |= {"objective.entropy_coef": 0.0} if "objective.aggregation" in identity else {}
-    unset |= {"prompt.example": None, "prompt.chat_template": True} if identity else {}
     if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
         data |= {
             "data.columns": identity["data.content"],
@@ -110,7 +117,7 @@ def _read(folder: CellFolder) -> Cell:
         *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
         evaluations=tuple(map(checked_entry, entries)),
         identity=identity,
-        settings=unset | identity | data,
+        settings=_neutral_settings(identity) | identity | data,
         runs=tuple(provenance.get("runs", ())),
         metrics=folder.metrics(),
         folder=folder,
@@ -152,7 +159,7 @@ def _with_comparable_settings(cells: Sequence[Cell]) -> list[Cell]:
         data = {key: value for key, value in cell.settings.items() if key.startswith("data.") and value is not None}
         return json_sha256(data | {"data.content": None, "data.columns": None, "data.bad_rows": None})
 
-    kwargs = dict.fromkeys(key for cell in cells for key in cell.identity if key.startswith(TEMPLATE_KWARGS))
+    kwargs = dict.fromkeys(key for cell in cells for key in cell.identity if key.startswith(_TEMPLATE_KWARGS))
     contents: dict[str, set[str]] = defaultdict(set)
     for cell in cells:
         if content := cell.settings.get("data.content"):
@@ -168,19 +175,12 @@ def _with_comparable_settings(cells: Sequence[Cell]) -> list[Cell]:
     return found
 
 
-def _omitted_defaults(identity: Row) -> dict[str, Any]:
-    """Return the settings that an RL cell's identity omits while they have their default value."""
-    unset: dict[str, Any] = dict.fromkeys(["reward.functions", "reward.verifier", "objective.importance_cap"])
-    unset |= dict.fromkeys(f"objective.{key}" for key in FUNCTIONS)
-    unset |= ROLLOUT_DEFAULTS | {"train.stop": None, "objective.mask_truncated": False, "objective.tokens": "all"}
-    unset |= {"objective.dual_clip": None} if "objective.clip_low" in identity else {}
-    if "objective.importance_cap" in identity:
-        unset |= {"objective.importance_level": "token", "objective.importance_mode": "truncate"}
-    if identity.get("objective.baseline") == "batch_mean" or identity.get("objective.scale") == "batch_std":
-        unset |= {"objective.batch_unit": "token"}
-    unset |= {"objective.max_rounds": 1} if identity.get("objective.selection") == "mixed" else {}
-    unset |= {"objective.overlong_share": 0.0} if "objective.baseline" in identity else {}
-    return unset | ({"objective.kl_in": "loss"} if identity.get("objective.kl_coef") else {})
+def _neutral_settings(identity: Row) -> dict[str, Any]:
+    """Return the settings that the report lists for a cell although its identity leaves them out."""
+    omitted, source = omitted_settings(identity) if identity else {}, identity.get("objective.source")
+    if source == "rollouts":
+        return omitted | {key: SETTINGS[key].neutral for key in _REPLACED_BY_OWN_LOSS}
+    return {key: value for key, value in omitted.items() if key not in _NOT_LISTED_FOR_SFT}
 
 
 def checked_entry(entry: Row) -> Row:

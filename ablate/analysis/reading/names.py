@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 
-from ablate.objectives.parts import OPTIONAL, ObjectiveConfig, active_parts
+from ablate.objectives.parts import PARTS, ObjectiveConfig, active_parts
+from ablate.setting import UNSET
 from ablate.system.files import json_sha256
 from ablate.system.paths import CONF
 
@@ -22,8 +23,8 @@ def changed_parts(objective: str, identity: Mapping[str, Any]) -> dict[str, Any]
     usual = _definitions().get(objective)
     if not usual or "objective.source" not in identity:
         return {}
-    # An identity leaves out an optional part that has the schema's default.
-    parts = {part: value for part, value in usual.items() if part not in OPTIONAL}
+    # An identity leaves out a part that has its neutral value.
+    parts = usual | {name: part.neutral for name, part in PARTS.items() if part.neutral is not UNSET}
     parts |= {part: identity[f"objective.{part}"] for part in usual if f"objective.{part}" in identity}
     active = active_parts(ObjectiveConfig(**parts))
     return {f"objective.{part}": value for part, value in active.items() if value != usual[part]}

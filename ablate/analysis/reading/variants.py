@@ -8,11 +8,12 @@ from typing import Any
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.names import changed_parts, setting_text
+from ablate.config.keys import SETTINGS
+from ablate.setting import UNSET
 from ablate.system.files import json_sha256
 
-UPDATE_KEYS = ("train.updates_per_rollout", "train.minibatches")
-_RATIO_PARTS = ("surrogate", "clip_low", "clip_high", "dual_clip", "ratio_cap", "probability_margin")
-_RATIO_KEYS = tuple(f"objective.{part}" for part in (*_RATIO_PARTS, "tau_positive", "tau_negative"))
+ON_POLICY = {key: setting.on_policy_at for key, setting in SETTINGS.items() if setting.on_policy_at is not UNSET}
+_RATIO_KEYS = [key for key, setting in SETTINGS.items() if setting.shapes_ratio]
 # A key that follows from others, and how those begin. It is shown only where they do not explain it.
 _EXPLAINED_BY = {
     "data.content": "data.",
@@ -92,7 +93,7 @@ def gradient_hash(identity: Mapping[str, Any]) -> str:
 
 
 def _is_on_policy(settings: Mapping[str, Any]) -> bool:
-    return all(settings.get(key, 1) == 1 for key in UPDATE_KEYS) and not settings.get("train.rollout_lag")
+    return not differing_keys(settings, ON_POLICY)
 
 
 def variants(cells: Sequence[Cell]) -> tuple[list[Variant], list[str]]:
