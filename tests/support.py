@@ -109,6 +109,7 @@ FAMILIES = {
     "smollm3": {**_WIDE, "no_rope_layers": [1, 0]},
     "qwen3_moe": {**_WIDE, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
 }
+TIED_VALUES = {"attention_k_eq_v": True, "num_global_key_value_heads": 2}  # as in the large Gemma 4
 _ARCHITECTURES = {
     "qwen2": {**_SIZES, "tie_word_embeddings": True},
     "qwen3": {**_SIZES, "head_dim": 16},

@@ -8,6 +8,7 @@ import torch
 from ablate.config.schema import Config
 from ablate.models.device import Hardware
 from ablate.models.dry_run import trainable_parameters
+from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import skeleton
 from ablate.models.sizes import Sizes
 from ablate.models.source import ModelSource
@@ -32,6 +33,9 @@ class Footprint:
     gathered_for_native: float  # besides `resident`, while a sharded cell generates
     gathered_for_vllm: float
     vllm: float  # while it is awake, without its KV cache
+    least_cache: float  # for one reply at the token limit, without its prompt
+    least_activations: float  # of the smallest pass that the settings allow, without its prompt
+    is_fused: bool  # whether the update takes the fast path
     room: float  # that the cell may plan with
     may_sleep: bool
 
@@ -52,6 +56,13 @@ class Footprint:
         is_own_master = is_full and (itemsize == 4 or shards > 1)  # `state` then holds the weights that compute
         own_weights = weights - itemsize * trainable if is_own_master else weights
         in_a_pass = _gathered_at_once(model) * (2 * itemsize + (itemsize + 4 if is_full else 0)) if shards > 1 else 0
+
+        sizes, train = Sizes.of(model.config), config.train
+        is_fused = config.fast_paths and shards == 1 and is_supported(model)
+        rollout = train.max_new_tokens if config.objective.source == "rollouts" else 0
+        reply = max(rollout, config.eval.max_new_tokens if config.eval.benchmarks else 0)
+        activations = sizes.activations_per_token(train.gradient_checkpointing is not False, is_fused)
+        least_pass = min(train.micro_batch_tokens or 0, train.prompts_per_step * train.group_size * rollout)
         return cls(
             trainable=trainable,
             shards=shards,
@@ -62,6 +73,9 @@ class Footprint:
             gathered_for_native=4 * adapter + weights if shards > 1 else 0,
             gathered_for_vllm=4 * adapter + (weights if is_full else 0) if shards > 1 else 0,
             vllm=RUNTIME + weights + itemsize * adapter + (VLLM_WORKSPACE if hardware.is_gpu else 0),
+            least_cache=itemsize * sizes.cache_per_token * reply,
+            least_activations=itemsize * activations * max(rollout, least_pass),
+            is_fused=is_fused,
             room=hardware.share(config.cells_per_gpu) * (USABLE if hardware.is_gpu else 1),
             # As vLLM falls asleep it asserts that the card's free memory has not fallen, which another cell can break.
             may_sleep=hardware.is_gpu and config.cells_per_gpu == 1 and config.engine.sleep is not False,
@@ -70,8 +84,9 @@ class Footprint:
     @property
     def has_room_for_vllm(self) -> bool:
         """Whether vLLM fits beside the trainer in generation and in the update, if need be by sleeping."""
-        generating = self.resident + self.gathered_for_vllm + self.vllm
-        updating = self.resident + self.in_update + (VLLM_ASLEEP if self.may_sleep else self.vllm)
+        awake = self.vllm + self.least_cache
+        generating = self.resident + self.gathered_for_vllm + awake
+        updating = self.resident + self.in_update + self.least_activations + (VLLM_ASLEEP if self.may_sleep else awake)
         return max(generating, updating) <= self.room
 
 

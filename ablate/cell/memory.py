@@ -25,8 +25,8 @@ BATCHES_PER_BLOCK, LARGEST_BLOCK = 8, 4096  # a block ends by waiting for its lo
 
 
 @dataclass(frozen=True)
-class Update:
-    """One way to take the update."""
+class Passes:
+    """One way to take the passes of an update."""
 
     tokens: int  # of a micro-batch
     recomputes: bool  # whether it has gradient checkpointing
@@ -39,7 +39,7 @@ class MemoryPlan:
     """One rank's use of its device. Sizes are in bytes."""
 
     footprint: Footprint
-    update: Update
+    update: Passes
     cache_tokens: int  # the most that the engine's KV cache holds
     block_size: int  # of an evaluation
     vllm: float  # all that it takes while it is awake, or 0
@@ -60,6 +60,7 @@ class _Work:
     sample: int  # the longest prompt of training with its completion
     answer_row: int  # of KV cache, for the longest question of an evaluation with its answer
     least_cache: int  # for the longest sequence that is generated
+    group_cache: int  # for one whole group, which the native engine keeps together on a CPU
     step_cache: int  # for all of a step's rollouts at once
 
 
@@ -73,7 +74,7 @@ def plan_memory(plan: Plan, placement: Placement) -> MemoryPlan:
 def _with_native_engine(plan: Plan, placement: Placement, held: Footprint, sizes: Sizes) -> MemoryPlan:
     config, itemsize = plan.config, placement.dtype.itemsize
     work, token = _work(plan, sizes.state_tokens(itemsize), MAX_ROWS), itemsize * sizes.cache_per_token
-    updates = list(_updates(plan, placement, sizes, work))
+    updates = list(_passes(plan, placement, sizes, work, held.is_fused))
     update = _fastest_within(held.room - held.resident - held.in_update, updates)
 
     beside_cache = held.resident + held.gathered_for_native
@@ -84,7 +85,8 @@ def _with_native_engine(plan: Plan, placement: Placement, held: Footprint, sizes
     else:
         most = cache_tokens(config.engine.batch_tokens, sizes, placement.dtype)
     block = _block_size(plan, placement, most // work.answer_row)
-    generating = beside_cache + token * max(min(most, _fillable(plan, work, block, MAX_ROWS)), work.least_cache)
+    least = work.least_cache if placement.hardware.is_gpu else work.group_cache
+    generating = beside_cache + token * max(min(most, _fillable(plan, work, block, MAX_ROWS)), least)
     updating = held.resident + held.in_update + update.activations
     is_fast = most >= work.step_cache and not (update.is_cut_down or update.recomputes)
     return MemoryPlan(
@@ -103,7 +105,7 @@ def _with_native_engine(plan: Plan, placement: Placement, held: Footprint, sizes
 def _with_vllm(plan: Plan, placement: Placement, held: Footprint, sizes: Sizes) -> MemoryPlan:
     config, itemsize = plan.config, placement.dtype.itemsize
     work, token = _work(plan, 2 * sizes.state_tokens(itemsize), MAX_SEQUENCES), itemsize * sizes.cache_per_token
-    updates = list(_updates(plan, placement, sizes, work))
+    updates = list(_passes(plan, placement, sizes, work, held.is_fused))
     free = held.room - held.resident
     beside_cache = held.vllm + token * spare_tokens(sizes, itemsize)
 
@@ -153,20 +155,22 @@ def _work(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
         sample=sample,
         answer_row=answer_row,
         least_cache=max(answer_row, rollout_row),
+        group_cache=max(answer_row, config.train.group_size * rollout_row),
         step_cache=max(answer_row, rollouts * rollout_row),
     )
 
 
-def _updates(plan: Plan, placement: Placement, sizes: Sizes, work: _Work) -> Iterator[Update]:
+def _passes(plan: Plan, placement: Placement, sizes: Sizes, work: _Work, is_fused: bool) -> Iterator[Passes]:
     """Yield the ways that the settings leave open, from the fastest to the smallest. A CPU keeps to the first."""
     train, hardware, itemsize = plan.config.train, placement.hardware, placement.dtype.itemsize
 
-    def update(tokens: int, recomputes: bool, is_cut_down: bool = True) -> Update:
-        return Update(tokens, recomputes, itemsize * tokens * sizes.activations_per_token(recomputes), is_cut_down)
+    def update(tokens: int, recomputes: bool, is_cut_down: bool = True) -> Passes:
+        activations = itemsize * tokens * sizes.activations_per_token(recomputes, is_fused)
+        return Passes(tokens, recomputes, activations, is_cut_down)
 
     budget = train.micro_batch_tokens or usual_budget(sizes, hardware.device, placement.dtype)
     tokens = max(min(budget, train.prompts_per_step * train.group_size * work.sample), work.sample)
-    is_tight = tokens > sizes.checkpointing_threshold(itemsize, hardware.share(plan.config.cells_per_gpu))
+    is_tight = tokens > sizes.checkpointing_threshold(itemsize, hardware.share(plan.config.cells_per_gpu), is_fused)
     recomputes = is_tight if train.gradient_checkpointing is None else train.gradient_checkpointing
     yield update(tokens, recomputes, is_cut_down=False)
     if hardware.is_gpu:
@@ -177,7 +181,7 @@ def _updates(plan: Plan, placement: Placement, sizes: Sizes, work: _Work) -> Ite
             yield update(tokens, may_recompute)
 
 
-def _fastest_within(size: float, updates: list[Update]) -> Update:
+def _fastest_within(size: float, updates: list[Passes]) -> Passes:
     return next((update for update in updates if update.activations <= size), updates[-1])
 
 

@@ -87,7 +87,11 @@ class Plan:
         """All of the cell that decides which engine can run it, as text that is equal for cells of one kind."""
         config = self.config
         sharing = config.processes, config.cells_per_gpu, config.train.sharding
-        return repr((self.model, config.model, config.objective, config.engine, config.device, sharing))
+        train, tests = config.train, config.eval
+        sampling = train.temperature, train.max_new_tokens, tests.temperature, tests.max_new_tokens, tests.benchmarks
+        passes = config.fast_paths, train.micro_batch_tokens, train.gradient_checkpointing
+        own = self.model, config.model, config.objective, config.engine, config.device
+        return repr((own, sharing, sampling, passes))
 
     @property
     def labels(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import torch
 from ablate.models.device import OVERFLOW_IN_FP16, Hardware
 
 VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the sizes of its adapter slot
+TEMPERATURES = 0.01, 2.0  # vLLM raises a lower one in silence, and refuses a higher one
 OLDEST_GPU = (7, 5)  # the compute capability of a T4
 WHEEL_CUDA = 13  # of vLLM's wheel on PyPI. Its other wheels name theirs, as in 0.34.0+cu129
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by the major version of CUDA
@@ -37,6 +38,14 @@ def against_vllm(hardware: Hardware, dtype: torch.dtype, model_type: str, rank: 
         return f"vLLM's LoRA kernels take 16 bits, not float32{fix}"
     if rank and rank > VLLM_RANKS[-1]:
         return f"vLLM holds adapters up to rank {VLLM_RANKS[-1]}. Lower model.lora.rank"
+    return None
+
+
+def against_temperature(key: str, temperature: float | None) -> str | None:
+    """Return why vLLM would not sample at this temperature. None means that it would."""
+    lowest, highest = TEMPERATURES
+    if temperature and not lowest <= temperature <= highest:
+        return f"vLLM samples at temperatures from {lowest:g} to {highest:g}, and {key} is {temperature:g}. Change it"
     return None
 
 

@@ -1,6 +1,8 @@
 """Generate with the trainer's own model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import chain
 
 import torch
 from transformers import PreTrainedModel
@@ -34,9 +36,12 @@ class NativeEngine:
         fast: bool = True,
         decode: Decode | None = None,
     ) -> None:
-        budget = cache_tokens(batch_tokens, Sizes.of(model.config), model.dtype)
+        sizes = Sizes.of(model.config)
+        self._budget = cache_tokens(batch_tokens, sizes, model.dtype)
+        self._state_tokens = sizes.state_tokens(model.dtype.itemsize)
+        self._splits_groups = model.device.type != "cpu"  # on a CPU the budget is no hard limit
         batching = ContinuousBatches if fast and is_supported(model) else PaddedBatches
-        self._batches = batching(model, end_tokens, budget, Stopper(decode))
+        self._batches = batching(model, end_tokens, self._budget, Stopper(decode))
 
     def update_weights(self, weights: Weights) -> None:
         """Do nothing, since the model holds these very weights."""
@@ -44,4 +49,17 @@ class NativeEngine:
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
-        return self._batches.generate(requests, sampling, on_finished) if requests else []
+        """Generate in batches of whole groups. On a GPU, a group that exceeds the KV cache is cut up first."""
+        if not requests:
+            return []
+        if not self._splits_groups:
+            return self._batches.generate(requests, sampling, on_finished)
+        longest = max(len(request.prompt) for request in requests) + sampling.max_new_tokens
+        rows = max(self._budget // (longest + self._state_tokens), 1)
+        pieces = [
+            replace(request, seeds=request.seeds[start : start + rows])
+            for request in requests
+            for start in range(0, len(request.seeds), rows)
+        ]
+        completions = chain.from_iterable(self._batches.generate(pieces, sampling, on_finished))
+        return [[next(completions) for _ in request.seeds] for request in requests]

@@ -82,7 +82,13 @@ def _saved_settings(folder: Path) -> peft.LoraConfig:
 
 
 def _target_names(model: PreTrainedModel, layers: Any) -> list[str]:
-    """Return the layers' kinds, such as q_proj, or their full names if other weights go by those kinds too."""
+    """Return the layers' kinds, such as q_proj, or their full names where the kinds would mislead PEFT.
+
+    Other weights may go by the same kinds. And the text part of a checkpoint has other names in its whole model, on
+    which PEFT would load the adapter without its weights. With full names it refuses.
+    """
+    if model.config.model_type.endswith("_text"):
+        return sorted(layers)
     kinds = kinds_of(layers)
     names = [name for name, _ in (*model.named_modules(), *model.named_parameters())]
     return sorted(kinds if all(name in layers for name in names if name.rpartition(".")[2] in kinds) else layers)

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+# Measured against what autograd saves in 16 bits, with LoRA. tests/models/test_sizes.py holds them to that.
+PLAIN_PATH_FACTOR = 3  # transformers' own forward pass keeps fp32 copies of what the fast path shares or recomputes
+LINEAR_ATTENTION_FACTOR = 40  # numbers for each value of a linear attention layer, without flash-linear-attention
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -16,6 +20,7 @@ class Sizes:
     key_width: int  # of a layer's keys for one token, and of its values
     vocabulary: int
     recurrent_state: int = 0  # that linear attention keeps for a sequence, in fp32 and over all layers
+    linear_values: int = 0  # the width of the values of linear attention, over all layers
 
     @classmethod
     def of(cls, config: Any) -> "Sizes":
@@ -27,7 +32,8 @@ class Sizes:
             inner=math.ceil(fmean(map(_inner, layers))),
             key_width=math.ceil(fmean(map(_key_width, layers))),
             vocabulary=text.vocab_size,
-            recurrent_state=_recurrent_state(text),
+            recurrent_state=_linear_values(text) * getattr(text, "linear_key_head_dim", 0),
+            linear_values=_linear_values(text),
         )
 
     @property
@@ -38,14 +44,16 @@ class Sizes:
         """Return the tokens of KV cache that take as much memory as one sequence's recurrent state."""
         return math.ceil(4 * self.recurrent_state / (itemsize * self.cache_per_token))
 
-    def activations_per_token(self, recomputed: bool) -> int:
+    def activations_per_token(self, recomputed: bool, is_fused: bool = True) -> int:
         """Return what the backward pass needs kept. With checkpointing that is each layer's input and one layer."""
         layer = 2 * self.inner + 8 * self.hidden + 3 * self.key_width
+        if not is_fused:
+            layer = PLAIN_PATH_FACTOR * layer + LINEAR_ATTENTION_FACTOR * self.linear_values // self.layers
         return self.layers * self.hidden + layer if recomputed else self.layers * layer
 
-    def checkpointing_threshold(self, itemsize: int, memory: float) -> float:
+    def checkpointing_threshold(self, itemsize: int, memory: float, is_fused: bool) -> float:
         """Return the token count above which gradient checkpointing starts: a third of `memory` in activations."""
-        return memory / 3 / (self.activations_per_token(recomputed=False) * itemsize)
+        return memory / 3 / (self.activations_per_token(recomputed=False, is_fused=is_fused) * itemsize)
 
 
 def _key_width(layer: Any) -> int:
@@ -60,7 +68,6 @@ def _inner(layer: Any) -> int:
     return int(max(dense, experts * (getattr(layer, "moe_intermediate_size", None) or dense)))
 
 
-def _recurrent_state(text: Any) -> int:
+def _linear_values(text: Any) -> int:
     layers = list(getattr(text, "layer_types", None) or ()).count("linear_attention")
-    keys = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
-    return layers * math.prod(getattr(text, key, 0) for key in keys)
+    return layers * math.prod(getattr(text, key, 0) for key in ("linear_num_value_heads", "linear_value_head_dim"))

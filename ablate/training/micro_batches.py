@@ -52,7 +52,7 @@ class MicroBatcher:
         self._budget = config.train.micro_batch_tokens or usual_budget(sizes, model.device, model.dtype)
         self._checkpointing = config.train.gradient_checkpointing  # None until a micro-batch needs it
         memory = Hardware.of(model.device).share(config.cells_per_gpu)
-        self._threshold = sizes.checkpointing_threshold(model.dtype.itemsize, memory)
+        self._threshold = sizes.checkpointing_threshold(model.dtype.itemsize, memory, is_fused=packed)
         self._may_retry, self._retries = retries, 0
 
     def run(self, compute: Callable[[list[MicroBatch[EpisodeT]]], T], samples: Sequence[EpisodeT]) -> T:

@@ -16,6 +16,7 @@ from ablate.engines import choice
 from ablate.engines.vllm.engine import cache_bytes, most_sequences
 from ablate.models.device import Hardware
 from ablate.models.loading import skeleton
+from ablate.sweep.costs import host_memory
 from ablate.sweep.costs.estimates import check_fit, estimate
 from ablate.system.errors import AblateError
 from ablate.system.files import read_jsonl
@@ -128,6 +129,29 @@ def test_auto_does_without_vllm_where_its_copy_of_the_model_would_not_fit(plans,
         check_fit(changed(plans["qwen7b"], engine="vllm"))
     with pytest.raises(AblateError, match="Drop cells_per_gpu"):
         check_fit(changed(plans["qwen7b"], cells_per_gpu=2))
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "reason"),
+    [
+        ("eval", {"max_new_tokens": 100_000}, "no room for vLLM's copy"),
+        ("train", {"temperature": 2.5}, "train.temperature is 2.5"),
+        ("eval", {"temperature": 0.002}, "eval.temperature is 0.002"),
+    ],
+)
+def test_auto_does_without_vllm_where_it_could_not_sample_as_asked(plans, monkeypatch, section, change, reason):
+    on_card(monkeypatch, "A100")
+    plan = changed(plans["qwen7b"], lora=replace(plans["qwen7b"].config.model.lora, rank=8))
+    assert placing.place(plan).engine == "vllm"
+    config = replace(plan.config, **{section: replace(getattr(plan.config, section), **change)})
+    assert reason in placing.place(replace(plan, config=config)).why_not_vllm
+    assert replace(plan, config=config).engine_needs != plan.engine_needs
+
+
+def test_the_hosts_memory_covers_the_merge_of_an_adapter_that_is_given_as_the_model(plans, monkeypatch):
+    monkeypatch.setattr(host_memory, "holds_adapter", lambda _: True)
+    plan = plans["qwen7b"]
+    assert estimate(plan, this_machine=False).host_memory > 6e9 + 4 * skeleton(plan.model).num_parameters()
 
 
 def test_vllm_takes_no_more_sequences_than_its_cache_has_states_for(plans):

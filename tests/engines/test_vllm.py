@@ -12,7 +12,7 @@ from ablate.engines.interface import Sampling
 from ablate.engines.vllm.engine import VllmEngine, environment_for, write_adapter
 from ablate.engines.vllm.narrow_heads import save_widened
 from tests.gpu.stand_in import stand_in_gpu
-from tests.support import compose, open_model
+from tests.support import TIED_VALUES, compose, open_model, save_random_model
 from tests.training.batches import make_groups, make_trainer, take_step
 
 CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
@@ -67,3 +67,12 @@ def test_the_adapter_leaves_the_gpu_in_one_transfer_of_16_bits(random_models, tm
         write_adapter(trainer.model, trainer.weights().tensors, tmp_path)
         assert counts.syncs.total() == 1
     assert {each.dtype for each in load_file(tmp_path / "adapter_model.safetensors").values()} == {torch.bfloat16}
+
+
+def test_values_that_are_the_keys_get_the_adapter_of_the_keys(tmp_path):
+    trainer = make_trainer(save_random_model("gemma4_text", tmp_path / "model", **TIED_VALUES), compose(*CONFIG))
+    write_adapter(trainer.model, trainer.weights().tensors, tmp_path)
+    written = load_file(tmp_path / "adapter_model.safetensors")
+    name = "base_model.model.model.layers.{}.self_attn.{}_proj.lora_B.weight".format
+    assert written[name(1, "v")].equal(written[name(1, "k")])
+    assert not written[name(0, "v")].equal(written[name(0, "k")])  # a sliding layer has values of its own

@@ -6,13 +6,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.resources import files
+from unittest.mock import patch
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from ablate.engines import continuous, padded
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
+from ablate.engines.sampling import sample_tokens
 from ablate.models.fused import decoding, scoring
 from ablate.models.logprobs import score
 from ablate.models.tiny import byte_tokenizer
@@ -164,3 +167,17 @@ def test_the_papers_command_completes_offline(tmp_path):
         ["toy_greedy"]
     ] * 9
     assert [any(row["grad_norm"] for row in read_jsonl(cell / "metrics.jsonl")) for cell in cells] == [True] * 9
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_group_that_exceeds_the_kv_cache_is_generated_in_pieces(random_models, gpu, fast):
+    model = make_trainer(random_models["llama"], compose(*CONFIG), device="cuda").model
+    asked = [Request((1, 2, 3), tuple(range(5))), Request((4, 5), (7, 8))], Sampling(1.0, 3)
+    roomy, tight = (NativeEngine(model, (), budget, fast) for budget in (999, 12))
+    expected = roomy.generate(*asked)
+    with patch.object(continuous if fast else padded, "sample_tokens", wraps=sample_tokens) as sampling:
+        groups = tight.generate(*asked)
+    assert max(len(call.args[0]) for call in sampling.call_args_list) == 2
+    assert [[reply.tokens for reply in group] for group in groups] == [
+        [reply.tokens for reply in group] for group in expected
+    ]

@@ -6,7 +6,7 @@ import peft
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from ablate.cell.plan import make_plan
 from ablate.config.schema import LoraConfig
@@ -77,6 +77,15 @@ def test_a_cell_trains_evaluates_resumes_and_exports(ablate, command, folders, t
     assert (exported - before).abs().max() > 0.02
     original, merged = (load_file(folder / "model.safetensors") for folder in (folders[family], tmp_path / "merged"))
     assert all(torch.equal(merged[name], original[name]) for name in merged if "vision" in name)
+
+
+def test_the_adapter_of_a_text_part_is_refused_by_the_whole_model_and_not_loaded_empty(folders, tmp_path):
+    Lora(open_model(folders["qwen3_5"]), LoraConfig(rank=2), seed=0).save_pretrained(tmp_path / "adapter", "", None)
+    whole = AutoModelForImageTextToText.from_pretrained(folders["qwen3_5"])
+    with pytest.raises(ValueError, match="not found in the base model"):
+        peft.PeftModel.from_pretrained(
+            AutoModelForImageTextToText.from_pretrained(folders["qwen3_5"]), tmp_path / "adapter"
+        )
 
 
 def test_shared_experts_are_adapted_and_the_saved_adapter_names_no_routed_one(tmp_path):

@@ -18,7 +18,7 @@ from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
 from ablate.tasks.stops import StopStrings
-from tests.support import BRIEF, FAMILIES, QUICK, RANDOM_CELL, compose, record, save_random_model
+from tests.support import BRIEF, FAMILIES, QUICK, RANDOM_CELL, TIED_VALUES, compose, record, save_random_model
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
 GAP = 0.2 if ON_GPU else 1e-3
@@ -140,12 +140,14 @@ DENSE = [family for family in FAMILIES if family != "qwen3_moe"]
     ("family", "finetune"),
     [
         *((family, "lora") for family in (*DENSE, "qwen3", "mistral", "gemma3_text", "gemma4_text", "qwen3_5_text")),
+        ("gemma4 with tied values", "lora"),
         *((family, "full") for family in DENSE),
         *(pytest.param("qwen3_moe", finetune, marks=NEEDS_GPU_KERNELS) for finetune in ("lora", "full")),
     ],
 )
 def test_a_family_trains_through_vllm_with_the_trainers_policy(ablate, tmp_path, family, finetune):
-    model = save_random_model(family, tmp_path / "model", **({"head_dim": 32} if family == "qwen3" else {}))
+    changes = {"qwen3": {"head_dim": 32}, "gemma4 with tied values": TIED_VALUES}.get(family, {})
+    model = save_random_model(family.split()[0], tmp_path / "model", **changes)
     fast = "train.learning_rate=0.01", "train.steps=3", f"model.finetune={finetune}"
     dtype, gap = ("bfloat16", 0.2) if family.startswith("qwen3_5") else ("auto", GAP)  # vLLM has no other for it
     cell = cell_of(ablate, "family", f"model.path={model}", *RANDOM_CELL, *fast, f"model.dtype={dtype}", "engine=vllm")

@@ -176,7 +176,7 @@ def write_adapter(model: Any, tensors: Mapping[str, Tensor], folder: Path, is_te
 
     With `is_text_part`, the layers get the names that they have in the whole checkpoint. vLLM would ignore any others.
     """
-    lora = model.peft_config["default"]
+    lora, tensors = model.peft_config["default"], {**tensors, **_adapters_of_tied_values(model, tensors)}
     targets = sorted(kinds_of(name.partition(".lora_")[0] for name in tensors))
     settings = {"r": lora.r, "lora_alpha": lora.lora_alpha, "target_modules": targets}
     write_json(folder / "adapter_config.json", {"peft_type": "LORA", **settings})
@@ -188,6 +188,19 @@ def write_adapter(model: Any, tensors: Mapping[str, Tensor], folder: Path, is_te
     flat = torch.cat([each.flatten() for each in named.values()]).to(model.dtype).cpu()
     parts = zip(named.items(), flat.split([each.numel() for each in named.values()]), strict=True)
     save_file({name: part.view(each.shape) for (name, each), part in parts}, folder / "adapter_model.safetensors")
+
+
+def _adapters_of_tied_values(model: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the keys' adapter as that of the values too, in layers whose values are their keys, as in large Gemma 4.
+
+    vLLM gives such a layer a second copy of the keys' weight, and would leave that copy without the adapter.
+    """
+    copies = {}
+    for name, tensor in tensors.items():
+        attention, is_of_keys, rest = name.partition(".k_proj.")
+        if is_of_keys and getattr(model.get_submodule(attention), "v_proj", None) is None:
+            copies[f"{attention}.v_proj.{rest}"] = tensor
+    return copies
 
 
 def environment_for(device: torch.device) -> dict[str, str]:

@@ -2,15 +2,17 @@
 
 from ablate.cell.memory import MemoryPlan
 from ablate.cell.placement import Placement
-from ablate.config.schema import Config
+from ablate.cell.plan import Plan
+from ablate.models.source import holds_adapter
 
 LIBRARIES = 6e9  # of a process that uses CUDA, with what it compiles
 GRADER = 1e9
 BROADCAST_COPIES = 4  # of a checkpoint that rank 0 sends as it resumes: the tensors, and their pickle at three stages
 
 
-def host_memory(config: Config, placement: Placement, memory: MemoryPlan) -> float:
+def host_memory(plan: Plan, placement: Placement, memory: MemoryPlan) -> float:
     """Return the peak of all the cell's ranks together, in bytes."""
+    config = plan.config
     if not placement.hardware.is_gpu:
         return config.processes * memory.peak
     train, held = config.train, memory.footprint
@@ -19,8 +21,9 @@ def host_memory(config: Config, placement: Placement, memory: MemoryPlan) -> flo
     checkpoint = 3 * policy  # with Adam's moments. It is copied from the GPU as a whole
     has_undo_copy = train.minibatches * train.updates_per_rollout > 1
     is_broadcast = config.processes > 1 and held.shards == 1
+    merged_in_fp32 = 4 * held.weights / placement.dtype.itemsize if holds_adapter(plan.model) else 0
     phases = {
-        "loading": held.weights,
+        "loading": held.weights + merged_in_fp32,
         "saving a checkpoint": lagged + checkpoint + (checkpoint if has_undo_copy else 0),
         "resuming": (checkpoint + lagged) * (BROADCAST_COPIES if is_broadcast else 1),
     }
