@@ -15,7 +15,7 @@ from ablate.config.keys import KEYS, flatten
 from ablate.config.metric_names import METRICS
 from ablate.internals.of_wandb import replace_saved_view
 from ablate.store.sweep_folder import SweepFolder
-from ablate.tracking.server import VARIANT, Folder, Project, run_id
+from ablate.tracking.server import FIRST_ID, SUPERSEDED, VARIANT, Folder, Project, first_run_id, run_id
 
 CURVES = ("reward", "length")
 DIAGNOSTICS = (
@@ -55,7 +55,6 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
         "Samples": [panels.WeavePanelSummaryTable(table_name="samples")] if "reward" in logged else [],
     }
     folders: list[Folder] = [*(cell.folder for cell in cells if cell.folder), *sweeps]
-    ids = list(filter(None, (run_id(folder, project) for folder in folders)))  # names are not unique in a project
     return workspaces.Workspace(
         entity=project.entity,
         project=project.name,
@@ -63,7 +62,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
         sections=[workspaces.Section(name, each, is_open=True) for name, each in sections.items() if each],
         settings=workspaces.WorkspaceSettings(x_axis="step", max_runs=max(len(folders), 10)),
         runset_settings=workspaces.RunsetSettings(
-            filters=expr.And(expr.Metric("ID").isin(ids)),
+            filters=_runs_of(folders, project),
             groupby=[expr.Config(key) for key in keys],
             group_colors=dict(colours(variant.objective for variant in study.variants).items()),
         ),
@@ -74,6 +73,17 @@ def save(workspace: workspaces.Workspace, key: str) -> str:
     """Save the view under a name that follows from `key`, in place of any earlier one. Return its address."""
     replace_saved_view(workspace, key)
     return str(workspace.save().url)
+
+
+def _runs_of(folders: Sequence[Folder], project: Project) -> Any:
+    """Return the filter for the folders' runs and any that later replace them. Names are not unique in a project."""
+    ids = {folder: run_id(folder, project) for folder in folders}
+    known = [folder for folder in folders if ids[folder]]
+    is_current = expr.Metric("JobType") != SUPERSEDED
+    return expr.Or(
+        expr.And(expr.Metric("ID").isin([ids[folder] for folder in known]), is_current),
+        expr.And(expr.Config(FIRST_ID).isin([first_run_id(folder) for folder in known]), is_current),
+    )
 
 
 def _config(variant: Variant) -> dict[str, Any]:

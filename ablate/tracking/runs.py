@@ -14,7 +14,9 @@ from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.tracking.client import Mode, apart_from_other_runs, without_command_line
 from ablate.tracking.server import (
+    FIRST_ID,
     SEAL,
+    SUPERSEDED,
     VARIANT,
     Ending,
     Folder,
@@ -29,7 +31,6 @@ from ablate.tracking.server import (
 LONGEST = {"job_type": 64, "group": 128, "name": 128}  # characters that the server takes
 READ_BACK_WAITS = (0, 1, 2, 4)  # seconds. The server may take a moment to show what it has accepted
 READ_SECONDS = 60
-SUPERSEDED = "superseded"  # the group of a run whose values are no longer those of its cell
 
 
 class Run:
@@ -39,6 +40,7 @@ class Run:
         self._folder, self._config, self._online = folder, config, mode == "online"
         labels = {key: text and _fitted(text, LONGEST[key]) for key, text in labels.items()}
         identifier, self._rows = first_run_id(folder), 0
+        settings = {**(settings or {}), FIRST_ID: identifier}
         if self._online and any(folder.path.glob("wandb/run-*/")):  # it has been online before
             server = Server(READ_SECONDS)
             identifier, self._rows = server.resume_point(folder, server.project(config.entity, config.project))
@@ -66,7 +68,9 @@ class Run:
 
         if self._online and ending != "preempted" and self._holds_abandoned_values():
             self._set_aside()
-            open_run(self._folder, self._config, "online").finish(ending)
+            successor = open_run(self._folder, self._config, "online")
+            self.url = successor.url
+            successor.finish(ending)
             return
         current = Path(self._run.dir).parent
         try:

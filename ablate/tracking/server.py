@@ -19,6 +19,8 @@ Ending = Literal["done", "failed", "preempted"]
 
 SEAL = "ablate/sent"  # the key of a run's summary that says what was sent to it, and how many rows of history
 VARIANT = "variant_hash"  # the key of a run's config that only the seeds of one variant share
+FIRST_ID = "first_run_id"  # the key by which a saved view finds the run that has replaced another
+SUPERSEDED = "superseded"  # the group and the job type of a run whose values are no longer those of its cell
 _TIMINGS = ("seconds", "tokens_per_second")
 
 

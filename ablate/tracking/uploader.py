@@ -62,11 +62,14 @@ def serve(connection: Connection) -> None:
     fault = None
     try:
         run = _opened(folder, config, mode, connection)
-        if run.url:
-            connection.send(("url", run.url))
+        first_url = run.url
+        if first_url:
+            connection.send(("url", first_url))
         while not connection.poll(POLL_SECONDS):
             run.catch_up()
         run.finish(connection.recv())
+        if run.url != first_url:
+            connection.send(("url", f"that run held abandoned values, and is replaced by {run.url}"))
     except Exception as error:
         fault = first_line(error)
     connection.send(("fault", fault))

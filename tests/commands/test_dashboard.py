@@ -31,9 +31,11 @@ def test_a_view_holds_one_models_runs_and_averages_only_seeds(sweep):
     spec = view(Study.of(root), "m", [folder], Project("", "team", "ablate"))._to_model().spec
     (runs,) = json.loads(spec.model_dump_json(by_alias=True, exclude_none=True))["section"]["runSets"]
     assert [key["name"] for key in runs["grouping"]] == ["objective.value.name", "train.value.learning_rate"]
-    (rule,) = runs["filters"]["filters"]
-    assert (rule["key"]["name"], rule["op"]) == ("name", "IN")
-    assert rule["value"] == ids
+    rules = [
+        (rule.get("connector"), rule["key"]["name"], rule["op"], rule["value"]) for rule in runs["filters"]["filters"]
+    ]
+    is_current = ("AND", "jobType", "!=", "superseded")
+    assert rules == [(None, "name", "IN", ids), is_current, ("OR", "first_run_id", "IN", ids), is_current]
     reward = spec.section.panel_bank_config.sections[0].panels[0].config
     assert (reward.metrics, reward.x_axis) == (["reward"], "step")
 

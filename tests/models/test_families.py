@@ -83,9 +83,7 @@ def test_the_adapter_of_a_text_part_is_refused_by_the_whole_model_and_not_loaded
     Lora(open_model(folders["qwen3_5"]), LoraConfig(rank=2), seed=0).save_pretrained(tmp_path / "adapter", "", None)
     whole = AutoModelForImageTextToText.from_pretrained(folders["qwen3_5"])
     with pytest.raises(ValueError, match="not found in the base model"):
-        peft.PeftModel.from_pretrained(
-            AutoModelForImageTextToText.from_pretrained(folders["qwen3_5"]), tmp_path / "adapter"
-        )
+        peft.PeftModel.from_pretrained(whole, tmp_path / "adapter")
 
 
 def test_shared_experts_are_adapted_and_the_saved_adapter_names_no_routed_one(tmp_path):

@@ -84,7 +84,7 @@ def test_after_a_kill_and_a_preemption_a_run_has_each_point_once(server, ablate,
     )
     assert "Samples: samples" in outputs[0].out
     (view,) = server.views.values()
-    (rule,) = json.loads(view["spec"])["section"]["runSets"][0]["filters"]["filters"]
+    rule, *_ = json.loads(view["spec"])["section"]["runSets"][0]["filters"]["filters"]
     assert (rule["key"]["name"], sorted(rule["value"])) == ("name", sorted(path.split("/")[2] for path in server.runs))
 
 
@@ -95,8 +95,14 @@ def test_a_run_with_abandoned_values_is_set_aside_for_one_with_those_of_the_file
     steps = read_jsonl(folder / "metrics.jsonl")
     steps[1]["reward"] = 0.9  # as where a step is taken again on a GPU
     (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in steps))
-    assert ablate_process(tmp_path, "upload").out.endswith(": uploaded\n")
+    output = ablate_process(tmp_path, "upload").out
+    assert output.endswith(": uploaded\n")
+    first_id, new_id = (path.rpartition("/")[2] for path in server.runs)
+    assert new_id in output.partition("is replaced by")[2]
     assert server.run_of(folder.name).curve("reward") == [(1, 0.1), (2, 0.9), (3, 0.3)]
+    settings = json.loads(server.run_of(folder.name).labels["config"])
+    assert settings["first_run_id"]["value"] == first_id  # a saved view finds it by this
+    assert first_run.labels["jobType"] == "superseded"
     assert first_run.labels["displayName"] == f"{folder.name}-superseded"
     assert first_run.labels["groupName"] == "superseded"
     assert ablate_process(tmp_path, "upload").out.endswith(": uploaded already\n")
