@@ -8,7 +8,8 @@ from ablate.analysis.inference.comparisons import Comparison, describe
 from ablate.analysis.inference.confounds import but
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.intervals import Estimate, accuracy
-from ablate.analysis.inference.verdict import collapse_clause, side_faults
+from ablate.analysis.inference.verdict import SideFault, collapse_clause, side_faults
+from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
@@ -35,23 +36,22 @@ def answer(study: Study, findings: Findings, baselines: Mapping[str, Variant]) -
 def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | None) -> Iterator[str]:
     """Yield clauses that start with a word of ours, so that no row's name is ever capitalised."""
     variants = study.of_model(model)
-    columns = max((tuple(study.overall_columns(each)) for each in variants), key=len)
+    columns = max((tuple(study.overall_columns(variant)) for variant in variants), key=len)
     sides = {variant: study.side(variant, columns) for variant in variants}
-    scored = {each: accuracy(scores) for each in variants if (scores := study.judged_scores(each, columns))}
-    unhealthy = [each for each in variants if study.faults(each, columns)]
-    collapsed = [each for each in variants if sides[each].mostly_collapses and each not in unhealthy]
+    scored = {variant: accuracy(scores) for variant in variants if (scores := study.judged_scores(variant, columns))}
+    faults = {variant: side_faults(sides[variant]) for variant in variants}
+    unhealthy = [variant for variant in variants if faults[variant]]
+    collapsed = [variant for variant in variants if sides[variant].mostly_collapses and not faults[variant]]
     if not scored and not collapsed:
         yield "no cell has a test result yet"
         return
-    reference = baseline or next((each for each in scored if not each.trains), None)
-    ranked = sorted((each for each in scored if each not in (*unhealthy, *collapsed)), key=lambda x: -scored[x].value)
-    contenders = [each for each in ranked if each is not reference and (each.trains or baseline)]
+    reference = baseline or next((variant for variant in scored if not variant.trains), None)
+    ranked = [variant for variant in scored if variant not in (*unhealthy, *collapsed)]
+    ranked.sort(key=lambda variant: -scored[variant].value)
+    contenders = [variant for variant in ranked if variant is not reference and (variant.trains or baseline)]
     where = f"on {describe(columns)}" if columns else "in training"
     unranked = [_collapses(collapsed, sides)] if collapsed else []
-    if faults := dict.fromkeys(found.fault.text for each in unhealthy for found in side_faults(sides[each])):
-        which = "which" if len(unhealthy) == 1 else "each of which"
-        named = listed(list(faults)) if len(unhealthy) == 1 else " or ".join(faults)
-        unranked.append(f"there is no verdict on {_names(unhealthy)}, {which} {named}")
+    unranked += [_no_verdict(unhealthy, faults)] if unhealthy else []
     if not contenders:
         if ranked:
             marks = _in_brackets(_marks(ranked[:1], sides))
@@ -60,32 +60,68 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
             yield ("" if ranked else f"{where}, ") + ", and ".join(unranked)
         return
 
-    own = [
-        each for each in findings.comparisons if each.overall and each.columns == columns and each.first.model == model
-    ]
-    tests = {(x.first, x.second): x for each in own for x in (each, each.seen_from(each.second))}
+    tests = _overall_tests(findings, model, columns)
     leaders = _leaders(contenders, scored, tests, reference)
-    among = (
-        " of the trained models" if reference in ranked and scored[reference].value > scored[leaders[0]].value else ""
-    )
-    among = f" after {_names([baseline])}" if among and baseline else among
+    others = [variant for variant in contenders if variant not in leaders]
+    among = ""
+    if reference in ranked and scored[reference].value > scored[leaders[0]].value:
+        among = f" after {_names([baseline])}" if baseline else " of the trained models"
+    yield f"{where}, {_first_place(leaders, scored, sides, among=among, has_rivals=bool(others))}"
+    if reference in ranked:
+        gains = [tests[leader, reference] for leader in leaders if (leader, reference) in tests]
+        if gains:
+            yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
+    # Where settings are crossed, their effects say more than a ranking of their combinations.
+    effect = _largest_effect(findings, model)
+    rest = [effect] if effect else list(_leads(leaders, others, tests))
+    rest += unranked
+    if rest:
+        yield f"{', '.join(rest[:-1])}, and {rest[-1]}" if len(rest) > 1 else rest[0]
+
+
+def _overall_tests(findings: Findings, model: str, columns: tuple[Column, ...]) -> Tests:
+    """Return the comparisons of one model's rows on these columns, each as seen from both of its sides."""
+    tests = {}
+    for test in findings.comparisons:
+        if test.overall and test.columns == columns and test.first.model == model:
+            tests[test.first, test.second] = test
+            tests[test.second, test.first] = test.seen_from(test.second)
+    return tests
+
+
+def _no_verdict(unhealthy: Sequence[Variant], faults: Mapping[Variant, Sequence[SideFault]]) -> str:
+    """Return the clause on the rows that have a fault of the set-up."""
+    texts = list(dict.fromkeys(found.fault.text for variant in unhealthy for found in faults[variant]))
+    causes = f"which {listed(texts)}" if len(unhealthy) == 1 else f"each of which {' or '.join(texts)}"
+    return f"there is no verdict on {_names(unhealthy)}, {causes}"
+
+
+def _first_place(
+    leaders: Sequence[Variant],
+    scored: Mapping[Variant, Estimate],
+    sides: Mapping[Variant, Side],
+    *,
+    among: str,
+    has_rivals: bool,
+) -> str:
+    """Return the clause on the leaders' accuracy. `among` qualifies "best" where the reference scores higher."""
+    names, accuracies, marks = _names(leaders), _range(leaders, scored), _marks(leaders, sides)
     if len(leaders) > 1:
-        top = f", and score best{among}" if len(leaders) < len(contenders) else ""
-        accuracies = ", ".join(filter(None, [_range(leaders, scored), _marks(leaders, sides)]))
-        yield f"{where}, {_names(leaders)} cannot be told apart{top} ({accuracies})"
-    else:
-        best = f" best{among}, with" if len(contenders) > 1 else ""
-        yield f"{where}, {_names(leaders)} scores{best} {_range(leaders, scored)}{_in_brackets(_marks(leaders, sides))}"
-    if reference in ranked and (gains := [tests[each, reference] for each in leaders if (each, reference) in tests]):
-        yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
-    effects = [x for each in findings.factorials if each.model == model for x in each.effects if x.is_real]
-    rest = [*_leads(leaders, [each for each in contenders if each not in leaders], tests)]
-    if effects:  # where settings are crossed, they say more than a ranking of their combinations
-        largest = max(effects, key=lambda each: abs(each.gap.value))
-        kind = "the interaction" if largest.is_interaction else "that"
-        rest = [f"the largest effect is {kind} of {largest.name}, with {points(largest.gap)}{but(largest.confounds)}"]
-    if rest := [*rest, *unranked]:
-        yield ", and ".join([", ".join(rest[:-1]), rest[-1]]) if len(rest) > 1 else rest[0]
+        best = f", and score best{among}" if has_rivals else ""
+        return f"{names} cannot be told apart{best} ({', '.join(filter(None, [accuracies, marks]))})"
+    best = f" best{among}, with" if has_rivals else ""
+    return f"{names} scores{best} {accuracies}{_in_brackets(marks)}"
+
+
+def _largest_effect(findings: Findings, model: str) -> str | None:
+    """Return the clause on the largest real effect among one model's crossed settings, if there is one."""
+    factorials = [factorial for factorial in findings.factorials if factorial.model == model]
+    effects = [effect for factorial in factorials for effect in factorial.effects if effect.is_real]
+    if not effects:
+        return None
+    largest = max(effects, key=lambda effect: abs(effect.gap.value))
+    kind = "the interaction" if largest.is_interaction else "that"
+    return f"the largest effect is {kind} of {largest.name}, with {points(largest.gap)}{but(largest.confounds)}"
 
 
 def _leaders(
