@@ -12,7 +12,7 @@ from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from ablate.config.checks import check
-from ablate.config.keys import KEYS, flatten, unknown_key_message
+from ablate.config.keys import KEYS, SETTINGS, flatten, unknown_key_message
 from ablate.config.schema import Config, ModelConfig
 from ablate.config.secret_options import mark_secrets
 from ablate.internals.of_hydra import basic_sweeper
@@ -20,7 +20,7 @@ from ablate.system import paths
 from ablate.system.errors import AblateError
 
 # Users choose the keys of these.
-_OPEN_MAPPINGS = ("eval.files.", "data.options.", "eval.options.", "objective.options.", "prompt.chat_template_kwargs.")
+_OPEN_MAPPINGS = tuple(f"{key}." for key, setting in SETTINGS.items() if setting.is_mapping)
 
 
 def register() -> None:

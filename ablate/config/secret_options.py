@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
-from ablate.config.keys import flatten
+from ablate.config.keys import SETTINGS, flatten
 from ablate.config.schema import Config
 from ablate.system.errors import AblateError
 from ablate.system.secrets import Secret
@@ -16,9 +18,11 @@ _REFERENCE = re.compile(r"\$\{\s*(?P<name>[^${}:\s]*)\s*(?P<colon>:?)")
 def mark_secrets(config: Config, raw: Mapping[str, Any]) -> None:
     """Turn that text into `Secret`s, in place. `raw` holds the same settings with their references unresolved."""
     settings = flatten(raw)
-    config.objective.options = _marked(config.objective.options, raw["objective"]["options"], settings)
-    template_variables = raw["prompt"]["chat_template_kwargs"]
-    config.prompt.chat_template_kwargs = _marked(config.prompt.chat_template_kwargs, template_variables, settings)
+    for key, setting in SETTINGS.items():
+        if setting.may_hold_secret:
+            *path, name = key.split(".")
+            holder, raw_holder = reduce(getattr, path, config), reduce(getitem, path, raw)
+            setattr(holder, name, _marked(getattr(holder, name), raw_holder[name], settings))
     for section in ("data", "eval"):
         options = _marked(getattr(config, section).options, raw[section]["options"], settings)
         for key, value in flatten(options, f"{section}.options.").items():

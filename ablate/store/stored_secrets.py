@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from ablate.config.keys import SETTINGS
 from ablate.system.secrets import Secret, hidden, redacted
 
-_OPTIONS = ("objective.options", "prompt.chat_template_kwargs")
+_OPTIONS = tuple(key for key, setting in SETTINGS.items() if setting.may_hold_secret)
 
 
 def cleaned_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
