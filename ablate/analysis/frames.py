@@ -102,7 +102,7 @@ def load_accuracy_curves(folder: Folders = "outputs", *more: Folder) -> pd.DataF
     rows = [
         (curve.variant.model, curve.variant.label, curve.column.name, x.step, x.tokens, x.seeds, *astuple(x.accuracy))
         for curve in progress(study)
-        for x in curve.checkpoints
+        for x in curve.points
     ]
     return _typed(study, rows, _ROW | {"step": int, "tokens": float, "seeds": int} | _bounded("accuracy"))
 

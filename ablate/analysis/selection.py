@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ablate.analysis.inference.intervals import Scores
+from ablate.analysis.inference.intervals import SeedScores
 from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with, unfinished
@@ -19,7 +19,7 @@ class Selection:
     """The candidate settings of one objective on one model, their validation scores, and the best of them."""
 
     column: Column | None  # None where there was only one candidate, and it has no score
-    candidates: dict[Variant, Scores | None]
+    candidates: dict[Variant, SeedScores | None]
     pick: Variant
     tried: int  # the number of candidates that competed
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores
 from ablate.analysis.inference.verdict import side_faults
 from ablate.analysis.reading.cells import Cell, read_cells, without_path
 from ablate.analysis.reading.columns import VALIDATION, Column, columns, main_columns
@@ -14,7 +14,7 @@ from ablate.analysis.reading.health import health_warnings
 from ablate.analysis.reading.outcomes import Marks, Outcome, Side, outcome_of
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.reading.variants import Variant, variants
-from ablate.analysis.reading.verdicts import Verdicts, read_answers, same_problems, verdicts
+from ablate.analysis.reading.verdicts import GradedAnswers, read_answers, same_problems, verdicts
 from ablate.store.folder import cell_folders
 from ablate.system.errors import AblateError
 
@@ -31,7 +31,7 @@ class Study:
         self.read_errors = [*read_errors, *copies]  # grows as answers are read
         self.selected_on = selected_on  # benchmarks that were used to pick these cells, and so cannot test them
         self.tuning_runs: Mapping[Cell, Sequence[Outcome]] = {}  # by the first cell of the variant that they picked
-        self._verdicts: dict[tuple[Cell, Column], Verdicts | None] = {}
+        self._verdicts: dict[tuple[Cell, Column], GradedAnswers | None] = {}
         self._outcomes: dict[tuple[Cell, tuple[Column, ...]], Outcome] = {}
 
     @classmethod
@@ -83,15 +83,15 @@ class Study:
         first = next(other for other in self.of_model(variant.model) if other.gradient_hash == variant.gradient_hash)
         return first if variant.gradient_hash and first is not variant else None
 
-    def scores(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Scores | None:
+    def scores(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> SeedScores | None:
         """Return the scores of the seeds that have all the chosen columns. `seeds`, if given, narrows them further."""
         cells = [cell for cell in cells_with(variant, chosen) if not seeds or cell.seed in seeds]
         if not cells or not chosen:
             return None
         benchmarks = tuple(self._scores(cells, column) for column in chosen)
-        return Scores(tuple(cell.seed for cell in cells), benchmarks, one_model=not variant.trains)
+        return SeedScores(tuple(cell.seed for cell in cells), benchmarks, one_model=not variant.trains)
 
-    def verdicts(self, cells: Sequence[Cell], column: Column) -> list[Verdicts]:
+    def verdicts(self, cells: Sequence[Cell], column: Column) -> list[GradedAnswers]:
         """Return each cell's verdicts, or nothing unless all the cells have stored answers to the same problems."""
         found = [each for cell in cells if (each := self._verdicts_of(cell, column))]
         return found if len(found) == len(cells) and same_problems(found) else []
@@ -112,7 +112,7 @@ class Study:
         evaluated, begun = cells_with(variant, chosen), [cell for cell in variant.cells if cell.metrics]
         return Side(variant.label, [self._outcome(cell, chosen if cell in evaluated else ()) for cell in begun])
 
-    def judged_scores(self, variant: Variant, chosen: Sequence[Column]) -> Scores | None:
+    def judged_scores(self, variant: Variant, chosen: Sequence[Column]) -> SeedScores | None:
         """Return the scores on which a verdict rests: without the runs that collapsed, unless most did."""
         seeds = [run.seed for run in self.side(variant, chosen).judged]
         return self.scores(variant, chosen, seeds) if seeds else None
@@ -151,7 +151,7 @@ class Study:
         accuracies = np.array([column.entries[cell]["accuracy"] for cell in cells])
         return BenchmarkScores(accuracies, column.distinct_problems)
 
-    def _verdicts_of(self, cell: Cell, column: Column) -> Verdicts | None:
+    def _verdicts_of(self, cell: Cell, column: Column) -> GradedAnswers | None:
         if (cell, column) not in self._verdicts:
             entry, found = column.entries[cell], None
             try:

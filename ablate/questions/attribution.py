@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import ALPHA, Estimate, Floats, Scores
+from ablate.analysis.inference.intervals import ALPHA, Estimate, Floats, SeedScores
 from ablate.analysis.reading.outcomes import Outcome
 from ablate.questions import shapley
 from ablate.questions.mirrored import Design, Mixture, Trial
@@ -78,7 +78,7 @@ def _rows(outcomes: Mapping[Trial, Outcome]) -> tuple[dict[Trial, Floats], float
     return {trial: rows.get(trial, nothing) for trial in outcomes}, least_variance
 
 
-def _by_problem(runs: Sequence[Scores]) -> Floats:
+def _by_problem(runs: Sequence[SeedScores]) -> Floats:
     """Return each run's score, and then each problem's deviation. A problem in two benchmarks is one draw."""
     keys = np.concatenate([benchmark.keys for benchmark in runs[0].benchmarks if benchmark.keys is not None])
     problems = np.unique(keys, return_inverse=True)[1]

@@ -7,7 +7,7 @@ from math import ceil
 from typing import Any
 
 from ablate.analysis.figures.forest import Forest, Line
-from ablate.analysis.inference.intervals import Scores, accuracy
+from ablate.analysis.inference.intervals import SeedScores, accuracy
 from ablate.analysis.inference.verdict import Verdict, collapse_clause
 from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
@@ -226,5 +226,5 @@ def _rates_data(found: Findings, name: str) -> list[dict[str, Any]]:
     return rows
 
 
-def _mean(scores: Scores | None) -> float | None:
+def _mean(scores: SeedScores | None) -> float | None:
     return in_percent(scores.mean) if scores else None

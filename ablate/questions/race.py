@@ -13,7 +13,7 @@ from statistics import fmean
 
 from scipy.special import ndtri, stdtrit
 
-from ablate.analysis.inference.intervals import Estimate, Scores, Variance, difference_variance, stacked
+from ablate.analysis.inference.intervals import Estimate, SeedScores, Variance, difference_variance, stacked
 from ablate.analysis.inference.power import seeds_to_decide
 
 LEVEL = 0.005  # of one look at one pair. Over all looks it comes to under 5%
@@ -26,10 +26,10 @@ class Rate:
 
     recipe: str
     rung: int
-    runs: Sequence[Scores]
+    runs: Sequence[SeedScores]
 
     @cached_property
-    def scores(self) -> Scores:
+    def scores(self) -> SeedScores:
         return stacked(self.runs)
 
     @cached_property

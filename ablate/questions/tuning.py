@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import TIE, Scores
+from ablate.analysis.inference.intervals import TIE, SeedScores
 from ablate.analysis.reading.outcomes import Outcome
 from ablate.store.health import Fault
 
@@ -41,7 +41,7 @@ class Run:
 
 
 Results = Mapping[Run, Outcome]
-RungScores = Mapping[int, Scores | None]  # on validation. None for a run that collapsed or diverged
+RungScores = Mapping[int, SeedScores | None]  # on validation. None for a run that collapsed or diverged
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Tuning:
         return missing
 
 
-def _surviving_scores(outcome: Outcome) -> Scores | None:
+def _surviving_scores(outcome: Outcome) -> SeedScores | None:
     return None if outcome.collapse else outcome.scores
 
 
@@ -126,7 +126,7 @@ def _best(scores: RungScores) -> int:
     return min(tied, key=lambda rung: (abs(rung), rung))
 
 
-def _answer_alike(first: Scores | None, second: Scores | None) -> bool:
+def _answer_alike(first: SeedScores | None, second: SeedScores | None) -> bool:
     """Return whether two runs get nearly the same problems right."""
     if not (first and second):
         return False

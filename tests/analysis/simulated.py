@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ablate.analysis.inference.intervals import ALPHA, BenchmarkScores, Scores, accuracy, difference
+from ablate.analysis.inference.intervals import ALPHA, BenchmarkScores, SeedScores, accuracy, difference
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class World:
             noise = own * random.standard_normal((self.samples, len(names), len(rows)), dtype=np.float32)
             keys = rows if len(rows) > len(each) else None
             parts.append(BenchmarkScores.of((fixed[rows] + noise < thresholds).mean(0), keys, self.samples))
-        return Scores(names, tuple(parts))
+        return SeedScores(names, tuple(parts))
 
 
 WORLDS = {

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ablate.analysis.inference.effects import effects, factorials
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores
 from ablate.analysis.reading.grid import Factor, Grid
 from ablate.analysis.study import Study
 from tests.analysis.made_up import cell, first
@@ -32,7 +32,9 @@ def simulated(random, planted, seeds=5, problems=300):
         a, b, c, d, *_ = index
         level = 0.5 + planted * (0.04 * a + 0.06 * b * c - 0.03 * d) + luck + random.normal(0, 0.02, (seeds, 1))
         right = random.random((seeds, problems)) < level + hardness
-        samples[index] = Scores(tuple(range(seeds)), (BenchmarkScores.of(right.astype(float), np.arange(problems)),))
+        samples[index] = SeedScores(
+            tuple(range(seeds)), (BenchmarkScores.of(right.astype(float), np.arange(problems)),)
+        )
     return effects(grid, samples)
 
 

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores, accuracy, difference
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores, accuracy, difference
 from tests.analysis.simulated import WORLDS, World, rates
 
 
 def scored(*benchmarks, keys=None, first_seed=0):
     parts = tuple(BenchmarkScores.of(np.array(scores, dtype=float), keys) for scores in benchmarks)
-    return Scores(tuple(range(first_seed, first_seed + len(benchmarks[0]))), parts)
+    return SeedScores(tuple(range(first_seed, first_seed + len(benchmarks[0]))), parts)
 
 
 def width(estimate):
@@ -52,7 +52,7 @@ def test_where_only_seeds_differ_it_is_the_paired_t_test():
 
 def test_pairing_finds_a_gap_that_the_counts_alone_hide():
     ours, theirs = scored([[1] * 520 + [0] * 480]), scored([[1] * 500 + [0] * 500])
-    counts = [Scores(each.seeds, (replace(each.benchmarks[0], by_problem=None),)) for each in (ours, theirs)]
+    counts = [SeedScores(each.seeds, (replace(each.benchmarks[0], by_problem=None),)) for each in (ours, theirs)]
     assert difference(ours, theirs)[1] < 0.001
     assert difference(*counts)[1] == pytest.approx(2 * stats.norm.sf(0.02 / np.sqrt(0.4996 / 1000)), abs=0.01)
 
@@ -100,7 +100,9 @@ def test_repeats_of_three_problems_are_three_problems():
 def test_samples_narrow_an_interval_only_as_far_as_the_problems_are_alike():
     def eight_samples(chances):
         draws = np.random.default_rng(0).binomial(8, chances, (50, 1, 100)) / 8
-        return np.mean([width(accuracy(Scores((0,), (BenchmarkScores.of(right, samples=8),)))) for right in draws]) / 2
+        return (
+            np.mean([width(accuracy(SeedScores((0,), (BenchmarkScores.of(right, samples=8),)))) for right in draws]) / 2
+        )
 
     assert eight_samples(np.full(100, 0.5)) == pytest.approx(0.035, abs=0.005)
     assert eight_samples(np.arange(100) % 2) == pytest.approx(0.10, abs=0.005)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, accuracy
+from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, SeedScores, accuracy
 from ablate.analysis.inference.verdict import give_verdict
 from ablate.analysis.reading.names import full_name
 from ablate.analysis.reading.outcomes import Evaluated, Outcome, Side, read_outcome
@@ -191,7 +191,7 @@ def test_the_seeds_of_the_untrained_model_are_its_samples():
     random, covered, widths = np.random.default_rng(0), 0, []
     for _ in range(300):
         by_problem = (random.random((3, 1000)) < random.beta(12.3, 7.7, 1000)).astype(float)
-        found = accuracy(Scores((0, 1, 2), (BenchmarkScores.of(by_problem),), one_model=True))
+        found = accuracy(SeedScores((0, 1, 2), (BenchmarkScores.of(by_problem),), one_model=True))
         covered += found.low < 0.615 < found.high
         widths.append(found.high - found.low)
     assert covered >= 0.93 * 300

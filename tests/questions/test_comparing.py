@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores
 from ablate.analysis.tables.text import for_terminal
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import LEAST_RUNS, Comparing, cost
@@ -76,7 +76,7 @@ def test_equals_are_seldom_called_different(name, trials):
 def test_the_bound_is_welchs_against_the_best_placed_rival():
     def rate(rung, accuracies):  # every problem is alike, so that only the seeds vary
         rows = [BenchmarkScores.of(np.full((1, 100_000), accuracy)) for accuracy in accuracies]
-        return Rate("a", rung, [Scores((seed,), (row,)) for seed, row in enumerate(rows)])
+        return Rate("a", rung, [SeedScores((seed,), (row,)) for seed, row in enumerate(rows)])
 
     high, low = [0.8, 0.83, 0.86, 0.81], [0.5, 0.6, 0.52]
     leader = Entrant(rate(0, high), [])

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from ablate.analysis.figures.canvas import FORMATS, FULL_WIDTH, figure_style, fonts, in_lines, render, wrapped
 from ablate.analysis.figures.styles import styles
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores
 from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import read_answers
@@ -68,7 +68,7 @@ def countdown(study: Study) -> Countdown | None:
         if study.verdicts(cells, column):
             seeds = [read_answers(cell, column.entries[cell]) for cell in cells]
             shown = np.array([[[shows_working(row["response"]) for row in rows] for rows in seed] for seed in seeds])
-            scores = Scores(
+            scores = SeedScores(
                 tuple(cell.seed for cell in cells), (BenchmarkScores.of(shown.mean(2)),), not variant.trains
             )
             first, colour = seeds[0][0][0], by_label[variant.label].colour

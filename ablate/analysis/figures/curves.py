@@ -62,15 +62,15 @@ def progress_plots(curves: Sequence[Progress], styles: Styles) -> list[Plot]:
     """Return accuracy against the step, and against the tokens that training has generated."""
     by_step, by_tokens = defaultdict(list), defaultdict(list)
     for each in sorted(curves, key=lambda each: [x.variant.model for x in curves].index(each.variant.model)):
-        title, label, points = f"{each.variant.model}: {each.column.title}", each.variant.label, each.checkpoints
+        title, label, points = f"{each.variant.model}: {each.column.title}", each.variant.label, each.points
         noted = label if points[-1].seeds == len(each.variant.cells) else f"{label} ({points[-1].seeds} seeds)"
         line = _accuracies(noted, styles[label], [x.step for x in points], [x.accuracy for x in points])
         by_step[title].append(line)
         if all(x.tokens is not None for x in points):
             by_tokens[title].append(replace(line, x=[(x.tokens or 0) / 1000 for x in points]))
-    starts = all(each.checkpoints[0].step == 0 for each in curves)
+    starts = all(each.points[0].step == 0 for each in curves)
     start = "The first point is the untrained model." if starts else "Step 0 needs objective=base, evaluated alike."
-    bands = _INTERVALS + _marked([point.marks for curve in curves for point in curve.checkpoints])
+    bands = _INTERVALS + _marked([point.marks for curve in curves for point in curve.points])
     steps = [Panel(title, _STEPS, _ACCURACY, series) for title, series in by_step.items()]
     tokens = [Panel(title, _TOKENS, _ACCURACY, series) for title, series in by_tokens.items()]
     spent = "Tokens are the mean over seeds, and include those of dynamic sampling."

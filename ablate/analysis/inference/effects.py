@@ -13,7 +13,7 @@ import numpy as np
 
 from ablate.analysis.inference.comparisons import DifferenceTest, correct_p_values
 from ablate.analysis.inference.confounds import Confound, confounds
-from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, difference
+from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, SeedScores, difference
 from ablate.analysis.inference.verdict import side_faults
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.grid import Grid, GridIndex, largest_grid
@@ -66,7 +66,7 @@ def factorials(study: Study) -> tuple[list[Factorial], list[str]]:
 
 
 def effects(
-    grid: Grid, scores: Mapping[GridIndex, Scores], sides: Mapping[GridIndex, Side] | None = None
+    grid: Grid, scores: Mapping[GridIndex, SeedScores], sides: Mapping[GridIndex, Side] | None = None
 ) -> list[Effect]:
     """Return the main effects and the interactions, corrected for multiple comparisons as two families."""
     found = []
@@ -110,7 +110,7 @@ def _contrast(grid: Grid, levels: Mapping[int, int]) -> dict[GridIndex, int]:
 
 
 def _effect(
-    grid: Grid, scores: Mapping[GridIndex, Scores], levels: Mapping[int, int], signs: Mapping[GridIndex, int]
+    grid: Grid, scores: Mapping[GridIndex, SeedScores], levels: Mapping[int, int], signs: Mapping[GridIndex, int]
 ) -> Effect:
     plus, minus = (_mean([scores[index] for index in signs if signs[index] == sign]) for sign in (1, -1))
     gap, p = difference(plus, minus)
@@ -124,7 +124,7 @@ def _effect(
     return Effect(size, p, same_gradient, one_seed, name, is_interaction=len(levels) > 1)
 
 
-def _mean(scores: Sequence[Scores]) -> Scores:
+def _mean(scores: Sequence[SeedScores]) -> SeedScores:
     """Average the scores of variants that have the same seeds and benchmarks."""
     means = []
     for group in zip(*(each.benchmarks for each in scores), strict=True):
@@ -132,4 +132,4 @@ def _mean(scores: Sequence[Scores]) -> Scores:
             means.append(BenchmarkScores.of(np.array([each.by_problem for each in group]).mean(0), group[0].keys))
         else:
             means.append(BenchmarkScores(np.mean([each.accuracies for each in group], axis=0), group[0].problems))
-    return Scores(scores[0].seeds, tuple(means))
+    return SeedScores(scores[0].seeds, tuple(means))

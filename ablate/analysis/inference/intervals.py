@@ -54,7 +54,7 @@ class BenchmarkScores:
 
 
 @dataclass(frozen=True)
-class Scores:
+class SeedScores:
     """The scores of several seeds on several benchmarks. Their mean weighs all seeds and benchmarks equally."""
 
     seeds: tuple[int, ...]
@@ -62,11 +62,11 @@ class Scores:
     one_model: bool = False  # the seeds drew only answers, from the same weights, as for the untrained model
 
     @property
-    def by_model(self) -> "Scores":
+    def by_model(self) -> "SeedScores":
         """The scores with one row for each model. The seeds of one model become its samples."""
         if not self.one_model or len(self.seeds) == 1:
             return self
-        return Scores(self.seeds[:1], tuple(benchmark.pooled() for benchmark in self.benchmarks), one_model=True)
+        return SeedScores(self.seeds[:1], tuple(benchmark.pooled() for benchmark in self.benchmarks), one_model=True)
 
     @property
     def by_seed(self) -> Floats:
@@ -115,16 +115,16 @@ class Variance:
         return sqrt(max(seeds + z**2 * max(self.problems - self.shared, 0), z**2 * self.problems))
 
 
-def stacked(parts: Sequence[Scores]) -> Scores:
+def stacked(parts: Sequence[SeedScores]) -> SeedScores:
     """Return the scores of different seeds as one. They must have stored answers to the same problems."""
     benchmarks = []
     for group in zip(*(each.benchmarks for each in parts), strict=True):
         by_problem = np.concatenate([each.by_problem for each in group if each.by_problem is not None])
         benchmarks.append(BenchmarkScores.of(by_problem, group[0].keys, group[0].samples))
-    return Scores(tuple(seed for each in parts for seed in each.seeds), tuple(benchmarks), parts[0].one_model)
+    return SeedScores(tuple(seed for each in parts for seed in each.seeds), tuple(benchmarks), parts[0].one_model)
 
 
-def accuracy(scores: Scores) -> Estimate:
+def accuracy(scores: SeedScores) -> Estimate:
     """Return the mean accuracy, with the Clopper-Pearson interval at the effective sample size.
 
     That is Korn and Graubard's method. It stays within 0 and 1, and is the exact binomial interval for a single run.
@@ -144,7 +144,7 @@ def accuracy(scores: Scores) -> Estimate:
     return Estimate(mean, float(low), float(high))
 
 
-def _largest_size(scores: Scores) -> float:
+def _largest_size(scores: SeedScores) -> float:
     """Return the largest effective sample size that the problems can vouch for.
 
     With one answer to each, that is their number. More answers raise it as far as the problems prove to be alike. A
@@ -161,14 +161,14 @@ def _largest_size(scores: Scores) -> float:
     return float(np.clip(mean * (1 - mean) / variance, problems, answers))
 
 
-def difference(first: Scores, second: Scores) -> tuple[Estimate, float]:
+def difference(first: SeedScores, second: SeedScores) -> tuple[Estimate, float]:
     """Return `first` minus `second` on the same benchmarks, and the two-sided p-value that agrees with its interval."""
     gap, variance = first.mean - second.mean, difference_variance(first, second)
     gap, half = gap if abs(gap) > TIE else 0.0, variance.half_width(ALPHA)
     return Estimate(gap, max(gap - half, -1), min(gap + half, 1)), _p_value(abs(gap), variance)
 
 
-def difference_variance(first: Scores, second: Scores) -> Variance:
+def difference_variance(first: SeedScores, second: SeedScores) -> Variance:
     """Return the variance of `first` minus `second`.
 
     Problems are paired where the answers are known. Seeds are paired where both have the same ones, since a seed fixes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ablate.analysis.inference.comparisons import Comparison, correct_p_values
-from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, Scores, accuracy, difference
+from ablate.analysis.inference.intervals import BenchmarkScores, Estimate, SeedScores, accuracy, difference
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
@@ -57,7 +57,7 @@ def _ks(column: Column) -> list[int]:
     return sorted({2**power for power in range(samples.bit_length())} | {samples}) if samples > 1 else []
 
 
-def _scores(study: Study, variant: Variant, column: Column, k: int, seeds: Sequence[int] = ()) -> Scores | None:
+def _scores(study: Study, variant: Variant, column: Column, k: int, seeds: Sequence[int] = ()) -> SeedScores | None:
     cells = [cell for cell in cells_with(variant, [column]) if not seeds or cell.seed in seeds]
     if not (verdicts := study.verdicts(cells, column)):
         return None
@@ -67,4 +67,4 @@ def _scores(study: Study, variant: Variant, column: Column, k: int, seeds: Seque
     chances = np.array([pass_at(k, samples, right) for right in range(samples + 1)])
     by_problem = np.array([chances[each.correct.sum(1)] for each in verdicts])
     benchmark = BenchmarkScores.of(by_problem, verdicts[0].keys)
-    return Scores(tuple(cell.seed for cell in cells), (benchmark,), one_model=not variant.trains)
+    return SeedScores(tuple(cell.seed for cell in cells), (benchmark,), one_model=not variant.trains)

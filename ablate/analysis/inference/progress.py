@@ -18,7 +18,7 @@ _MODEL_AND_PROMPT = ("model.path", "model.revision", "model.dtype", "prompt.")
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class StepAccuracy:
     """A variant's accuracy after one step."""
 
     step: int
@@ -34,7 +34,7 @@ class Progress:
 
     variant: Variant
     column: Column
-    checkpoints: list[Checkpoint]
+    points: list[StepAccuracy]
 
 
 def progress(study: Study) -> list[Progress]:
@@ -56,7 +56,7 @@ def progress(study: Study) -> list[Progress]:
         by_step = {step: replace(column, entries=own) for step, own in sorted(entries.items())}
         for variant in study.variants:
             cells = [x for x in variant.cells if any("step" in own.get(x, ()) for own in entries.values())]
-            if variant.trains and cells and (points := list(_checkpoints(study, variant, cells, by_step))):
+            if variant.trains and cells and (points := list(_step_accuracies(study, variant, cells, by_step))):
                 found.append(Progress(variant, column, [*_start(study, variant, by_step.get(0), points[0]), *points]))
     return found
 
@@ -71,9 +71,9 @@ def _by_step(cell: Cell) -> dict[int, list[Row]]:
     return found
 
 
-def _checkpoints(
+def _step_accuracies(
     study: Study, variant: Variant, cells: Sequence[Cell], by_step: dict[int, Column]
-) -> Iterator[Checkpoint]:
+) -> Iterator[StepAccuracy]:
     for step, column in by_step.items():
         if all(cell in column.entries for cell in cells):
             seeds = [cell.seed for cell in cells]
@@ -81,15 +81,15 @@ def _checkpoints(
             assert scores
             totals = [spent[step - 1] for spent in map(cumulative_tokens, cells) if len(spent) >= step]
             tokens = fmean(totals) if len(totals) == len(cells) else None
-            yield Checkpoint(step, tokens, len(cells), accuracy(scores), study.marks(variant, [column], seeds))
+            yield StepAccuracy(step, tokens, len(cells), accuracy(scores), study.marks(variant, [column], seeds))
 
 
-def _start(study: Study, variant: Variant, column: Column | None, later: Checkpoint) -> Iterator[Checkpoint]:
+def _start(study: Study, variant: Variant, column: Column | None, later: StepAccuracy) -> Iterator[StepAccuracy]:
     """Yield the accuracy of the untrained model, if one has the variant's weights and prompts."""
     for base in study.everything if column else ():
         shared = [key for key in base.settings if key.startswith(_MODEL_AND_PROMPT)]
         is_its_start = base.model == variant.model and all(base.settings[k] == variant.settings.get(k) for k in shared)
         if column and not base.trains and is_its_start and (scores := study.scores(base, [column])):
             tokens = None if later.tokens is None else 0.0
-            yield Checkpoint(0, tokens, len(scores.seeds), accuracy(scores), study.marks(base, [column]))
+            yield StepAccuracy(0, tokens, len(scores.seeds), accuracy(scores), study.marks(base, [column]))
             return

@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from ablate.analysis.inference.intervals import BenchmarkScores, Floats, Scores, stacked
+from ablate.analysis.inference.intervals import BenchmarkScores, Floats, SeedScores, stacked
 from ablate.analysis.reading.cells import Cell, read_cells
-from ablate.analysis.reading.verdicts import Verdicts, read_answers, verdicts
+from ablate.analysis.reading.verdicts import GradedAnswers, read_answers, verdicts
 from ablate.evaluation.scores import MIN_CUT_OFF, marks_text
 from ablate.store.collapse import Collapse
 from ablate.store.folder import CellFolder, Row
@@ -45,10 +45,10 @@ class Outcome:
     engines: frozenset[str] = frozenset()
 
     @property
-    def scores(self) -> Scores | None:
+    def scores(self) -> SeedScores | None:
         """Its per-problem scores, or None if it was not evaluated."""
         benchmarks = tuple(evaluated.scores for evaluated in self.evaluations)
-        return Scores((self.seed,), benchmarks, one_model=not self.trains) if benchmarks else None
+        return SeedScores((self.seed,), benchmarks, one_model=not self.trains) if benchmarks else None
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Side:
         return [run for run in self.runs if run.evaluations and (keeps_collapsed or not run.collapse)]
 
     @cached_property
-    def scores(self) -> Scores | None:
+    def scores(self) -> SeedScores | None:
         """The scores of the judged runs, or None if there are none."""
         scores = [scores for run in self.judged if (scores := run.scores)]
         return stacked(scores) if scores else None
@@ -123,7 +123,7 @@ def read_outcome(folder: CellFolder, keys: Sequence[str]) -> Outcome:
     return outcome_of(cell, [(entry, verdicts(read_answers(cell, entry))) for entry in entries])
 
 
-def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, Verdicts | None]]) -> Outcome:
+def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, GradedAnswers | None]]) -> Outcome:
     """Return a cell's outcome, from entries of its result.json and their graded answers where those are stored."""
     health = cell.health([entry for entry, _ in evaluations])
     has_rollouts = cell.identity.get("objective.source") == "rollouts"
@@ -140,7 +140,7 @@ def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, Verdicts | None]]) -
     )
 
 
-def _evaluated(entry: Row, graded: Verdicts | None) -> Evaluated:
+def _evaluated(entry: Row, graded: GradedAnswers | None) -> Evaluated:
     if graded:
         scores = BenchmarkScores.of(graded.correct.mean(1)[None], graded.keys, graded.correct.shape[1])
         cut_off = graded.cut_off.mean(1)

@@ -14,7 +14,7 @@ from ablate.system.errors import AblateError
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class GradedAnswers:
     """The grader's verdicts on one cell's answers to one evaluation."""
 
     keys: NDArray[np.int64]  # [problems]: a hash of the question
@@ -39,12 +39,12 @@ def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
     return problems
 
 
-def verdicts(problems: Sequence[Sequence[Row]]) -> Verdicts:
+def verdicts(problems: Sequence[Sequence[Row]]) -> GradedAnswers:
     correct = np.array([[row["correct"] is True for row in rows] for rows in problems])
     found = np.array([[bool(row.get("rule", True)) for row in rows] for rows in problems])
     cut_off = np.array([[row.get("finish_reason") == "length" for row in rows] for rows in problems])
     subsets = tuple(rows[0]["subset"] for rows in problems if "subset" in rows[0])
-    return Verdicts(
+    return GradedAnswers(
         keys=_keys([rows[0] for rows in problems]),
         subsets=subsets,
         correct=correct,
@@ -54,7 +54,7 @@ def verdicts(problems: Sequence[Sequence[Row]]) -> Verdicts:
     )
 
 
-def same_problems(seeds: Sequence[Verdicts]) -> bool:
+def same_problems(seeds: Sequence[GradedAnswers]) -> bool:
     return all(np.array_equal(each.keys, seeds[0].keys) for each in seeds)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ablate.analysis import paper
 from ablate.analysis.inference.comparisons import describe
-from ablate.analysis.inference.intervals import BenchmarkScores, Scores, difference
+from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores, difference
 from ablate.analysis.reading.columns import Column, main_columns
 from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
@@ -119,7 +119,7 @@ def _with_baseline(
     return replace(sheet, headings=headings, rows=rows, notes=[*sheet.notes, note])
 
 
-def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, Scores | None]]:
+def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[tuple[Heading, SeedScores | None]]:
     def heading(kind: str) -> Heading:
         name, title = (each.removesuffix(column.suffix) + kind + column.suffix for each in (column.name, column.title))
         return Heading.number(name, title)
@@ -129,8 +129,8 @@ def _column_scores(study: Study, variant: Variant, column: Column) -> Iterator[t
     seeds, verdicts = tuple(cell.seed for cell in cells), study.verdicts(cells, column)
     keys = verdicts[0].keys if verdicts else None
 
-    def scores(*benchmarks: BenchmarkScores) -> Scores:
-        return Scores(seeds, benchmarks, one_model=not variant.trains)
+    def scores(*benchmarks: BenchmarkScores) -> SeedScores:
+        return SeedScores(seeds, benchmarks, one_model=not variant.trains)
 
     if (samples := column.settings["samples"] or 1) > 1:
         any_right = np.array([each.correct.any(1) for each in verdicts], dtype=float)

@@ -20,7 +20,7 @@ def progress_sheet(curves: Sequence[Progress]) -> Sheet:
             Entry.estimate(each.accuracy, each.marks),
         ]
         for curve in sorted(curves, key=lambda each: each.variant.model)
-        for each in curve.checkpoints
+        for each in curve.points
     ]
     headings = [*_ROW, *map(Heading.number, ("step", "tokens", "seeds", "accuracy"))]
     return Sheet("accuracy_in_training", "Accuracy in the course of training", headings, rows, [_NOTE])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ablate.analysis.inference.comparisons import DifferenceTest
-from ablate.analysis.inference.intervals import Estimate, Scores, accuracy
+from ablate.analysis.inference.intervals import Estimate, SeedScores, accuracy
 from ablate.analysis.reading.names import setting_text
 from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.reading.variants import Variant
@@ -43,7 +43,7 @@ class Entry:
         return cls.estimate(accuracy(side.scores), Marks.of(side.judged), side.collapse_mark + left_out)
 
     @classmethod
-    def of_variant(cls, variant: Variant, scores: Scores, marks: Marks) -> "Entry":
+    def of_variant(cls, variant: Variant, scores: SeedScores, marks: Marks) -> "Entry":
         """Return a row's accuracy, with its marks and a note on any seeds that it lacks."""
         seeds = len(scores.seeds)
         missing = f"{seeds} of {len(variant.cells)} seeds" if seeds < len(variant.cells) else ""
