@@ -1,9 +1,8 @@
-"""One owner for a folder, by three means that must all agree.
+"""One owner for a folder, by two means that must agree.
 
-- `flock`, which the kernel frees when its owner dies. It also keeps out other threads, and earlier releases.
-- A POSIX lock, which unlike `flock` holds between the nodes of GPFS. It needs a file of its own, since NFS turns
-  `flock` into a POSIX lock, and the two would block each other.
-- A claim, for where a mount makes both kinds local to a node, as NFS's `nolock` and Lustre's `localflock` do.
+- A POSIX lock, which the kernel frees when its owner dies. Unlike `flock`, it holds between the nodes of GPFS, and a
+  fork does not inherit it.
+- A claim, for where a mount makes locks local to a node, as NFS's `nolock` and Lustre's `localflock` do.
 """
 
 import errno
@@ -12,40 +11,32 @@ import os
 import random
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ablate.system.claims import BusyError, claimed, is_claimed
 from ablate.system.errors import AblateError
 from ablate.system.progress import say
 
-LOCKS = {".lock": "flock", ".lock-posix": "lockf"}  # each file, with the function of fcntl that locks it
+LOCK_FILE = ".lock-posix"
 _TAKEN = (errno.EAGAIN, errno.EACCES)
 
-_held: set[int] = set()  # file descriptors
-
-
-def _disown() -> None:
-    """Let go of the parent's locks in a fork. A worker of a user's reward would keep them after the cell's death."""
-    for descriptor in _held:
-        with Path(os.devnull).open() as nothing:
-            os.dup2(nothing.fileno(), descriptor, inheritable=False)  # its stream may still close that number
-    _held.clear()
-
-
-os.register_at_fork(after_in_child=_disown)
+# A POSIX lock belongs to the whole process, which loses it by closing any descriptor of that file. So a thread looks
+# here before it opens one.
+_holders: dict[Path, object] = {}
+os.register_at_fork(after_in_child=_holders.clear)
 
 
 @contextmanager
 def locked(folder: Path, wait: bool) -> Iterator[None]:
-    """Own the folder for the block. If another process does, wait, or without `wait` raise BusyError."""
+    """Own the folder for the block. If another process or thread does, wait, or without `wait` raise BusyError."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         has_waited = False
         while True:
             try:
-                for name, function in LOCKS.items():
-                    stack.enter_context(_kernel_lock(folder / name, function))
+                stack.enter_context(_lock_within_process(folder))
+                stack.enter_context(_posix_lock(folder / LOCK_FILE))
                 stack.enter_context(claimed(folder))
                 break
             except BusyError:
@@ -61,23 +52,36 @@ def locked(folder: Path, wait: bool) -> Iterator[None]:
 
 def is_locked(folder: Path) -> bool:
     """Return whether a process owns the folder. This needs no right to write."""
-    if is_claimed(folder):  # first: the owner would lose its POSIX lock by opening and closing that file
+    if folder.resolve() in _holders or is_claimed(folder):
         return True
-    for name, function in LOCKS.items():
-        with suppress(OSError), (folder / name).open("rb") as stream:
-            try:
-                getattr(fcntl, function)(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in _TAKEN:
-                    return True
+    try:
+        stream = (folder / LOCK_FILE).open("rb")
+    except OSError:
+        return False
+    with stream:
+        try:
+            fcntl.lockf(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno in _TAKEN
     return False
 
 
 @contextmanager
-def _kernel_lock(file: Path, function: str) -> Iterator[None]:
+def _lock_within_process(folder: Path) -> Iterator[None]:
+    folder, holder = folder.resolve(), object()
+    if _holders.setdefault(folder, holder) is not holder:
+        raise BusyError
+    try:
+        yield
+    finally:
+        _holders.pop(folder, None)  # it is gone already in a fork
+
+
+@contextmanager
+def _posix_lock(file: Path) -> Iterator[None]:
     with file.open("a") as stream:  # never removed: a second file under the same name would be a second lock
         try:
-            getattr(fcntl, function)(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             if error.errno in _TAKEN:
                 raise BusyError from None
@@ -85,8 +89,4 @@ def _kernel_lock(file: Path, function: str) -> Iterator[None]:
                 f"{file} cannot be locked ({error.strerror}). Choose an output_dir on a file system that has locks. "
                 "Lustre needs the mount option flock or localflock."
             ) from error
-        _held.add(stream.fileno())
-        try:
-            yield
-        finally:
-            _held.discard(stream.fileno())
+        yield

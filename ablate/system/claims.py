@@ -2,6 +2,9 @@
 
 A claim needs nothing of a file system but that all machines see the same files, so it stands where locks do not hold.
 A process makes its claim and then looks for others, so of two that come together at least one sees the other.
+
+`filelock.SoftFileLease` does not serve here. It lets a lease expire only after one contender has watched it for the
+whole duration. So neither `status` nor a single try could tell that an owner on another machine died long ago.
 """
 
 import hashlib
@@ -32,18 +35,20 @@ class BusyError(Exception):
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Own the folder for the block, or raise BusyError. The claims of dead or silent owners are removed."""
+    """Own the folder for the block, or raise BusyError. The claims of dead or silent owners are removed.
+
+    A claim does not keep out this process's other threads.
+    """
     folder = folder.absolute()
-    own, done = folder / f"{PREFIX}{_machine()}-{os.getpid()}", threading.Event()
-    if folder in _held:
-        raise BusyError
+    own = folder / f"{PREFIX}{_machine()}-{os.getpid()}"
+    done = threading.Event()
     try:
         own.touch()
-        others = [each for each in folder.glob(f"{PREFIX}*") if each != own]
-        if any(_is_live(each, now=_touched(own)) for each in others):  # both times are by the file server's clock
+        others = [claim for claim in folder.glob(f"{PREFIX}*") if claim != own]
+        if any(_is_live(claim, now=_touched(own)) for claim in others):  # both times are by the file server's clock
             raise BusyError
-        for each in others:
-            each.unlink(missing_ok=True)
+        for claim in others:
+            claim.unlink(missing_ok=True)
         threading.Thread(target=_keep_touching, args=(own, done), daemon=True).start()
         _inodes[folder] = _inode(folder)
         _held[folder] = own
@@ -56,7 +61,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def is_claimed(folder: Path) -> bool:
-    return any(_is_live(each, now=time.time()) for each in folder.glob(f"{PREFIX}*"))
+    return any(_is_live(claim, now=time.time()) for claim in folder.glob(f"{PREFIX}*"))
 
 
 def check_owner(path: Path) -> None:
@@ -92,7 +97,8 @@ def _is_live(claim: Path, now: float) -> bool:
     machine, _, pid = claim.name.removeprefix(PREFIX).partition("-")
     if machine == _machine() and pid.isdecimal() and not _is_running(int(pid)):
         return False
-    return (touched := _touched(claim)) > 0 and now - touched < EXPIRY_SECONDS
+    touched = _touched(claim)
+    return touched > 0 and now - touched < EXPIRY_SECONDS
 
 
 def _touched(claim: Path) -> float:

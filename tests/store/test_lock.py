@@ -1,4 +1,4 @@
-"""Other machines are stood in for by real processes in which a kind of lock does nothing, as between two nodes."""
+"""Other machines are stood in for by real processes whose locks may do nothing, as between some nodes."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -22,9 +23,9 @@ OTHER_NODE = """
 import fcntl, os, pathlib, sys, time
 from ablate.store.lock import locked
 from ablate.system import claims, files
-folder, local, script = pathlib.Path(sys.argv[1]), sys.argv[2].split(), sys.argv[3]
-for name in local:
-    setattr(fcntl, name, lambda *_: None)
+folder, locks, script = pathlib.Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+if locks == "local":
+    fcntl.lockf = lambda *_: None
 claims._machine = lambda: f"node{os.getpid()}"
 claims.TOUCH_SECONDS = 0.05
 exec(script)
@@ -48,13 +49,13 @@ for _ in range(150):
 """
 
 
-def other_node(folder, local, script):
+def other_node(folder, locks, script):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    return subprocess.Popen([sys.executable, "-c", OTHER_NODE, folder, local, script], text=True, **pipes)
+    return subprocess.Popen([sys.executable, "-c", OTHER_NODE, folder, locks, script], text=True, **pipes)
 
 
-def holder(folder, local):
-    process = other_node(folder, local, HOLD)
+def holder(folder, locks):
+    process = other_node(folder, locks, HOLD)
     assert process.stdout.readline() == "mine\n"
     return process
 
@@ -83,10 +84,10 @@ def test_a_fork_neither_frees_the_lock_nor_keeps_it_after_its_owner(tmp_path):
     assert (during, after) == (True, False)
 
 
-@pytest.mark.parametrize("local", ["flock", "flock lockf"])
-def test_a_cell_on_another_node_is_running_and_refuses_a_second_owner(tmp_path, local):
+@pytest.mark.parametrize("locks", ["shared", "local"])
+def test_a_cell_on_another_node_is_running_and_refuses_a_second_owner(tmp_path, locks):
     update_state(CellFolder(tmp_path), state="running")
-    with holder(tmp_path, local) as process:
+    with holder(tmp_path, locks) as process:
         (claim,) = tmp_path.glob(".claim-*")
         os.utime(claim, (1, 1))
         deadline = time.monotonic() + 60
@@ -101,8 +102,8 @@ def test_a_cell_on_another_node_is_running_and_refuses_a_second_owner(tmp_path, 
     assert list(tmp_path.glob(".claim-*")) == []
 
 
-def test_the_posix_lock_keeps_a_suspended_owners_cell_where_flock_is_local(tmp_path):
-    with holder(tmp_path, "flock") as process:
+def test_the_posix_lock_keeps_a_suspended_owners_cell(tmp_path):
+    with holder(tmp_path, "shared") as process:
         fall_silent(process, tmp_path)
         is_kept = is_locked(tmp_path)
         process.kill()
@@ -110,8 +111,25 @@ def test_the_posix_lock_keeps_a_suspended_owners_cell_where_flock_is_local(tmp_p
     assert not is_locked(tmp_path)
 
 
+def test_a_second_thread_is_refused_under_any_name_of_the_folder_and_the_owner_keeps_its_lock(tmp_path):
+    folder, link = tmp_path / "cell", tmp_path / "link"
+    link.symlink_to(folder)
+
+    def intrude():
+        with pytest.raises(BusyError), locked(link, wait=False):
+            pass
+        return is_locked(link)
+
+    with locked(folder, wait=False), ThreadPoolExecutor() as threads:
+        (claim,) = folder.glob(".claim-*")
+        claim.unlink()  # so that only the POSIX lock is left to keep another process out
+        assert threads.submit(intrude).result()
+        assert "BusyError" in other_node(folder, "shared", HOLD).communicate("\n")[1]
+    assert not is_locked(folder)
+
+
 def test_without_locks_a_silent_owner_is_replaced_and_writes_nothing_when_it_wakes(tmp_path):
-    with holder(tmp_path, "flock lockf") as process:
+    with holder(tmp_path, "local") as process:
         fall_silent(process, tmp_path)
         with locked(tmp_path, wait=False):
             process.send_signal(signal.SIGCONT)
@@ -131,7 +149,7 @@ def test_the_claim_of_a_killed_process_on_this_machine_is_void_at_once(tmp_path)
 
 def test_without_locks_racing_processes_never_own_a_folder_together(tmp_path):
     (tmp_path / "count").write_text("0")
-    outputs = [each.communicate() for each in [other_node(tmp_path, "flock lockf", COUNT) for _ in range(4)]]
+    outputs = [each.communicate() for each in [other_node(tmp_path, "local", COUNT) for _ in range(4)]]
     assert [errors for _, errors in outputs] == [""] * 4
     assert json.loads((tmp_path / "count").read_text()) == sum(out.count("counted") for out, _ in outputs) > 0
 
