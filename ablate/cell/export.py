@@ -11,9 +11,10 @@ from ablate.models import tiny
 from ablate.models.full import Full
 from ablate.models.loading import load_model, load_tokenizer
 from ablate.models.lora import Lora
-from ablate.models.source import ModelSource, resolve, revisions_of
+from ablate.models.source import ModelSource, resolve
 from ablate.models.trainable import Trainable
 from ablate.store.folder import CellFolder
+from ablate.store.model_revisions import first_release_revisions
 from ablate.system.errors import AblateError
 from ablate.system.files import atomic_write
 from ablate.system.secrets import holds_placeholder
@@ -57,10 +58,10 @@ def _same_model(folder: CellFolder) -> ModelSource:
     trained_on = ModelSource(**provenance["model"])
     if trained_on.kind == "folder" and not Path(trained_on.path).is_dir():
         raise AblateError(f"The cell's model, {trained_on.path}, is not there. Put it back, or link to it from there.")
-    if trained_on.kind == "folder":
-        is_same = trained_on.revision in revisions_of(Path(trained_on.path))
-    else:
-        is_same = resolve(trained_on.path, trained_on.revision) == trained_on
+    source = resolve(trained_on.path, trained_on.revision)
+    is_same = source.revision == trained_on.revision
+    if source.kind == "folder" and not is_same:
+        is_same = trained_on.revision in first_release_revisions(source)
     if trained_on.kind == "tiny":
         here = tiny.build_hash()
         is_same &= all(here.startswith(run.get("tiny_weights", "")) for run in provenance["runs"] if run["trains"])
@@ -69,4 +70,4 @@ def _same_model(folder: CellFolder) -> ModelSource:
             f"{trained_on.path} here is not the model that the cell was trained on: its files differ. "
             "Restore them, or export on the machine that trained it."
         )
-    return trained_on
+    return source

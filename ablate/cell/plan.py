@@ -6,7 +6,6 @@ Making one loads no model, so a finished cell is recognised at once.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -17,13 +16,14 @@ from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
 from ablate.models.default_stop import stop_in_effect
-from ablate.models.source import ModelSource, resolve, revisions_of
+from ablate.models.source import ModelSource, resolve
 from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.rollouts.rewards import WeightedFunctions, reward_functions
 from ablate.store.folder import CellFolder
 from ablate.store.identity import data_identity, identity
+from ablate.store.model_revisions import revision_in_identity
 from ablate.store.state import OPEN, read_state
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
@@ -35,6 +35,7 @@ from ablate.tasks.readers.generated import generator_at
 from ablate.tasks.stops import END_OF_ANSWER, StopSetting
 
 T = TypeVar("T")
+Shared = dict[str, Any]  # what planning has computed so far, by the settings that it rests on
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,8 @@ class Plan:
     @property
     def user_code(self) -> list[UserCode]:
         """All the user's functions, whose source is copied into the cell."""
-        judged = [
-            code for each in (*self.evaluations, *self.step_evaluations) for code in (each.verifier, each.generator)
-        ]
+        evaluations = *self.evaluations, *self.step_evaluations
+        judged = [code for evaluation in evaluations for code in (evaluation.verifier, evaluation.generator)]
         trained = [*self.training_functions, *self.objective_functions.values(), self.generator]
         return [code for code in trained + judged if code]
 
@@ -150,8 +150,12 @@ class Plan:
     def missing_step_evaluations(self) -> dict[int, list[Evaluation]]:
         steps = self.evaluation_steps()
         done = {(entry["step"], entry["key"]) for entry in self.folder.step_evaluations()} if steps else set()
-        missing = {step: [each for each in self.step_evaluations if (step, each.key) not in done] for step in steps}
-        return {step: evaluations for step, evaluations in missing.items() if evaluations}
+        missing: dict[int, list[Evaluation]] = {}
+        for step in steps:
+            for evaluation in self.step_evaluations:
+                if (step, evaluation.key) not in done:
+                    missing.setdefault(step, []).append(evaluation)
+        return missing
 
     def has_results(self) -> bool:
         """Return whether the cell has every result that is asked for and can still be computed."""
@@ -167,9 +171,7 @@ class Plan:
         return range(count, self.steps + 1, count) if count else range(0)
 
 
-def make_plans(
-    configs: Sequence[Config], command: str | None = None, shared: dict[str, Any] | None = None
-) -> list[Plan]:
+def make_plans(configs: Sequence[Config], command: str | None = None, shared: Shared | None = None) -> list[Plan]:
     """Plan each cell. They share problems and evaluations where they can, since drawing and hashing is slow.
 
     A question passes the same `shared` for all its sweeps, so that they see one snapshot of the model and the data.
@@ -193,62 +195,131 @@ def _engine_used(plan: Plan) -> str | None:
     return None
 
 
-def make_plan(config: Config, shared: dict[str, Any] | None = None) -> Plan:
+def make_plan(config: Config, shared: Shared | None = None) -> Plan:
     """Pin down a config's model, data and code, and find the folder that they lead to."""
-    known = {} if shared is None else shared
-    if not known:
+    shared = {} if shared is None else shared
+    if not shared:
         catalog.forget_files()
+    output_dir = Path(config.output_dir).expanduser()
+    model = _model(config, shared)
+    split = None
+    if config.objective.source != "none":
+        split = _split(config, shared)
+        config = replace(config, train=effective_training(config.train, config.objective.source, len(split.train)))
 
-    def once(make: Callable[[], T], *settings: object) -> T:
-        if (key := repr(settings)) not in known:
-            known[key] = make()
-        return cast(T, known[key])
-
-    output_dir, reward = Path(config.output_dir).expanduser(), config.reward
-    named = config.model.path, config.model.revision
-    model = once(partial(resolve, *named), "model", *named)
-    model = once(partial(_as_recorded, model, output_dir), model, output_dir)
-    source, split = config.objective.source, None
-    functions, verifier, data, inputs = cast(WeightedFunctions, ()), None, {}, {}
-    drawn = config.data, config.needs_gold
-    if source != "none":
-        split = once(partial(catalog.split, *drawn), *drawn)
-        config = replace(config, train=effective_training(config.train, source, len(split.train)))
-        data = once(partial(data_identity, split.train, config.prompt, False), *drawn, config.prompt)
-    if split and source == "rollouts" and (reward.functions or config.training_verifier):
-        functions = tuple((each.for_problems(split.train), weight) for each, weight in reward_functions(reward))
-        if config.training_verifier:
-            key = "reward.verifier" if reward.verifier else "eval.verifier"
-            verifier = load_function(config.training_verifier, key, reward.conversational)
-            verifier = verifier.for_problems(split.train)
-        inputs = {"problems": data["data.content"], "conversational": (verifier or functions[0][0]).conversational}
-        data = once(partial(data_identity, split.train, config.prompt, True), *drawn, config.prompt, "with columns")
+    functions, verifier = _rewards_and_verifier(config, split)
+    reward_code = verifier or (functions[0][0] if functions else None)
+    data = _data_identity(config, split, shared, with_columns=bool(reward_code))
+    inputs = {}
+    if reward_code:
+        problems = _data_identity(config, split, shared, with_columns=False)["data.content"]
+        inputs = {"problems": problems, "conversational": reward_code.conversational}
     if split and trains_on_graded_file(config):
-        once(partial(check_training_answers, config, split), "graded", config.data, config.needs_gold)
-    parts = active_parts(config.objective)
-    objective_functions = {key: load_code(spec, f"objective.{key}") for key in FUNCTIONS if (spec := parts.get(key))}
+        key = "training answers", config.data, config.needs_gold
+        _once(shared, key, lambda: check_training_answers(config, split))
+    objective_functions = _objective_functions(config)
     generator = generator_at(config.data.path, "data.path") if split else None
-    stop: StopSetting = None
-    if split and source == "rollouts":
-        prompts = (prompt_for(problem, config.prompt) for problem in split.train)
-        stopping = partial(stop_in_effect, config.train.stop, prompts, config)
-        stop = once(stopping, "stop", config.train.stop, config.data, config.prompt, model)
-    facts = identity(config, model, data, functions, objective_functions, verifier, stop)
-    if split and once(partial(_trains_on_cues, config, split), "cues", config.data, config.prompt, model):
+    stop = _stop(config, model, split, shared)
+
+    identified = _model_in_identity(model, config.model.name, output_dir, shared)
+    facts = identity(config, identified, data, functions, objective_functions, verifier, stop)
+    if split and _once(shared, ("cues", config.data, config.prompt, model), lambda: _trains_on_cues(config, split)):
         facts["prompt.ends_in_cue"] = True  # no line break then follows the prompt
     folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
-    # The untrained model must lose the same test problems as the trained ones, to be compared with them.
-    seen = once(partial(catalog.split, *drawn), *drawn) if config.eval.overlap == "drop" else split
-    asked = model, config.eval, config.data, config.prompt, reward, config.needs_gold, bool(seen)
-    final, interim = once(partial(_evaluations, config, seen), *asked)
-    once(partial(check_test_answers, config, (*final, *interim)), "graded", *asked)
-    if source == "none":  # its evaluations at the end stand for step 0 already
-        interim = tuple(each for each in interim if each.key not in {own.key for own in final})
+
+    evaluations, step_evaluations = _evaluations(config, model, split, shared)
     return Plan(
-        *(config, model, split, functions, objective_functions, generator),
-        *(final, interim, hidden(facts), folder, verifier, inputs),
+        config=config,
+        model=model,
+        split=split,
+        reward_functions=functions,
+        objective_functions=objective_functions,
+        generator=generator,
+        evaluations=evaluations,
+        step_evaluations=step_evaluations,
+        identity=hidden(facts),
+        folder=folder,
+        verifier=verifier,
+        inputs=inputs,
         stop=stop,
     )
+
+
+def _once(shared: Shared, key: tuple[object, ...], make: Callable[[], T]) -> T:
+    """Return what `make` gave for the first cell with this key, which holds a name and all that the result rests on."""
+    text = repr(key)
+    if text not in shared:
+        shared[text] = make()
+    return cast(T, shared[text])
+
+
+def _model(config: Config, shared: Shared) -> ModelSource:
+    path, revision = config.model.path, config.model.revision
+    return _once(shared, ("model", path, revision), lambda: resolve(path, revision))
+
+
+def _model_in_identity(model: ModelSource, name: str, output_dir: Path, shared: Shared) -> ModelSource:
+    key = "revision in identity", model, name, output_dir
+    return replace(model, revision=_once(shared, key, lambda: revision_in_identity(model, name, output_dir)))
+
+
+def _split(config: Config, shared: Shared) -> catalog.Split:
+    key = "split", config.data, config.needs_gold
+    return _once(shared, key, lambda: catalog.split(config.data, config.needs_gold))
+
+
+def _data_identity(config: Config, split: catalog.Split | None, shared: Shared, with_columns: bool) -> dict[str, Any]:
+    if not split:
+        return {}
+    key = "data identity", config.data, config.needs_gold, config.prompt, with_columns
+    return _once(shared, key, lambda: data_identity(split.train, config.prompt, with_columns))
+
+
+def _rewards_and_verifier(config: Config, split: catalog.Split | None) -> tuple[WeightedFunctions, UserFunction | None]:
+    """Load the user's functions that score the rollouts."""
+    if not split or config.objective.source != "rollouts":
+        return (), None
+    reward = config.reward
+    functions = tuple((function.for_problems(split.train), weight) for function, weight in reward_functions(reward))
+    if not config.training_verifier:
+        return functions, None
+    key = "reward.verifier" if reward.verifier else "eval.verifier"
+    return functions, load_function(config.training_verifier, key, reward.conversational).for_problems(split.train)
+
+
+def _objective_functions(config: Config) -> dict[str, UserCode]:
+    parts = active_parts(config.objective)
+    return {key: load_code(parts[key], f"objective.{key}") for key in FUNCTIONS if parts.get(key)}
+
+
+def _stop(config: Config, model: ModelSource, split: catalog.Split | None, shared: Shared) -> StopSetting:
+    """Return what ends a rollout besides the model's own end token."""
+    if not split or config.objective.source != "rollouts":
+        return None
+    prompts = (prompt_for(problem, config.prompt) for problem in split.train)
+    key = "stop", config.train.stop, config.data, config.prompt, model
+    return _once(shared, key, lambda: stop_in_effect(config.train.stop, prompts, config))
+
+
+def _evaluations(
+    config: Config, model: ModelSource, split: catalog.Split | None, shared: Shared
+) -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
+    """Return the evaluations at the end, and those during training."""
+    # The untrained model must lose the same test problems as the trained ones, to be compared with them.
+    seen = _split(config, shared) if config.eval.overlap == "drop" else split
+
+    def checked() -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
+        final = tuple(checked_evaluation(selected, config, seen) for selected in at_the_end(config))
+        interim = tuple(checked_evaluation(selected, config, seen) for selected in during_training(config))
+        check_test_answers(config, (*final, *interim))
+        return final, interim
+
+    key = "evaluations", model, config.eval, config.data, config.prompt, config.reward, config.needs_gold, bool(seen)
+    final, interim = _once(shared, key, checked)
+    if config.objective.source == "none":  # its evaluations at the end stand for step 0 already
+        final_keys = {evaluation.key for evaluation in final}
+        interim = tuple(evaluation for evaluation in interim if evaluation.key not in final_keys)
+    return final, interim
 
 
 def _trains_on_cues(config: Config, split: catalog.Split) -> bool:
@@ -271,22 +342,3 @@ def check_reward_inputs(plans: Sequence[Plan]) -> None:
                     f"{plan.folder.path} stands for these problems both as chats and as plain text, which your rewards "
                     "would see differently. Set reward.conversational to true or false."
                 )
-
-
-def _as_recorded(model: ModelSource, output_dir: Path) -> ModelSource:
-    """Return a local model under the hash that the folder's cells have for it, which may be an earlier release's."""
-    if model.kind != "folder" or len(revisions := revisions_of(Path(model.path))) == 1:
-        return model
-    recorded = set()
-    for file in output_dir.glob("*/provenance.json"):
-        with suppress(AblateError, OSError):
-            recorded.add(CellFolder(file.parent).provenance().get("identity", {}).get("model.revision"))
-    return replace(model, revision=next((each for each in revisions if each in recorded), model.revision))
-
-
-def _evaluations(config: Config, seen: catalog.Split | None) -> tuple[tuple[Evaluation, ...], ...]:
-    """Return the evaluations at the end, and those during training."""
-    return tuple(
-        tuple(checked_evaluation(selected, config, seen) for selected in select(config))
-        for select in (at_the_end, during_training)
-    )

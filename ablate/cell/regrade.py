@@ -7,7 +7,7 @@ from typing import Any
 
 from ablate.cell.plan import Plan
 from ablate.evaluation.scores import scores
-from ablate.evaluation.spec import BLOCK_SIZE
+from ablate.evaluation.spec import BLOCK_SIZE, Evaluation
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.grading import GRADER_VERSION, Attempt, grade_all
 from ablate.store.folder import CellFolder, Row
@@ -15,7 +15,6 @@ from ablate.store.outdated_scores import with_flaw
 from ablate.tasks.prompts import Reply
 
 _LABELS: tuple[str, ...] = ("model", "objective", "seed", "label")
-_FOR_A_SECOND_TRY = ("completion_ids", "opening")
 
 Rows = list[dict[str, Any]]
 
@@ -65,7 +64,7 @@ def record_overlap(plan: Plan) -> None:
 
 def has_errors(plan: Plan) -> bool:
     """Return whether the grader or a verifier failed on stored answers to the evaluations that are asked for."""
-    keys = {each.key for each in (*plan.evaluations, *plan.step_evaluations)}
+    keys = {evaluation.key for evaluation in (*plan.evaluations, *plan.step_evaluations)}
     entries = (*plan.folder.evaluations().values(), *plan.folder.step_evaluations())
     return any(entry.get("errors") and entry["key"] in keys for entry in entries)
 
@@ -85,8 +84,12 @@ def _regraded(folder: CellFolder, entry: Row) -> Change:
 def _graded(rows: Rows) -> Rows:
     attempts = [
         Attempt(
-            *(row["gold"], row["response"], row["finish_reason"] == "length"),
-            *(row.get("kind", "math"), tuple(row.get("other_golds", ())), row.get("item", "")),
+            gold=row["gold"],
+            response=row["response"],
+            truncated=row["finish_reason"] == "length",
+            kind=row.get("kind", "math"),
+            other_golds=tuple(row.get("other_golds", ())),
+            item=row.get("item", ""),
             question=row.get("question", ""),
         )
         for row in rows
@@ -95,24 +98,46 @@ def _graded(rows: Rows) -> Rows:
 
 
 def _retried(plan: Plan, entry: Row) -> Rows | None:
-    evaluation = next((each for each in (*plan.evaluations, *plan.step_evaluations) if each.key == entry["key"]), None)
+    """Return an evaluation's answers with new verdicts in place of its errors, or None if there is nothing to do."""
+    evaluations = {evaluation.key: evaluation for evaluation in (*plan.step_evaluations, *plan.evaluations)}
+    evaluation = evaluations.get(entry["key"])
     if not evaluation or not entry.get("errors"):
         return None
     rows = plan.folder.answers(entry)
-    asked = {each.id: (each, prompt) for each, prompt in zip(evaluation.problems, evaluation.prompts, strict=True)}
-    # Earlier releases kept no tokens, so their answers cannot go to a verifier that reads them.
-    needs_tokens = evaluation.verifier and evaluation.verifier.mentions("completion_ids")
-    failed = [row for row in rows if row["failure"] == "error" and ("completion_ids" in row or not needs_tokens)]
-    for start in range(0, len(failed), size := plan.config.eval.block_size or BLOCK_SIZE):
-        replies = []
-        for row in (block := failed[start : start + size]):
-            (problem, prompt), (tokens, opening) = asked[row["id"]], (row.pop(key, "") for key in _FOR_A_SECOND_TRY)
-            text, truncated = row["response"].removeprefix(opening), row["finish_reason"] == "length"
-            seed = verifier_seed(plan.config.seed, problem, row["sample"])
-            replies.append(Reply(problem, prompt, text, tuple(tokens), truncated, opening, seed))
-        for row, verdict in zip(block, verdict_fields(replies, evaluation.verifier), strict=True):
+    failed = [row for row in rows if row["failure"] == "error"]
+    if evaluation.verifier and evaluation.verifier.accepts("completion_ids"):
+        failed = [row for row in failed if "completion_ids" in row]  # the first release stored no tokens
+    replies = _replies(failed, evaluation, plan.config.seed)
+    size = plan.config.eval.block_size or BLOCK_SIZE
+    for start in range(0, len(failed), size):
+        verdicts = verdict_fields(replies[start : start + size], evaluation.verifier)
+        for row, verdict in zip(failed[start : start + size], verdicts, strict=True):
+            row.pop("completion_ids", None)  # only a verdict that has failed again keeps these two
+            row.pop("opening", None)
             row.update(verdict)
     return rows
+
+
+def _replies(rows: Rows, evaluation: Evaluation, seed: int) -> list[Reply]:
+    """Return stored answers as the replies that they were made from."""
+    pairs = zip(evaluation.problems, evaluation.prompts, strict=True)
+    asked = {problem.id: (problem, prompt) for problem, prompt in pairs}
+    replies = []
+    for row in rows:
+        problem, prompt = asked[row["id"]]
+        opening = row.get("opening", "")
+        replies.append(
+            Reply(
+                problem=problem,
+                prompt=prompt,
+                text=row["response"].removeprefix(opening),
+                tokens=tuple(row.get("completion_ids", ())),
+                truncated=row["finish_reason"] == "length",
+                opening=opening,
+                seed=verifier_seed(seed, problem, row["sample"]),
+            )
+        )
+    return replies
 
 
 def _rewrite(folder: CellFolder, change_of: Callable[[Row], Change]) -> list[Change]:
@@ -120,7 +145,7 @@ def _rewrite(folder: CellFolder, change_of: Callable[[Row], Change]) -> list[Cha
     result = folder.result()
     final = [change_of(entry) for entry in folder.evaluations().values()]
     if final:
-        folder.write_result({key: result[key] for key in _LABELS if key in result}, [each.after for each in final])
+        folder.write_result({key: result[key] for key in _LABELS if key in result}, [change.after for change in final])
     interim = [change_of(entry) for entry in folder.step_evaluations()]
     if interim:
         folder.write_step_evaluations([change.after for change in interim])

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import combinations
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,7 +49,7 @@ def resolve(path: str, revision: str | None) -> ModelSource:
         return ModelSource("tiny", path, str(TINY_VERSION))
     folder = Path(path).expanduser()
     if folder.is_dir():
-        return ModelSource("folder", str(folder.resolve()), revisions_of(folder)[0])
+        return ModelSource("folder", str(folder.resolve()), _content_hash(folder))
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", path):
         raise AblateError(f"model.path={path} is no folder here, and no Hugging Face id (owner/name). Check the path.")
     if revision is None or not re.fullmatch("[0-9a-f]{40}", revision):
@@ -219,12 +218,17 @@ def _commit(repo: str, revision: str | None) -> str:
         return fetch("config.json").parent.name
 
 
-def revisions_of(folder: Path) -> list[str]:
-    """Return the hash of the files that make up a local model, and then each hash that older cells may have for it.
+def _content_hash(folder: Path) -> str:
+    """Return the revision of a local model. That of an adapter covers its base model too."""
+    hashes = model_file_hashes(folder)
+    if ADAPTER_CONFIG not in hashes:
+        return json_sha256(hashes)
+    base = _named_base(folder)
+    return json_sha256({"adapter": hashes, "merged_into": base and base.revision})
 
-    Those also covered notes and logs beside the model, some of which may have been added since. An adapter has no older
-    hash, since those cells did not start from the merged weights.
-    """
+
+def model_file_hashes(folder: Path) -> dict[str, str]:
+    """Return the hash of each file that makes up a local model, by its path in the folder."""
     has_adapter = (folder / ADAPTER_CONFIG).is_file()
     if has_adapter != (folder / ADAPTER_WEIGHTS).is_file():
         raise AblateError(
@@ -237,19 +241,12 @@ def revisions_of(folder: Path) -> list[str]:
             "Point model.path at a folder written by the save_pretrained of transformers or PEFT."
         )
     files = {file for pattern in (*_MODEL_FILES, _WEIGHTS) for file in folder.glob(pattern)}
-    others = sorted({file for pattern in _SMALL_FILES for file in folder.glob(pattern) if file.is_file()} - files)
-    hashes = {file: _file_hash(file.resolve(), _stamp(file)) for file in (*files, *others)}
-    if has_adapter:
-        own, base = {str(file.relative_to(folder)): hashes[file] for file in files}, _named_base(folder)
-        return [json_sha256({"adapter": own, "merged_into": base and base.revision})]
-    counts = range(len(others) + 1) if len(others) <= 10 else (0, len(others) - 1, len(others))
-    subsets = (subset for count in counts for subset in combinations(others, count))
-    return [json_sha256({str(each.relative_to(folder)): hashes[each] for each in (*files, *more)}) for more in subsets]
+    return {str(file.relative_to(folder)): _file_hash(file.resolve(), _stamp(file)) for file in files}
 
 
 def check_unchanged(source: ModelSource) -> None:
     """Raise if a local model's files are no longer those that were hashed."""
-    if source.kind == "folder" and source.revision not in revisions_of(Path(source.path)):
+    if source.kind == "folder" and source.revision != _content_hash(Path(source.path)):
         raise AblateError(
             f"The files of {source.path} have changed since the sweep began, so this cell would be of another model. "
             "Restore them, or run the command again to start new cells for the new model."

@@ -62,22 +62,24 @@ def test_weights_that_are_replaced_during_a_sweep_are_refused(ablate, random_mod
     assert load_results().dropna(subset="accuracy").seed.tolist() == [0]
 
 
-def test_notes_beside_a_local_model_change_no_cell_old_or_new(ablate, random_models, tmp_path, monkeypatch):
+def test_notes_beside_a_local_model_change_no_cell_old_or_new(ablate, command, random_models, tmp_path, monkeypatch):
     model = shutil.copytree(random_models["qwen2"], tmp_path / "model")
-    settings = *BRIEF, "objective=base", "model.path=model"
+    settings = *BRIEF, "objective=sft", "model.path=model"
     plain = make_plan(compose(*settings)).folder
     (model / "log.txt").write_text("An earlier release hashed this too.")
     assert make_plan(compose(*settings)).folder == plain
 
     with monkeypatch.context() as release:
         every_file = json_sha256({file.name: file_sha256(file) for file in model.iterdir()})
-        release.setattr("ablate.models.source.revisions_of", lambda folder: [every_file])
+        release.setattr("ablate.models.source._content_hash", lambda folder: every_file)
         old = ablate(*settings).cell
     assert old.name != plain.path.name
     (model / "notes.txt").write_text("This came later.")
     outcome = ablate(*settings)
     assert "finished already" in outcome.out
     assert outcome.cell == old
+    assert ablate(*settings, "eval.limit=3").code == 0
+    assert command("export", str(old), "--out", "merged").code == 0
 
 
 def test_answers_that_a_copy_has_hidden_are_named(ablate, command, tmp_path):

@@ -11,8 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ablate.cell.plan import make_plan
 from ablate.models.loading import load_model, load_tokenizer, local_folder
-from ablate.models.source import resolve, revisions_of
+from ablate.models.source import resolve
 from ablate.models.weight_checks import check_weights
+from ablate.store.model_revisions import first_release_revisions
 from ablate.sweep import preflight
 from ablate.system.errors import AblateError
 from ablate.system.files import file_sha256, json_sha256, read_jsonl
@@ -78,16 +79,18 @@ def test_only_a_folder_with_an_adapter_has_another_hash_than_that_of_its_files(b
     def hash_of_files():
         return json_sha256({file.name: file_sha256(file) for file in base.iterdir() if file.suffix != ".md"})
 
-    assert revisions_of(base) == [hash_of_files()]
+    assert resolve(str(base), None).revision == hash_of_files()
     save_adapter(base, base)
-    assert hash_of_files() not in revisions_of(base)
+    assert resolve(str(base), None).revision != hash_of_files()
+    (base / "notes.txt").write_text("The first release hashed this too.")
+    assert first_release_revisions(resolve(str(base), None)) == []
 
 
 def test_the_hash_of_an_adapter_covers_its_base(base, tmp_path):
     save_adapter(base, tmp_path / "alone")
-    before = revisions_of(tmp_path / "alone")
+    before = resolve(str(tmp_path / "alone"), None).revision
     edit_json(base / "config.json", rms_norm_eps=0.1)
-    assert revisions_of(tmp_path / "alone") != before
+    assert resolve(str(tmp_path / "alone"), None).revision != before
 
 
 def test_an_adapter_on_the_hub_is_merged(base, tmp_path, hub_at):

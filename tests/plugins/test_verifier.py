@@ -6,7 +6,7 @@ import pytest
 
 from ablate import load_comparisons, load_results
 from ablate.cell.plan import make_plan
-from ablate.system.files import read_jsonl
+from ablate.system.files import read_jsonl, write_jsonl
 from tests.support import BRIEF, compose
 
 SOURCE = """
@@ -29,6 +29,10 @@ def outage(completions):
     if pathlib.Path("down").exists() and completions[0].startswith(tuple("0123456789")):
         raise RuntimeError("the judge is down")
     return [1] * len(completions)
+
+def token_outage(completions, **others):
+    outage(completions)
+    return [bool(tokens) for tokens in others["completion" + "_ids"]]
 """
 PUZZLE = (
     *("model=tiny", "data=file", "data.path=own.py:puzzles", "train.max_new_tokens=48", "eval.max_new_tokens=48"),
@@ -113,3 +117,16 @@ def test_answers_that_a_verifier_failed_on_are_judged_again_by_the_same_command(
     assert "graded again, and 0 still fail" in ablate(*judged).out
     assert load_results()[["accuracy", "errors", "health"]].values.tolist() == [[1, 0, "ok"]]
     assert [row["response"] for row in read_jsonl(answers)] == [row["response"] for row in before]
+
+
+@pytest.mark.parametrize(("verifier", "is_retried"), [("outage", True), ("token_outage", False)])
+def test_an_answer_without_stored_tokens_goes_to_no_verifier_that_may_read_them(ablate, tmp_path, verifier, is_retried):
+    judged = *PUZZLE, "objective=base", "eval.limit=8", f"eval.verifier=own.py:{verifier}"
+    (tmp_path / "down").touch()
+    (answers,) = ablate(*judged).cell.glob("eval/*")
+    rows = read_jsonl(answers)
+    errors = sum(row.pop("completion_ids", None) is not None for row in rows)  # as the first release stored them
+    assert errors > 0
+    write_jsonl(answers, rows)
+    (tmp_path / "down").unlink()
+    assert f"and {0 if is_retried else errors} still fail" in ablate(*judged).out
