@@ -25,7 +25,7 @@ class Sizes:
     @classmethod
     def of(cls, config: Any) -> "Sizes":
         text = config.get_text_config()
-        layers = list(text.per_layer_config) if getattr(text, "is_heterogeneous", False) else [text]
+        layers = list(text.per_layer_config) if text.is_heterogeneous else [text]
         return cls(
             layers=text.num_hidden_layers,
             hidden=text.hidden_size,

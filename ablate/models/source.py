@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -13,7 +13,7 @@ from typing import Any, Literal
 from ablate.system.errors import AblateError, first_line
 from ablate.system.files import file_sha256, json_sha256
 from ablate.system.progress import say
-from ablate.system.rate_limits import patiently_from_the_hub
+from ablate.system.rate_limits import HUB, rate_limit_explained, retry_on_rate_limit
 
 TINY_PATH = "builtin:tiny"
 # Raise this with any change to the tiny model's recipe or to the toy problems that it is warm-started on.
@@ -94,12 +94,29 @@ def _holds_whole_model(folder: Path) -> bool:
 
 @cache
 def _download_adapter(repo: str, commit: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    patterns = [*_SMALL_FILES, _WEIGHTS]
-    fetch = partial(snapshot_download, repo, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
     with _hub_errors_explained(repo):
-        return Path(patiently_from_the_hub(fetch))
+        patterns = [*_SMALL_FILES, _WEIGHTS]
+        return _snapshot(repo, commit, patterns, is_whole=lambda folder: (folder / ADAPTER_WEIGHTS).is_file())
+
+
+def _snapshot(repo: str, commit: str, patterns: list[str], is_whole: Callable[[Path], bool]) -> Path:
+    """Fetch the files that match at the top of a repository, and return their folder. Offline it may not be whole."""
+    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.errors import HfHubHTTPError
+
+    fetch = partial(snapshot_download, repo, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
+    folder = Path(fetch())
+    if is_whole(folder):
+        return folder
+    # If the files cannot be listed, the client hands over what it has cached and keeps the reason to itself.
+    # Its versions 1.x do not wait out a rate limit on that list.
+    try:
+        retry_on_rate_limit(partial(HfApi().list_repo_files, repo, revision=commit), HUB)
+    except (HfHubHTTPError, AblateError):
+        raise
+    except Exception:  # offline mode, or any failure of the client's HTTP library
+        return folder
+    return Path(fetch())
 
 
 def _cached(repo: str, name: str, revision: str | None) -> Path | None:
@@ -114,34 +131,19 @@ def _cached(repo: str, name: str, revision: str | None) -> Path | None:
 @cache
 def download(source: ModelSource, weights: bool) -> Path:
     """Return the cached folder of a Hub model. Without `weights` it may hold only the config and the tokenizer."""
-    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError
+    from huggingface_hub import hf_hub_download
 
-    def fetch() -> Path:
-        # A gated model lists its files to anyone, so ask for one before starting on many.
-        hf_hub_download(source.path, "config.json", revision=source.revision)
-        folder = snapshot()
-        if has_weights(source) if weights else any(folder.glob("*token*")):
-            return folder
-        try:  # if the files cannot be listed, the client hands over what it has cached and keeps the reason to itself
-            HfApi().list_repo_files(source.path, revision=source.revision)
-        except HfHubHTTPError:
-            raise
-        except Exception:  # offline mode, or any failure of the client's HTTP library
-            return folder
-        return snapshot()
-
-    def snapshot() -> Path:
-        patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
-        return Path(
-            snapshot_download(source.path, revision=source.revision, allow_patterns=patterns, ignore_patterns="*/*")
-        )
+    def is_whole(folder: Path) -> bool:
+        return has_weights(source) if weights else any(folder.glob("*token*"))
 
     with _hub_errors_explained(source.path):
         has_config = _cached(source.path, "config.json", source.revision)
         if not (has_weights(source) if weights else has_config):
             say(f"Fetching the {'weights' if weights else 'tokenizer'} of {source.path}.")
-        folder = patiently_from_the_hub(fetch)
+        # A gated model lists its files to anyone, so ask for one before starting on many.
+        hf_hub_download(source.path, "config.json", revision=source.revision)
+        patterns = [*_SMALL_FILES, _WEIGHTS] if weights else _SMALL_FILES
+        folder = _snapshot(source.path, source.revision, patterns, is_whole)
     if (folder / ADAPTER_CONFIG).is_file():  # a commit was given, so `resolve` did not ask the Hub
         raise AblateError(f"{source.path} turns out to hold an adapter. Run the command again, and it is merged.")
     if weights and not has_weights(source):  # offline, the client hands over whatever part it has cached
@@ -194,7 +196,7 @@ def check_access(source: ModelSource) -> None:
         with _hub_errors_explained(source.path):
             try:
                 url = hf_hub_url(source.path, "config.json", revision=source.revision)
-                patiently_from_the_hub(partial(get_hf_file_metadata, url))
+                retry_on_rate_limit(partial(get_hf_file_metadata, url), HUB)
             except (HfHubHTTPError, AblateError):
                 raise
             except Exception as error:  # offline mode, or any failure of the client's HTTP library
@@ -208,7 +210,8 @@ def _commit(repo: str, revision: str | None) -> str:
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
     def fetch(name: str) -> Path:
-        return Path(patiently_from_the_hub(partial(hf_hub_download, repo, name, revision=revision)))
+        with rate_limit_explained(HUB):  # here already, or it would pass for a missing adapter
+            return Path(hf_hub_download(repo, name, revision=revision))
 
     if cached := _cached(repo, "config.json", revision) or _cached(repo, ADAPTER_CONFIG, revision):
         return cached.parent.name
@@ -264,14 +267,20 @@ def _file_hash(file: Path, stamp: tuple[int, ...]) -> str:
     return file_sha256(file)
 
 
+def _is_worth_showing(record: logging.LogRecord) -> bool:
+    """Show the client's waits at a rate limit, which take minutes, but not its dozen lines of retries when offline."""
+    return record.levelno >= logging.ERROR or record.getMessage().startswith("Rate limited")
+
+
 @contextmanager
 def _hub_errors_explained(repo: str) -> Iterator[None]:
     from huggingface_hub import errors
 
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # a dozen lines of retries when offline
+    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_worth_showing)
     log_in = "run `hf auth login` or set HF_TOKEN"
     try:
-        yield
+        with rate_limit_explained(HUB):
+            yield
     except errors.GatedRepoError as error:
         raise AblateError(
             f"{repo} is gated. Accept its licence at https://huggingface.co/{repo}, then {log_in}."

@@ -50,10 +50,17 @@ def status(folder: CellFolder) -> Status:
         seconds_left = (stored.steps - step) * fmean(row["seconds"] for row in rows)
     activity = stored.activity or ("training" if step < stored.steps else None)
     return Status(
-        *(folder.path.absolute().name, state, stored.model, stored.objective, stored.seed),
-        *(step, stored.steps, last.get("reward"), seconds_left),
-        activity if state == "running" else None,
-        stored.error if state == "failed" else None,
+        cell=folder.path.absolute().name,
+        state=state,
+        model=stored.model,
+        objective=stored.objective,
+        seed=stored.seed,
+        step=step,
+        steps=stored.steps,
+        reward=last.get("reward"),
+        seconds_left=seconds_left,
+        activity=activity if state == "running" else None,
+        error=stored.error if state == "failed" else None,
     )
 
 

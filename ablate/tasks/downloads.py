@@ -10,7 +10,7 @@ from ablate.system.errors import AblateError
 from ablate.system.files import file_sha256
 from ablate.system.paths import cache_dir
 from ablate.system.progress import warn
-from ablate.system.rate_limits import patiently
+from ablate.system.rate_limits import Service, retry_on_rate_limit
 
 PUBLIC_ROOT = "https://raw.githubusercontent.com"
 ATTEMPTS = 3
@@ -41,17 +41,17 @@ def fetch(file: PublicFile, root: str = PUBLIC_ROOT) -> Path:
     pooch.get_logger().setLevel(logging.WARNING)
     path = cache_dir() / "data" / file.path
     path.parent.mkdir(parents=True, exist_ok=True)
-    elsewhere = f"set ABLATE_DATA_MIRROR to a folder that holds {file.path}."
+    elsewhere = f"set ABLATE_DATA_MIRROR to a folder that holds {file.path}"
     retrieve = partial(pooch.retrieve, url, f"sha256:{file.sha256}", fname=path.name, path=path.parent)
     for _ in range(ATTEMPTS):
         try:  # pooch checks a cached file too, and moves a download into place only if its hash is right
-            return Path(patiently(retrieve, "GitHub", elsewhere.removesuffix(".")))
+            return Path(retry_on_rate_limit(retrieve, Service(name="GitHub", fix=elsewhere)))
         except (ChunkedEncodingError, ContentDecodingError):
             warn(f"the download of {url} broke off, and has been discarded.")
         except OSError as error:
             raise AblateError(
-                f"Cannot download {url} ({type(error).__name__}). Connect to the internet, or {elsewhere}"
+                f"Cannot download {url} ({type(error).__name__}). Connect to the internet, or {elsewhere}."
             ) from error
         except ValueError:
             warn(f"the download of {url} has the wrong SHA-256, and has been discarded.")
-    raise AblateError(f"{url} arrived damaged {ATTEMPTS} times. Check for a proxy that alters files, or {elsewhere}")
+    raise AblateError(f"{url} arrived damaged {ATTEMPTS} times. Check for a proxy that alters files, or {elsewhere}.")

@@ -118,7 +118,7 @@ def _system_message(problem: Problem) -> str:
     return "\n".join(message.content for message in problem.chat if message.role == "system")
 
 
-@lru_cache(maxsize=100_000)
+@lru_cache(maxsize=100_000)  # for `question_keys`, which gets the same training problems with each benchmark
 def _normalised(text: str) -> str:
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return _SPACES.sub("", text).rstrip(".?。")

@@ -176,7 +176,7 @@ class CellRun(Run):
         return any(sent_hash and sent_hash != current.get(point) for point, sent_hash in self._sent.items())
 
     def _rebuild_journal(self) -> None:
-        """Go by the summary for a run that an earlier release began, or whose journal is lost."""
+        """Write a missing or incomplete journal again, from the last step on each axis that the run's summary has."""
         known = [f"{axis} {step}" for axis, step in self._points() if step <= self._run.summary.get(axis, -1)]
         self._sent = dict.fromkeys(known, "")
         self._journal.write_text("".join(f"{line}\n" for line in [*known, *["-"] * self._rows][: self._rows]))

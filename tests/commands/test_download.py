@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
+from ablate.models.source import resolve
+from ablate.system.rate_limits import RateLimitError
 from tests.support import BRIEF, serving
 
 COMMIT = "c" * 40
@@ -87,20 +89,32 @@ def test_a_gated_model_is_checked_fetched_ahead_and_then_trained_offline(command
     assert (anew(offline=True).cell / "result.json").is_file()
 
 
-@pytest.mark.parametrize("part", ["/tree/", "/resolve/"])
-def test_a_rate_limit_is_waited_out_or_called_one(command, hub_at, random_models, monkeypatch, part):
+@pytest.mark.parametrize(("part", "revision"), [("/tree/", COMMIT), ("/resolve/", COMMIT), ("adapter_config", "null")])
+def test_a_rate_limit_is_waited_out_or_called_one(command, hub_at, random_models, monkeypatch, caplog, part, revision):
     waits, limited = [], {part: 1000}
     monkeypatch.setattr(time, "sleep", waits.append)
-    download = "download", *BRIEF, "model.path=own/gated", f"model.revision={COMMIT}"
+    download = "download", *BRIEF, "model.path=own/gated", f"model.revision={revision}"
     with serving(hub_of(random_models["llama"], limited)) as address:
         hub_at(address, token="mine")
         refused = command(*download)
-        limited[part] = 10  # more than the client's own retries
+        announced = caplog.text.count("Rate limited. Waiting") + refused.err.count("Trying again in 7 seconds")
+        long_waits = [seconds for seconds in waits if seconds >= 7]
+        limited[part] = 3
         fetched = command(*download)
     assert refused.code == 1
     assert "Error: Hugging Face's rate limit is reached (HTTP 429)" in refused.err
-    assert refused.err.count("Trying again in 7 seconds") == 3
+    assert announced == len(long_waits) >= 3
     assert "All is here" in fetched.out
+
+
+def test_a_rate_limit_on_the_files_of_an_adapter_is_called_one(hub_at, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    (folder := tmp_path / "adapter").mkdir()
+    (folder / "adapter_config.json").write_text("{}")
+    with serving(hub_of(folder, {"/tree/": 1000})) as address:
+        hub_at(address, token="mine")
+        with pytest.raises(RateLimitError):
+            resolve("own/adapter", None)
 
 
 READ = """
@@ -122,7 +136,7 @@ def test_a_data_set_from_the_hub_is_read_again_offline(tmp_path):
 
     (folder := tmp_path / "set").mkdir()
     (folder / "train.csv").write_text("question,answer\nWhich agent?,007\n")
-    with serving(hub_of(folder, {"/tree/": 7})) as address:
+    with serving(hub_of(folder, {"/api/datasets/": 2})) as address:
         online = read()
     assert online.stdout == "[('Which agent?', '007')]\n", online.stderr
     assert "Hugging Face's rate limit is reached. Trying again" in online.stderr

@@ -9,7 +9,6 @@ import shutil
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +36,14 @@ _FIXES = {
 }
 
 
-@dataclass(frozen=True)
 class SlurmLauncher:
     """Submits the pending cells and waits for them. `settings` are the keys under `hydra.launcher`."""
 
-    scratch: str  # the folder for the jobs' plans
-    settings: Mapping[str, Any]
+    _host_gigabytes: float  # the most that a pending cell takes of its node's memory, since all jobs ask for the same
+
+    def __init__(self, scratch: str, settings: Mapping[str, Any]) -> None:
+        self.scratch = scratch  # the folder for the jobs' plans
+        self.settings = settings
 
     def check(self, sweep: Sweep) -> None:
         if not shutil.which("sbatch"):
@@ -57,9 +58,12 @@ class SlurmLauncher:
             )
         cluster_flags(self._sbatch_options)
         from ablate.sweep import preflight
+        from ablate.sweep.costs.estimates import estimates
 
         preflight.check(sweep.pending_plans, this_machine=False)
-        given, needed = self.settings.get("mem_gb"), _host_gigabytes(sweep)
+        needed = max(cost.host_memory for cost in estimates(sweep.pending_plans, this_machine=False)) / 1e9
+        self._host_gigabytes = needed
+        given = self.settings.get("mem_gb")
         if given and given < needed:
             warn(f"a cell needs about {needed:.0f} GB of the host's memory, and hydra.launcher.mem_gb is {given}.")
 
@@ -100,7 +104,7 @@ class SlurmLauncher:
         files, size = list(cells), array_limit(cluster_flags(self._sbatch_options))
         jobs: dict[str, tuple[Any, Path]] = {}
         arrays = [files[start : start + size] for start in range(0, len(files), size)]
-        executor = self._executor(sweep, len(arrays))
+        executor = self._executor(len(arrays))
         for array in arrays:
             try:
                 submitted = executor.map_array(SlurmJob(), map(str, array))
@@ -116,12 +120,12 @@ class SlurmLauncher:
                 sweep.start(cells[file])
         return jobs
 
-    def _executor(self, sweep: Sweep, arrays: int) -> Any:
+    def _executor(self, arrays: int) -> Any:
         settings = {key: value for key, value in self.settings.items() if value is not None}
         folder, requeues = settings.pop("submitit_folder"), settings.pop("max_num_timeout")
         settings["array_parallelism"] = max(settings["array_parallelism"] // arrays, 1)
         if not {"mem_gb", *_MEMORY_OPTIONS} & {*settings, *self._sbatch_options}:  # sbatch takes only one of them
-            settings["mem_gb"] = math.ceil(MEMORY_MARGIN * _host_gigabytes(sweep))
+            settings["mem_gb"] = math.ceil(MEMORY_MARGIN * self._host_gigabytes)
         executor = submitit.AutoExecutor(folder, cluster="slurm", slurm_max_num_timeout=requeues)
         executor.update_parameters(**{key if key in _GENERAL else f"slurm_{key}": v for key, v in settings.items()})
         return executor
@@ -140,13 +144,6 @@ class SlurmJob(submitit.helpers.Checkpointable):
         write_json(_outcomes_file(Path(file)), outcomes)
         if set(outcomes) != {"done"}:
             sys.exit(1)  # Slurm then calls the job FAILED, for its mails and for jobs that depend on it
-
-
-def _host_gigabytes(sweep: Sweep) -> float:
-    """Return the most memory that a pending cell takes of its node, since all jobs ask for the same."""
-    from ablate.sweep.costs.estimates import estimates
-
-    return max(cost.host_memory for cost in estimates(sweep.pending_plans, this_machine=False)) / 1e9
 
 
 def _outcomes_file(plans: Path) -> Path:

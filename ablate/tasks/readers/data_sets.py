@@ -15,7 +15,7 @@ from ablate.system.errors import AblateError, first_line
 from ablate.system.files import json_sha256, write_json
 from ablate.system.paths import cache_dir
 from ablate.system.progress import warn
-from ablate.system.rate_limits import RateLimitError, patiently_from_the_hub
+from ablate.system.rate_limits import HUB, RateLimitError, retry_on_rate_limit
 from ablate.tasks.readers.arrow import read_arrow
 from ablate.tasks.readers.files import FORMATS, extension, read_file
 from ablate.tasks.readers.table import ReadSettings, Table, check_size
@@ -70,8 +70,8 @@ def _fetch_split(source: str, name: str, settings: ReadSettings) -> _Split:
         earlier = noted if all(Path(path).is_file() for path in noted.paths) else None
     if earlier and datasets.config.HF_HUB_OFFLINE:
         return earlier
-    try:
-        split = patiently_from_the_hub(partial(_find_split, source, name, settings))
+    try:  # the library asks for a data set's commit and for its files' paths without any retry
+        split = retry_on_rate_limit(partial(_find_split, source, name, settings), HUB)
     except Exception as error:
         if not earlier or (isinstance(error, AblateError) and not isinstance(error, RateLimitError)):
             raise
