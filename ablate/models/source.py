@@ -105,14 +105,12 @@ def _snapshot(repo: str, commit: str, patterns: list[str], is_whole: Callable[[P
     from huggingface_hub.errors import HfHubHTTPError
 
     fetch = partial(snapshot_download, repo, revision=commit, allow_patterns=patterns, ignore_patterns="*/*")
-    folder = Path(fetch())
+    folder = Path(retry_on_rate_limit(fetch, HUB))  # the client's versions 1.x list the files without any retry
     if is_whole(folder):
         return folder
-    # If the files cannot be listed, the client hands over what it has cached and keeps the reason to itself.
-    # Its versions 1.x do not wait out a rate limit on that list.
-    try:
-        retry_on_rate_limit(partial(HfApi().list_repo_files, repo, revision=commit), HUB)
-    except (HfHubHTTPError, AblateError):
+    try:  # if the files cannot be listed, the client hands over what it has cached and keeps the reason to itself
+        HfApi().list_repo_files(repo, revision=commit)
+    except HfHubHTTPError:
         raise
     except Exception:  # offline mode, or any failure of the client's HTTP library
         return folder
