@@ -10,14 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from hydra.types import RunMode
 
 from ablate.analysis.frames import load_results
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.plugins.snapshot import imports_restored
-from ablate.sweep.launchers.in_process import run_in_process
-from ablate.sweep.search import needs_score
+from ablate.sweep.compose import compose_command
+from ablate.sweep.launch import run_command
 from ablate.system.errors import AblateError
 
 _running = Lock()
@@ -43,13 +42,14 @@ def run(*overrides: str) -> pd.DataFrame:
     with _call("run", overrides):
         arguments = Arguments.add_to(_Parser("run")).parse_intermixed_args(overrides, Arguments())
         with private_hydra(arguments) as hydra:
-            if needs_score(hydra.compose_config(arguments.config_name, arguments.overrides, RunMode.MULTIRUN).hydra):
+            command = compose_command(hydra, arguments)
+            if command.is_search:
                 raise AblateError(
                     "ablate.run does not take a sweeper that chooses its own cells. Use the command line for that, or "
                     "call ablate.run from your optimiser's own loop, and read the accuracy from its rows."
                 )
-            batches = hydra.multirun(arguments.config_name, run_in_process, arguments.overrides, False)
-        return _rows_of([job.return_value for batch in batches for job in batch])
+            plans = run_command(command)
+        return _rows_of(plans)
 
 
 def compare(*arguments: str) -> dict[str, Any] | None:
@@ -97,7 +97,7 @@ def _rows_of(plans: list[Plan]) -> pd.DataFrame:
         asked: dict[str, set[str]] = {}
         for plan in plans:
             if plan.folder.path.parent == output_dir:
-                files = {plan.folder.evaluations()[each.key]["file"] for each in plan.evaluations}
+                files = {plan.folder.evaluations()[evaluation.key]["file"] for evaluation in plan.evaluations}
                 asked.setdefault(plan.folder.path.name, set()).update(files)
         rows = load_results(output_dir)
         rows = rows[rows.cell.isin(asked)]

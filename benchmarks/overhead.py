@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from argparse import ArgumentParser
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,7 +41,7 @@ def timed(*arguments: str) -> str:
 def finish(cells: int, folder: Path) -> None:
     """Train the first seed, and copy its cells for the others."""
     timed("-m", *sweep(5, folder))
-    jobs = compose_sweep(Arguments.add_to(ArgumentParser()).parse_args(sweep(cells, folder), Arguments()))
+    jobs = compose_sweep(Arguments(overrides=sweep(cells, folder)))
     plans = make_plans([job.config for job in jobs])
     trained = {plan.config.variant: plan.folder for plan in plans if plan.config.seed == 0}
     for plan in plans:

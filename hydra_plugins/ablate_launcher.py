@@ -45,13 +45,13 @@ class _OurLauncher(Launcher):
     """What ablate's launchers share. A question calls `for_cells` itself, for each of its sweeps."""
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from ablate.sweep.hydra_jobs import HydraJobs
-
-        self.jobs = HydraJobs(hydra_context, config, task_function)
+        self.hydra_context, self.config = hydra_context, config
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        from ablate.sweep.launch import run_batch
+
         with ExitStack() as stack:
-            return self.jobs.launch(job_overrides, self.for_cells(stack))
+            return run_batch(self.hydra_context, self.config, job_overrides, self.for_cells(stack))
 
     @abstractmethod
     def for_cells(self, stack: ExitStack) -> "pipeline.Launcher":

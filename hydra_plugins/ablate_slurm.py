@@ -8,9 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from hydra.core.utils import JobReturn
-from hydra.types import HydraContext, TaskFunction
 from hydra_plugins.hydra_submitit_launcher import submitit_launcher
-from omegaconf import DictConfig
 
 if TYPE_CHECKING:
     from ablate.sweep.pipeline import Launcher
@@ -19,15 +17,12 @@ if TYPE_CHECKING:
 class AblateSlurmLauncher(submitit_launcher.SlurmLauncher):  # type: ignore[misc]
     """Runs each cell of a sweep as a Slurm job."""
 
-    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        from ablate.sweep.hydra_jobs import HydraJobs
-
-        self.jobs = HydraJobs(hydra_context, config, task_function)
-
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        return self.jobs.launch(job_overrides, self.for_cells(ExitStack()))
+        from ablate.sweep.launch import run_batch
+
+        return run_batch(self.hydra_context, self.config, job_overrides, self.for_cells(ExitStack()))
 
     def for_cells(self, stack: ExitStack) -> "Launcher":
         from ablate.sweep.launchers.slurm import SlurmLauncher
 
-        return SlurmLauncher(self.jobs.config.hydra.sweep.dir, self.params)
+        return SlurmLauncher(self.config.hydra.sweep.dir, self.params)

@@ -8,17 +8,17 @@ import threading
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
-import hydra
 import pytest
 import torch
+from hydra.types import RunMode
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from ablate.config.loading import load, register
+from ablate.config.loading import load
+from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.models.loading import load_model
 from ablate.models.source import resolve
 from ablate.models.tiny import byte_tokenizer
@@ -123,21 +123,21 @@ _ARCHITECTURES = {
     **{f"{name}_text": family["text_config"] for name, family in FAMILIES.items() if "text_config" in family},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 512},
 }
+_COMPOSED = {}  # by the overrides
 
 
 def compose(*overrides):
-    return load(compose_raw(*overrides))
+    with composing(*overrides) as composed:
+        return load(composed)
 
 
-def compose_raw(*overrides):
-    register()
-    return deepcopy(_composed(overrides))
-
-
-@cache
-def _composed(overrides):
-    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
-        return hydra.compose("config", list(overrides))
+@contextmanager
+def composing(*overrides):
+    """Yield one cell's config as Hydra composes it. Its references can be resolved only within the block."""
+    with private_hydra(Arguments()) as hydra:
+        if overrides not in _COMPOSED:
+            _COMPOSED[overrides] = hydra.compose_config("config", list(overrides), RunMode.RUN)
+        yield deepcopy(_COMPOSED[overrides])
 
 
 def save_random_model(architecture, folder, **changes):

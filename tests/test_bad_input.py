@@ -8,7 +8,8 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from ablate.sweep.compose import compose_jobs
+from ablate.config.private_hydra import Arguments
+from ablate.sweep.compose import compose_sweep
 from ablate.system.errors import AblateError
 from tests.support import QUICK, serving
 
@@ -21,6 +22,10 @@ from tests.support import QUICK, serving
         (["learning_rate=3"], ["Did you mean train.learning_rate?"]),
         (["objective.kl=0"], ["Did you mean objective.kl_coef?"]),
         (["-m", "--cfg=job"], ["Drop -m"]),
+        (["-m", "--run"], ["only one"]),
+        (["--resolve"], ["--cfg job"]),
+        (["--experimental-rerun=config.pickle"], ["provenance.json"]),
+        (["--config-dir=missing"], ["no folder"]),
         (["-m", "seed=range(0,0)"], ["no cells"]),
         (["objectve=rgra"], ["Did you mean objective?"]),
         (["objective=ppo"], ["objective=ppo does not exist", "grpo_pos"]),
@@ -105,7 +110,7 @@ def test_a_sweep_under_torchrun(monkeypatch):
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(AblateError, match="processes=N"):
-        compose_jobs(None, None, [])
+        compose_sweep(Arguments(overrides=[]))
 
 
 def test_an_output_dir_that_is_a_file(ablate, tmp_path):

@@ -6,6 +6,7 @@
 import ast
 import re
 import tomllib
+from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -13,12 +14,13 @@ import pytest
 import torch
 import wandb_workspaces.workspaces as workspaces
 from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import GrammarParseError
 from transformers import PreTrainedModel
 
 from ablate.internals import of_hydra, of_torch, of_transformers, of_wandb
 from ablate.system.distributed import World
-from tests.support import open_model
+from tests.support import composing, open_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -75,6 +77,42 @@ def test_hydras_singletons_and_resolvers_are_the_blocks_own():
         OmegaConf.register_new_resolver("only_inside", str)
     assert ConfigStore.instance() is outside
     assert not OmegaConf.has_resolver("only_inside")
+
+
+def state_of(node):
+    """Return all that a node of a config holds, and check that its children know it as their parent."""
+    fields = {name: value for name, value in vars(node).items() if name not in ("_parent", "_flags_cache")}
+    content = fields.get("_content")
+    if isinstance(content, dict | list):
+        children = dict(enumerate(content)) if isinstance(content, list) else content
+        assert all(child._get_parent() is node for child in children.values())
+        fields["_content"] = {key: state_of(child) for key, child in children.items()}
+    return type(node), fields
+
+
+def test_the_fast_copy_of_a_config_equals_omegaconfs_and_shares_nothing():
+    with composing("hydra/launcher=slurm") as composed:
+        copied = deepcopy(composed)
+    expected = state_of(deepcopy(composed))
+    assert DictConfig.__deepcopy__.__module__ == "omegaconf.dictconfig"
+    assert state_of(copied) == expected
+
+    copied.eval.benchmarks.append("toy")
+    copied.train.group_size = 3
+    OmegaConf.set_readonly(copied.train, True)
+    OmegaConf.get_cache(copied)["now"]["%Y"] = "2000"
+    assert state_of(deepcopy(composed)) == expected
+    assert OmegaConf.is_readonly(composed.train) is None
+    assert "%Y" not in OmegaConf.get_cache(composed)["now"]
+
+
+def test_a_cached_interpolation_follows_its_config_and_a_broken_one_is_refused():
+    with of_hydra.fast_omegaconf():
+        for value in (1, 2):
+            config = OmegaConf.create({"a": value, "b": "${oc.select:missing,${a}}", "c": "x${a}"})
+            assert OmegaConf.to_container(config, resolve=True) == {"a": value, "b": value, "c": f"x{value}"}
+            with pytest.raises(GrammarParseError):
+                config.c = "${a"
 
 
 def test_the_names_of_wandb():

@@ -45,12 +45,7 @@ def _run(work: Callable[[Runtime], T], plan: Plan, threads: int, world: World) -
 def as_main_rank(world: World, store: dist.Store | None = None) -> Iterator[None]:
     """Join the world as rank 0. If the block succeeds, the other ranks then end successfully too."""
     with world.joined(store):
-        try:
-            yield
-        except SystemExit as stop:  # as after --help
-            if not stop.code:
-                world.from_main(lambda: None)
-            raise
+        yield
         world.from_main(lambda: None)
 
 

@@ -1,55 +1,78 @@
-"""`python -m ablate [-m] [key=value ...]`: train and evaluate."""
+"""`python -m ablate [-m] [key=value ...]`: train and evaluate, or show what one of Hydra's flags asks for."""
 
-import os
-import sys
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import hydra
-from omegaconf import DictConfig
+from hydra.core.utils import configure_log
 
-from ablate.config.hydra_errors import reworded
-from ablate.config.loading import register
-from ablate.internals.of_hydra import get_args_parser
-from ablate.system import paths
-from ablate.system.errors import fail
+from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.internals.of_hydra import Hydra, get_args_parser
+from ablate.system.errors import AblateError, fail
 from ablate.system.torchrun import launched_ranks
 
 if TYPE_CHECKING:
     from ablate.system.distributed import World
 
 
-def run(arguments: Sequence[str]) -> None:
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, for us to word, instead of printing them
-    overrides = get_args_parser().parse_known_intermixed_args(arguments)[0].overrides
-    sys.argv[1:] = [*overrides, *(each for each in arguments if each not in overrides)]  # Hydra wants them in one run
-    if not (ranks := launched_ranks()):
-        _run_hydra(None)
+def run(words: Sequence[str]) -> None:
+    parser = get_args_parser()
+    arguments = parser.parse_intermixed_args(words, Arguments())
+    ranks = launched_ranks()
+    if not ranks:
+        _run(parser, arguments, None)
         return
     from ablate.cell.ranks import as_main_rank, as_other_rank
     from ablate.system.distributed import World
 
-    if (world := World(*ranks)).is_main:
-        with as_main_rank(world):  # around the whole command: the other ranks wait even if the cell is finished
-            _run_hydra(world)
-    else:
+    world = World(*ranks)
+    if not world.is_main:
         as_other_rank(world)
-
-
-def _run_hydra(world: "World | None") -> None:
-    """Hand the command line to Hydra. With -m it calls a launcher in hydra_plugins/, and not `one_cell`."""
-
-    @hydra.main(config_path=str(paths.CONF), config_name="config", version_base="1.3")
-    def one_cell(composed: DictConfig) -> object:
-        from ablate.sweep.launchers.in_process import run_in_process  # kept out of --help and --cfg
-
+        return
+    with as_main_rank(world):  # around the whole command: the other ranks wait even if the cell is finished
         try:
-            return run_in_process(composed, world)
+            _run(parser, arguments, world)
         except Exception as error:
-            fail(reworded(error))  # here, before Hydra adds a heading of its own
+            fail(error)  # before the other ranks end, at which torchrun stops this one
 
-    try:
-        register()
-        one_cell()
-    except Exception as error:
-        fail(reworded(error))
+
+def _run(parser: ArgumentParser, arguments: Arguments, world: "World | None") -> None:
+    _check_flags(arguments)
+    with private_hydra(arguments) as hydra:
+        if arguments.help or arguments.hydra_help or arguments.cfg or arguments.info or arguments.shell_completion:
+            _show(hydra, parser, arguments)
+            return
+        from ablate.sweep.compose import compose_command  # these two are kept out of --help and --cfg
+        from ablate.sweep.launch import run_command
+
+        command = compose_command(hydra, arguments, multirun=arguments.multirun)
+        configure_log(command.config.hydra.hydra_logging, command.config.hydra.verbose)
+        run_command(command, world)
+
+
+def _check_flags(arguments: Arguments) -> None:
+    if arguments.help:
+        return
+    if arguments.multirun and (arguments.cfg or arguments.info):
+        raise AblateError("--cfg and --info show one cell. Drop -m, and give one value for each key.")
+    actions = [arguments.run, arguments.multirun, arguments.cfg, arguments.info, arguments.shell_completion]
+    if sum(map(bool, actions)) > 1:
+        raise AblateError("--run, -m, --cfg, --info and --shell-completion exclude each other. Give only one.")
+    if arguments.resolve and not arguments.cfg:
+        raise AblateError("--resolve goes with --cfg or --help. Add `--cfg job` to see the settings.")
+    if arguments.experimental_rerun:
+        raise AblateError("ablate does not take --experimental-rerun. Run the command in the cell's provenance.json.")
+
+
+def _show(hydra: Hydra, parser: ArgumentParser, arguments: Arguments) -> None:
+    name, overrides = arguments.config_name, arguments.overrides
+    if arguments.help:
+        hydra.app_help(name, parser, arguments)
+    elif arguments.hydra_help:
+        hydra.hydra_help(name, parser, arguments)
+    elif arguments.cfg:
+        hydra.show_cfg(name, overrides, cfg_type=arguments.cfg, package=arguments.package, resolve=arguments.resolve)
+    elif arguments.info:
+        hydra.show_info(arguments.info, name, overrides)
+    else:
+        hydra.shell_completion(name, overrides)

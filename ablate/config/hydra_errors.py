@@ -15,8 +15,6 @@ _SEE_HELP = "`python -m ablate --help` shows a valid value for each key."
 
 def reworded(error: Exception) -> Exception:
     """Return an error about the command line or a config file as an `AblateError`, and any other as it is."""
-    if str(error).startswith("Only one of --run"):
-        return AblateError("--cfg and --info show one cell. Drop -m, and give one value for each key.")
     passed_through = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)}
     if isinstance(error, UnicodeDecodeError) and "load_config" in passed_through:
         return AblateError("A config file is not in UTF-8. Save it again in that encoding.")

@@ -1,4 +1,4 @@
-"""Between Hydra and the typed config."""
+"""From a config that Hydra has composed to the typed and checked one."""
 
 import re
 from dataclasses import replace
@@ -7,15 +7,13 @@ from pathlib import Path
 from typing import Any, cast
 
 import yaml
-from hydra.core.config_store import ConfigStore
-from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from ablate.config.checks import check
 from ablate.config.keys import KEYS, SETTINGS, flatten, unknown_key_message
 from ablate.config.schema import Config, ModelConfig
 from ablate.config.secret_options import mark_secrets
-from ablate.internals.of_hydra import basic_sweeper
+from ablate.internals.of_hydra import fast_omegaconf
 from ablate.system import paths
 from ablate.system.errors import AblateError
 
@@ -23,35 +21,10 @@ from ablate.system.errors import AblateError
 _OPEN_MAPPINGS = tuple(f"{key}." for key, setting in SETTINGS.items() if setting.is_mapping)
 
 
-def register() -> None:
-    """Offer Hydra the schema, our sweeper, sweeps/ as the group `sweep`, and the functions that conf/ uses."""
-    OmegaConf.register_new_resolver("family", lambda source: "sft" if source == "solutions" else "rl", replace=True)
-    OmegaConf.register_new_resolver(
-        "lora_or_full", lambda kind, lora, full: full if kind == "full" else lora, replace=True
-    )
-    OmegaConf.register_new_resolver("expanduser", lambda path: str(Path(path).expanduser()), replace=True)
-    OmegaConf.register_new_resolver("unless_set", lambda usual, *others: None if any(others) else usual, replace=True)
-    OmegaConf.register_new_resolver("gpus_in", gpus_in, replace=True)
-    store = ConfigStore.instance()
-    # Hydra copies the whole store for each look at a group, 85 times for --help. It only reads it, and loading copies.
-    vars(store)["__deepcopy__"] = lambda _: store
-    store.store(name="schema", node=Config)
-    Plugins.instance()  # its first scan stores Hydra's own sweeper, which would replace ours
-    sweeper = basic_sweeper.BasicSweeperConf(_target_="hydra_plugins.ablate_sweeper.BasicSweeper")
-    store.store(group="hydra/sweeper", name="basic", node=sweeper, provider="ablate")
-    for file in sorted(paths.SWEEPS.glob("*.yaml")):
-        store.store(group="sweep", name=file.stem, node=_read(file), package="_global_")
-
-
-def gpus_in(gres: str | None) -> int:
-    """Return the GPUs that Slurm's generic resources ask for, as in "gpu:a100:2,scratch:10"."""
-    asked = [each.removeprefix("gres/").split(":") for each in (gres or "").split(",")]
-    return sum(int(parts[-1]) if parts[-1].isdecimal() else 1 for parts in asked if parts[0] == "gpu")
-
-
 def load(composed: DictConfig) -> Config:
     """Resolve and check one cell's composed config."""
-    return checked(resolved(typed(composed)))
+    with fast_omegaconf():
+        return checked(resolved(typed(composed)))
 
 
 def resolved(settings: DictConfig) -> Config:
@@ -68,7 +41,7 @@ def typed(composed: DictConfig) -> DictConfig:
     for key in flatten(settings):  # Hydra lets `+key=value` past the schema
         if key not in KEYS and not key.startswith(_OPEN_MAPPINGS):
             raise AblateError(unknown_key_message(key))
-    return cast(DictConfig, OmegaConf.merge(_schema(), settings))
+    return cast(DictConfig, OmegaConf.merge(schema(), settings))
 
 
 def checked(config: Config) -> Config:
@@ -89,17 +62,18 @@ def _own_name_and_revision(model: ModelConfig) -> ModelConfig:
 
 
 @cache
-def _schema() -> DictConfig:
+def schema() -> DictConfig:
+    """Return the schema as a config, which all callers share. Copy it before any change."""
     return cast(DictConfig, OmegaConf.structured(Config))
 
 
 @cache
 def _model_files() -> list[dict[str, Any]]:
-    files = [_read(file) for file in (paths.CONF / "model").glob("*.yaml")]
+    files = [read_yaml(file) for file in (paths.CONF / "model").glob("*.yaml")]
     return [file.get("model", file) for file in files]
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_yaml(file: Path) -> dict[str, Any]:
     try:
         return yaml.safe_load(file.read_text(encoding="utf-8")) or {}
     except (yaml.YAMLError, UnicodeDecodeError) as error:

@@ -1,18 +1,29 @@
-"""The private names of Hydra and OmegaConf, which have no public way to compose a sweep without running it."""
+"""The private names of Hydra and OmegaConf, which have no public way to compose without running, nor to do so fast."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
-from hydra._internal.core_plugins import basic_sweeper
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path, get_args_parser
 from hydra.core.plugins import Plugins
 from hydra.core.singleton import Singleton
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import DictConfig, ListConfig, Node, _utils, base, grammar_parser
 from omegaconf.basecontainer import BaseContainer
 
-__all__ = ["Callbacks", "Hydra", "basic_sweeper", "create_config_search_path", "get_args_parser", "own_singletons"]
+__all__ = ["BasicSweeper", "Callbacks", "Hydra", "create_config_search_path", "get_args_parser"]
+
+_parse_interpolation = lru_cache(maxsize=1024)(grammar_parser.parse)  # OmegaConf only reads the tree that it gives
+_parsed_files: dict[tuple[str, str], tuple[bytes, ConfigResult]] = {}  # by source and name, with the bytes parsed
 
 
 @contextmanager
@@ -26,3 +37,77 @@ def own_singletons() -> Iterator[None]:
         yield
     finally:
         Singleton._instances, BaseContainer._resolvers = singletons, resolvers
+
+
+def result_of(job: JobReturn) -> Any:
+    """Return what a job returned, or raise its error. Hydra's own way would first print all the overrides."""
+    if job.status == JobStatus.FAILED:
+        raise job._return_value
+    return job.return_value
+
+
+def read_files_once(source: ConfigSource) -> None:
+    """Make a source read each file once, so that no later edit reaches the command. Only new bytes are parsed."""
+    parse = source.load_config
+    loaded: dict[str, ConfigResult] = {}
+
+    def read(name: str) -> ConfigResult:
+        if source.scheme() == "file":
+            content = Path(source.path, source._normalize_file_name(name)).read_bytes()
+        elif source.provider == "hydra":
+            content = b""  # Hydra's own files do not change
+        else:
+            return parse(name)
+        key = repr(source), name
+        if key not in _parsed_files or _parsed_files[key][0] != content:
+            _parsed_files[key] = content, parse(name)
+        return _parsed_files[key][1]
+
+    def load_config(config_path: str) -> ConfigResult:
+        if config_path not in loaded:
+            loaded[config_path] = read(config_path)
+        return deepcopy(loaded[config_path])  # composing changes what it is given
+
+    vars(source)["load_config"] = load_config
+
+
+@contextmanager
+def fast_omegaconf() -> Iterator[None]:
+    """Within the block, parse each interpolation once, and copy a config without validating each value again."""
+    replacements: list[tuple[Any, str, Any]] = [
+        (base, "parse", _parse_interpolation),
+        (_utils, "parse", _parse_interpolation),
+        (DictConfig, "__deepcopy__", _copy_tree),
+        (ListConfig, "__deepcopy__", _copy_tree),
+    ]
+    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in replacements]
+    for owner, name, replacement in replacements:
+        setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        for owner, name, original in originals:
+            setattr(owner, name, original)
+
+
+def _copy_tree(node: Node, memo: dict[int, Any]) -> Node:
+    return _copy_node(node, vars(node)["_parent"])  # OmegaConf's copy keeps its parent too
+
+
+def _copy_node(node: Node, parent: Node | None) -> Node:
+    metadata = object.__new__(type(node._metadata))
+    vars(metadata).update(vars(node._metadata))
+    metadata.flags = dict(metadata.flags or {})
+    metadata.resolver_cache = deepcopy(metadata.resolver_cache) if metadata.resolver_cache else defaultdict(dict)
+
+    copied = object.__new__(type(node))
+    fields = vars(copied)
+    fields.update(vars(node), _metadata=metadata, _parent=parent, _flags_cache=None)
+    content = fields.get("_content")
+    if isinstance(content, dict):
+        fields["_content"] = {key: _copy_node(child, copied) for key, child in content.items()}
+    elif isinstance(content, list):
+        fields["_content"] = [_copy_node(child, copied) for child in content]
+    elif isinstance(content, Node):  # the value of a union
+        fields["_content"] = _copy_node(content, copied)
+    return copied

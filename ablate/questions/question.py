@@ -71,7 +71,7 @@ def ask(
         options.overrides = [*options.overrides, f"sweep_name={name}"]
     command = redacted(["python", "-m", "ablate", kind, *(word for word in words if word != "--json")])
     with redirect_stdout(sys.stderr) if options.json else nullcontext(), private_hydra(options) as hydra, code_pinned():
-        recipes = read_recipes(given, options)
+        recipes = read_recipes(hydra, given, options)
         output_dir, name = Path(recipes[0].config.output_dir).expanduser(), recipes[0].config.sweep_name or name
         record = None if options.plan else QuestionRecord(output_dir, name, command)
         carry_out = planner(recipes, Runner(hydra.config_loader, recipes[0].job, command, record))

@@ -17,8 +17,9 @@ from ablate.analysis.reading.names import full_name, usual_parts
 from ablate.config.keys import KEYS, flatten
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
+from ablate.internals.of_hydra import Hydra
 from ablate.objectives.parts import ObjectiveConfig, active_parts
-from ablate.sweep.compose import compose_sweep
+from ablate.sweep.compose import compose_command
 from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
 
@@ -45,10 +46,10 @@ class Recipe:
         return self.config.objective.source != "none"
 
 
-def read_recipes(given: Sequence[str], arguments: Arguments) -> list[Recipe]:
+def read_recipes(hydra: Hydra, given: Sequence[str], arguments: Arguments) -> list[Recipe]:
     """Compose each recipe. Where its file and the command set the same key, the file's value holds."""
-    recipes = [_recipe(each, arguments) for each in given]
-    names = [each.name for each in recipes]
+    recipes = [_recipe(hydra, name_or_file, arguments) for name_or_file in given]
+    names = [recipe.name for recipe in recipes]
     if twice := [name for name in names if names.count(name) > 1]:
         raise AblateError(f"Two recipes are called {twice[0]}. Drop one, or rename its file.")
     for other in recipes[1:]:
@@ -64,7 +65,7 @@ def differences(first: Config, second: Config) -> list[str]:
     return [key for key in KEYS if attrgetter(key)(first) != attrgetter(key)(second)]
 
 
-def _recipe(given: str, arguments: Arguments) -> Recipe:
+def _recipe(hydra: Hydra, given: str, arguments: Arguments) -> Recipe:
     is_file = given.lower().endswith((".yaml", ".yml"))
     own = list(_overrides_in(Path(given).expanduser())) if is_file else [f"objective={given}"]
     for key in map(_key, own):
@@ -72,8 +73,9 @@ def _recipe(given: str, arguments: Arguments) -> Recipe:
         if general != key and general in map(_key, arguments.overrides):
             raise AblateError(f"The command's {general} would replace the {key} of {given}. Write {general} there.")
     combined = copy(arguments)
-    combined.overrides = [*(each for each in arguments.overrides if _key(each) not in map(_key, own)), *own]
-    jobs = compose_sweep(combined)
+    kept = [override for override in arguments.overrides if _key(override) not in map(_key, own)]
+    combined.overrides = [*kept, *own]
+    jobs = compose_command(hydra, combined).jobs()
     if swept := [key for job in jobs for key in differences(jobs[0].config, job.config) if key != "seed"]:
         raise AblateError(
             f"{swept[0]} has several values, and a question chooses its own cells. Give it one value, or write each "

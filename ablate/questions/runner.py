@@ -1,13 +1,11 @@
 """Runs the cells that a question asks for, with the command's launcher, and reads their results back."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 
 from ablate.analysis.reading.outcomes import Outcome, read_outcome
 from ablate.cell.plan import Plan, make_plan, make_plans
@@ -17,10 +15,10 @@ from ablate.questions.timing import measured_time
 from ablate.store.folder import CellFolder
 from ablate.store.questions import QuestionRecord
 from ablate.store.state import read_state
+from ablate.sweep.compose import Command
 from ablate.sweep.composer import Job
-from ablate.sweep.hydra_jobs import HydraJobs
-from ablate.sweep.launchers.in_process import InProcessLauncher, run_in_process
-from ablate.sweep.pipeline import Launcher, Sweep, run_sweep
+from ablate.sweep.launch import JobCallbacks, launcher_of
+from ablate.sweep.pipeline import Sweep, run_sweep
 from ablate.system import signals
 from ablate.system.errors import AblateError
 from ablate.system.progress import say
@@ -42,9 +40,9 @@ class Runner:
 
     def __init__(self, loader: ConfigLoader, job: Job, command: str, record: QuestionRecord | None) -> None:
         """`record` is told of each cell. It is None if the question is only planned."""
-        self._config, self._command, self._record = job.composed, command, record
-        self._context = HydraContext(loader, Callbacks(self._config))
-        self._hydra_jobs = HydraJobs(self._context, self._config, run_in_process)
+        self._command, self._record = command, record
+        self._callbacks = Callbacks(job.composed)
+        self._launcher = partial(launcher_of, Command(loader, job.composed), self._callbacks)
         self._snapshot: dict[str, Any] = {}
         self._tokens: dict[tuple[CellFolder, str | None], int] = {}  # by cell and evaluation, or None for training
 
@@ -89,7 +87,7 @@ class Runner:
         try:
             if wanted:
                 with self._launcher() as launcher:
-                    run_sweep(wanted, launcher, self._hydra_jobs, quiet=True, plans=self._plans(wanted))
+                    run_sweep(wanted, launcher, JobCallbacks(self._callbacks), quiet=True, plans=self._plans(wanted))
         except AblateError:
             if not all(plan.is_finished() or _has_diverged(plan) for _, plan in distinct):
                 raise
@@ -108,19 +106,6 @@ class Runner:
         for key, evaluated in zip(keys, outcome.evaluations, strict=False):  # a diverged cell has no evaluations
             self._tokens[folder, key] = evaluated.tokens
         return Result(folder, outcome)
-
-    @contextmanager
-    def _launcher(self) -> Iterator[Launcher]:
-        plugin: Any = Plugins.instance().instantiate_launcher(self._context, run_in_process, self._config)
-        with ExitStack() as stack:
-            if hasattr(plugin, "for_cells"):
-                yield plugin.for_cells(stack)
-            elif type(plugin).__name__ == "BasicLauncher":
-                yield InProcessLauncher(None)
-            else:
-                raise AblateError(
-                    "A question needs one of ablate's launchers. Drop hydra/launcher, or give slurm or ray."
-                )
 
 
 def _has_diverged(plan: Plan) -> bool:

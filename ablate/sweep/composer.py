@@ -17,7 +17,6 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -71,14 +70,6 @@ class Job:
         return self.runs_on_slurm or bool(self.hydra.launcher.get("address"))
 
 
-def take_over(loader: ConfigLoader) -> None:
-    """Make the loader read each config file once, and keep a sweeper from composing each job just to validate it."""
-    for source in loader.get_sources():
-        if source.scheme() != "structured":
-            source.load_config = _read_once(source.load_config)  # type: ignore[method-assign, assignment]
-    vars(loader)["load_sweep_config"] = lambda master_config, sweep_overrides: master_config
-
-
 class Composer:
     """Composes jobs on top of `base`, which is the config of the whole command."""
 
@@ -97,7 +88,7 @@ class Composer:
         return Job(checked(config), template.hydra, self._command, compose)
 
     def _compose(self, number: int, overrides: Sequence[str]) -> DictConfig:
-        composed = type(self._loader).load_sweep_config(self._loader, self._base, list(overrides))
+        composed = self._loader.load_sweep_config(self._base, list(overrides))
         composed.hydra.job.id = composed.hydra.job.num = number
         composed.sweep_name = composed.sweep_name or self._sweep_name
         HydraConfig.instance().set_config(composed)  # for values that refer to ${hydra:...}
@@ -154,8 +145,3 @@ def _assigned(config: Config, values: Mapping[str, Any]) -> Config:
         *sections, name = key.split(".")
         setattr(reduce(getattr, sections, config), name, value)
     return config
-
-
-def _read_once(read: Callable[[str], ConfigResult]) -> Callable[[str], ConfigResult]:
-    first = cache(read)
-    return lambda config_path: deepcopy(first(config_path))  # composing changes what it is given

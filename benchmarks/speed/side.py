@@ -2,7 +2,6 @@
 
 import json
 import sys
-from argparse import ArgumentParser
 from importlib import import_module
 
 import torch
@@ -17,7 +16,7 @@ MARK = "measured: "
 
 
 def composed(overrides: list[str]) -> Config:
-    (job,) = compose_sweep(Arguments.add_to(ArgumentParser()).parse_args(overrides, Arguments()))
+    (job,) = compose_sweep(Arguments(overrides=overrides))
     return job.config
 
 

@@ -79,6 +79,7 @@ def test_the_quickstart_runs_without_m_and_takes_overrides(composed_cells):
     objectives = ["base", "grpo", "grpo_pos", "raft", "reinforce", "rgra", "sft"]
     assert sorted((cell.objective.name, cell.seed) for cell in cells) == [(o, s) for o in objectives for s in range(3)]
     assert {(cell.model.name, cell.sweep_name) for cell in cells} == {("tiny", "quickstart")}
+    assert [cell.seed for cell in composed_cells("sweep=quickstart", "objective=grpo", "seed=4,5")] == [4, 5]
     moved = composed_cells("sweep=quickstart", "model=qwen05", "seed=7")
     assert [(cell.model.name, cell.data.name, cell.seed) for cell in moved] == [("qwen05", "gsm8k", 7)] * 7
 

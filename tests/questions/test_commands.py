@@ -1,11 +1,10 @@
 """`compare` and `why` on real cells of the tiny model."""
 
-from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
 
-from ablate.config.private_hydra import Arguments
+from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.questions.recipes import differences, read_recipes
 from tests.support import GUESSES
 
@@ -15,7 +14,8 @@ HERE = "hydra/launcher=basic"  # in this process, which has imported torch alrea
 
 
 def recipes(*given, overrides):
-    return read_recipes(given, Arguments.add_to(ArgumentParser()).parse_args(["sweep_name=a", *overrides], Arguments()))
+    with private_hydra(Arguments()) as hydra:
+        return read_recipes(hydra, given, Arguments(overrides=["sweep_name=a", *overrides]))
 
 
 def test_the_plan_describes_each_recipe_and_takes_a_sweep_that_lists_seeds(command):

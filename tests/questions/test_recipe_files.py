@@ -1,16 +1,14 @@
-from argparse import ArgumentParser
-
 import pytest
 
-from ablate.config.private_hydra import Arguments
+from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.questions.recipes import read_recipes
 from ablate.system.errors import AblateError
 from tests.tasks.readers.files import write
 
 
-def read(file):
-    arguments = Arguments.add_to(ArgumentParser()).parse_args(["model=tiny"], Arguments())
-    (recipe,) = read_recipes([str(file)], arguments)
+def read(given, *overrides):
+    with private_hydra(Arguments()) as hydra:
+        (recipe,) = read_recipes(hydra, [str(given)], Arguments(overrides=["model=tiny", *overrides]))
     return recipe
 
 
@@ -51,5 +49,4 @@ def test_only_the_plain_objective_bears_its_bare_name(tmp_path, monkeypatch, giv
     monkeypatch.chdir(tmp_path)
     for file in ("rgra.yaml", "grpo.yaml"):
         (tmp_path / file).write_text("objective: grpo\n")
-    arguments = Arguments.add_to(ArgumentParser()).parse_args(["model=tiny", override], Arguments())
-    assert read_recipes([given], arguments)[0].name == name
+    assert read(given, override).name == name

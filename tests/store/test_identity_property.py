@@ -1,7 +1,6 @@
 """The result changes only if a hash does. Each key is changed in turn, and real cells are compared."""
 
 import random
-from copy import deepcopy
 from operator import attrgetter
 
 import pytest
@@ -14,7 +13,7 @@ from ablate.config.loading import load
 from ablate.setting import Affects
 from ablate.system.errors import AblateError
 from tests.store.test_identity import DEFINING, PROVENANCE
-from tests.support import compose, compose_raw, record
+from tests.support import compose, composing, record
 from tests.tasks.readers.files import write
 
 ROUNDING = {key for key, setting in SETTINGS.items() if setting.affects is Affects.ROUNDING}
@@ -94,16 +93,15 @@ def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_
         rows = [{"question": f"{n}+1", "answer": n + 1, "other": f"{n}+2", "extra": n} for n in range(first, first + 4)]
         write(tmp_path / name, rows)
     cell = *CELL, f"objective={objective}"
-    composed = compose_raw(*cell)
 
     def hashes(*overrides):
-        changed = deepcopy(composed)  # composing each anew would take most of the test's time
-        for override in OverridesParser.create().parse_overrides(list(overrides)):
-            OmegaConf.update(changed, override.key_or_group, override.value(), force_add=True)
-        try:
-            plan = make_plan(load(changed))
-        except AblateError:
-            return None
+        with composing(*cell) as changed:  # composing each anew would take most of the test's time
+            for override in OverridesParser.create().parse_overrides(list(overrides)):
+                OmegaConf.update(changed, override.key_or_group, override.value(), force_add=True)
+            try:
+                plan = make_plan(load(changed))
+            except AblateError:
+                return None
         return plan.folder.path.name[-8:], [each.key for each in plan.evaluations]
 
     def result(folder, *overrides):

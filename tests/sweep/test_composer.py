@@ -1,5 +1,3 @@
-from argparse import ArgumentParser
-
 import pytest
 
 from ablate.config.private_hydra import Arguments
@@ -9,7 +7,7 @@ from tests.support import compose
 
 
 def jobs_of(*overrides):
-    return compose_sweep(Arguments.add_to(ArgumentParser()).parse_args(["sweep_name=one", *overrides], Arguments()))
+    return compose_sweep(Arguments(overrides=["sweep_name=one", *overrides]))
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,11 @@ import re
 import shutil
 from types import SimpleNamespace
 
-import hydra
 import pytest
 import submitit
 
-from ablate.config.loading import register
 from ablate.sweep.launchers import slurm, slurm_queue
-from ablate.system import paths
-from tests.support import BRIEF
+from tests.support import BRIEF, composing
 
 
 def test_a_cell_gets_one_job_for_all_that_is_asked_of_it_with_the_jobs_environment(ablate, command, monkeypatch):
@@ -46,11 +43,9 @@ def test_a_cell_gets_one_job_for_all_that_is_asked_of_it_with_the_jobs_environme
     ],
 )
 def test_a_setting_drops_the_default_that_sbatch_refuses_beside_it(setting, expected):
-    register()
-    with hydra.initialize_config_dir(str(paths.CONF), version_base="1.3"):
-        overrides = ["hydra/launcher=slurm", "processes=2", f"hydra.launcher.{setting}"]
-        launcher = hydra.compose("config", overrides, return_hydra_config=True).hydra.launcher
-    assert (launcher.gpus_per_node, launcher.cpus_per_task) == expected
+    with composing("hydra/launcher=slurm", "processes=2", f"hydra.launcher.{setting}") as composed:
+        launcher = composed.hydra.launcher
+        assert (launcher.gpus_per_node, launcher.cpus_per_task) == expected
 
 
 def test_too_few_gpus_in_gres_are_refused(ablate):
