@@ -112,7 +112,7 @@ def test_a_key_that_changes_no_hash_changes_no_result(ablate, objective, random_
         return [value for name, value in sorted(found.items()) if name.endswith("model.safetensors") or "eval/" in name]
 
     usual = hashes()
-    values = values_to_try(load(composed))
+    values = values_to_try(compose(*cell))
     changes = [f"++{key}={value}" for key, value in values.items() if key not in {*ROUNDING, "output_dir"}]
     unhashed = [change for change in changes if hashes(change) == usual]
     random.Random(objective).shuffle(unhashed)
