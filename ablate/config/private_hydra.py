@@ -15,7 +15,7 @@ from hydra.core.plugins import Plugins
 from omegaconf import DictConfig, OmegaConf
 
 from ablate.config.hydra_errors import reworded
-from ablate.config.loading import read_yaml, schema
+from ablate.config.loading import model_files, read_yaml, schema
 from ablate.internals.of_hydra import Hydra, create_config_search_path, fast_omegaconf, own_singletons, read_files_once
 from ablate.system import paths
 from ablate.system.errors import AblateError
@@ -48,6 +48,7 @@ def private_hydra(arguments: Arguments) -> Iterator[Hydra]:
     """
     Plugins.instance()  # they add to the config store as they are scanned
     stored = ConfigStore.instance().repo
+    model_files.cache_clear()
     try:
         with own_singletons(), fast_omegaconf():
             version.setbase("1.3")

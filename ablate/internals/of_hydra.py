@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from hydra._internal import defaults_list
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.hydra import Hydra
@@ -23,6 +24,7 @@ from omegaconf.basecontainer import BaseContainer
 __all__ = ["BasicSweeper", "Callbacks", "Hydra", "create_config_search_path", "get_args_parser"]
 
 _parse_interpolation = lru_cache(maxsize=1024)(grammar_parser.parse)  # OmegaConf only reads the tree that it gives
+_create_interpolation_map = defaults_list._create_interpolation_map
 _parsed_files: dict[tuple[str, str], tuple[bytes, ConfigResult]] = {}  # by source and name, with the bytes parsed
 
 
@@ -73,10 +75,11 @@ def read_files_once(source: ConfigSource) -> None:
 
 @contextmanager
 def fast_omegaconf() -> Iterator[None]:
-    """Within the block, parse each interpolation once, and copy a config without validating each value again."""
+    """Within the block, skip the work that Hydra and OmegaConf repeat: parsing, validating copies and unread maps."""
     replacements: list[tuple[Any, str, Any]] = [
         (base, "parse", _parse_interpolation),
         (_utils, "parse", _parse_interpolation),
+        (defaults_list, "_create_interpolation_map", _choices_if_referred_to),
         (DictConfig, "__deepcopy__", _copy_tree),
         (ListConfig, "__deepcopy__", _copy_tree),
     ]
@@ -88,6 +91,26 @@ def fast_omegaconf() -> Iterator[None]:
     finally:
         for owner, name, original in originals:
             setattr(owner, name, original)
+
+
+def is_typed_by(node: Node | None, schema: Node) -> bool:
+    """Return whether a config has a value of the declared type for each key, so that a merge would change nothing."""
+    if node is None or type(node) is not type(schema) or node._is_missing():
+        return False
+    if (node._metadata.ref_type, node._metadata.optional) != (schema._metadata.ref_type, schema._metadata.optional):
+        return False
+    declared, given = vars(schema).get("_content"), vars(node).get("_content")
+    if not isinstance(declared, dict):
+        return True
+    if not isinstance(given, dict) or node._metadata.object_type != schema._metadata.object_type:
+        return False
+    return all(is_typed_by(given.get(key), child) for key, child in declared.items())
+
+
+def _choices_if_referred_to(overrides: Any, entries: list[Any], self_added: bool) -> DictConfig | None:
+    """Return the chosen options of all groups. Hydra reads them only for a defaults list with a reference in it."""
+    has_reference = any("${" in repr(vars(entry)) for entry in entries)
+    return _create_interpolation_map(overrides, entries, self_added) if has_reference else None
 
 
 def _copy_tree(node: Node, memo: dict[int, Any]) -> Node:

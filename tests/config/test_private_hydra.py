@@ -2,12 +2,17 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from ablate.config import loading
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.sweep.compose import compose_command, compose_sweep
 from ablate.system import paths
+from tests.support import composing
 
 
 def edit_unnoticeably(file, old, new):
@@ -37,6 +42,48 @@ def test_an_edit_of_a_named_sweep_reaches_the_next_command(tmp_path, monkeypatch
     assert [job.config.seed for job in compose_sweep(arguments)] == [0, 1, 2]
     edit_unnoticeably(tmp_path / "quickstart.yaml", "0,1,2", "3,4,5")
     assert [job.config.seed for job in compose_sweep(arguments)] == [3, 4, 5]
+
+
+def test_an_edit_of_a_models_file_keeps_its_name_and_revision(tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "CONF", shutil.copytree(paths.CONF, tmp_path / "conf"))
+    arguments = Arguments(overrides=["model=smol135"], config_path=str(paths.CONF))
+    before = compose_sweep(arguments)[0].config.model
+    edit_unnoticeably(paths.CONF / "model" / "smol135.yaml", before.path, "owner/mirror")
+    assert compose_sweep(arguments)[0].config.model == replace(before, path="owner/mirror")
+
+
+def test_a_defaults_list_may_refer_to_the_choice_of_another_group(tmp_path):
+    (tmp_path / "mine.yaml").write_text("defaults:\n  - config\n  - pairing: ${objective}\n  - _self_")
+    (tmp_path / "pairing").mkdir()
+    (tmp_path / "pairing" / "rgra.yaml").write_text("# @package _global_\nseed: 7")
+    arguments = Arguments(overrides=["objective=rgra"], config_dir=str(tmp_path), config_name="mine")
+    assert compose_sweep(arguments)[0].config.seed == 7
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_typed"),
+    [
+        (["model=tiny", "objective=dapo", "train.learning_rate=1", "label=3", "model.lora.targets=[1,q_proj]"], True),
+        (["+objective.options={a:1,b:[2]}", "reward.functions=[a.py:f]", "reward.weights=[1]"], True),
+        (["+eval.files.mine=a.csv", "++train.steps='3'", "eval.max_new_tokens=${train.max_new_tokens}"], True),
+        (["train.logged_samples=???"], False),
+    ],
+)
+def test_a_config_that_is_typed_already_gives_what_a_merge_with_the_schema_does(overrides, is_typed, monkeypatch):
+    def outcome(composed):
+        try:
+            return repr(loading.resolved(loading.typed(composed)))
+        except OmegaConfBaseException as error:
+            return repr(error)
+
+    with composing(*overrides) as composed:
+        assert loading.is_typed_by(composed, loading.schema()) is is_typed
+        direct = outcome(composed)
+        untyped = OmegaConf.create(OmegaConf.to_container(composed))
+        assert not loading.is_typed_by(untyped, loading.schema())
+        assert direct == outcome(untyped)
+        monkeypatch.setattr(loading, "is_typed_by", lambda *_: False)
+        assert direct == outcome(composed)
 
 
 @pytest.mark.parametrize(
