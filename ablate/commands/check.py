@@ -70,9 +70,11 @@ def _sections(plans: Sequence[Plan]) -> Iterator[str]:
         training = repr((config.data, config.objective, plan.split and training_summary(plan), plan.needs_training()))
         if plan.split and (reading, training) not in seen:
             yield _training(plan, plan.split, tokenizer)
-        evaluations = {each.key: each for each in (*plan.evaluations, *plan.step_evaluations)}
-        yield from (_evaluation(each, tokenizer) for key, each in evaluations.items() if (reading, key) not in seen)
-        seen |= {(reading, each) for each in (training, *evaluations)}
+        evaluations = {evaluation.key: evaluation for evaluation in (*plan.evaluations, *plan.step_evaluations)}
+        for key, evaluation in evaluations.items():
+            if (reading, key) not in seen:
+                yield _evaluation(evaluation, tokenizer)
+        seen |= {(reading, shown) for shown in (training, *evaluations)}
 
 
 def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:

@@ -25,13 +25,14 @@ def run(arguments: Sequence[str], parser_class: type[ArgumentParser] = ArgumentP
     parser.add_argument("--parallel", type=number_of_runs, metavar="RUNS", help=at_once)
     add_options(parser, f"default: {compare.RUNS_FOR_EACH} for each objective")
     options = parser.parse_intermixed_args(arguments, Options())
-    lists = [each.removeprefix("objective=") for each in options.overrides if each.startswith("objective=")]
-    if len(given := [name.strip() for each in lists for name in each.split(",") if name.strip()]) < 2:
+    lists = [word.removeprefix("objective=") for word in options.overrides if word.startswith("objective=")]
+    given = [name.strip() for names in lists for name in names.split(",") if name.strip()]
+    if len(given) < 2:
         raise AblateError("compare needs two objectives or more, as in objective=grpo,raft.")
-    if not 0 <= (margin := vars(options)["margin"]) < 100:
-        raise AblateError(f"--margin {margin:g} is not allowed. Give points of accuracy, such as 2.")
-    if not all(each.removeprefix("seed=").isdecimal() for each in options.overrides if each.startswith("seed=")):
+    if not 0 <= options.margin < 100:
+        raise AblateError(f"--margin {options.margin:g} is not allowed. Give points of accuracy, such as 2.")
+    if not all(word.removeprefix("seed=").isdecimal() for word in options.overrides if word.startswith("seed=")):
         raise AblateError("compare adds seeds as it needs them. Drop seed, or give the first one, as in seed=0.")
-    options.overrides = [each for each in options.overrides if not each.startswith("objective=")]
-    planner = partial(compare.plan, budget=options.budget, margin=margin / 100, parallel=vars(options)["parallel"])
+    options.overrides = [word for word in options.overrides if not word.startswith("objective=")]
+    planner = partial(compare.plan, budget=options.budget, margin=options.margin / 100, parallel=options.parallel)
     return ask("compare", given, options, arguments, planner)

@@ -41,20 +41,24 @@ def run(arguments: Sequence[str]) -> None:
 
     study = Study.of(path)
     for model in study.models:
-        say((each := view(study, model, sweeps, project)).name)
-        for section in each.sections:
+        workspace = view(study, model, sweeps, project)
+        say(workspace.name)
+        for section in workspace.sections:
             titles = [getattr(panel, "title", None) or getattr(panel, "table_name", "") for panel in section.panels]
             say(f"  {section.name}: {', '.join(titles)}")
         if server:
             key = json_sha256([_folder_id(path), model])[:11]
             try:
-                say(f"  {save(each, key)}")
+                say(f"  {save(workspace, key)}")
             except Exception as error:
                 raise AblateError(
                     f"W&B did not save the view: {first_line(error)}. Check --project and --entity. The project exists "
                     "once a run is in it: `python -m ablate upload` sends them."
                 ) from error
-    if server and (waiting := sum(not server.holds(x, project, content(x, ending_of(x))) for x in folders)):
+    if not server:
+        return
+    waiting = sum(not server.holds(folder, project, content(folder, ending_of(folder))) for folder in folders)
+    if waiting:
         warn(f"{waiting} of {len(folders)} cells are not whole on the server. `python -m ablate upload` sends them.")
 
 

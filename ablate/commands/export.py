@@ -45,7 +45,7 @@ def _adapter(folder: CellFolder, step: int | None) -> Path:
     if step is not None and step != folder.last_step():
         if not folder.weights(finetune, step).is_dir():
             kept = sorted(
-                int(each.name.removeprefix("step-")) for each in folder.weights(finetune, step).parent.glob("step-*")
+                int(path.name.removeprefix("step-")) for path in folder.weights(finetune, step).parent.glob("step-*")
             )
             raise AblateError(
                 f"{folder.path} kept no adapter of step {step}. "

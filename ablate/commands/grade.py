@@ -71,9 +71,8 @@ def _attempt(row: Row, where: str) -> Attempt:
     gold, response = row["gold"], row["response"] or ""  # null is a model that said nothing
     if not isinstance(gold, str) or not isinstance(response, str):
         raise AblateError(f"{where}: {'response' if isinstance(gold, str) else 'gold'} must be text or a number.")
-    if not isinstance(others := row.get("other_golds") or [], list) or not all(
-        isinstance(each, str) for each in others
-    ):
+    others = row.get("other_golds") or []
+    if not isinstance(others, list) or not all(isinstance(other, str) for other in others):
         raise AblateError(f"{where}: other_golds must be a list of texts or numbers.")
     kind = str(row.get("kind") or kind_of(gold)).strip().lower()
     item = row.get("item") if kind == GYM and isinstance(row.get("item"), str) else None  # as an evaluation stores it

@@ -19,7 +19,7 @@ def run(arguments: Sequence[str]) -> None:
     from ablate.analysis import publishing  # kept out of --help
     from ablate.analysis.report import make_report
 
-    options, sources = _options(given), [each.expanduser() for each in given.folders or [Path("outputs")]]
+    options, sources = _options(given), [path.expanduser() for path in given.folders or [Path("outputs")]]
     is_one_folder = len(sources) == 1 and not sources[0].is_file()
     out = (given.out or (sources[0] / "report" if is_one_folder else Path("report"))).expanduser()
     publishing.check_destination(out)

@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--timeout", type=float, default=90, help="seconds to wait for each cell")
     options = parser.parse_args(arguments)
     path = options.folder.expanduser()
-    folders: dict[str, Folder] = {each.path.absolute().name: each for each in cell_folders(path)}
+    folders: dict[str, Folder] = {cell.path.absolute().name: cell for cell in cell_folders(path)}
     folders |= {sweep.run_name: sweep for sweep in sweeps_with_tables(path)}
     require_online("Uploading")
     server, failed = Server(options.timeout), 0

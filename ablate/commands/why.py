@@ -20,7 +20,8 @@ def run(arguments: Sequence[str], parser_class: type[ArgumentParser] = ArgumentP
     parser.add_argument("recipes", nargs=2, metavar="RECIPE", help="A and B: an objective, or a YAML file of settings")
     usual_budget = f"default: {USUAL_BUDGET}, or less for up to 3 settings and more from 10"
     options = add_options(parser, usual_budget).parse_intermixed_args(arguments, Options())
-    given = vars(options)["recipes"]
-    if any("=" in each or "," in each for each in given) or any(x.startswith("objective=") for x in options.overrides):
+    given = options.recipes
+    is_override = any("=" in recipe or "," in recipe for recipe in given)
+    if is_override or any(override.startswith("objective=") for override in options.overrides):
         raise AblateError("why takes two recipes and then any overrides, as in `why grpo dapo model=tiny`.")
     return ask("why", given, options, arguments, partial(why.plan, budget=options.budget))

@@ -68,7 +68,7 @@ def attribute(design: Design, outcomes: Mapping[Trial, Outcome], cell_of: CellOf
 
 def _rows(outcomes: Mapping[Trial, Outcome]) -> tuple[dict[Trial, Floats], float]:
     """Return each run as a row for `shapley`, and the variance of one more problem each way, as in `difference`."""
-    scored = {trial: scores for trial, outcome in outcomes.items() if (scores := outcome.scores)}
+    scored = {trial: outcome.scores for trial, outcome in outcomes.items() if outcome.scores}
     if not scored:
         return dict.fromkeys(outcomes, np.zeros(1)), 0.0
     benchmarks = next(iter(scored.values())).benchmarks
@@ -85,8 +85,10 @@ def _by_problem(runs: Sequence[SeedScores]) -> Floats:
     rows = []
     for run in runs:
         answers = [benchmark.by_problem[0] for benchmark in run.benchmarks if benchmark.by_problem is not None]
-        means = [own.mean() for own in answers]
-        deviations = np.concatenate([(own - mean) / len(own) for own, mean in zip(answers, means, strict=True)])
+        means = [scores.mean() for scores in answers]
+        deviations = np.concatenate(
+            [(scores - mean) / len(scores) for scores, mean in zip(answers, means, strict=True)]
+        )
         rows.append(np.append(sum(means), np.bincount(problems, deviations)) / len(answers))
     return np.array(rows)
 
@@ -98,18 +100,22 @@ def _collapse_shares(design: Design, outcomes: Mapping[Trial, Outcome], level: f
     if not chance:
         return {}
     sums = []
-    for own in shapley.shares(design, {trial: np.array([value]) for trial, value in collapsed.items()}):
-        at_random = chance * (1 - chance) * own.squared_weights
-        sums.append(replace(own, variance=replace(own.variance, problems=at_random, shared=at_random)))
+    for share in shapley.shares(design, {trial: np.array([value]) for trial, value in collapsed.items()}):
+        at_random = chance * (1 - chance) * share.squared_weights
+        sums.append(replace(share, variance=replace(share.variance, problems=at_random, shared=at_random)))
     return _effects(design.settings, sums, 0.0, level)
 
 
 def _effects(keys: Sequence[Key], sums: Sequence[shapley.Sum], more_variance: float, level: float) -> dict[Key, Effect]:
     """Return the effects from the largest down. Holm's rule divides the level among those that are still open."""
-    values = [round(own.value, 12) + 0.0 for own in sums]  # what is smaller is rounding
-    variances = [replace(own.variance, problems=own.variance.problems + more_variance) for own in sums]
+    values = [round(total.value, 12) + 0.0 for total in sums]  # what is smaller is rounding
+    variances = [replace(total.variance, problems=total.variance.problems + more_variance) for total in sums]
     still_open = set(range(len(keys)))
-    while passed := {i for i in still_open if abs(values[i]) > variances[i].half_width(level / len(still_open))}:
+    while still_open:
+        divided = level / len(still_open)
+        passed = {index for index in still_open if abs(values[index]) > variances[index].half_width(divided)}
+        if not passed:
+            break
         still_open -= passed
     effects = {}
     for index in sorted(range(len(keys)), key=lambda index: -abs(values[index])):

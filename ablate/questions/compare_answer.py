@@ -171,7 +171,7 @@ def _advice(found: Findings) -> Iterator[str]:
                 yield f"More runs would probably not decide {names}. More test and validation problems might."
     fixes = [fix for verdict in found.verdicts for fix in verdict.fixes]
     for name, tuning in comparing.tunings.items():
-        is_judged = any(name in (own.first.name, own.second.name) and not own.faults for own in found.verdicts)
+        is_judged = any(name in (pair.first.name, pair.second.name) and not pair.faults for pair in found.verdicts)
         if is_judged and not comparing.is_tuned(name):
             fault = tuning.fault(comparing.results)
             yield f"{name} {fault.text}."

@@ -219,7 +219,7 @@ class Comparing:
     def _add_tested(self, name: str, rung: int, outcome: Outcome) -> None:
         tested = self._tested[name, rung]
         tested.append(outcome)
-        survivors = [scores for run in tested if not run.collapse and (scores := run.scores)]
+        survivors = [run.scores for run in tested if not run.collapse and run.scores]
         if survivors and not _mostly_collapses(tested):
             self._rates[name, rung] = Rate(name, rung, survivors)
         else:

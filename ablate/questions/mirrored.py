@@ -94,7 +94,7 @@ def full_budget(settings: Sequence[str], seeds: Sequence[int]) -> int:
     """Return the fewest runs with which every mixture is trained."""
     missing = Counter({size: _pairs_of_size(len(settings), size) for size in range(len(settings) // 2 + 1)})
     sizes, runs = _sizes(len(settings), seeds), 0
-    while +missing:
+    while any(pairs > 0 for pairs in missing.values()):
         missing[next(sizes)] -= 1
         runs += 2
     return runs

@@ -31,7 +31,8 @@ class Mixtures:
         groups: dict[str, list[str]] = {}
         for key in differences(first.config, second.config):
             if not key.startswith(_NO_SETTINGS):
-                groups.setdefault(next((x for x, own in _TOGETHER.items() if key.startswith(own)), key), []).append(key)
+                group = next((name for name, prefixes in _TOGETHER.items() if key.startswith(prefixes)), key)
+                groups.setdefault(group, []).append(key)
         self.keys = {name if keys[1:] else keys[0]: keys for name, keys in groups.items()}  # of each setting
         # A mixture is the recipe with the earlier name, changed. So `why B A` finds the cells of `why A B`.
         self._named, self._other = sorted((first, second), key=lambda recipe: (recipe.config.variant, recipe.name))
@@ -57,7 +58,8 @@ class Mixtures:
         if (cell := self.cell_of(mixture)) not in self._jobs:
             changed = self._changes_in(mixture)
             for setting in self.keys:  # of the mixtures that share the cell, take the one with the fewest changes
-                changed -= {setting} if self._hash_with(changed - {setting}) == cell else set()
+                if self._hash_with(changed - {setting}) == cell:
+                    changed -= {setting}
             self._jobs[cell] = self._changed(changed)
         return self._jobs[cell].with_values({"seed": seed})
 

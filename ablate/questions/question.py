@@ -126,7 +126,7 @@ def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
         work = f"generates {train.max_tokens:,} tokens" if train.max_tokens and has_rollouts else work
         by_work.setdefault(work, []).append(name)
     runs = [f"A run{f' of {listed(names)}' if len(by_work) > 1 else ''} {work}." for work, names in by_work.items()]
-    answers = counted(sum(each.answers for each in plan.evaluations), "answer")
+    answers = counted(sum(evaluation.answers for evaluation in plan.evaluations), "answer")
     return f"{' '.join(runs)} Each is tested with {answers}."
 
 

@@ -95,14 +95,14 @@ def _sums(weights: Floats, repeats: Sequence[Floats], fit: Floats) -> list[Sum]:
             spreads[index] = spreads[index] ** 2 / unexplained[index, index]
 
     sums = []
-    for own, total in zip(weights, weights @ means, strict=True):
-        terms = own**2 * spreads[:, 0]
+    for row_weights, total in zip(weights, weights @ means, strict=True):
+        terms = row_weights**2 * spreads[:, 0]
         variance = Variance(
             seeds=[(_degrees_of_freedom(terms, freedoms), float(terms.sum()))],
             problems=float((total[1:] ** 2).sum()),
-            shared=float(own**2 @ spreads[:, 1:].sum(1)),
+            shared=float(row_weights**2 @ spreads[:, 1:].sum(1)),
         )
-        sums.append(Sum(float(total[0]), variance, squared_weights=float(2 * own**2 @ (1 / counts))))
+        sums.append(Sum(float(total[0]), variance, squared_weights=float(2 * row_weights**2 @ (1 / counts))))
     return sums
 
 

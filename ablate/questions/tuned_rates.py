@@ -21,8 +21,9 @@ def at_tuned_rates(recipes: Sequence[Recipe], runner: Runner) -> tuple[list[Reci
     """
     output_dir = Path(recipes[0].config.output_dir).expanduser()
     answers = runner.pin("tuned rates", [_sound_picks(answer) for answer in read_answers(output_dir).values()])
-    for picks in [*answers, [pick for own in answers for pick in own]]:
-        tuned = [found for recipe in recipes if (found := _tuned(recipe, picks, output_dir, runner))]
+    for picks in [*answers, [pick for answer in answers for pick in answer]]:
+        found = [_tuned(recipe, picks, output_dir, runner) for recipe in recipes]
+        tuned = [recipe for recipe in found if recipe]
         if len(tuned) == len(recipes):
             return tuned, True
     return list(recipes), False

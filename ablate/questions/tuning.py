@@ -119,7 +119,7 @@ def _surviving_scores(outcome: Outcome) -> SeedScores | None:
 
 def _best(scores: RungScores) -> int:
     """Return the rung with the best score. A tie goes to the nearest to rung 0. If all collapsed, the lowest wins."""
-    means = {rung: own.mean for rung, own in scores.items() if own}
+    means = {rung: score.mean for rung, score in scores.items() if score}
     if not means:
         return min(scores)
     tied = [rung for rung, mean in means.items() if mean >= max(means.values()) - TIE]

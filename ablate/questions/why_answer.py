@@ -48,7 +48,10 @@ class Findings:
     def mixed(self) -> Side:
         """The runs that are of neither recipe."""
         runs = [run for (mixture, _), run in self.outcomes.items() if self.design.is_mixed(mixture)]
-        kept = [replace(run, faults=tuple(x for x in run.faults if x not in _LEARNED_NOTHING)) for run in runs]
+        kept = []
+        for run in runs:
+            faults = tuple(fault for fault in run.faults if fault not in _LEARNED_NOTHING)
+            kept.append(replace(run, faults=faults))
         return Side("a mixture", kept)
 
     @cached_property
@@ -218,7 +221,8 @@ def _advice(found: Findings) -> Iterator[str]:
         yield from filter(None, [how_to_get_interactions(found.design, found.mixtures.first.seeds)])
     for fault in found.faults:
         yield f"One run in which {replace(fault, runs=0).text} is {fault.cells[0]}."
-    fixes = [*(fault.fault.fix for fault in found.faults), *found.verdict.fixes, *(x.fix for x in found.cut_off)]
+    fixes = [*(fault.fault.fix for fault in found.faults), *found.verdict.fixes]
+    fixes += [confound.fix for confound in found.cut_off]
     yield from dict.fromkeys(fixes)
 
 
@@ -231,7 +235,9 @@ def _data(found: Findings, sentence: str) -> dict[str, Any]:
     collapse_shares = {setting: effect(share) for setting, share in attribution.collapse_shares.items()}
     return {
         "sentence": sentence,
-        "learning_rates": {own.name: own.config.train.learning_rate for own in (mixtures.first, mixtures.second)},
+        "learning_rates": {
+            recipe.name: recipe.config.train.learning_rate for recipe in (mixtures.first, mixtures.second)
+        },
         "tuned": found.is_tuned,
         "comparison": found.verdict.to_json(),
         "gap": in_points(found.gap.size),

@@ -1,7 +1,7 @@
 """Composing the jobs of a sweep without doing any of Hydra's work twice.
 
-Hydra takes a tenth of a second for a job. But most jobs differ from an earlier one only in a few plain values, such as
-the seed. Those get that job's config with their own values, and with whatever refers to these resolved again.
+Hydra is slow to compose a job. But most jobs differ from an earlier one only in a few plain values, such as the
+seed. Those get that job's config with their own values, and with whatever refers to these resolved again.
 """
 
 import json
@@ -79,13 +79,17 @@ class Composer:
         self._templates: dict[tuple[str, ...], _Template] = {}
 
     def job(self, number: int, overrides: Sequence[str]) -> Job:
-        compose, values = partial(self._compose, number, overrides), self._plain_values(overrides)
-        kind = tuple(key if (key := each.partition("=")[0]) in values else each for each in overrides)
+        """Return the job with these overrides. Jobs of one kind differ only in plain values, and share a template."""
+        compose = partial(self._compose, number, overrides)
+        values = self._plain_values(overrides)
+        keys = [override.partition("=")[0] for override in overrides]
+        kind = tuple(key if key in values else override for key, override in zip(keys, overrides, strict=True))
         template = self._templates.get(kind)
-        if not (template and (config := template.with_values(values))):
+        config = template.with_values(values) if template else None
+        if template is None or config is None:
             template = self._templates[kind] = _Template(compose(), values)
             config = deepcopy(template.config)
-        return Job(checked(config), template.hydra, self._command, compose)
+        return Job(config=checked(config), hydra=template.hydra, command=self._command, compose=compose)
 
     def _compose(self, number: int, overrides: Sequence[str]) -> DictConfig:
         composed = self._loader.load_sweep_config(self._base, list(overrides))
@@ -98,14 +102,15 @@ class Composer:
         """Return the overrides that set one of our keys to a number or a text, and that no other override touches."""
         parsed = {text: self._parsed(text) for text in overrides}
         keys = Counter(parsed[text].key_or_group for text in overrides)
-        if any(isinstance(each.value(), dict) for each in parsed.values()):  # it may hold any key below its own
-            return {}
-        return {
-            key: each.value()
-            for text, each in parsed.items()
-            if (key := each.key_or_group) in _KEYS and keys[key] == 1 and text.startswith(f"{key}=")
-            if "${" not in text and not isinstance(each.value(), list)
-        }
+        values = {}
+        for text, override in parsed.items():
+            key, value = override.key_or_group, override.value()
+            if isinstance(value, dict):  # it may hold any key below its own
+                return {}
+            is_sole_assignment = key in _KEYS and keys[key] == 1 and text.startswith(f"{key}=")
+            if is_sole_assignment and "${" not in text and not isinstance(value, list):
+                values[key] = value
+        return values
 
 
 class _Template:
@@ -120,7 +125,9 @@ class _Template:
         # A reference can reach only a key that some text spells out, unless it goes through a resolver of the user's.
         self._texts = repr([value for key, value in flatten(raw).items() if key != "sweep_name"])
         self._has_own_resolver = bool(set(re.findall(r"\$\{\s*([\w.-]+)\s*:", self._texts)) - _PLAIN_RESOLVERS)
-        is_simple = all(key in _KEYS and isinstance(x, str) and "hydra" not in x for key, x in references.items())
+        is_simple = all(
+            key in _KEYS and isinstance(value, str) and "hydra" not in value for key, value in references.items()
+        )
         self._has_followers = is_simple and "${" not in repr(OmegaConf.to_container(self.hydra.job.env_set))
 
     def with_values(self, values: dict[str, Any]) -> Config | None:

@@ -80,15 +80,21 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         if plan.needs_training() and is_new(plan.model, training):
             _check_training(plan, tokenizer)
         evaluations = (*plan.missing_evaluations(), *plan.step_evaluations)
-        for each in evaluations:
-            if is_new(plan.model, config.prompt, each.key):
-                check_templates(each.problems, tokenizer, each.benchmark)
+        for evaluation in evaluations:
+            if is_new(plan.model, config.prompt, evaluation.key):
+                check_templates(evaluation.problems, tokenizer, evaluation.benchmark)
                 _check_prompts(
-                    plan, tokenizer, each.benchmark, each.problems, each.prompts, each.max_new_tokens, "eval"
+                    plan,
+                    tokenizer,
+                    evaluation.benchmark,
+                    evaluation.problems,
+                    evaluation.prompts,
+                    evaluation.max_new_tokens,
+                    "eval",
                 )
         if this_machine and is_new(plan.engine_needs, config.train, config.eval, config.data, config.prompt):
             check_fit(plan)
-        if is_new(config.data, config.prompt, plan.training_functions, [each.key for each in evaluations]):
+        if is_new(config.data, config.prompt, plan.training_functions, [evaluation.key for evaluation in evaluations]):
             for name in unrepeatable_functions(plan, tokenizer):
                 warn_once(
                     f"your function {name} does not repeat its values for the same completions, so neither will a "
@@ -122,7 +128,9 @@ def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
         _check_prompts(plan, tokenizer, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")
         return
     opening = tokenizer.opening(tokenizer.encode_prompt(prompts[0]))
-    solutions = [FORMATS[config.prompt.format].write(each.reasoning, each.gold, opening) for each in plan.problems]
+    solutions = [
+        FORMATS[config.prompt.format].write(problem.reasoning, problem.gold, opening) for problem in plan.problems
+    ]
     if empty := [problem.id for problem in plan.problems if not (problem.gold or problem.reasoning)]:
         raise AblateError(
             f"{config.objective.name} trains on solutions, but {len(empty)} problems have neither a solution nor an "
@@ -168,7 +176,9 @@ def _suspects(tokenizer: ChatTokenizer, prompts: Sequence[Prompt], following: Se
     overheads: dict[tuple[str, ...], int] = {}  # by the roles of the messages: a bound on the template's own tokens
     for index, prompt in enumerate(prompts):
         messages = prompt.messages()
-        if is_new := (roles := tuple(message["role"] for message in messages)) not in overheads:
+        roles = tuple(message["role"] for message in messages)
+        is_new = roles not in overheads
+        if is_new:
             overheads[roles] = len(tokenizer.encode_prompt(prompt))
         most = overheads[roles] + sum(len(message["content"].encode()) for message in messages) + following[index]
         if is_new or tokenizer.has_unembedded_tokens or (tokenizer.max_positions and most > tokenizer.max_positions):

@@ -35,5 +35,5 @@ def check_search(hydra: DictConfig, config: Config) -> None:
 
 def score(plan: Plan) -> float:
     """Return a finished cell's accuracy on the validation split, from 0 to 1."""
-    asked = next(each for each in plan.evaluations if each.benchmark in VALIDATION)
+    asked = next(evaluation for evaluation in plan.evaluations if evaluation.benchmark in VALIDATION)
     return float(plan.folder.evaluations()[asked.key]["accuracy"])

@@ -33,7 +33,7 @@ def show_summary(plans: Sequence[Plan]) -> None:
         return
     found, faults = read_cells(list(asked))
     cells = [
-        replace(cell, evaluations=tuple(each for each in cell.evaluations if each["key"] in asked[cell.folder]))
+        replace(cell, evaluations=tuple(entry for entry in cell.evaluations if entry["key"] in asked[cell.folder]))
         for cell in found
         if cell.folder
     ]
@@ -96,10 +96,11 @@ def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> lis
     for file in (table, picture):  # an earlier command's must not stay beside this one's
         file.unlink(missing_ok=True)
     notes = [f"{markdown(note)}\n" for note in _notes(study)]
-    plots = [x for x in training_plots(lines_by_model(study), styles(study), WINDOW, False) if "figure1" in x.name]
+    all_plots = training_plots(lines_by_model(study), styles(study), WINDOW, False)
+    plots = [plot for plot in all_plots if "figure1" in plot.name]
     if plots:
         with atomic_write(picture) as draft:
-            whole = replace(plots[0], panels=[panel for each in plots for panel in each.panels])
+            whole = replace(plots[0], panels=[panel for plot in plots for panel in plot.panels])
             draft.write_bytes(draw(whole, ["png"])["png"])
         notes.append(f"![{whole.title}]({picture.name})\n\n{markdown(whole.caption)}\n")
     if sheets:

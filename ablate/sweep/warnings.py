@@ -36,11 +36,13 @@ def _correctness_warnings(plan: Plan) -> Iterator[str]:
 
 def _evaluation_warnings(plan: Plan) -> Iterator[str]:
     names: dict[str, str] = {}
-    for each in plan.evaluations:
-        if each.top_p < 1 and not each.temperature:
-            yield f"eval.top_p has no effect on {each.benchmark}, whose answers are greedy. Set eval.temperature."
-        if (first := names.setdefault(repr(each.settings), each.benchmark)) != each.benchmark:
-            yield f"{first} and {each.benchmark} are the same evaluation under these settings, so they count once."
+    for evaluation in plan.evaluations:
+        name = evaluation.benchmark
+        if evaluation.top_p < 1 and not evaluation.temperature:
+            yield f"eval.top_p has no effect on {name}, whose answers are greedy. Set eval.temperature."
+        first = names.setdefault(repr(evaluation.settings), name)
+        if first != name:
+            yield f"{first} and {name} are the same evaluation under these settings, so they count once."
 
 
 def _cell_warnings(plan: Plan) -> Iterator[str]:
