@@ -95,7 +95,8 @@ def _tuned(selection: Selection) -> dict[str, list[Any]]:
 def _tuned_controls(selections: Sequence[Selection]) -> Iterator[str]:
     if tuned := [key for key in CONTROLS if any(key in _tuned(each) for each in selections)]:
         yield (
-            f"The pick also chose {listed(tuned)}, so that control is tuned away. To keep it as rows, name what to "
+            f"The pick also chose {listed(tuned)}, so the report no longer compares its values. "
+            "To keep them as rows, name what to "
             "tune, as in --select-keys train.learning_rate."
         )
 

@@ -1,5 +1,6 @@
 """A cell's adapter merged into its model, as a folder that transformers loads without PEFT or ablate."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from ablate.cell.adapters import read_adapter
 from ablate.cell.model_card import model_card
 from ablate.models import tiny
 from ablate.models.full import Full
-from ablate.models.loading import load_model, load_tokenizer
+from ablate.models.loading import load_model, load_tokenizer, local_folder
 from ablate.models.lora import Lora
 from ablate.models.source import ModelSource, resolve
 from ablate.models.trainable import Trainable
@@ -37,6 +38,9 @@ def export(folder: CellFolder, adapter: Path, out: Path, dtype: str, step: int |
     with atomic_write(out) as draft:
         model.save_pretrained(draft)
         tokenizer.save_for_generation(draft)
+        if model.config.get_text_config() is not model.config:  # its towers for images and sound need these
+            for file in local_folder(source, weights=False).glob("*processor_config.json"):
+                shutil.copyfile(file, draft / file.name)
         card = model_card(folder, source, dtype, step, has_template=tokenizer.has_template)
         (draft / "README.md").write_text(card, encoding="utf-8")
 

@@ -339,6 +339,7 @@ def check_reward_inputs(plans: Sequence[Plan]) -> None:
             recorded = plan.folder.provenance().get("inputs", plan.inputs)
             if forms.setdefault(plan.folder, recorded["conversational"]) != plan.inputs["conversational"]:
                 raise AblateError(
-                    f"{plan.folder.path} stands for these problems both as chats and as plain text, which your rewards "
+                    f"{plan.folder.path} would be shared by a chat version and a plain-text version of these problems, "
+                    "which your rewards "
                     "would see differently. Set reward.conversational to true or false."
                 )

@@ -156,8 +156,8 @@ def record_run(plan: Plan, machine: Mapping[str, Any], block_size: int, unrepeat
     if changed:
         differences = "; ".join(f"{key} was {old} and is {new}" for key, (old, new) in changed.items())
         warn(
-            f"{plan.folder.path.name} goes on under other circumstances, so it may not end exactly as an unbroken run "
-            f"would: {differences}. This is recorded in provenance.json."
+            f"{plan.folder.path.name} is resuming in a changed environment, so it may not end exactly as an unbroken "
+            f"run would: {differences}. This is recorded in provenance.json."
         )
     plan.folder.record_run(run | {"changed": changed} | ({"unrepeatable": list(unrepeatable)} if unrepeatable else {}))
 

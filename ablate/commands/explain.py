@@ -47,7 +47,7 @@ def run(arguments: Sequence[str]) -> None:
     for name, plan in named.items():
         say("\n  ".join([name, *formula(_shown(plan.config))]) + "\n")
     if configs[0].train.rollout_lag:
-        say("The gradients below are without train.rollout_lag. A later update stands for stale samples.\n")
+        say("The gradients below are without train.rollout_lag. The later update approximates stale rollouts.\n")
     if len(plans) > 1:
         say(_differences(named))
     if len(trained := {name: plan for name, plan in named.items() if plan.trains}) > 1:

@@ -51,10 +51,6 @@ class UserCode:
         parameters = inspect.signature(self.function).parameters
         return keyword in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
-    def mentions(self, word: str) -> bool:
-        """Return whether its source has this word, and so whether it may read an argument of that name."""
-        return any(word.encode() in source for source in self.sources.values())
-
     def run(self, *arguments: Any, **keywords: Any) -> Any:
         def fix(error: BaseException) -> str:
             needs = "If it reads the entropy, the logprobs of a rollout or π_ref, list that in objective.needs. "

@@ -78,7 +78,7 @@ def _tuning_clauses(comparing: Comparing) -> Iterator[str]:
         if scores and not any(scores.values()):
             yield f"{name} collapses or diverges at each of the {len(scores)} rates that it was trained at"
         elif comparing.is_tuned(name) and tuning.changes_nothing(comparing.results):
-            yield f"no rate is shown to help {name}, whose best one answers like the lowest"
+            yield f"no learning rate clearly helps {name}, whose best rate scores like its lowest"
 
 
 def _summary(verdicts: Sequence[Verdict]) -> str:

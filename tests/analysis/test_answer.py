@@ -13,9 +13,9 @@ def test_it_names_the_leaders_their_gain_and_what_is_not_shown(root, report):
     leaders = {"sft": [710, 700, 705], "grpo": [690, 705, 700], "rgra": [680, 690, 715]}
     sweep(root, base=[450] * 3, **leaders, grpo_pos=[690, 400, 550], raft=[300, 680, 500], reinforce=[250, 240, 245])
     assert report().answer == [
-        "On test, sft, grpo and rgra cannot be told apart, and score best (69.5% to 70.5%).",
+        "On test, sft, grpo and rgra tie for first place (69.5% to 70.5%).",
         "They are about 25 points above the untrained model.",
-        "They beat reinforce, and their lead over grpo_pos and raft is not shown.",
+        "They beat reinforce, and their lead over grpo_pos and raft is not statistically significant.",
     ]
 
 
@@ -24,7 +24,7 @@ def test_one_seed_shows_no_winner(root, report):
     assert report().answer == [
         "On test, grpo scores best, with 70.0%.",
         "It is 25.0 points above the untrained model, which one seed cannot show to be a real difference.",
-        "Its lead over raft is not shown with one seed.",
+        "Its lead over raft cannot be tested with one seed.",
     ]
 
 
@@ -38,7 +38,7 @@ def test_training_that_does_harm_is_not_called_best(root, report):
 
 def test_a_lead_that_holds_for_some_of_the_leaders_is_said_so(root, report):
     sweep(root, grpo=[700, 705, 695], sft=[780, 600, 690], raft=[600, 605, 595])
-    assert report().answer[-1] == "The lead over raft is shown only for grpo."
+    assert report().answer[-1] == "The lead over raft is significant only for grpo."
 
 
 def test_another_setting_a_fault_and_unfinished_cells_are_named(root, report):

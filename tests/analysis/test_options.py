@@ -39,7 +39,7 @@ def test_display_names_and_a_baseline_reach_the_answer_the_tables_and_the_legend
     names = ["grpo train.learning_rate=1e-05 train.steps=75=GRPO (lr=small)", "m=Model", "test=Test", "raft=RAFT"]
     options = {"names": [*names, "train.learning_rate=LR"], "baseline": "raft"}
     made = report(**options)
-    assert made.answer[0].startswith("On Test, GRPO (lr=small) and sft cannot be told apart")
+    assert made.answer[0].startswith("On Test, GRPO (lr=small) and sft tie")
     assert "points above RAFT" in made.answer[1]
     assert [heading.text for heading in made.accuracies[0].headings][2:] == [
         *("LR", "train.steps", "seeds", "Test", "against RAFT")
@@ -86,7 +86,10 @@ def test_a_control_is_not_tuned_away_and_a_pick_at_the_edge_is_warned_of(tuned, 
     (edge,) = (each for each in report(**options).warnings if "edge of the grid" in each)
     assert "train.learning_rate=3 is the largest" in edge
     warnings = " ".join(report(select_on="validation").warnings)
-    assert ("reward.control, so that control is tuned away" in warnings, "edge" in warnings) == (True, False)
+    assert ("reward.control, so the report no longer compares its values" in warnings, "edge" in warnings) == (
+        True,
+        False,
+    )
 
 
 def test_the_latex_has_the_best_in_bold_and_the_chosen_settings_beside_it(tuned, root, report):

@@ -33,7 +33,9 @@ TOKENS = torch.arange(1, 20)[None]
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
-    return {family: save_random_model(family, root / family) for family in FAMILIES}
+    saved = {family: save_random_model(family, root / family) for family in FAMILIES}
+    (saved["gemma3"] / "preprocessor_config.json").write_text("{}")
+    return saved
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -77,6 +79,7 @@ def test_a_cell_trains_evaluates_resumes_and_exports(ablate, command, folders, t
     assert (exported - before).abs().max() > 0.02
     original, merged = (load_file(folder / "model.safetensors") for folder in (folders[family], tmp_path / "merged"))
     assert all(torch.equal(merged[name], original[name]) for name in merged if "vision" in name)
+    assert (tmp_path / "merged/preprocessor_config.json").exists() == (family == "gemma3")
 
 
 def test_the_adapter_of_a_text_part_is_refused_by_the_whole_model_and_not_loaded_empty(folders, tmp_path):

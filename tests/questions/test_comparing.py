@@ -140,7 +140,7 @@ def test_rates_that_all_tie_give_no_verdict(budget, fault):
 def test_a_recipe_that_no_rate_helps_is_not_passed_off_as_tuned():
     world = replace(STEADY, top=(50, 50), spread=(0, 0.2), best=-4, drop=2)
     comparing = world.compare(train=inert_up_to(-2, world))
-    assert "no rate is shown to help b" in answered(comparing).sentences[0]
+    assert "no learning rate clearly helps b" in answered(comparing).sentences[0]
     assert "no rate" not in answered(STEADY.compare()).sentences[0]
 
 

@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import submitit
 
+from ablate.models.device import USUAL_GPU
 from ablate.sweep.launchers import slurm, slurm_queue
 from tests.support import BRIEF, composing
 
@@ -126,3 +128,8 @@ def test_the_request_for_memory_follows_the_estimate_unless_it_is_set(
     monkeypatch.setattr("ablate.sweep.costs.estimates.host_memory", lambda *_: 100e9)
     ablate("-m", *BRIEF, "hydra/launcher=slurm", f"hydra.launcher.{setting}")
     assert re.findall(r"--mem\S+", (mock_slurm / "script").read_text()) == expected
+
+
+def test_a_cell_that_exceeds_the_usual_gpu_is_named_as_it_is_submitted(ablate, mock_slurm, monkeypatch):
+    monkeypatch.setattr("ablate.sweep.costs.summary.USUAL_GPU", replace(USUAL_GPU, memory=1e6))
+    assert "of GPU memory, and this estimate assumes GPUs of 1.0 MB" in ablate("-m", *BRIEF, "hydra/launcher=slurm").err

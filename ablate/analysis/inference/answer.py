@@ -107,8 +107,8 @@ def _first_place(
     """Return the clause on the leaders' accuracy. `among` qualifies "best" where the reference scores higher."""
     names, accuracies, marks = _names(leaders), _range(leaders, scored), _marks(leaders, sides)
     if len(leaders) > 1:
-        best = f", and score best{among}" if has_rivals else ""
-        return f"{names} cannot be told apart{best} ({', '.join(filter(None, [accuracies, marks]))})"
+        best = f" for first place{among}" if has_rivals else ""
+        return f"{names} tie{best} ({', '.join(filter(None, [accuracies, marks]))})"
     best = f" best{among}, with" if has_rivals else ""
     return f"{names} scores{best} {accuracies}{_in_brackets(marks)}"
 
@@ -156,9 +156,10 @@ def _gain(gains: Sequence[Comparison], subject: str) -> str:
     if len(real := [each.first for each in gains if each.is_real]) == len(gains):
         return f"{subject} {size} {reference}{_confounded(gains)}"
     if real:
-        return f"{subject} {size} {reference}, which is shown to be real only for {_names(real)}{_confounded(gains)}"
-    why = "one seed cannot show" if any(each.one_seed for each in gains) else "is not shown"
-    return f"{subject} {size} {reference}, which {why} to be a real difference{_confounded(gains)}"
+        return f"{subject} {size} {reference}, which is significant only for {_names(real)}{_confounded(gains)}"
+    has_one_seed = any(gain.one_seed for gain in gains)
+    doubt = "one seed cannot show to be a real difference" if has_one_seed else "is not statistically significant"
+    return f"{subject} {size} {reference}, which {doubt}{_confounded(gains)}"
 
 
 def _leads(leaders: Sequence[Variant], others: Sequence[Variant], tests: Tests) -> Iterator[str]:
@@ -173,10 +174,11 @@ def _leads(leaders: Sequence[Variant], others: Sequence[Variant], tests: Tests) 
         if len(winners) == len(leaders):
             yield f"{they_beat} {_names(losers)}{_confounded(used)}"
         elif winners:
-            yield f"the lead over {_names(losers)} is shown only for {_names(winners)}{_confounded(used)}"
+            yield f"the lead over {_names(losers)} is significant only for {_names(winners)}{_confounded(used)}"
         else:
-            seeds = " with one seed" if all(each.one_seed for each in used) else ""
-            yield f"{their} lead over {_names(losers)} is not shown{seeds}{_confounded(used)}"
+            has_one_seed = all(test.one_seed for test in used)
+            doubt = "cannot be tested with one seed" if has_one_seed else "is not statistically significant"
+            yield f"{their} lead over {_names(losers)} {doubt}{_confounded(used)}"
 
 
 def _confounded(tests: Sequence[Comparison]) -> str:

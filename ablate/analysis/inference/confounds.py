@@ -15,7 +15,7 @@ MIN_DECODE_SPREAD = 0.05
 _BRIEFLY = {
     "overlap": "test problems were also trained or tuned on",
     "cut-off": "cut-off answers could change that",
-    "decodes": "the decodes disagree on the gap",
+    "decodes": "the gap depends on the decoding settings",
     "tokens": "training generated unequal numbers of tokens",
     "precision": "the precision differs",
     "engine": "the engine differs",

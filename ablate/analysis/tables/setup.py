@@ -27,7 +27,7 @@ def _commands(cells: Sequence[Cell]) -> Sheet:
     runs = sorted(((run, cell) for cell in cells for run in cell.runs), key=lambda each: each[0].get("started", ""))
     by_command = _grouped((run["command"], cell) for run, cell in runs if run.get("command"))
     rows = [[Entry(command), Entry.number(len(own))] for command, own in by_command.items()]
-    notes = ["Each command trained or evaluated so many of these cells. They stand in the order in which they began."]
+    notes = ["The commands stand in the order in which they began, each with the cells that it trained or evaluated."]
     if unknown := {cell for run, cell in runs if not run.get("command")}:
         rows.append([Entry("(not recorded: each cell's config.yaml has all its settings)"), Entry.number(len(unknown))])
     return Sheet("commands", "Commands", [Heading("command", kind="code"), Heading.number("cells")], rows, notes)

@@ -70,10 +70,17 @@ def _shortages(plans: Sequence[Plan], costs: Sequence[Estimate], disk: float, th
         fix = "Use a machine with more, or model.finetune=lora." if cost.on_gpu else fix
         needs = f"{plan.folder.path.name} needs about {_size(cost.host_memory)} of memory"
         yield f"{needs}, and there are {_size(size)}. {fix}"
+    if not this_machine:
+        yield from shortage_on_the_usual_gpu(plans, costs)
+
+
+def shortage_on_the_usual_gpu(plans: Sequence[Plan], costs: Sequence[Estimate]) -> Iterator[str]:
+    """Yield a warning if the largest cell exceeds the usual GPU of a cluster. The real one may be larger."""
     plan, cost = max(zip(plans, costs, strict=True), key=lambda pair: pair[1].memory)
-    if cost.on_gpu and not this_machine and cost.memory > (size := USUAL_GPU.share(plan.config.cells_per_gpu)):
+    size = USUAL_GPU.share(plan.config.cells_per_gpu)
+    if cost.on_gpu and cost.memory > size:
         needs = f"{plan.folder.path.name} needs about {_size(cost.memory)} of GPU memory"
-        yield f"{needs}, and this estimate assumes GPUs of {_size(size)}. {how_to_fit(plan, this_machine)}"
+        yield f"{needs}, and this estimate assumes GPUs of {_size(size)}. {how_to_fit(plan, this_machine=False)}"
 
 
 def _size(count: float) -> str:

@@ -59,9 +59,13 @@ class SlurmLauncher:
         cluster_flags(self._sbatch_options)
         from ablate.sweep import preflight
         from ablate.sweep.costs.estimates import estimates
+        from ablate.sweep.costs.summary import shortage_on_the_usual_gpu
 
         preflight.check(sweep.pending_plans, this_machine=False)
-        needed = max(cost.host_memory for cost in estimates(sweep.pending_plans, this_machine=False)) / 1e9
+        costs = estimates(sweep.pending_plans, this_machine=False)
+        for shortage in shortage_on_the_usual_gpu(sweep.pending_plans, costs):
+            warn(shortage)
+        needed = max(cost.host_memory for cost in costs) / 1e9
         self._host_gigabytes = needed
         given = self.settings.get("mem_gb")
         if given and given < needed:
