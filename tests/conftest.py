@@ -59,7 +59,6 @@ def random_models(tmp_path_factory):
 def command(tmp_path, monkeypatch, capsys):
     """Run the command line in this process, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["ablate", *arguments])

@@ -17,18 +17,26 @@ def normalised(name):
 
 
 def imported(folder):
-    nodes = [node for file in (ROOT / folder).rglob("*.py") for node in ast.walk(ast.parse(file.read_bytes()))]
-    names = [each.name for node in nodes if isinstance(node, ast.Import) for each in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
+    names = []
+    for file in (ROOT / folder).rglob("*.py"):  # one tree at a time, or the garbage collector walks them all
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                names.append(node.module)
     return {name.partition(".")[0] for name in names} - OURS - sys.stdlib_module_names
 
 
+@pytest.fixture(scope="module")
+def providers():
+    return packages_distributions()
+
+
 @pytest.mark.parametrize("folder", ["ablate", "hydra_plugins", "examples", "benchmarks", "tests"])
-def test_every_imported_package_is_declared(folder):
+def test_every_imported_package_is_declared(folder, providers):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     usable = extras if folder in ("benchmarks", "tests") else OPTIONAL
     declared = {normalised(each) for each in project["dependencies"] + [x for name in usable for x in extras[name]]}
-    providers = packages_distributions()
     missing = [name for name in imported(folder) if declared.isdisjoint(map(normalised, providers.get(name, [name])))]
     assert missing == []

@@ -132,7 +132,7 @@ def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
 
 def _files(answer: Answer, command: str) -> dict[str, bytes]:
     """Return the answer as a page and as pictures, by file name."""
-    pictures = draw_forests([answer.forest])
+    pictures = draw_forests([answer.forest], formats=("pdf", "png"))
     parts = [" ".join(map(markdown, answer.sentences)) + "\n", "![The answer's intervals](answer.png)\n"]
     parts += [*map(as_markdown, answer.sheets), *(f"{markdown(note)}\n" for note in answer.notes)]
     parts.append(textwrap.indent(command, "    ") + "\n")

@@ -45,14 +45,14 @@ def draw_forest(factorials: Sequence[Factorial]) -> dict[str, bytes]:
     return draw_forests([Forest(each.model, own, "Effect on accuracy (points)") for each, own in pairs])
 
 
-def draw_forests(forests: Sequence[Forest]) -> dict[str, bytes]:
+def draw_forests(forests: Sequence[Forest], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
     with figure_style():
         inches = [0.5 + LINE_INCHES * (_lines(_title(each)) - _bottom(each)) for each in forests]
         figure = Figure(figsize=(FULL_WIDTH, sum(inches)), layout="constrained")
         panels = figure.subplots(len(forests), squeeze=False, height_ratios=inches)[:, 0]
         for axes, forest in zip(panels, forests, strict=True):
             _plot(axes, forest)
-        return {format: render(figure, format) for format in FORMATS}
+        return {format: render(figure, format) for format in formats}
 
 
 def subtitle(factorial: Factorial) -> str:
