@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ablate.config.schema import GYM
-from ablate.grading import GRADER_VERSION, Attempt, Verdict, choices, grade_all
+from ablate.grading import GRADER_VERSION, Attempt, Grade, choices, grade_all
 from ablate.system.errors import AblateError
 from ablate.tasks import countdown
 from ablate.tasks.problems import KINDS, kind_of
@@ -29,7 +29,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--encoding", help="the file's encoding, such as cp1252 or gbk; detected by default")
     options = parser.parse_args(arguments)
     rows, attempts = _read(options.file, options.encoding)
-    verdicts: list[Verdict] = []
+    verdicts: list[Grade] = []
     for start in range(0, len(rows), BLOCK):
         verdicts += grade_all(attempts[start : start + BLOCK])
         for row, verdict in zip(rows[start : start + BLOCK], verdicts[start:], strict=True):
@@ -86,7 +86,7 @@ def _attempt(row: Row, where: str) -> Attempt:
     return Attempt(gold, response, truncated, kind, tuple(others), item or "", question=str(row.get("question") or ""))
 
 
-def _summary(rows: Sequence[Row], attempts: Sequence[Attempt], verdicts: Sequence[Verdict]) -> str:
+def _summary(rows: Sequence[Row], attempts: Sequence[Attempt], verdicts: Sequence[Grade]) -> str:
     counts = Counter(verdict.failure or verdict.correct for verdict in verdicts)
     unanswered = sum(not verdict.rule and not verdict.failure for verdict in verdicts)
     lines = [

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ablate.grading import Verdict
+from ablate.grading import Grade
 from ablate.grading.judging import VERIFIER_ERROR, judge
 from ablate.plugins.rewards import UserFunction
 from ablate.system.errors import AblateError
@@ -33,7 +33,7 @@ def verdict_fields(replies: Sequence[Reply], verifier: UserFunction | None) -> l
     ]
 
 
-def _alone(verifier: UserFunction, reply: Reply) -> Verdict:
+def _alone(verifier: UserFunction, reply: Reply) -> Grade:
     try:
         return judge([reply], verifier)[0]
     except AblateError:

@@ -9,7 +9,7 @@ from queue import Empty, LifoQueue
 from subprocess import DEVNULL
 
 from ablate.grading.limits import TIMED_OUT
-from ablate.grading.verdict import Attempt, Verdict
+from ablate.grading.verdict import Attempt, Grade
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.subprocess import Subprocess
 
@@ -27,7 +27,7 @@ def _new_worker() -> Subprocess:
     return worker
 
 
-def _ask(worker: Subprocess, attempt: Attempt) -> Verdict | None:
+def _ask(worker: Subprocess, attempt: Attempt) -> Grade | None:
     """Return the worker's verdict, or None if it has died."""
     reply = None
     with suppress(LostProcessError):
@@ -46,7 +46,7 @@ class Pool:
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._forget)  # two processes must never share a worker's pipes
 
-    def map(self, attempts: Sequence[Attempt]) -> list[Verdict]:
+    def map(self, attempts: Sequence[Attempt]) -> list[Grade]:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         workers = min(cores, MAX_WORKERS, len(attempts) // ATTEMPTS_PER_WORKER)
         if workers < 2:
@@ -58,7 +58,7 @@ class Pool:
         while not self._idle.empty():
             self._idle.get().stop()
 
-    def _grade(self, attempt: Attempt) -> Verdict:
+    def _grade(self, attempt: Attempt) -> Grade:
         for fresh in (False, True):  # a worker may have been killed from outside, through no fault of this attempt
             worker, verdict = _new_worker() if fresh else self._any_worker(), None
             try:
@@ -69,8 +69,8 @@ class Pool:
                 self._idle.put(worker)
                 return verdict
             if status == TIMED_OUT:
-                return Verdict(False, failure="timeout")
-        return Verdict(False, failure="error")
+                return Grade(False, failure="timeout")
+        return Grade(False, failure="error")
 
     def _any_worker(self) -> Subprocess:
         try:

@@ -20,7 +20,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Grade:
     """Whether a completion is correct, and which answer was found in it."""
 
     correct: bool

@@ -8,7 +8,7 @@ from ablate.grading.echoes import echoes_question
 from ablate.grading.equivalence import equivalent
 from ablate.grading.limits import CPU_SECONDS, cap_memory, cpu_limit
 from ablate.grading.repairs import repaired
-from ablate.grading.verdict import Attempt, Verdict
+from ablate.grading.verdict import Attempt, Grade
 from ablate.system.errors import AblateError
 from ablate.tasks import countdown
 from ablate.tasks.thinking import after_thinking
@@ -16,7 +16,7 @@ from ablate.tasks.thinking import after_thinking
 MAX_EXTRACTED_LENGTH = 1000  # of the copy in a verdict
 
 
-def judge(attempt: Attempt) -> Verdict:
+def judge(attempt: Attempt) -> Grade:
     """Extract the answer from the response, and compare it with the gold answer."""
     golds, truncated = (attempt.gold, *attempt.other_golds), attempt.truncated
     response = repaired(after_thinking(attempt.response), truncated)
@@ -39,7 +39,7 @@ def judge(attempt: Attempt) -> Verdict:
             equivalent(gold, found.answer) and not echoes_question(attempt.question, gold, found.answer)
             for gold in golds
         )
-    return Verdict(correct, found.answer[:MAX_EXTRACTED_LENGTH], found.rule) if found else Verdict(False)
+    return Grade(correct, found.answer[:MAX_EXTRACTED_LENGTH], found.rule) if found else Grade(False)
 
 
 def serve(connection: Connection) -> None:
@@ -48,12 +48,12 @@ def serve(connection: Connection) -> None:
     connection.send("ready")
     while True:
         attempt = connection.recv()
-        reply: Verdict | AblateError
+        reply: Grade | AblateError
         try:
             with cpu_limit(CPU_SECONDS):
                 reply = judge(attempt)
         except ImportError as error:  # every answer would otherwise count as an error
             reply = AblateError(f"The grader cannot load a library: {error}. Reinstall ablate.")
         except Exception:
-            reply = Verdict(False, failure="error")
+            reply = Grade(False, failure="error")
         connection.send(reply)

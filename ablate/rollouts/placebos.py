@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ablate.grading import Attempt, Verdict, grade_all
+from ablate.grading import Attempt, Grade, grade_all
 from ablate.system.seeds import uniform
 from ablate.tasks.boxes import marked
 from ablate.tasks.prompts import Reply
@@ -12,7 +12,7 @@ WITHOUT_VERDICT = ("random", "format")  # the placebos that need no grader
 
 
 def seen_as_correct(
-    control: str, replies: Sequence[Reply], verdicts: Sequence[Verdict], formatted: Sequence[bool], group_size: int
+    control: str, replies: Sequence[Reply], verdicts: Sequence[Grade], formatted: Sequence[bool], group_size: int
 ) -> list[bool]:
     """Return which replies count as correct. The replies of a group stand together."""
     if control == "none":
@@ -29,7 +29,7 @@ def seen_as_correct(
     return [each for group in groups for each in _with_the_majority(replies[group], answers[group], by_value)]
 
 
-def _answer(reply: Reply, verdict: Verdict) -> str | None:
+def _answer(reply: Reply, verdict: Grade) -> str | None:
     """Return the reply's answer, if it is readable. A verifier names none, so that is what is marked, or else all."""
     if verdict.failure or verdict.rule != "verifier":
         return None if verdict.failure else verdict.extracted

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ablate.evaluation.scores import pass_at, scores
-from ablate.grading import Verdict
+from ablate.grading import Grade
 
 
 def answer(id, verdict, finish_reason="stop", **rest):
@@ -22,12 +22,12 @@ def test_pass_at_k_is_the_share_of_all_sets_of_k_samples_with_a_right_one(verdic
 def test_time_outs_and_errors_are_counted_apart_from_wrong_and_missing_answers():
     figures = scores(
         [
-            answer("a", Verdict(True, "1", "box")),
-            answer("a", Verdict(False, "2", "box")),
-            answer("b", Verdict(False, failure="timeout")),
-            answer("b", Verdict(False, failure="error")),
-            answer("c", Verdict(False), "length"),
-            answer("c", Verdict(False)),
+            answer("a", Grade(True, "1", "box")),
+            answer("a", Grade(False, "2", "box")),
+            answer("b", Grade(False, failure="timeout")),
+            answer("b", Grade(False, failure="error")),
+            answer("c", Grade(False), "length"),
+            answer("c", Grade(False)),
         ]
     )
     counts = ["n", "problems", "correct", "timeouts", "errors", "unanswered", "truncated"]
@@ -36,5 +36,5 @@ def test_time_outs_and_errors_are_counted_apart_from_wrong_and_missing_answers()
 
 
 def test_a_pooled_benchmark_also_gives_the_mean_over_its_files():
-    figures = scores([answer(str(index), Verdict(index == 0), subset="ab"[index > 0]) for index in range(4)])
+    figures = scores([answer(str(index), Grade(index == 0), subset="ab"[index > 0]) for index in range(4)])
     assert (figures["accuracy"], figures["mean_over_subsets"]) == (0.25, 0.5)

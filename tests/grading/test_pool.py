@@ -8,7 +8,7 @@ from select import select
 import psutil
 import pytest
 
-from ablate.grading import Attempt, Verdict, grade, grade_all
+from ablate.grading import Attempt, Grade, grade, grade_all
 from ablate.grading.limits import MEMORY_BYTES
 from ablate.grading.pool import ATTEMPTS_PER_WORKER, POOL
 
@@ -49,8 +49,8 @@ def test_a_huge_answer_is_wrong_by_its_size_and_needs_no_time_out(kind):
 
 def test_a_time_out_is_no_wrong_answer_and_the_next_row_is_graded():
     assert grade_all([SLOW, Attempt("x+1", r"\boxed{1+x}")]) == [
-        Verdict(False, failure="timeout"),
-        Verdict(True, "1+x", "box"),
+        Grade(False, failure="timeout"),
+        Grade(True, "1+x", "box"),
     ]
 
 
@@ -59,13 +59,13 @@ def test_a_worker_that_is_killed_is_replaced_and_costs_no_verdict():
     for worker in workers():
         assert worker.rlimit(psutil.RLIMIT_AS)[0] == MEMORY_BYTES
         worker.kill()
-    assert grade("2", "2") == Verdict(True, "2", "last_number")
+    assert grade("2", "2") == Grade(True, "2", "last_number")
 
 
 def test_a_fault_in_grading_is_counted_as_an_error():
     assert grade_all([Attempt(None, "1"), Attempt("1", "1")]) == [
-        Verdict(False, failure="error"),
-        Verdict(True, "1", "last_number"),
+        Grade(False, failure="error"),
+        Grade(True, "1", "last_number"),
     ]
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from ablate.grading import Verdict
+from ablate.grading import Grade
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.plugins.trainer_state import TrainerState
@@ -65,7 +65,7 @@ def test_which_replies_are_scored(config, monkeypatch, weights, value, failure, 
 
     own.name, weights = "own", dict(weights)
     functions, reads_correctness = ((own, weights.pop("own", 1)),), weights.pop("reads_correctness", False)
-    monkeypatch.setattr(rewards, "judge", lambda *arguments: [Verdict(False, failure=failure)])
+    monkeypatch.setattr(rewards, "judge", lambda *arguments: [Grade(False, failure=failure)])
     rewarder = Rewarder(replace(config.reward, **weights), FORMATS["boxed"], functions, None, reads_correctness)
     (reward,) = rewarder([Reply(Problem("0", "1+1?", "2"), Prompt(None, ""), "3")], TrainerState())
     assert reward.is_scored == is_scored
