@@ -221,7 +221,7 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
     generator = generator_at(config.data.path, "data.path") if split else None
     stop = _stop(config, model, split, shared)
 
-    identified = _model_in_identity(model, config.model.name, output_dir, shared)
+    identified = _model_in_identity(model, output_dir, shared)
     facts = identity(config, identified, data, functions, objective_functions, verifier, stop)
     if split and _once(shared, ("cues", config.data, config.prompt, model), lambda: _trains_on_cues(config, split)):
         facts["prompt.ends_in_cue"] = True  # no line break then follows the prompt
@@ -258,9 +258,9 @@ def _model(config: Config, shared: Shared) -> ModelSource:
     return _once(shared, ("model", path, revision), lambda: resolve(path, revision))
 
 
-def _model_in_identity(model: ModelSource, name: str, output_dir: Path, shared: Shared) -> ModelSource:
-    key = "revision in identity", model, name, output_dir
-    return replace(model, revision=_once(shared, key, lambda: revision_in_identity(model, name, output_dir)))
+def _model_in_identity(model: ModelSource, output_dir: Path, shared: Shared) -> ModelSource:
+    key = "revision in identity", model, output_dir
+    return replace(model, revision=_once(shared, key, lambda: revision_in_identity(model, output_dir)))
 
 
 def _split(config: Config, shared: Shared) -> catalog.Split:

@@ -22,6 +22,7 @@ from ablate.training import checkpoints
 from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
 from ablate.training.schedule import Schedule
 
+READ_LENGTH = "read_run_length"  # in provenance.json: whether a user's function has, where that is known
 # These differ between runs without changing a result.
 _INCIDENTAL = (
     "started",
@@ -73,8 +74,7 @@ def continue_shorter_cell(plan: Plan) -> None:
     folder = plan.folder
     if not plan.needs_training() or folder.checkpoint_steps() or plan.config.train.max_tokens:
         return
-    if any(function.accepts("trainer_state") for function in plan.training_functions):
-        return  # its rewards may follow the length of the run
+    may_read_length = any(function.accepts("trainer_state") for function in plan.training_functions)
     siblings = folder.path.parent.glob(f"{folder.path.name[:-8]}{'[0-9a-f]' * 8}")
     prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}
     for steps, other in sorted(prefixes.items(), reverse=True):
@@ -83,12 +83,16 @@ def continue_shorter_cell(plan: Plan) -> None:
             _sound_checkpoint(other, steps)
         except (DamagedCheckpointError, AblateError, OSError):
             continue
+        if may_read_length and other.provenance().get(READ_LENGTH, True):
+            say(f"  not continuing from {other.path.name}, whose rewards may have followed the length of its run")
+            continue
         say(f"  continuing from {other.path.name}, which has the first {steps} steps")
         for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters", "models"):
             if (other.path / name).exists():
                 files.atomic_copy(other.path / name, folder.path / name)
         runs = [run for run in other.provenance()["runs"] if run["trains"]]
-        folder.write_json("provenance.json", folder.provenance() | {"continues": other.path.name, "runs": runs})
+        inherited = {"continues": other.path.name, "runs": runs} | ({READ_LENGTH: False} if may_read_length else {})
+        folder.write_json("provenance.json", folder.provenance() | inherited)
         for file in other.checkpoint_files(steps):  # last, since the checkpoint makes the rest count
             files.atomic_copy(file, folder.checkpoint(steps).with_name(file.name))
         return

@@ -8,10 +8,11 @@ from time import monotonic
 
 from ablate.cell.evaluate import evaluate_step
 from ablate.cell.plan import Plan
-from ablate.cell.resume import latest_checkpoint
+from ablate.cell.resume import READ_LENGTH, latest_checkpoint
 from ablate.cell.runtime import Runtime
 from ablate.models.loading import local_folder
 from ablate.models.source import check_unchanged
+from ablate.plugins.trainer_state import TrainerState
 from ablate.store import logs
 from ablate.store.folder import STEP_LOGS, CellFolder
 from ablate.store.state import update_state
@@ -89,10 +90,15 @@ class _Recorder:
         self._plan, self._training = plan, training
         self._trainer, self._world = training.trainer, training.trainer.world
         self.step, self.saved_step, self._saved_at = step, step, monotonic()
+        self._length_reads = TrainerState.length_reads
+        if step == 0 and plan.training_functions and self._world.is_main:
+            self._note_length_read(False)
 
     def record(self, report: StepReport) -> None:
         self.step = report.metrics["step"]
         if self._world.is_main:
+            if TrainerState.length_reads > self._length_reads:
+                self._note_length_read(True)
             self._plan.folder.record_step(report.metrics, report.samples)
             if budget := self._plan.config.train.max_tokens:  # `status` gets the steps that it takes at this pace
                 pace = fmean(row["tokens"] for row in self._training.history)
@@ -109,6 +115,12 @@ class _Recorder:
                 if self._world.is_main:
                     self._world.interrupt_others(stop)
                 self._save_checkpoint()
+
+    def _note_length_read(self, was_read: bool) -> None:
+        """Record whether a user's function has read the run's length, so that a longer run knows if it may go on."""
+        folder = self._plan.folder
+        if folder.provenance().get(READ_LENGTH) != was_read:
+            folder.write_json("provenance.json", folder.provenance() | {READ_LENGTH: was_read})
 
     def _save_checkpoint(self) -> None:
         folder, step, trainer, lines = self._plan.folder, self.step, self._trainer, {}

@@ -55,7 +55,8 @@ def private_hydra(arguments: Arguments) -> Iterator[Hydra]:
             ConfigStore.instance().repo = deepcopy(stored)
             _store_configs(ConfigStore.instance())
             _register_resolvers()
-            search_path = create_config_search_path(str(Path(arguments.config_path).resolve()))
+            primary = arguments.config_path
+            search_path = create_config_search_path(primary if "://" in primary else str(Path(primary).resolve()))
             if arguments.config_dir:
                 folder = Path(os.path.abspath(arguments.config_dir))  # noqa: PTH100  # the recorded command keeps a link
                 if not folder.is_dir():

@@ -3,10 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from ablate.config.metric_names import MACHINE_METRICS
 from ablate.config.schema import Config
+
+# The last two are how `vars`, `copy` and `pickle` take all fields at once.
+_TELL_THE_RUNS_LENGTH = {"max_steps", "num_train_epochs", "__dict__", "__reduce_ex__"}
 
 
 @dataclass
@@ -33,6 +36,14 @@ class TrainerState:
     trial_name: str | None = None
     trial_params: dict[str, Any] | None = None
     stateful_callbacks: dict[str, Any] = field(default_factory=dict)
+
+    # How often the run's length was read in this process. A reward that reads it may differ in a longer run.
+    length_reads: ClassVar[int] = 0
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in _TELL_THE_RUNS_LENGTH:
+            TrainerState.length_reads += 1
+        return super().__getattribute__(name)
 
 
 def trainer_state(config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:

@@ -14,10 +14,11 @@ from ablate.system.files import file_sha256, json_sha256
 from ablate.system.progress import warn
 
 _ALSO_HASHED = ("*.json", "*.txt", "*.jinja")
+IF_NOTES_WERE_ADDED = "If you have only added notes or logs there, `touch` those files before any new cell starts."
 
 
-def revision_in_identity(model: ModelSource, name: str, output_dir: Path) -> str:
-    """Return the revision by which the cells in `output_dir` know the model, whose `model.name` is `name`."""
+def revision_in_identity(model: ModelSource, output_dir: Path) -> str:
+    """Return the revision by which the cells in `output_dir` know the model."""
     if model.kind != "folder":
         return model.revision
     cells = _cells_of_local_models(output_dir)
@@ -26,17 +27,19 @@ def revision_in_identity(model: ModelSource, name: str, output_dir: Path) -> str
     for revision in first_release_revisions(model):
         if revision in cells:
             return revision
-    if any(_model_name(folder) == name for folders in cells.values() for folder in folders):
+    if any(model.path in paths for paths in cells.values()):
         warn(
-            f"the cells of {name} in {output_dir} were made from other files than {model.path} holds now, so it gets "
-            "new cells. If only the notes or logs in that folder differ, stop this command, delete the new cells, and "
-            "put those files back as they were."
+            f"the cells of {model.path} in {output_dir} were made from other files than that folder holds now, so it "
+            f"gets new cells. {IF_NOTES_WERE_ADDED}"
         )
     return model.revision
 
 
 def first_release_revisions(model: ModelSource) -> list[str]:
-    """Return the first release's hash of a local model, as it was after each of its notes and logs was written."""
+    """Return the first release's hash of a local model, as it was after each of its notes and logs was written.
+
+    A copy may have lost the order of their writing, so the hashes without any one of them follow.
+    """
     if holds_adapter(model):  # that release did not start from the merged weights
         return []
     folder = Path(model.path)
@@ -46,22 +49,17 @@ def first_release_revisions(model: ModelSource) -> list[str]:
     for note in sorted(filter(Path.is_file, notes), key=lambda file: (file.stat().st_mtime_ns, file.name)):
         hashes[note.name] = file_sha256(note)
         revisions.append(json_sha256(hashes))
+    for note in notes:
+        revisions.append(json_sha256({name: value for name, value in hashes.items() if name != note.name}))
     return revisions
 
 
-def _cells_of_local_models(output_dir: Path) -> dict[str, list[CellFolder]]:
-    """Return the cells in `output_dir` that have a local model, by the revision in their identity."""
-    cells: dict[str, list[CellFolder]] = {}
+def _cells_of_local_models(output_dir: Path) -> dict[str, set[str]]:
+    """Return the paths of the local models that have cells in `output_dir`, by the revision in their identity."""
+    paths: dict[str, set[str]] = {}
     for file in output_dir.glob("*/provenance.json"):
-        folder = CellFolder(file.parent)
         with suppress(AblateError, OSError, KeyError):  # a damaged cell is reported when its turn comes
-            provenance = folder.provenance()
+            provenance = CellFolder(file.parent).provenance()
             if provenance["model"]["kind"] == "folder":
-                cells.setdefault(provenance["identity"]["model.revision"], []).append(folder)
-    return cells
-
-
-def _model_name(folder: CellFolder) -> str | None:
-    with suppress(AblateError, OSError, KeyError):
-        return str(folder.config()["model"]["name"])
-    return None
+                paths.setdefault(provenance["identity"]["model.revision"], set()).add(provenance["model"]["path"])
+    return paths

@@ -195,6 +195,20 @@ def test_more_steps_go_on_from_the_shorter_cell_only_where_that_changes_nothing(
     assert {file: file.stat().st_mtime_ns for file in short.rglob("*")} == before
 
 
+@pytest.mark.parametrize(
+    ("value", "continues"),
+    [("state.global_step", True), ("getattr(state, 'max' + '_steps')", False), ("len(vars(state))", False)],
+)
+def test_more_steps_go_on_unless_a_reward_has_read_the_length_of_the_run(ablate, tmp_path, value, continues):
+    body = f"state = others['trainer_state']\n    return [{value}] * len(completions)"
+    (tmp_path / "own.py").write_text(f"def reward(completions, **others):\n    {body}\n")
+    cell = *BRIEF, "eval=none", "train.warmup_steps=0", "reward.functions=[own.py:reward]"
+    assert ablate(*cell, "train.steps=1").code == 0
+    outcome = ablate(*cell, "train.steps=2")
+    assert ("resuming after step 1" in outcome.out) == continues
+    assert ("not continuing from" in outcome.out) != continues
+
+
 def test_kept_adapters_are_evaluated_later_as_they_would_have_been_on_the_way(ablate, unbroken):
     assert ablate(*CELL, "train.keep_adapter_every=2", "eval=none").code == 0
     later = ablate(*CELL, "eval.every=2")

@@ -31,8 +31,8 @@ def store_cell(model, revision):
     return revision
 
 
-def planned_revision(model, name="own"):
-    return revision_in_identity(resolve(str(model), None), name, model.parent / "outputs")
+def planned_revision(model):
+    return revision_in_identity(resolve(str(model), None), model.parent / "outputs")
 
 
 @pytest.mark.parametrize("later_notes", [0, 1, 20])
@@ -44,6 +44,13 @@ def test_the_cells_are_found_whatever_notes_came_later_and_wherever_the_model_li
     assert capsys.readouterr().err == ""
 
 
+def test_they_are_found_in_a_copy_that_has_lost_the_order_of_the_notes(model):
+    stored = store_cell(model, first_release_hash(model))
+    (model / "eval_results.json").write_text("{}")
+    os.utime(model / "eval_results.json", (1, 1))
+    assert planned_revision(model) == stored
+
+
 @pytest.mark.parametrize("changed", ["model.safetensors", "config.json", "tokenizer.json", "log.txt"])
 def test_a_model_that_is_not_provably_the_same_gets_new_cells_and_a_warning(model, changed, capsys):
     stored = store_cell(model, first_release_hash(model))
@@ -53,8 +60,8 @@ def test_a_model_that_is_not_provably_the_same_gets_new_cells_and_a_warning(mode
 
 
 def test_the_cells_of_another_model_cause_no_warning(model, capsys):
-    store_cell(model, "0" * 64)
-    assert planned_revision(model, name="other") == resolve(str(model), None).revision
+    store_cell(model.with_name("elsewhere"), "0" * 64)
+    assert planned_revision(model) == resolve(str(model), None).revision
     assert capsys.readouterr().err == ""
 
 
