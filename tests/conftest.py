@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # else every full collection walks through all that torch and transformers imported
+    gc.set_threshold(50_000)  # configs and models are many small objects, and little of that is cyclic garbage
 
 
 @pytest.fixture(scope="session", autouse=True)

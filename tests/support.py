@@ -126,6 +126,11 @@ _ARCHITECTURES = {
 _COMPOSED = {}  # by the overrides
 
 
+def slow(*values):
+    """A case of a parametrised test that only `make test-slow` runs."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def compose(*overrides):
     with composing(*overrides) as composed:
         return load(composed)

@@ -9,6 +9,7 @@ from scipy import stats
 
 from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores, accuracy, difference
 from tests.analysis.simulated import WORLDS, World, rates
+from tests.support import slow
 
 
 def scored(*benchmarks, keys=None, first_seed=0):
@@ -20,7 +21,7 @@ def width(estimate):
     return estimate.high - estimate.low
 
 
-@pytest.mark.parametrize("seeds", [3, 10])
+@pytest.mark.parametrize("seeds", [3, slow(10)])
 @pytest.mark.parametrize("name", [name for name in WORLDS if name.startswith(("GSM8K", "One", "Methods", "40"))])
 def test_intervals_cover_and_equals_are_seldom_called_different(name, seeds):
     """`python -m benchmarks.coverage` runs all the worlds, with more trials."""
@@ -83,7 +84,7 @@ def test_any_results_give_finite_intervals_that_agree_with_p(data, seeds, proble
     assert same.low < 0 < same.high
 
 
-@pytest.mark.parametrize("seeds", [3, 10])
+@pytest.mark.parametrize("seeds", [3, slow(10)])
 @pytest.mark.parametrize("name", [name for name in WORLDS if name.startswith(("100 problems", "200 problems"))])
 def test_with_samples_or_repeats_intervals_are_neither_too_narrow_nor_too_wide(name, seeds):
     level, gap, _ = rates(WORLDS[name], seeds, trials=1000)

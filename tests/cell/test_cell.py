@@ -10,10 +10,10 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
-from ablate.cell import train as training
 from ablate.config.metric_names import METRICS
 from ablate.system.files import read_jsonl
-from tests.support import QUICK, ablate_process
+from ablate.training.step import Training
+from tests.support import QUICK, ablate_process, slow
 
 
 def result(cell):
@@ -78,7 +78,7 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
 
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize(
-    ("architecture", "dtype"), [("qwen2", "auto"), ("llama", "auto"), ("gpt2", "auto"), ("qwen2", "bfloat16")]
+    ("architecture", "dtype"), [slow("qwen2", "auto"), ("llama", "auto"), ("gpt2", "auto"), ("qwen2", "bfloat16")]
 )
 def test_other_architectures_train_and_peft_alone_gives_the_same_answers(ablate, random_models, architecture, dtype):
     model = f"model.path={random_models[architecture]}", f"model.dtype={dtype}", "train.gradient_checkpointing=true"
@@ -134,7 +134,7 @@ def test_a_cell_that_diverges_stops_and_the_others_go_on(ablate):
 
 
 def test_running_out_of_memory_names_the_keys_to_lower(ablate, monkeypatch):
-    monkeypatch.setattr(training, "train", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Training, "take_step", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     outcome = ablate(*QUICK)
     assert outcome.err.startswith("Error: Out of memory. For generation lower engine.batch_tokens")
 

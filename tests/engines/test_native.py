@@ -18,7 +18,7 @@ from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError
 from ablate.tasks.stops import StopStrings
-from tests.support import compose, open_model
+from tests.support import compose, open_model, slow
 from tests.training.batches import make_trainer
 
 END_TOKENS = tuple(range(0, 257, 16))  # many, so that random weights end at different times
@@ -94,7 +94,7 @@ def passes_of(model):
     return shapes
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", "llama"])
+@pytest.mark.parametrize("architecture", ["qwen2", slow("llama")])
 @pytest.mark.parametrize("batch_tokens", [1, 400, 10**6])
 @pytest.mark.parametrize("prefix", [(), PREFIX], ids=["unlike", "one prefix"])
 def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens, prefix):

@@ -25,7 +25,7 @@ from ablate.training import collate
 from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.full_size import ALTERNATING
 from tests.gpu.stand_in import stand_in_gpu
-from tests.support import compose, record, relative_difference
+from tests.support import compose, record, relative_difference, slow
 from tests.training.batches import gradient, make_groups, make_trainer
 
 CONFIG = ("model.lora.rank=4", "model.lora.alpha=8")
@@ -40,7 +40,7 @@ PARTS = paths.CONF.parent / "examples" / "parts.py"
 
 @pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("memory", ["train.micro_batch_tokens=30", "train.gradient_checkpointing=true"])
+@pytest.mark.parametrize("memory", ["train.micro_batch_tokens=30", slow("train.gradient_checkpointing=true")])
 @pytest.mark.parametrize(("architecture", "finetune"), [("qwen2", "lora"), ("qwen3", "full")])
 def test_the_gradient_is_that_of_the_cpu(random_models, fast, dtype, memory, architecture, finetune):
     config, folder = compose(*CONFIG, memory, f"model.finetune={finetune}"), random_models[architecture]

@@ -10,7 +10,7 @@ from ablate.system.seeds import permutation
 from ablate.tasks.catalog import BENCHMARKS
 from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.prompts import style
-from tests.support import real
+from tests.support import real, slow
 
 ROWS = {
     "gsm8k": 1319,
@@ -48,7 +48,7 @@ def plain_number(gold):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if name in ("math", "minerva_math") else name for name in ROWS]
+    "name", [slow(name) if name in ("math", "minerva_math", "mmlu_stem", "olympiadbench") else name for name in ROWS]
 )
 def test_each_gold_in_a_box_is_right_and_another_rows_different_one_is_wrong(name):
     rows = problems(name)

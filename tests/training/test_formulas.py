@@ -5,7 +5,7 @@ import statistics
 import pytest
 import torch
 
-from tests.support import compose, relative_difference
+from tests.support import compose, relative_difference, slow
 from tests.training.batches import backward, make_groups, make_trainer, take_gradient, updates_of
 
 OBJECTIVES = ["grpo", "grpo_pos", "rgra", "reinforce", "raft", "sft"]
@@ -98,7 +98,7 @@ def test_the_shipped_objective_equals_the_papers_formula(random_models, name, of
     check_against_formula(random_models["qwen2"], name, aggregation, beta, off_policy)
 
 
-@pytest.mark.parametrize("beta", [0, 0.5])
+@pytest.mark.parametrize("beta", [slow(0), 0.5])
 @pytest.mark.parametrize("aggregation", ["sequence_mean", "token_mean", "constant"])
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_any_aggregation_and_kl_weight_cross_with_any_objective(random_models, name, aggregation, beta):

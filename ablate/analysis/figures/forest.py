@@ -42,10 +42,10 @@ def draw_forest(factorials: Sequence[Factorial]) -> dict[str, bytes]:
     """Draw a panel for each model's effects."""
     lines = [[Line(x.name, x.gap, x.is_real, x.is_interaction) for x in each.effects] for each in factorials]
     pairs = zip(factorials, lines, strict=True)
-    return draw_forests([Forest(each.model, own, "Effect on accuracy (points)") for each, own in pairs])
+    return draw_forests([Forest(each.model, own, "Effect on accuracy (points)") for each, own in pairs], FORMATS)
 
 
-def draw_forests(forests: Sequence[Forest], formats: Sequence[str] = FORMATS) -> dict[str, bytes]:
+def draw_forests(forests: Sequence[Forest], formats: Sequence[str]) -> dict[str, bytes]:
     with figure_style():
         inches = [0.5 + LINE_INCHES * (_lines(_title(each)) - _bottom(each)) for each in forests]
         figure = Figure(figsize=(FULL_WIDTH, sum(inches)), layout="constrained")
