@@ -55,6 +55,7 @@ def test_a_model_is_saved_on_a_rank_above_0_and_a_rename_is_an_error(random_mode
     with pytest.raises(AttributeError, match="should_save_on_this_rank"):
         of_transformers.save_on_any_rank(torch.nn.Linear(1, 1), tmp_path)
     assert of_transformers.whole_layers(model) == list(model.model.layers)
+    of_transformers.prepare_loading()
 
 
 def test_the_names_of_torch():

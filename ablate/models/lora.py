@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, cast
+from unittest.mock import patch
 
 import peft
 import torch
@@ -43,9 +44,9 @@ class Lora:
         settings: Any = self.peft.peft_config["default"]
         settings.base_model_name_or_path, settings.revision = base_model, revision
         settings.target_modules = self._targets
-        with atomic_write(folder) as draft:
+        no_card = patch.object(self.peft, "create_or_update_model_card")  # it is slow to write, with every field blank
+        with no_card, atomic_write(folder) as draft:
             self.peft.save_pretrained(str(draft), save_embedding_layers=False)
-            (draft / "README.md").unlink(missing_ok=True)  # a model card with every field blank
             write_checksum(draft / self.weights_file)
 
     def as_saved(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 
 from ablate.config.schema import GYM, DataConfig, FileConfig
 from ablate.system.errors import AblateError
@@ -81,7 +81,9 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
     name = data.path or data.name
     order = _permutation(len(source), "data", data.seed)
     # Our own sets have no instructions, and the search for those is slow.
-    keys: Sequence[Hashable] = repeat_groups(source) if data.name == "file" else question_keys(source)
+    keys: Sequence[Hashable] = (
+        repeat_groups(source) if data.name == "file" else _built_in_keys(TRAINING_SETS[data.name])
+    )
     held_out = _distinct(reversed(order), keys, count=data.validation or 0)
     held_out_keys = {keys[index] for index in held_out}
     available = [index for index in order if keys[index] not in held_out_keys]
@@ -105,6 +107,11 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
         validation=tuple(source[index] for index in sorted(held_out)),
         total=len(source),
     )
+
+
+@cache
+def _built_in_keys(training_set: Loader) -> list[str]:
+    return question_keys(training_set())
 
 
 def _distinct(indices: Iterable[int], keys: Sequence[Hashable], count: int) -> list[int]:

@@ -115,6 +115,8 @@ def _asked(problem: Problem) -> str:
 
 
 def _system_message(problem: Problem) -> str:
+    if not problem.chat:
+        return ""
     return "\n".join(message.content for message in problem.chat if message.role == "system")
 
 

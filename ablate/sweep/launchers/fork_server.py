@@ -34,6 +34,7 @@ os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # a library's is_av
 gc.disable()  # imports make much that lasts and no garbage
 circumstances()  # cached, so that a cell records the code that it runs and not what is on the disk days later
 from ablate.internals.of_torch import COMPILER_MODULE  # noqa: E402  # torch must see the settings above
+from ablate.internals.of_transformers import prepare_loading  # noqa: E402
 
 for _module in (
     "ablate.cell.run",
@@ -41,8 +42,11 @@ for _module in (
     COMPILER_MODULE,  # the optimiser would import it in every cell
     "transformers.models.llama.modeling_llama",
     "transformers.models.qwen2.modeling_qwen2",
+    "transformers.models.qwen2.tokenization_qwen2",
+    "rich.progress",
 ):
     import_module(_module)
+prepare_loading()
 _scratch = TemporaryDirectory()
 if sys.platform == "linux":  # the long imports are over, so a handler runs at once
     signal.signal(signal.SIGRTMIN, _leave)
