@@ -49,6 +49,17 @@ MOMENTS = {"start-up": 1, "training": 6, "checkpoint write": 4, "epoch boundary"
 AIMS = ("checkpoint write", "epoch boundary", "evaluation")
 MUST_BE_HIT = {"first build", *AIMS}
 EXTRA_KILLS = 10  # at most, which a lane aims at what its random ones missed
+# Every process of a sweep imports this as it starts. A checkpoint is otherwise written in a millisecond.
+SLOW_DISK = """
+import os, time
+
+def slow_fsync(descriptor, fsync=os.fsync):
+    if "/checkpoints/." in os.readlink(f"/proc/self/fd/{descriptor}"):
+        time.sleep(0.1)
+    fsync(descriptor)
+
+os.fsync = slow_fsync
+"""
 
 
 class Lane:
@@ -76,7 +87,7 @@ class Lane:
         delay = self.random.uniform(
             0, {"start-up": 8, "first build": 5, "training": 1, "evaluation": 0.3}.get(moment, 0)
         )
-        # A checkpoint is written in a millisecond, sooner than a cell notices the death of its parent.
+        # A checkpoint is written sooner than a cell notices the death of its parent.
         whole_group = self.random.random() < 0.5 or moment == "checkpoint write"
         log = self.folder / "log.txt"
         size, before = log.stat().st_size if log.exists() else 0, self._signs(moment)
@@ -150,7 +161,10 @@ class Lane:
 
 def run_lane(folder, seed, overrides, kills):
     folder.mkdir()
-    lane = Lane(folder, seed, overrides, {"ABLATE_CACHE": str(folder / "cache")})
+    (folder / "site").mkdir()
+    (folder / "site" / "sitecustomize.py").write_text(SLOW_DISK)
+    search_path = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
+    lane = Lane(folder, seed, overrides, {"ABLATE_CACHE": str(folder / "cache"), "PYTHONPATH": search_path})
     lane.run()  # by the same command, which an answer records
     lane.outputs.rename(folder / "unbroken")
     shutil.rmtree(folder / "cache")  # so that the first build is killed too

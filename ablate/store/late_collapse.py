@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import sqrt
 from statistics import fmean
 
-from ablate.store.collapse import RECENT, STANDARD_ERRORS_IF_BROKEN, Collapse, dated, is_broken
+from ablate.store.collapse import MIN_ACCURACY, RECENT, STANDARD_ERRORS_IF_BROKEN, Collapse, dated, is_broken
 from ablate.store.folder import Row
 
 STANDARD_ERRORS = 3
@@ -53,4 +53,12 @@ def _rambles(steps: Sequence[Row], entries: Sequence[Row]) -> bool:
     """Return whether a policy that ended its answers at first, and has broken since, now mostly does not."""
     ended_at_first = (steps[0].get("truncated_share") or 0) < RARELY_CUT_OFF
     is_cut_off = all(entry.get("truncated", 0) > MOSTLY_CUT_OFF * entry["n"] for entry in entries)
-    return ended_at_first and is_cut_off and is_broken(steps)
+    return ended_at_first and is_cut_off and is_broken(steps) and not _is_right_though_cut_off(steps, entries)
+
+
+def _is_right_though_cut_off(steps: Sequence[Row], entries: Sequence[Row]) -> bool:
+    """Return whether cut-off answers are judged correct, as by a lenient verifier, so that they cost nothing."""
+    last, first_accuracy = steps[-1], steps[0]["accuracy"]
+    was_cut_off = (last.get("truncated_share") or 0) > MOSTLY_CUT_OFF
+    has_kept_accuracy = was_cut_off and (last.get("accuracy") or 0) >= max(first_accuracy, MIN_ACCURACY)
+    return has_kept_accuracy or all(entry["accuracy"] > MOSTLY_CUT_OFF for entry in entries)

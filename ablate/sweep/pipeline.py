@@ -1,5 +1,6 @@
 """The stages that every sweep goes through, whatever its launcher. One cell alone is a sweep too."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from ablate.system import signals
 from ablate.system.claims import BusyError
 from ablate.system.errors import AblateError, report
 from ablate.system.progress import say, warn
+
+SECONDS_TO_EXIT = 5  # that a dying process is given to let go of its cell
 
 
 class Launcher(Protocol):
@@ -131,6 +134,9 @@ class Sweep:
         folder = self.plans[indices[0]].folder
         report(AblateError(f"{folder.path.name}: {cause}"))
         self._deaths |= dict.fromkeys(indices, cause)
+        deadline = time.monotonic() + SECONDS_TO_EXIT
+        while folder.is_locked() and time.monotonic() < deadline:  # Ray reports a death before the process has gone
+            time.sleep(0.1)
         with suppress(BusyError, OSError), folder.locked(wait=False):
             update_state(folder, state="failed", error=cause)
         self.end(indices, ["failed"] * len(indices))

@@ -19,6 +19,9 @@ def puzzles(split):
 def has_comma(completions):
     return [float("," in text) for text in completions]
 
+def has_comma_and_ends(completions):
+    return [float("," in text and len(text) < 48) for text in completions]
+
 def never(completions):
     return [0] * len(completions)
 
@@ -70,7 +73,8 @@ def test_one_verifier_judges_training_and_test_unless_told_otherwise(
 
 @pytest.mark.slow
 def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
-    settings = "reward.verifier=own.py:has_comma", "reward.format=0", "train.steps=20", "train.prompts_per_step=8"
+    judged = "reward.verifier=own.py:has_comma_and_ends", "eval.verifier=own.py:has_comma_and_ends"  # or it may ramble
+    settings = *judged, "reward.format=0", "train.steps=20", "train.prompts_per_step=8"
     outcome = ablate("-m", *PUZZLE, *settings, "objective=base,grpo,raft_pp,dapo")
     assert outcome.code == 0, outcome.err
     results = load_results().set_index("objective")
@@ -78,7 +82,9 @@ def test_every_family_learns_a_task_that_only_the_verifier_can_judge(ablate):
     assert results.accuracy.drop("base").min() > 0.9
     assert set(results.health) == {"ok"}
     samples = read_jsonl(next(outcome.output_dir.glob("*raft_pp*/samples.jsonl")))
-    assert [row["selected"] for row in samples] == ["," in row["response"] for row in samples]
+    assert [row["selected"] for row in samples] == [
+        "," in row["response"] and len(row["response"]) < 48 for row in samples
+    ]
 
 
 def test_a_cell_that_selects_nothing_is_marked_everywhere_and_gets_no_verdict(ablate, command):

@@ -131,6 +131,16 @@ def test_a_collapse_in_the_last_update_shows_in_the_test(rows, evaluation, expec
     assert bool(found.faults) == (evaluation["max_new_tokens"] == 8)
 
 
+@pytest.mark.parametrize(("first", "last"), [(0.5, 1.0), (0.2, 0.3)])
+def test_rambling_is_no_collapse_where_cut_off_answers_are_judged_correct(first, last):
+    rows = steps(
+        accuracy=[first, first, last, last], reward=[first, first, last, last], truncated_share=[0, 0, 0.6, 0.9]
+    )
+    evaluation = {"benchmark": "file", "n": 100, "accuracy": last, "truncated": 90, "max_new_tokens": 48}
+    found = health(rows, IDENTITY, [evaluation], diverged=False, data="file")
+    assert found.summary == "was mostly cut off in evaluation"
+
+
 def test_a_small_loss_that_grows_fivefold_is_a_collapse():
     assert find_collapse(steps(loss=[0.02, 0.01, 0.23, 0.1]), 8) == Collapse(3, "loss")
     assert find_collapse(steps(loss=[0.01, 0.03, 0.05, 0.06]), 8) is None
