@@ -136,8 +136,9 @@ class Lane:
         return {file.parent: file.read_bytes().count(b"\n") for file in self.outputs.glob("**/tiny-*/metrics.jsonl")}
 
     def _what_was_hit(self):
-        """By the cells that this start was working on."""
-        states = [file for file in self.outputs.glob("**/tiny-*/state.json") if file.stat().st_mtime > self._last_kill]
+        """By the cells that this start was working on. Each notes its start in its provenance."""
+        started = [file for file in self.outputs.glob("**/provenance.json") if file.stat().st_mtime > self._last_kill]
+        states = [file.with_name("state.json") for file in started]
         active = {file.parent: text for file in states if '"running"' in (text := file.read_text())}
         self._last_kill, steps = time.time(), self._steps()
         found = {

@@ -93,7 +93,8 @@ def test_the_rate_makes_real_runs_collapse(why):
     answer = why(
         "calm.yaml", "hot.yaml", "--budget=12", settings=("model=tiny", "train.steps=12", "wandb.mode=disabled")
     )
-    assert re.search(r"learning_rate=0.04 makes it collapse \(.* from steps? \d", answer["sentence"])
+    assert re.search(r"hot collapses in 3 of 3 runs, from steps? \d", answer["sentence"])
+    assert "learning_rate=0.04 makes it collapse (6 of 6 runs with it, 0 of 6 without)" in answer["sentence"]
     assert "max_new_tokens" not in next(Path("outputs").glob("questions/*/answer.md")).read_text()
 
 
