@@ -43,12 +43,12 @@ def evaluate_step(runtime: Runtime, step: int) -> None:
 
 def evaluate_stored_adapters(runtime: Runtime) -> None:
     """Make up the evaluations of steps whose adapters were kept. The trainer is left with the last step's weights."""
-    plan, train = runtime.plan, runtime.plan.config.train
+    plan = runtime.plan
     assert runtime.trainer
     steps = runtime.world.from_main(lambda: {*filter(plan.has_adapter_of, plan.missing_step_evaluations()), plan.steps})
     for step in sorted(steps):
         read = partial(read_adapter, plan.folder, plan.adapter_of(step), step, runtime.trainer.trainable)
-        runtime.trainer.load_pretrained(read, version=step * train.minibatches * train.updates_per_rollout)
+        runtime.trainer.load_pretrained(read, version=step * plan.config.train.updates_per_step)
         evaluate_step(runtime, step)
 
 

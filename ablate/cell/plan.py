@@ -340,6 +340,5 @@ def check_reward_inputs(plans: Sequence[Plan]) -> None:
             if forms.setdefault(plan.folder, recorded["conversational"]) != plan.inputs["conversational"]:
                 raise AblateError(
                     f"{plan.folder.path} would be shared by a chat version and a plain-text version of these problems, "
-                    "which your rewards "
-                    "would see differently. Set reward.conversational to true or false."
+                    "which your rewards would see differently. Set reward.conversational to true or false."
                 )

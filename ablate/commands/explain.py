@@ -51,7 +51,7 @@ def run(arguments: Sequence[str]) -> None:
     if len(plans) > 1:
         say(_differences(named))
     if len(trained := {name: plan for name, plan in named.items() if plan.trains}) > 1:
-        say(_gradients(trained, configs[0].train.updates_per_rollout * configs[0].train.minibatches))
+        say(_gradients(trained, configs[0].train.updates_per_step))
 
 
 def _check_alike(configs: Sequence[Config]) -> None:

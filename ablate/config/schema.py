@@ -688,6 +688,11 @@ class TrainConfig:
         allowed=POSITIVE,
     )
 
+    @property
+    def updates_per_step(self) -> int:
+        """The optimiser updates in one step, by which the policy version grows."""
+        return self.minibatches * self.updates_per_rollout
+
 
 @dataclass
 class WandbConfig:

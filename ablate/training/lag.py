@@ -16,7 +16,7 @@ class LaggedWeights:
 
     def __init__(self, trainer: Trainer, config: TrainConfig) -> None:
         self._trainer = trainer
-        self._lag = config.rollout_lag * config.minibatches * config.updates_per_rollout  # in optimiser updates
+        self._lag = config.rollout_lag * config.updates_per_step  # in optimiser updates
         self._copies: dict[int, dict[str, Tensor]] = {}
 
     @contextmanager

@@ -98,7 +98,7 @@ class Method:
         )
 
         names = {REFERENCE_LOGPROBS} if objective.needs_reference else set()
-        if train.minibatches * train.updates_per_rollout > 1:
+        if train.updates_per_step > 1:
             names.add(OLD_LOGPROBS)
         return Update(
             samples=with_scores(trained, names, self.scorers),

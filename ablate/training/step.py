@@ -89,11 +89,14 @@ class Training:
 
         def reward(replies: list[Reply]) -> list[Reward]:
             """Rank 0 computes all rewards, so that a user's function sees whole groups."""
-            state = trainer_state(self.config, len(self.schedule.problems), step, self.history)
-            return self.trainer.world.from_main(lambda: self.rewarder(replies, state, train.group_size))
+            return self.trainer.world.from_main(lambda: self._rewards(replies, step))
 
         tasks = [self._task(problem, step, group) for group, problem in enumerate(problems, first_group)]
         return self.environment.run(tasks, lambda requests: self.generate(requests, sampling), reward)
+
+    def _rewards(self, replies: list[Reply], step: int) -> list[Reward]:
+        state = trainer_state(self.config, len(self.schedule.problems), step, self.history)
+        return self.rewarder(replies, state, self.config.train.group_size)
 
     def _task(self, problem: Problem, step: int, group: int) -> Task:
         seed, places = self.config.seed, range(self.config.train.group_size)
