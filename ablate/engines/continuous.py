@@ -25,6 +25,7 @@ class _Row:
     prompt: Tokens
     draws: Any
     stop: Stop | None
+    limit: int
     has_ended: bool = False
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -40,13 +41,10 @@ class ContinuousBatches:
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None
     ) -> list[list[Completion]]:
-        limit, ends = sampling.max_new_tokens, self._end_tokens
-        groups = [
-            [_Row(request.prompt, uniform_draws(seed, limit), request.stop) for seed in request.seeds]
-            for request in requests
-        ]
+        ends = self._end_tokens
+        groups = [_rows_of(request, request.limit(sampling)) for request in requests]
         waiting = deque(sorted(groups, key=lambda group: len(group[0].prompt)))
-        longest = len(waiting[-1][0].prompt) + limit
+        longest = max(len(request.prompt) + request.limit(sampling) for request in requests)
         slots = max(min(self._batch_tokens // longest, MAX_ROWS, sum(map(len, groups))), *map(len, groups))
         with torch.inference_mode():
             state = Decoding(self._model, [request.prompt for request in requests], longest)
@@ -57,7 +55,7 @@ class ContinuousBatches:
                 _advance(state, rows, new, sampling)
                 for row in rows:
                     row.has_ended = row.tokens[-1] in ends or self._stopper.is_met(row.stop, row.tokens)
-                going = [not row.has_ended and len(row.tokens) < limit for row in rows]
+                going = [not row.has_ended and len(row.tokens) < row.limit for row in rows]
                 if not all(going):
                     rows = [rows[slot] for slot in state.keep(going)]
                     if on_finished:
@@ -74,6 +72,10 @@ class ContinuousBatches:
             new.append(group := waiting.popleft())
             free, room = free - len(group), room - (len(group[0].prompt) - prefix_length)
         return new
+
+
+def _rows_of(request: Request, limit: int) -> list[_Row]:
+    return [_Row(request.prompt, uniform_draws(seed, limit), request.stop, limit) for seed in request.seeds]
 
 
 def _advance(state: Decoding, rows: list[_Row], new: list[list[_Row]], sampling: Sampling) -> None:

@@ -17,6 +17,15 @@ class Request:
     prompt: Tokens
     seeds: tuple[int, ...]  # one for each completion wanted
     stop: Stop | None = None  # ends a completion before its end token
+    max_new_tokens: int | None = None  # its own limit, such as an episode's remaining room. The lower limit holds
+    keeps_cache: bool = False  # whether the next call may continue its completions. See `Engine.generate`
+
+    def limit(self, sampling: "Sampling") -> int:
+        """Return the most tokens that one of its completions may have."""
+        if self.max_new_tokens is None:
+            return sampling.max_new_tokens
+        assert self.max_new_tokens > 0, "a request must have room for a token"
+        return min(self.max_new_tokens, sampling.max_new_tokens)
 
 
 @dataclass(frozen=True)
@@ -58,5 +67,11 @@ class Engine(Protocol):
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
-        """Return a group of completions for each request. `on_finished` is told how many more are done."""
+        """Return a group of completions for each request. `on_finished` is told how many more are done.
+
+        The keys and values of a request with `keeps_cache` wait for the next call. There, a prompt that begins with
+        that request's prompt and one of its completions reuses them, and all others are dropped, as they are by new
+        weights. So set the flag in every round of turns, and follow the last round with a call without requests,
+        which gives the memory back to the trainer. Reuse changes nothing but the time and the rounding.
+        """
         ...

@@ -54,7 +54,7 @@ class NativeEngine:
             return []
         if not self._splits_groups:
             return self._batches.generate(requests, sampling, on_finished)
-        longest = max(len(request.prompt) for request in requests) + sampling.max_new_tokens
+        longest = max(len(request.prompt) + request.limit(sampling) for request in requests)
         rows = max(self._budget // (longest + self._state_tokens), 1)
         pieces = [
             replace(request, seeds=request.seeds[start : start + rows])

@@ -31,7 +31,7 @@ class PaddedBatches:
     ) -> list[list[Completion]]:
         self._model.eval()
         groups: list[list[Completion]] = [[] for _ in requests]
-        for batch in self._batches(requests, sampling.max_new_tokens):
+        for batch in self._batches(requests, sampling):
             completions = iter(self._generate_batch([requests[index] for index in batch], sampling))
             for index in batch:
                 groups[index] = [next(completions) for _ in requests[index].seeds]
@@ -39,24 +39,26 @@ class PaddedBatches:
                 on_finished(sum(len(groups[index]) for index in batch))
         return groups
 
-    def _batches(self, requests: Sequence[Request], max_new_tokens: int) -> Iterator[list[int]]:
+    def _batches(self, requests: Sequence[Request], sampling: Sampling) -> Iterator[list[int]]:
         """Yield batches of whole groups with prompts of like length, as many as the budget holds and at least one."""
         batch: list[int] = []
-        rows = 0
+        rows = limit = 0
         for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
             request = requests[index]
-            row_tokens = len(request.prompt) + max_new_tokens + self._state_tokens
+            row_tokens = len(request.prompt) + max(limit, request.limit(sampling)) + self._state_tokens
             if batch and (rows + len(request.seeds)) * row_tokens > self._batch_tokens:
                 yield batch
-                batch, rows = [], 0
+                batch, rows, limit = [], 0, 0
             batch.append(index)
             rows += len(request.seeds)
+            limit = max(limit, request.limit(sampling))
         if batch:
             yield batch
 
     @torch.no_grad()
     def _generate_batch(self, requests: Sequence[Request], sampling: Sampling) -> list[Completion]:
-        device, limit = self._model.device, sampling.max_new_tokens
+        device, limit = self._model.device, max(request.limit(sampling) for request in requests)
+        limits = torch.tensor([request.limit(sampling) for request in requests for _ in request.seeds], device=device)
         seeds = [seed for request in requests for seed in request.seeds]
         draws = torch.from_numpy(np.stack([uniform_draws(seed, limit) for seed in seeds])).to(device)
         tokens = torch.zeros(len(seeds), limit, dtype=torch.long, device=device)
@@ -88,7 +90,7 @@ class PaddedBatches:
                     sampled[row].append(token)
                     stopped[row] = self._stopper.is_met(stops[row], sampled[row])
                 has_ended |= torch.tensor([stopped[row] for row in rows], device=device)
-            going = (~has_ended & (position + 1 < limit)).nonzero()[:, 0]
+            going = (~has_ended & (position + 1 < limits[live])).nonzero()[:, 0]
             if len(going) == 0:
                 break
             if len(going) < len(live):

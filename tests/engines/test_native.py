@@ -234,3 +234,16 @@ def test_a_stop_string_ends_a_completion_at_its_last_token_and_changes_nothing_b
         assert part.logprobs == pytest.approx(whole.logprobs[:length], abs=1e-4)
         assert part.truncated == (not ends)
     assert len({len(part.tokens) for part in parts}) > 3
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_requests_own_limit_cuts_its_completions_short_and_changes_nothing_before(model, fast):
+    engine, sampling = NativeEngine(model, END_TOKENS, 150, fast), Sampling(1.0, 8)
+    free = [Request(prompt, (index, 50 + index)) for index, prompt in enumerate(prompts(12))]
+    limited = [replace(request, max_new_tokens=1 + index) for index, request in enumerate(free)]
+    for index, groups in enumerate(
+        zip(engine.generate(free, sampling), engine.generate(limited, sampling), strict=True)
+    ):
+        for whole, part in zip(*groups, strict=True):
+            assert part.tokens == whole.tokens[: 1 + index]
+            assert part.truncated == (part.tokens[-1] not in END_TOKENS)

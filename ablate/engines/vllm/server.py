@@ -41,36 +41,39 @@ class Server:
     def _generate_at_once(self, asked: list[tuple[Request, int]], sampling: Sampling) -> list[Completion]:
         outputs = self.llm.generate(
             [{"prompt_token_ids": list(request.prompt)} for request, _ in asked],
-            [self._parameters(sampling, seed) for _, seed in asked],
+            [self._parameters(request, sampling, seed) for request, seed in asked],
             lora_request=self.adapter,
             use_tqdm=False,
         )
-        return [self._completion(output.outputs[0], sampling) for output in outputs]
+        return [
+            self._completion(output.outputs[0], request.limit(sampling))
+            for output, (request, _) in zip(outputs, asked, strict=True)
+        ]
 
     def _generate_by_step(self, asked: list[tuple[Request, int]], sampling: Sampling) -> list[Completion]:
         """Take vLLM's steps here, and abort each completion that meets its stop rule, as vLLM does for its own."""
-        engine, stops = self.llm.llm_engine, {}
+        engine, requests = self.llm.llm_engine, {}
         for request, seed in asked:
             name, prompt = f"stoppable-{next(self._request_ids)}", list(request.prompt)
-            parameters = self._parameters(sampling, seed)
+            parameters = self._parameters(request, sampling, seed)
             engine.add_request(
                 name, {"type": "token", "prompt_token_ids": prompt}, parameters, lora_request=self.adapter
             )
-            stops[name] = request.stop
-        sampled: dict[str, list[int]] = {name: [] for name in stops}
+            requests[name] = request
+        sampled: dict[str, list[int]] = {name: [] for name in requests}
         finished = {}
         while engine.has_unfinished_requests():
             for output in engine.step():
                 name, so_far = output.request_id, output.outputs[0]
                 for token in so_far.token_ids[len(sampled[name]) :]:
                     sampled[name].append(token)
-                    if self._stopper.is_met(stops[name], sampled[name]):
+                    if self._stopper.is_met(requests[name].stop, sampled[name]):
                         finished[name] = Completion(tuple(sampled[name]), _logprobs(so_far, sampled[name]), False)
                         engine.abort_request([name])
                         break
                 if output.finished and name not in finished:
-                    finished[name] = self._completion(so_far, sampling)
-        return [finished[name] for name in stops]
+                    finished[name] = self._completion(so_far, requests[name].limit(sampling))
+        return [finished[name] for name in requests]
 
     def _replace_adapter(self, folder: str) -> None:
         """Load an adapter under a new id and name. vLLM caches weights by the one and prefixes by the other."""
@@ -90,11 +93,11 @@ class Server:
         if self.llm.reset_prefix_cache() is False:
             raise RuntimeError("it could not empty its prefix cache")
 
-    def _parameters(self, sampling: Sampling, seed: int) -> SamplingParams:
+    def _parameters(self, request: Request, sampling: Sampling, seed: int) -> SamplingParams:
         return SamplingParams(
             seed=seed,
             temperature=sampling.temperature,
-            max_tokens=sampling.max_new_tokens,
+            max_tokens=request.limit(sampling),
             top_k=0,
             top_p=sampling.top_p,
             min_p=0.0,
@@ -105,10 +108,10 @@ class Server:
             detokenize=False,
         )
 
-    def _completion(self, output: Any, sampling: Sampling) -> Completion:
+    def _completion(self, output: Any, limit: int) -> Completion:
         tokens = tuple(output.token_ids)
         truncated = tokens[-1] not in self._config.end_tokens
-        if truncated and len(tokens) < sampling.max_new_tokens:
+        if truncated and len(tokens) < limit:
             raise RuntimeError(f"it stopped a completion after {len(tokens)} tokens ({output.finish_reason})")
         return Completion(tokens, _logprobs(output, tokens), truncated)
 
