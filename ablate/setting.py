@@ -91,6 +91,7 @@ class Setting:
     on_policy_at: Any = UNSET  # with any other value, some updates are not at the weights that sampled
     shapes_ratio: bool = False  # it leaves the gradient alone on policy, where the ratio is 1
     is_control: bool = False  # it asks whether a gain is real, so it is an axis of a study and not for tuning
+    may_change: bool = True  # from one stage to the next, if it is among the keys of a stage: see `STAGE_KEYS`
     may_hold_secret: bool = False  # text that it takes from the environment is never stored
     is_mapping: bool = False  # users choose the keys under it
 

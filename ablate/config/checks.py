@@ -51,6 +51,9 @@ def _check_pairs(config: Config) -> None:
     if reward.weights is not None and len(reward.weights) != len(reward.functions):
         fix = f"Give one weight for each of the {len(reward.functions)} reward.functions"
         raise _refusal("reward.weights", reward.weights, fix)
+    if config.train.epochs and config.train.steps:
+        fix = f"train.steps={config.train.steps} sets the length of the run too. Set one of the two to null"
+        raise _refusal("train.epochs", config.train.epochs, fix)
     if config.engine.sleep and config.cells_per_gpu > 1:
         fix = "vLLM fails as it falls asleep if another cell takes memory meanwhile. Drop it, or cells_per_gpu"
         raise _refusal("engine.sleep", config.engine.sleep, fix)
@@ -92,9 +95,9 @@ def _check_groups(config: Config) -> None:
             f"{objective.name} compares the completions of a group, so with train.group_size=1 every advantage is 0 "
             "and nothing is learnt. Set train.group_size to 2 or more, or use objective=reinforce."
         )
-    if train.max_tokens and not train.steps and train.schedule == "linear":
+    if train.max_tokens and not (train.steps or train.epochs) and train.schedule != "constant":
         raise AblateError(
-            "train.schedule=linear needs the number of steps, which train.max_tokens leaves open. "
+            f"train.schedule={train.schedule} needs the number of steps, which train.max_tokens leaves open. "
             "Set train.steps too, or train.schedule=constant."
         )
     if train.minibatches > train.prompts_per_step:

@@ -12,5 +12,8 @@ def effective_training(train: TrainConfig, source: str, problems: int) -> TrainC
     if source == "solutions":
         values = {name: setting.without_rollouts for name, setting in settings_of(train).items()}
         train = replace(train, **{name: value for name, value in values.items() if value is not UNSET})
-    prompts = train.max_tokens / train.group_size if train.max_tokens else problems  # a completion has a token at least
-    return replace(train, steps=train.steps or math.ceil(prompts / train.prompts_per_step))
+    if train.max_tokens and not train.epochs:
+        prompts = train.max_tokens / train.group_size  # a completion has a token at least
+    else:
+        prompts = round(problems * (train.epochs or 1), 6)  # 1.1 × 100 is a little over 110 in floating point
+    return replace(train, steps=train.steps or math.ceil(prompts / train.prompts_per_step), epochs=None)

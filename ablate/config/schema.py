@@ -16,7 +16,8 @@ GYM = "reasoning_gym"  # as `data.name` and as a benchmark
 GRADER = "grader"  # as a verifier: the built-in grader, although the other verifier is set
 
 _WITH_LORA = where("model.finetune", "lora", within=IN_TRAINING)
-_ADAM_BETA = Rule("0 or more, and less than 1", lambda beta: 0 <= beta < 1)
+_WITH_ADAM = where("train.optimizer", "adamw", "muon", within=IN_TRAINING)
+_DECAY_FACTOR = Rule("0 or more, and less than 1", lambda beta: 0 <= beta < 1)
 _STOP_STRINGS = Rule(
     "strings that are not empty", all, advice="An empty string would stop every answer at once. Remove it"
 )
@@ -507,9 +508,17 @@ class TrainConfig:
 
     steps: int | None = setting(
         MISSING,
-        "The number of steps, each of which is one rollout with all its updates. null is one epoch, or as many as "
-        "`train.max_tokens` takes.",
+        "The number of steps, each of which is one rollout with all its updates. In a recipe with stages, it is those "
+        "of one stage. null is `train.epochs`, or as many as `train.max_tokens` takes.",
         affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=IN_TRAINING,
+    )
+    epochs: float | None = setting(
+        None,
+        "The number of passes over the training problems, in place of `train.steps`, like TRL's `num_train_epochs`. It "
+        "is rounded up to whole steps. null is one.",
+        affects=Affects.CONTENT,
         allowed=POSITIVE,
         active=IN_TRAINING,
     )
@@ -522,14 +531,27 @@ class TrainConfig:
         active=WITH_ROLLOUTS,
         neutral=None,
         without_rollouts=None,
+        may_change=False,
     )
     prompts_per_step: int = setting(
         MISSING, "The number of problems in one step.", affects=Affects.CELL, allowed=POSITIVE, active=IN_TRAINING
     )
+    optimizer: str = setting(
+        "adamw",
+        "What updates the weights. Each has its own default learning rate.",
+        affects=Affects.CELL,
+        choices={
+            "adamw": "torch's `AdamW`",
+            "sgd": "torch's `SGD`",
+            "muon": "torch's `Muon` for the hidden matrices, and `AdamW` for all other weights",
+        },
+        active=IN_TRAINING,
+        neutral="adamw",
+    )
     learning_rate: float = setting(
         MISSING,
-        "AdamW's learning rate. In full fine-tuning the default is a tenth of LoRA's. A rate that you set here applies "
-        "to all objectives.",
+        "The learning rate. In full fine-tuning AdamW's default is a tenth of LoRA's. A rate that you set here applies "
+        "to all objectives and optimisers.",
         affects=Affects.CELL,
         allowed=NOT_NEGATIVE,
         active=IN_TRAINING,
@@ -538,7 +560,19 @@ class TrainConfig:
         MISSING,
         "The learning rate after the warm-up, like TRL's `lr_scheduler_type`.",
         affects=Affects.CELL,
-        choices={"constant": "it stays", "linear": "it falls towards 0 at the end of `train.steps`"},
+        choices={
+            "constant": "it stays",
+            "linear": "it falls towards 0 in a straight line",
+            "cosine": "it falls towards 0 along half a cosine",
+        },
+        active=IN_TRAINING,
+    )
+    schedule_steps: int | None = setting(
+        None,
+        "The number of steps over which `train.schedule` runs, if the run is to end or fork before that. null is until "
+        "the run ends, or until a stage changes the schedule or restarts the optimiser.",
+        affects=Affects.CONTENT,
+        allowed=POSITIVE,
         active=IN_TRAINING,
     )
     rl: FamilyDefaults = field(default_factory=FamilyDefaults)
@@ -552,20 +586,34 @@ class TrainConfig:
     )
     weight_decay: float = setting(
         MISSING,
-        "AdamW's weight decay. In full fine-tuning it also applies to norms and biases, which transformers' `Trainer` "
-        "leaves out.",
+        "The optimiser's weight decay. In full fine-tuning it also applies to norms and biases, which transformers' "
+        "`Trainer` leaves out.",
         affects=Affects.CELL,
         allowed=NOT_NEGATIVE,
         active=IN_TRAINING,
     )
     adam_beta1: float = setting(
-        0.9, "AdamW's β₁.", affects=Affects.CELL, allowed=_ADAM_BETA, active=IN_TRAINING, neutral=0.9
+        0.9, "AdamW's β₁.", affects=Affects.CELL, allowed=_DECAY_FACTOR, active=_WITH_ADAM, neutral=0.9
     )
     adam_beta2: float = setting(
-        0.999, "AdamW's β₂.", affects=Affects.CELL, allowed=_ADAM_BETA, active=IN_TRAINING, neutral=0.999
+        0.999, "AdamW's β₂.", affects=Affects.CELL, allowed=_DECAY_FACTOR, active=_WITH_ADAM, neutral=0.999
     )
     adam_epsilon: float = setting(
-        1e-8, "AdamW's ε.", affects=Affects.CELL, allowed=POSITIVE, active=IN_TRAINING, neutral=1e-8
+        1e-8, "AdamW's ε.", affects=Affects.CELL, allowed=POSITIVE, active=_WITH_ADAM, neutral=1e-8
+    )
+    sgd_momentum: float = setting(
+        0.0,
+        "SGD's momentum.",
+        affects=Affects.CELL,
+        allowed=_DECAY_FACTOR,
+        active=where("train.optimizer", "sgd", within=IN_TRAINING),
+    )
+    muon_momentum: float = setting(
+        0.95,
+        "Muon's momentum.",
+        affects=Affects.CELL,
+        allowed=_DECAY_FACTOR,
+        active=where("train.optimizer", "muon", within=IN_TRAINING),
     )
     max_grad_norm: float | None = setting(
         MISSING,
@@ -678,6 +726,12 @@ class TrainConfig:
     checkpoint_minutes: float | None = setting(
         MISSING,
         "A checkpoint is also due this many minutes after the last, unless this is null.",
+        affects=Affects.NOTHING,
+        allowed=POSITIVE,
+    )
+    keep_checkpoint_every: int | None = setting(
+        None,
+        "Keep the checkpoint of every so many steps for good, so that a fork from there trains nothing again.",
         affects=Affects.NOTHING,
         allowed=POSITIVE,
     )

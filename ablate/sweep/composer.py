@@ -26,7 +26,7 @@ from ablate.config.schema import Config
 from ablate.system.secrets import Secret
 
 _KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
-_PLAIN_RESOLVERS = {"family", "lora_or_full", "expanduser", "oc.env"}  # these read their arguments alone
+_PLAIN_RESOLVERS = {"family", "lora_or_full", "expanduser", "unless_set", "oc.env"}  # these read their arguments alone
 
 
 @dataclass(frozen=True)

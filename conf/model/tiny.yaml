@@ -13,7 +13,7 @@ model:
     alpha: 16
 
 train:
-  steps: 20
+  steps: ${unless_set:20,${train.epochs}}
   max_new_tokens: 48
   micro_batch_tokens: 4096
   checkpoint_every: 5
