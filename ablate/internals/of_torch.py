@@ -19,6 +19,11 @@ def divide_in_place(tensors: Sequence[Tensor], divisor: float) -> None:
     torch._foreach_div_(list(tensors), divisor)
 
 
+def subtract_in_place(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> None:
+    """Subtract from each tensor its counterpart, in a few kernels."""
+    torch._foreach_sub_(list(tensors), list(others))
+
+
 def fsdp_collectives() -> tuple[Any, Any]:
     """Return the all-gather and the reduce-scatter that FSDP uses unless it is given others."""
     from torch.distributed.fsdp._fully_shard import _fsdp_collectives  # FSDP is slow to import

@@ -33,6 +33,13 @@ def adaptable_layers(model: PreTrainedModel, targets: Sequence[str] | None = Non
     return layers
 
 
+def hidden_matrices(model: PreTrainedModel) -> set[str]:
+    """Return the names of the linear layers' weights, a LoRA adapter's among them, without the head's."""
+    head = model.get_output_embeddings()
+    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, Linear | Conv1D)}
+    return {f"{name}.weight" for name, layer in layers.items() if layer is not head}
+
+
 def kinds_of(names: Iterable[str]) -> list[str]:
     """Return the distinct last parts of layers' names, such as q_proj, in their order."""
     return list(dict.fromkeys(name.rpartition(".")[2] for name in names))

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from ablate.config.schema import Config
+from ablate.config.schema import Config, TrainConfig
 from ablate.engines.interface import Weights
 from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
+from ablate.models.layers import hidden_matrices
 from ablate.models.logprobs import TokenScores
 from ablate.models.trainable import Trainable
 from ablate.objectives.batch import Batch, Loss
@@ -31,10 +32,13 @@ from ablate.training.data_parallel import all_reduce_gradients, share_of
 from ablate.training.logprob_mismatch import LogprobMismatchLimit
 from ablate.training.loss_scaling import LossScaler
 from ablate.training.micro_batches import MicroBatch, MicroBatcher
+from ablate.training.optimizers import Optimizer, adam_steps
 from ablate.training.samples import Sample, Update
 from ablate.training.sums import RunningSums, Sums, over_ranks
 
 LossFunction = Callable[[Batch], Loss]
+
+VERSION_KEY = "policy_version"
 
 
 class Trainer:
@@ -54,14 +58,7 @@ class Trainer:
         self.named_parameters = shards or trainable.named_parameters  # what this rank's optimiser updates
         self.parameters = list(self.named_parameters.values())
         train = config.train
-        self._max_grad_norm = train.max_grad_norm or math.inf
-        self.optimizer = torch.optim.AdamW(
-            self.parameters,
-            betas=(train.adam_beta1, train.adam_beta2),
-            eps=train.adam_epsilon,
-            weight_decay=train.weight_decay,
-            fused=True,
-        )
+        self.restart_optimizer(train)
         self.version = 0  # the number of optimiser updates so far
         self._decoder: Decoder | None = None  # the fast path's, with this version's adapter in the model's dtype
         self._scaler = LossScaler(self.model.dtype)
@@ -73,6 +70,16 @@ class Trainer:
             padded.allow_checkpointing(self.model)
         self._batcher = MicroBatcher(self.model, config, packed=self.is_fused, retries=not self.is_sharded)
         self._mismatch_limit = LogprobMismatchLimit(self.model.dtype, config.engine.max_logprob_gap)
+
+    def configure(self, train: TrainConfig) -> None:
+        """Take a later stage's settings of the same optimiser and of clipping, and keep the optimiser's state."""
+        self.optimizer.configure(train)
+        self._max_grad_norm = train.max_grad_norm or math.inf
+
+    def restart_optimizer(self, train: TrainConfig) -> None:
+        """Go on with a fresh optimiser, which may be of another kind. The weights and the policy version stay."""
+        self.optimizer: Optimizer = Optimizer(self.named_parameters, hidden_matrices(self.model), train)
+        self.configure(train)
 
     def weights(self, with_frozen: bool = True) -> Weights:
         """Return the current policy, for `update_weights`. An engine with a copy of the model needs no frozen ones."""
@@ -129,9 +136,7 @@ class Trainer:
         torch.nn.utils.clip_grads_with_norm_(self.parameters, self._max_grad_norm, total)
         if not math.isfinite(norm := total.item()):
             raise NotFiniteError("The gradient")
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.step(learning_rate)
         metrics = {"grad_norm": norm} | self._scaler.after_update(self.version + 1)
         self.set_version(self.version + 1)
         return metrics
@@ -153,16 +158,24 @@ class Trainer:
     def state_dict(self) -> dict[str, Tensor]:
         """Return the trainable weights and the optimiser's state. The tensors are not copies."""
         tensors: dict[str, Tensor] = {}
+        state = self.optimizer.state
         for name, parameter in self.named_parameters.items():
-            parts = {"weight": parameter.detach(), **self.optimizer.state.get(parameter, {})}
+            parts = {"weight": parameter.detach(), **state.get(name, {})}
             tensors |= {f"{name}/{part}": tensor for part, tensor in parts.items()}
+        if self.version != adam_steps(state):
+            tensors[VERSION_KEY] = torch.tensor(self.version)
         return tensors | self._scaler.state_dict()
 
     @torch.no_grad()
     def load_state_dict(self, tensors: Mapping[str, Tensor]) -> None:
-        """Take what `state_dict` returned. Adam's step count is the policy version."""
+        """Take what `state_dict` returned under the same kind of optimiser. The hyperparameters stay as configured.
+
+        The policy version is AdamW's count of steps, unless it is stored.
+        """
         named, by_name = self.named_parameters, defaultdict[str, dict[str, Tensor]](dict)
-        for key, tensor in self._scaler.load_state_dict(tensors).items():
+        of_weights = self._scaler.load_state_dict(tensors)
+        stored_version = of_weights.pop(VERSION_KEY, None)
+        for key, tensor in of_weights.items():
             name, _, part = key.rpartition("/")
             by_name[name][part] = tensor
         if set(by_name) != set(named):
@@ -171,9 +184,8 @@ class Trainer:
             )
         for name, parameter in named.items():
             parameter.copy_(by_name[name].pop("weight"))
-        state = {index: by_name[name] for index, name in enumerate(named) if by_name[name]}
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
-        self.set_version(int(state[0]["step"]) if state else 0)
+        self.optimizer.load_state(by_name)
+        self.set_version(adam_steps(by_name) if stored_version is None else int(stored_version))
 
     def own_part(self, tensor: Tensor) -> Tensor:
         """Return what this rank holds of a checkpoint's tensor."""
