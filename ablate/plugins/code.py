@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -71,16 +71,19 @@ def code_pinned() -> Iterator[None]:
         _pinned.reset(token)
 
 
-def load_code(spec: str, key: str) -> UserCode:
-    """Load the function that `spec` names as `file.py:name` or `module:name`. `key` is the setting, for messages."""
+def load_code(spec: str, key: str, *, may_be_rows: bool = False) -> UserCode:
+    """Load the function that `spec` names as `file.py:name` or `module:name`. `key` is the setting, for messages.
+
+    With `may_be_rows`, it may also name a variable that holds a data set.
+    """
     if (pinned := _pinned.get()) is None:
-        return _load_code(spec, key)
+        return _load_code(spec, key, may_be_rows)
     if spec not in pinned:
-        pinned[spec] = _load_code(spec, key)
+        pinned[spec] = _load_code(spec, key, may_be_rows)
     return pinned[spec]
 
 
-def _load_code(spec: str, key: str) -> UserCode:
+def _load_code(spec: str, key: str, may_be_rows: bool) -> UserCode:
     given, _, name = spec.rpartition(":")
     if not given or not name.isidentifier():
         raise AblateError(f"{key} has {spec}, which names no function. Write it as file.py:name or module:name.")
@@ -94,7 +97,8 @@ def _load_code(spec: str, key: str) -> UserCode:
         root, first = (path.resolve().parent, [path.resolve().name]) if given.endswith(".py") else _found(given)
         files = snapshot.take(root, first) if root else {}
         module = _module(place, files)
-    if not callable(function := getattr(module, name, None)):
+    function: Any = getattr(module, name, None)
+    if not (callable(function) or (may_be_rows and isinstance(function, Sized))):
         raise AblateError(f"{key}: {given} has no function {name}. Check the name after the colon.")
     files = files or _installed_source(place, function)
     return UserCode(name, _sha256(files), place, not root, files)

@@ -1,4 +1,4 @@
-"""A user's reward function or verifier, called as TRL's GRPOTrainer would call it."""
+"""A user's reward function or verifier, called as TRL's GRPOTrainer or verl would call it."""
 
 import inspect
 import math
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.guard import CORRECT_IT, awaited, guarded
 from ablate.plugins.trainer_state import TrainerState
+from ablate.plugins.verl_rewards import has_verl_signature, verl_arguments, verl_scores
 from ablate.system.errors import AblateError
 from ablate.system.secrets import scrubbed
 
@@ -51,11 +52,8 @@ class UserFunction(UserCode):
         self, replies: Sequence["Reply"], state: TrainerState | None = None, logs: Logs | None = None
     ) -> list[float | None]:
         """Return a value for each reply. It is None where the function does not apply, and may be NaN."""
-        arguments = self._accepted(self._arguments(replies, state or TrainerState(), logs or Logs()))
-        function = self.function
-        with guarded(f"Your function {self.name}", self._hint):
-            returned = function(**arguments)
-            returned = awaited(returned) if inspect.isawaitable(returned) else returned
+        returned = self._returned(replies, state or TrainerState(), logs or Logs())
+        with guarded(f"Your function {self.name}", self._hint):  # a generator runs only now
             is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | Set | str | bytes)
             values = list(returned) if is_series and getattr(returned, "ndim", None) != 0 else []
         with suppress(TypeError, ValueError, RuntimeError, OverflowError):  # torch raises the third
@@ -65,6 +63,16 @@ class UserFunction(UserCode):
             f"Your function {self.name} returned {repr(returned)[:80]} for {len(replies)} "
             "completions. Return a list with a finite number, or None, for each."
         )
+
+    def _returned(self, replies: Sequence["Reply"], state: TrainerState, logs: Logs) -> Any:
+        function = self.function
+        if has_verl_signature(function):
+            calls = [self._accepted(verl_arguments(reply)) for reply in replies]
+            return verl_scores(function, self.name, calls, logs.log_metric)
+        arguments = self._accepted(self._arguments(replies, state, logs))
+        with guarded(f"Your function {self.name}", self._hint):
+            returned = function(**arguments)
+            return awaited(returned) if inspect.isawaitable(returned) else returned
 
     def _arguments(self, replies: Sequence["Reply"], state: TrainerState, logs: Logs) -> dict[str, Any]:
         problems, as_chat = [reply.problem for reply in replies], self.conversational

@@ -1,4 +1,4 @@
-"""Read the problems that a user's function returns."""
+"""Read the problems that a user's function returns, or that a variable of their file holds."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -12,12 +12,12 @@ from ablate.tasks.readers.table import MAX_ROWS, ReadSettings, Row, Table
 
 
 def generator_at(path: str | None, key: str) -> UserCode | None:
-    """Return the user's function if `path` is file.py:name, and otherwise None."""
-    return load_code(path, key) if path and re.search(r"\.py:[^/\\]*$", path) else None
+    """Return the user's function or variable if `path` is file.py:name, and otherwise None."""
+    return load_code(path, key, may_be_rows=True) if path and re.search(r"\.py:[^/\\]*$", path) else None
 
 
 def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
-    keywords = {"split": settings.split} if code.accepts("split") else {}
+    keywords = {"split": settings.split} if callable(code.function) and code.accepts("split") else {}
     settings.refuse_unused(name, "subset", "sheet")
     rows = _generate_rows(code, keywords)
     if repr(rows) != repr(_generate_rows(code, keywords)):
@@ -30,7 +30,7 @@ def read_generated(code: UserCode, name: str, settings: ReadSettings) -> Table:
 
 
 def _generate_rows(code: UserCode, keywords: Mapping[str, str]) -> list[Any]:
-    returned = code.run(**keywords)
+    returned = code.run(**keywords) if callable(code.function) else code.function
     with guarded(f"Your function {code.name}"):
         rows = list(islice(returned, MAX_ROWS + 1)) if isinstance(returned, Iterable) else [None]
     if not all(isinstance(row, Mapping) and row and all(isinstance(key, str) for key in row) for row in rows):
