@@ -87,3 +87,25 @@ def test_each_objective_model_and_task_gets_a_line_that_follows_its_settings(roo
         ): "Primary-school word problems that take several steps. Training draws 1,800 of them.",
         ("test", "GSM8K"): "Primary-school word problems that take several steps. 200 problems, answered greedily.",
     }
+
+
+def test_a_baseline_has_its_own_figure_first(root, report):
+    sweep(root, base=[450] * 3, grpo=[700, 705, 695], sft=[600, 605, 595])
+    assert report(baseline="grpo").answer == [
+        "On test, the baseline, grpo, scores 70.0%, and sft scores best of the others, with 60.0%.",
+        "That is 10.0 points below grpo.",
+        "It beats the untrained model.",
+    ]
+
+
+def test_rows_that_lack_a_benchmark_are_named_and_ranked_on_what_they_have(root, report):
+    seeds(root, "grpo", [100, 101, 99], other=first(100))
+    seeds(root, "sft", [180, 181, 179])
+    seeds(root, "raft", [20, 21, 19])
+    cell(root, "reinforce")
+    assert report().answer == [
+        "On the mean of other and test, grpo scores 50.0%.",
+        "That leaves out raft and sft, which were evaluated differently.",
+        "Among 3 of the 4 rows, on test, sft scores best, with 90.0%; it beats grpo and raft.",
+        "There is no test result for reinforce.",
+    ]

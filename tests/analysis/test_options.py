@@ -39,7 +39,7 @@ def test_display_names_and_a_baseline_reach_the_answer_the_tables_and_the_legend
     names = ["grpo train.learning_rate=1e-05 train.steps=75=GRPO (lr=small)", "m=Model", "test=Test", "raft=RAFT"]
     options = {"names": [*names, "train.learning_rate=LR"], "baseline": "raft"}
     made = report(**options)
-    assert made.answer[0].startswith("On Test, GRPO (lr=small) and sft tie")
+    assert made.answer[0].startswith("On Test, the baseline, RAFT, scores 40.0%, and GRPO (lr=small) and sft tie")
     assert "points above RAFT" in made.answer[1]
     assert [heading.text for heading in made.accuracies[0].headings][2:] == [
         *("LR", "train.steps", "seeds", "Test", "against RAFT")

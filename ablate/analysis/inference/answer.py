@@ -1,4 +1,4 @@
-"""The report's opening: who won, by how much, and what is not shown, in at most three sentences for one model."""
+"""The report's opening: who won, by how much, and what is not shown, in at most three sentences for one ranking."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,7 @@ from ablate.analysis.inference.comparisons import Comparison, describe
 from ablate.analysis.inference.confounds import but
 from ablate.analysis.inference.findings import Findings
 from ablate.analysis.inference.intervals import Estimate, accuracy
+from ablate.analysis.inference.rankings import is_ranked, ranking_columns, untested
 from ablate.analysis.inference.verdict import SideFault, collapse_clause, side_faults
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.outcomes import Marks, Side
@@ -26,17 +27,32 @@ def answer(study: Study, findings: Findings, baselines: Mapping[str, Variant]) -
     is_partial = any(cell.state != "done" and not cell.diverged for cell in study.cells)
     sentences = []
     for model in study.models:
-        clauses = list(_clauses(study, model, findings, baselines.get(model)))
+        clauses = list(_all_rankings(study, model, findings, baselines.get(model)))
         if is_partial:
             clauses[0] = f"so far, {clauses[0]}"
         sentences += clauses if len(study.models) == 1 else [f"with {model}, {'; '.join(clauses)}"]
     return [f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences]
 
 
-def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | None) -> Iterator[str]:
+def _all_rankings(study: Study, model: str, findings: Findings, baseline: Variant | None) -> Iterator[str]:
+    """Yield the clauses on a model's main ranking, and then name the rows that it leaves out, and rank those too."""
+    variants, rankings = study.of_model(model), ranking_columns(study, model)
+    yield from _clauses(study, variants, rankings[0], findings, baseline)
+    for index, columns in enumerate(rankings[1:], 1):
+        evaluated = [variant for variant in variants if is_ranked(variant, [columns])]
+        added = [variant for variant in evaluated if not is_ranked(variant, rankings[:index])]
+        yield f"that leaves out {_names(added)}, which {'was' if len(added) == 1 else 'were'} evaluated differently"
+        first, *rest = _clauses(study, evaluated, columns, findings, baseline)
+        yield "; ".join([f"among {len(evaluated)} of the {len(variants)} rows, {first}", *rest])
+    if rankings[0] and (missing := untested(study, model)):
+        yield f"there is no test result for {_names(missing)}"
+
+
+def _clauses(
+    study: Study, variants: Sequence[Variant], columns: tuple[Column, ...], findings: Findings, baseline: Variant | None
+) -> Iterator[str]:
     """Yield clauses that start with a word of ours, so that no row's name is ever capitalised."""
-    variants = study.of_model(model)
-    columns = max((tuple(study.overall_columns(variant)) for variant in variants), key=len)
+    model = variants[0].model
     sides = {variant: study.side(variant, columns) for variant in variants}
     scored = {variant: accuracy(scores) for variant in variants if (scores := study.judged_scores(variant, columns))}
     faults = {variant: side_faults(sides[variant]) for variant in variants}
@@ -63,16 +79,21 @@ def _clauses(study: Study, model: str, findings: Findings, baseline: Variant | N
     tests = _overall_tests(findings, model, columns)
     leaders = _leaders(contenders, scored, tests, reference)
     others = [variant for variant in contenders if variant not in leaders]
-    among = ""
-    if reference in ranked and scored[reference].value > scored[leaders[0]].value:
-        among = f" after {_names([baseline])}" if baseline else " of the trained models"
-    yield f"{where}, {_first_place(leaders, scored, sides, among=among, has_rivals=bool(others))}"
+    opening, among = f"{where}, ", ""
+    if baseline in ranked:
+        marks = _in_brackets(_marks([baseline], sides))
+        opening += f"the baseline, {_names([baseline])}, scores {_range([baseline], scored)}{marks}, and "
+        among = " of the others"
+    elif reference in ranked and scored[reference].value > scored[leaders[0]].value:
+        among = " of the trained models"
+    yield f"{opening}{_first_place(leaders, scored, sides, among=among, has_rivals=bool(others))}"
     if reference in ranked:
         gains = [tests[leader, reference] for leader in leaders if (leader, reference) in tests]
         if gains:
-            yield _gain(gains, "they are" if len(leaders) > 1 else "it is")
+            subject = "they are" if len(leaders) > 1 else "that is" if baseline else "it is"
+            yield _gain(gains, subject)
     # Where settings are crossed, their effects say more than a ranking of their combinations.
-    effect = _largest_effect(findings, model)
+    effect = _largest_effect(findings, model, columns)
     rest = [effect] if effect else list(_leads(leaders, others, tests))
     rest += unranked
     if rest:
@@ -83,7 +104,7 @@ def _overall_tests(findings: Findings, model: str, columns: tuple[Column, ...]) 
     """Return the comparisons of one model's rows on these columns, each as seen from both of its sides."""
     tests = {}
     for test in findings.comparisons:
-        if test.overall and test.columns == columns and test.first.model == model:
+        if test.columns == columns and test.first.model == model:
             tests[test.first, test.second] = test
             tests[test.second, test.first] = test.seen_from(test.second)
     return tests
@@ -104,7 +125,7 @@ def _first_place(
     among: str,
     has_rivals: bool,
 ) -> str:
-    """Return the clause on the leaders' accuracy. `among` qualifies "best" where the reference scores higher."""
+    """Return the clause on the leaders' accuracy. `among` qualifies "best" where the reference is set apart."""
     names, accuracies, marks = _names(leaders), _range(leaders, scored), _marks(leaders, sides)
     if len(leaders) > 1:
         best = f" for first place{among}" if has_rivals else ""
@@ -113,9 +134,10 @@ def _first_place(
     return f"{names} scores{best} {accuracies}{_in_brackets(marks)}"
 
 
-def _largest_effect(findings: Findings, model: str) -> str | None:
+def _largest_effect(findings: Findings, model: str, columns: tuple[Column, ...]) -> str | None:
     """Return the clause on the largest real effect among one model's crossed settings, if there is one."""
     factorials = [factorial for factorial in findings.factorials if factorial.model == model]
+    factorials = [factorial for factorial in factorials if set(factorial.columns) == set(columns)]
     effects = [effect for factorial in factorials for effect in factorial.effects if effect.is_real]
     if not effects:
         return None
