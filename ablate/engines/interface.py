@@ -69,9 +69,9 @@ class Engine(Protocol):
     ) -> list[list[Completion]]:
         """Return a group of completions for each request. `on_finished` is told how many more are done.
 
-        The keys and values of a request with `keeps_cache` wait for the next call. There, a prompt that begins with
-        that request's prompt and one of its completions reuses them, and all others are dropped, as they are by new
-        weights. So set the flag in every round of turns, and follow the last round with a call without requests,
-        which gives the memory back to the trainer. Reuse changes nothing but the time and the rounding.
+        The keys and values of a request with `keeps_cache` wait for the next call. There, a request with one seed
+        reuses them if its prompt begins with the earlier prompt and one of its completions. The others are dropped,
+        and new weights drop all. So set the flag in every round of turns, and follow the last round with a call
+        without requests, which gives the memory back to the trainer. Reuse changes only the time and the rounding.
         """
         ...

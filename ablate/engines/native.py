@@ -42,15 +42,20 @@ class NativeEngine:
         self._splits_groups = model.device.type != "cpu"  # on a CPU the budget is no hard limit
         batching = ContinuousBatches if fast and is_supported(model) else PaddedBatches
         self._batches = batching(model, end_tokens, self._budget, Stopper(decode))
+        self._version: int | None = None
 
     def update_weights(self, weights: Weights) -> None:
-        """Do nothing, since the model holds these very weights."""
+        """Drop whatever other weights have computed. The model holds these already."""
+        if weights.version != self._version:
+            self._batches.drop_cache()
+            self._version = weights.version
 
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
         """Generate in batches of whole groups. On a GPU, a group that exceeds the KV cache is cut up first."""
         if not requests:
+            self._batches.drop_cache()
             return []
         if not self._splits_groups:
             return self._batches.generate(requests, sampling, on_finished)

@@ -26,6 +26,9 @@ class PaddedBatches:
         # transformers renamed this argument within the versions that we support.
         self._cache_argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
+    def drop_cache(self) -> None:
+        """Do nothing, since no cache outlives its batch: a continued prompt is computed again."""
+
     def generate(
         self, requests: Sequence[Request], sampling: Sampling, on_finished: Callable[[int], None] | None
     ) -> list[list[Completion]]:

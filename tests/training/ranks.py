@@ -14,6 +14,8 @@ import torch.distributed as dist
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.models import tiny
+from ablate.training.data_parallel import DataParallelEngine
+from tests.engines.turns import play
 from tests.support import compose, relative_difference
 from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_step
 
@@ -44,9 +46,31 @@ def compare_with_one_rank(folder, runtime):
     engines = runtime.engine, NativeEngine(runtime.model, runtime.tokenizer.end_tokens, None)
     ours, expected = ([[each.tokens for each in group] for group in engine.generate(*asked)] for engine in engines)
     assert ours == expected
+    check_that_episodes_stay_on_their_ranks(runtime)
 
     groups[-1][-1] = replace(groups[-1][-1], advantage=float("inf"))
     gradient(shared, groups)
+
+
+def check_that_episodes_stay_on_their_ranks(runtime):
+    """An episode's first token names its group, and so the rank on which it began."""
+    world, seen = runtime.world, []
+    alone, own = (NativeEngine(runtime.model, runtime.tokenizer.end_tokens, None) for _ in range(2))
+    generate = own.generate
+
+    def noting(requests, sampling):
+        seen.extend(request.prompt[0] for request in requests)
+        return generate(requests, sampling)
+
+    own.generate = noting
+    first = [Request((index, 6, 7), (index, 10 + index), keeps_cache=True) for index in range(4)]
+    ours, expected = (
+        play(engine, first, Sampling(1.0, 3), forgets=0) for engine in (DataParallelEngine(own, world), alone)
+    )
+    assert [completion.tokens for _, completion in ours] == [completion.tokens for _, completion in expected]
+    assert seen == [
+        request.prompt[0] for request, _ in ours[:8:2] + ours[8:] if request.prompt[0] % world.size == world.rank
+    ]
 
 
 def die_within_the_all_reduce(runtime):

@@ -21,21 +21,24 @@ class Server:
     """vLLM's `LLM`, with the one adapter that it holds."""
 
     def __init__(self, config: ServerConfig) -> None:
-        self._config, self._sleeps = config, config.sleeps
+        self._config, self._is_asleep = config, False
         self._stopper, self._request_ids = Stopper(config.decode), count()
         self.adapter: LoRARequest | None = None
         self.llm = LLM(**settings(config))
         self._sleep()
 
     def generate(self, call: GenerateCall) -> list[list[Completion]]:
-        if self._sleeps:
+        """Generate, and then sleep, unless the next call may continue from the prefix cache, which sleep drops."""
+        if self._is_asleep and (call.requests or call.new_weights):
             self.llm.wake_up()  # first: the adapter's slot is among the weights
+            self._is_asleep = False
         if call.new_weights:
             (self._replace_adapter if self._config.lora_rank else self._replace_model)(call.new_weights)
         asked = [(request, seed) for request in call.requests for seed in request.seeds]
         generate = self._generate_by_step if any(request.stop for request in call.requests) else self._generate_at_once
-        completions = iter(generate(asked, call.sampling))
-        self._sleep()
+        completions = iter(generate(asked, call.sampling) if asked else ())
+        if not any(request.keeps_cache for request in call.requests):
+            self._sleep()
         return [[next(completions) for _ in request.seeds] for request in call.requests]
 
     def _generate_at_once(self, asked: list[tuple[Request, int]], sampling: Sampling) -> list[Completion]:
@@ -116,8 +119,9 @@ class Server:
         return Completion(tokens, _logprobs(output, tokens), truncated)
 
     def _sleep(self) -> None:
-        if self._sleeps:
+        if self._config.sleeps and not self._is_asleep:
             self.llm.sleep(level=1)  # the weights go to the CPU's memory, and the KV cache is dropped
+            self._is_asleep = True
 
 
 def _logprobs(output: Any, tokens: Sequence[int]) -> tuple[float, ...]:

@@ -1,4 +1,4 @@
-"""Causal attention over rows of equal length, for the trainer and for an engine's prompts."""
+"""Causal attention over rows of equal length, for the trainer and for an engine's prompts, and masks for others."""
 
 from functools import lru_cache
 
@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
+
+MASK_ALIGNMENT = 16  # of a mask's rows. CUDA's attention would pad any other mask again in every layer
 
 
 def causal_attention(queries: Tensor, kv: Tensor) -> Tensor:
@@ -16,6 +18,12 @@ def causal_attention(queries: Tensor, kv: Tensor) -> Tensor:
     shape = q.shape[2], k.shape[2]
     mask = causal_lower_right(*shape) if q.is_cuda or shape[0] == shape[1] else _mask(*shape, q.dtype)
     return scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(0, 1)
+
+
+def position_mask(at: Tensor, length: int, dtype: torch.dtype) -> Tensor:
+    """Return the mask [rows, 1, queries, length] that hides later positions from queries `at` [rows, queries]."""
+    is_later = torch.arange(length + -length % MASK_ALIGNMENT, device=at.device) > at[:, None, :, None]
+    return torch.zeros_like(is_later, dtype=dtype).masked_fill_(is_later, -torch.inf)[..., :length]
 
 
 @lru_cache(maxsize=1)

@@ -19,34 +19,48 @@ SHORTEST_SHARED_PREFIX = 16  # fewer tokens are not worth a pass of their own
 
 
 class Decoding:
-    """The model and the KV cache of one call to generate, in inference mode. No sequence may exceed `longest`."""
+    """The model and its KV cache, for one version of the weights, in inference mode. `budget` is in tokens."""
 
-    def __init__(self, model: Any, prompts: Sequence[Tokens], longest: int) -> None:
+    def __init__(self, model: Any, budget: int) -> None:
         return_freed_memory(model)
         self._decoder, self._head = Decoder(model, merged), adapted(model.get_output_embeddings())
-        self.cache, self._width = KVCache(model, longest), model.config.hidden_size
-        # Prefix caching: the system message and worked examples go through the model once. A last token never does.
-        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
-        prefix = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns)]
-        if len(prompts) > 1 and len(prefix) >= SHORTEST_SHARED_PREFIX:
-            ids, positions = indices([prefix, range(len(prefix))], model.device)
-            self._decoder(ids, positions, self.cache.attend_to_prefix)
+        self.cache, self._width = KVCache(model, budget), model.config.hidden_size
+        self.shared_prefix: list[int] = []
         # Each row's last token and its position stay on the device. The host keeps its own count of the positions.
         self._tokens, self._at = torch.zeros(2, 0, dtype=torch.long, device=model.device)
         self._positions: list[int] = []
 
-    def next_logits(self, new: Sequence[tuple[Tokens, int]]) -> Tensor:
-        """Return the logits [rows, vocabulary] that follow each row's last token, and then those of new rows.
+    def begin(self, prompts: Sequence[Tokens], longest: int, wanted_slots: int) -> None:
+        """Get ready for the prompts of one call. See `KVCache.begin` for the other arguments."""
+        self.cache.begin(longest, wanted_slots)
+        # Prefix caching: the system message and worked examples go through the model once. A last token never does.
+        columns = zip(*(prompt[:-1] for prompt in prompts), strict=False)
+        prefix = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns)]
+        self.shared_prefix = prefix if len(prompts) > 1 and len(prefix) >= SHORTEST_SHARED_PREFIX else []
 
-        `new` gives prompts, each with the number of rows that start from it. Call `append` next.
+    def next_logits(self, resumed: Sequence[tuple[Tokens, int]], new: Sequence[tuple[Tokens, int]]) -> Tensor:
+        """Return the logits [rows, vocabulary] that follow each row's last token, and then those of further rows.
+
+        `resumed` gives the prompts of the rows in the next slots, each with the number of its tokens that are cached
+        there. `new` gives prompts, each with the number of rows that start from it. Call `append` next.
         """
-        attend = self.cache.attention(self._positions, self._at, [(len(prompt), count) for prompt, count in new])
-        if not new:
+        if new and self.cache.prefix_length < len(self.shared_prefix):
+            ids, at = indices([self.shared_prefix, range(len(self.shared_prefix))], self._at.device)
+            self._decoder(ids, at, self.cache.attend_to_prefix)
+        attend = self.cache.attention(
+            self._positions,
+            self._at,
+            resumed=[range(cached, len(prompt)) for prompt, cached in resumed],
+            prompts=[(len(prompt), count) for prompt, count in new],
+        )
+        if not (resumed or new):
             return self._padded_logits(attend)
+        prefills = [(prompt, cached, 1) for prompt, cached in resumed]
+        prefills += [(prompt, len(self.shared_prefix), count) for prompt, count in new]
         tokens: list[int] = []
         positions: list[int] = []
-        last, rows, skipped = list(range(len(self._positions))), len(self._positions), self.cache.prefix_length
-        for prompt, count in new:
+        last, rows = list(range(len(self._positions))), len(self._positions)
+        for prompt, skipped, count in prefills:
             tokens += prompt[skipped:]
             positions += range(skipped, len(prompt))
             last += [rows + len(tokens) - 1] * count
@@ -72,14 +86,8 @@ class Decoding:
         """Give each row its next token."""
         self._tokens, self._at, self._positions = tokens, self._at + 1, [each + 1 for each in self._positions]
 
-    def keep(self, going: Sequence[bool]) -> list[int]:
-        """Move the last rows into the slots of finished ones, and return where each slot's row was before."""
-        order = list(range(count := sum(going)))
-        holes = [slot for slot in order if not going[slot]]
-        movers = [slot for slot in range(count, len(going)) if going[slot]]
-        for hole, mover in zip(holes, movers, strict=True):
-            order[hole], self._tokens[hole], self._at[hole] = mover, self._tokens[mover], self._at[mover]
-            self.cache.move(mover, hole)
-        self._tokens, self._at = self._tokens[:count], self._at[:count]
-        self._positions = [self._positions[slot] for slot in order]
-        return order
+    def keep(self, slots: Sequence[int]) -> None:
+        """Go on with the rows that were in these slots, in this order. The caller moves their cache."""
+        (index,) = indices([slots], self._at.device)
+        self._tokens, self._at = self._tokens[index], self._at[index]
+        self._positions = [self._positions[slot] for slot in slots]
