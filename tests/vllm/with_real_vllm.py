@@ -2,7 +2,9 @@
 
 import json
 import re
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from multiprocessing import get_context
 from statistics import fmean
 
 import psutil
@@ -12,13 +14,24 @@ import torch
 from ablate.cell.plan import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.engines.interface import Request, Sampling
-from ablate.engines.vllm.engine import VllmEngine
+from ablate.engines.vllm.engine import ServerConfig, VllmEngine
 from ablate.models.logprobs import score
 from ablate.system.errors import AblateError, LostProcessError
 from ablate.system.files import read_jsonl
 from ablate.tasks.prompts import prompt_for
 from ablate.tasks.stops import StopStrings
-from tests.support import BRIEF, FAMILIES, QUICK, RANDOM_CELL, TIED_VALUES, compose, record, save_random_model
+from tests.support import (
+    BRIEF,
+    FAMILIES,
+    QUICK,
+    RANDOM_CELL,
+    TIED_VALUES,
+    compose,
+    open_model,
+    record,
+    save_random_model,
+)
+from tests.vllm.in_its_process import play_turns
 
 ON_GPU = torch.cuda.is_available()  # there vLLM's adapters run in bf16 alone
 GAP = 0.2 if ON_GPU else 1e-3
@@ -160,6 +173,32 @@ def test_a_mixture_of_experts_is_evaluated_through_vllm(ablate, tmp_path):
     cells = [cell_of(ablate, engine, *untrained, f"engine={engine}") for engine in ("vllm", "native")]
     theirs, ours = ([row["response"] for row in read_jsonl(next(cell.glob("eval/*")))] for cell in cells)
     assert fmean(map(str.__eq__, theirs, ours)) >= (0.5 if ON_GPU else 1)
+
+
+def test_turns_keep_their_own_limits_and_find_their_prefixes_in_a_vllm_that_stays_awake(tmp_path):
+    """Each first prompt falls just short of 128 tokens, a CPU's block, so that sampled tokens complete the block."""
+    folder = save_random_model("llama", tmp_path / "model", head_dim=32)
+    config = ServerConfig(
+        folder=str(folder),
+        dtype="float32",
+        end_tokens=(),
+        longest=256,
+        lora_rank=None,
+        memory_share=0.3,
+        cache_bytes=2**28 if ON_GPU else None,
+        sleeps=False,
+    )
+    first = [Request(tuple(range(start, start + 125)), (start, 99), keeps_cache=True) for start in (1, 2, 3)]
+    sampling = Sampling(0.8, 8)
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
+        turns, cached, events = pool.submit(play_turns, config, first, sampling).result()
+    model = open_model(folder)
+    for request, completion in turns:
+        own = score(model, [request.prompt], [completion.tokens], sampling.temperature).logprobs[0]
+        assert completion.logprobs == pytest.approx(own.tolist(), abs=GAP)
+        assert len(completion.tokens) == (request.max_new_tokens or 8)
+    assert min(cached[6:]) >= 128
+    assert events == ["sleep", "wake", *["round"] * 4, "sleep"]
 
 
 @pytest.fixture(scope="module")
