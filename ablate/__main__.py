@@ -10,7 +10,7 @@ from ablate.system.errors import fail
 
 QUESTIONS = ("compare", "why")
 TOOLS = ("check", "dashboard", "download", "explain", "export", "grade", "regrade", "report", "status", "upload")
-SUBCOMMANDS = (*QUESTIONS, *TOOLS)
+SUBCOMMANDS = ("fork", *QUESTIONS, *TOOLS)
 
 
 def main() -> None:

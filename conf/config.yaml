@@ -97,6 +97,8 @@ hydra:
         python -m ablate model=smol135 objective=rgra        train one cell, then evaluate it
         python -m ablate -m objective=grpo,rgra seed=0,1,2   every combination
         python -m ablate -m sweep=quickstart                 a named sweep; overrides still apply
+        python -m ablate -m recipe=a.yaml,b.yaml             recipes from files, which may have stages
+        python -m ablate fork CELL_DIR --step N [overrides]  go back to a step, and go on with changes
         python -m ablate compare objective=A,B [overrides]   tune each, and add runs until the answer is known
         python -m ablate why A B [overrides]                 which settings account for the gap?
         python -m ablate check [--measure] [overrides]       will it run here, and what will it cost?

@@ -48,7 +48,7 @@ def evaluate_stored_adapters(runtime: Runtime) -> None:
     steps = runtime.world.from_main(lambda: {*filter(plan.has_adapter_of, plan.missing_step_evaluations()), plan.steps})
     for step in sorted(steps):
         read = partial(read_adapter, plan.folder, plan.adapter_of(step), step, runtime.trainer.trainable)
-        runtime.trainer.load_pretrained(read, version=step * plan.config.train.updates_per_step)
+        runtime.trainer.load_pretrained(read, version=plan.policy_version_after(step))
         evaluate_step(runtime, step)
 
 

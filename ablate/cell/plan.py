@@ -6,12 +6,15 @@ Making one loads no model, so a finished cell is recognised at once.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ablate.cell.grader_checks import check_test_answers, check_training_answers, trains_on_graded_file
 from ablate.config.effective import effective_training
-from ablate.config.schema import Config
+from ablate.config.schema import Config, staged_name
+from ablate.config.stages import in_stage, staged, stages_of
+from ablate.config.timeline import Timeline
 from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
@@ -46,25 +49,47 @@ class Peers:
     engines_used: frozenset[str] = frozenset()  # for work that is stored already
 
 
-@dataclass(frozen=True)
-class Plan:
-    """All that a cell is to do. It can be sent to another process, and its methods say what is still missing."""
+@dataclass(frozen=True, kw_only=True)
+class StagePlan:
+    """One stage's config, with its data and its code pinned down."""
 
     config: Config
-    model: ModelSource
     split: catalog.Split | None  # None if the objective does not train
     reward_functions: WeightedFunctions  # the user's own
     objective_functions: dict[str, UserCode]  # the user's own, by their keys
     generator: UserCode | None  # of the training problems
+    verifier: UserFunction | None = None  # decides what is correct in training
+    inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
+    stop: StopSetting = None  # of the rollouts
+    problems_hash: str | None = None  # which stages that go on through the same problems share
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan(StagePlan):
+    """All that a cell is to do. It can be sent to another process, and its methods say what is still missing.
+
+    The fields of a stage are the first stage's. `stages` has the plan as each of them sees it.
+    """
+
+    model: ModelSource
     evaluations: tuple[Evaluation, ...]
     step_evaluations: tuple[Evaluation, ...]  # every `eval.every` steps
     identity: dict[str, Any]  # as it is stored, with its secrets hidden
     folder: CellFolder
-    verifier: UserFunction | None = None  # decides what is correct in training
-    inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
-    stop: StopSetting = None  # of the rollouts
+    later_stages: tuple[StagePlan, ...] = ()
+    parent: CellFolder | None = field(default=None, compare=False)  # from which it is forked
+    branching_steps: tuple[int, ...] = ()  # at which other cells branch off. If there are any, it pauses at the last
     peers: Peers = field(default=Peers(), compare=False)
     command: str | None = field(default=None, compare=False)  # that asked for it
+
+    @property
+    def stages(self) -> list["Plan"]:
+        first = replace(self, config=replace(self.config, then=None), later_stages=())
+        return [first, *(replace(first, **vars(stage)) for stage in self.later_stages)]
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline.of(self.identity)
 
     @property
     def trains(self) -> bool:
@@ -92,27 +117,47 @@ class Plan:
         sampling = train.temperature, train.max_new_tokens, tests.temperature, tests.max_new_tokens, tests.benchmarks
         passes = config.fast_paths, train.micro_batch_tokens, train.gradient_checkpointing
         own = self.model, config.model, config.objective, config.engine, config.device
-        return repr((own, sharing, sampling, passes))
+        return repr((own, sharing, sampling, passes, train.optimizer, config.anneal, config.then))
 
     @property
     def labels(self) -> dict[str, Any]:
         """The names under which result.json lists the cell."""
         config = self.config
-        labels = {"model": config.model.name, "objective": config.objective.name, "seed": config.seed}
+        labels = {
+            "model": config.model.name,
+            "objective": staged_name(config.objective.name, config.then),
+            "seed": config.seed,
+        }
         return labels | ({"label": config.label} if config.label else {})
 
     @property
     def training_functions(self) -> list[UserFunction]:
-        """The user's rewards and the training's verifier."""
-        return [*(function for function, _ in self.reward_functions), *filter(None, [self.verifier])]
+        """The user's rewards and the training's verifiers, of all stages."""
+        stages = self, *self.later_stages
+        rewards = [function for stage in stages for function, _ in stage.reward_functions]
+        return [*rewards, *(stage.verifier for stage in stages if stage.verifier)]
+
+    @property
+    def may_read_length(self) -> bool:
+        """Whether a user's function is told the run's length."""
+        return any(function.accepts("trainer_state") for function in self.training_functions)
 
     @property
     def user_code(self) -> list[UserCode]:
         """All the user's functions, whose source is copied into the cell."""
         evaluations = *self.evaluations, *self.step_evaluations
         judged = [code for evaluation in evaluations for code in (evaluation.verifier, evaluation.generator)]
-        trained = [*self.training_functions, *self.objective_functions.values(), self.generator]
-        return [code for code in trained + judged if code]
+        stages = self, *self.later_stages
+        trained = [code for stage in stages for code in (*stage.objective_functions.values(), stage.generator)]
+        return [code for code in (*self.training_functions, *trained, *judged) if code]
+
+    def policy_version_after(self, step: int) -> int:
+        """Return the number of optimiser updates up to the end of a step."""
+        version = 0
+        for stage in (self, *self.later_stages):
+            taken = min(step, stage.config.train.steps or 0)
+            version, step = version + taken * stage.config.train.updates_per_step, step - taken
+        return version
 
     def evaluation_steps(self) -> range:
         """Return the steps after which `step_evaluations` run. The untrained model gives every curve its step 0."""
@@ -190,7 +235,8 @@ def _engine_used(plan: Plan) -> str | None:
         return None
     with suppress(AblateError, OSError):  # a damaged cell is reported when its turn comes
         for run in reversed(plan.folder.provenance().get("runs", [])):
-            if run["evaluates"] or (run["trains"] and plan.config.objective.source == "rollouts"):
+            has_rollouts = any(stage.config.objective.source == "rollouts" for stage in plan.stages)
+            if run["evaluates"] or (run["trains"] and has_rollouts):
                 return str(run["engine"])
     return None
 
@@ -202,6 +248,33 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
         catalog.forget_files()
     output_dir = Path(config.output_dir).expanduser()
     model = _model(config, shared)
+    identified = _model_in_identity(model, output_dir, shared)
+    stages, identities = [], []
+    for number, own in enumerate(stages_of(config) if config.objective.source != "none" else [config], 1):
+        with in_stage(number if config.then else None):
+            stage, facts = _stage(own, model, identified, shared)
+        stages.append(stage)
+        identities.append(facts)
+    config = staged([stage.config for stage in stages])
+    facts = Timeline.of_stages(identities).identity() if stages[0].split else identities[0]
+    folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
+
+    evaluations, step_evaluations = _evaluations(stages, model, shared)
+    return Plan(
+        **vars(replace(stages[0], config=config)),
+        model=model,
+        evaluations=evaluations,
+        step_evaluations=step_evaluations,
+        identity=hidden(facts),
+        folder=folder,
+        later_stages=tuple(stages[1:]),
+    )
+
+
+def _stage(
+    config: Config, model: ModelSource, identified: ModelSource, shared: Shared
+) -> tuple[StagePlan, dict[str, Any]]:
+    """Return a stage's plan and its identity. `identified` is the model as the identity names it."""
     split = None
     if config.objective.source != "none":
         split = _split(config, shared)
@@ -210,39 +283,29 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
     functions, verifier = _rewards_and_verifier(config, split)
     reward_code = verifier or (functions[0][0] if functions else None)
     data = _data_identity(config, split, shared, with_columns=bool(reward_code))
-    inputs = {}
-    if reward_code:
-        problems = _data_identity(config, split, shared, with_columns=False)["data.content"]
-        inputs = {"problems": problems, "conversational": reward_code.conversational}
+    problems_hash = _data_identity(config, split, shared, with_columns=False).get("data.content")
+    inputs = {"problems": problems_hash, "conversational": reward_code.conversational} if reward_code else {}
     if split and trains_on_graded_file(config):
         key = "training answers", config.data, config.needs_gold
         _once(shared, key, lambda: check_training_answers(config, split))
     objective_functions = _objective_functions(config)
-    generator = generator_at(config.data.path, "data.path") if split else None
     stop = _stop(config, model, split, shared)
 
-    identified = _model_in_identity(model, output_dir, shared)
     facts = identity(config, identified, data, functions, objective_functions, verifier, stop)
     if split and _once(shared, ("cues", config.data, config.prompt, model), lambda: _trains_on_cues(config, split)):
         facts["prompt.ends_in_cue"] = True  # no line break then follows the prompt
-    folder = CellFolder(output_dir / f"{config.model.name}-{config.variant}-s{config.seed}-{json_sha256(facts)[:8]}")
-
-    evaluations, step_evaluations = _evaluations(config, model, split, shared)
-    return Plan(
+    stage = StagePlan(
         config=config,
-        model=model,
         split=split,
         reward_functions=functions,
         objective_functions=objective_functions,
-        generator=generator,
-        evaluations=evaluations,
-        step_evaluations=step_evaluations,
-        identity=hidden(facts),
-        folder=folder,
+        generator=generator_at(config.data.path, "data.path") if split else None,
         verifier=verifier,
         inputs=inputs,
         stop=stop,
+        problems_hash=problems_hash,
     )
+    return stage, facts
 
 
 def _once(shared: Shared, key: tuple[object, ...], make: Callable[[], T]) -> T:
@@ -302,19 +365,22 @@ def _stop(config: Config, model: ModelSource, split: catalog.Split | None, share
 
 
 def _evaluations(
-    config: Config, model: ModelSource, split: catalog.Split | None, shared: Shared
+    stages: Sequence[StagePlan], model: ModelSource, shared: Shared
 ) -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
-    """Return the evaluations at the end, and those during training."""
+    """Return the evaluations at the end, and those during training. They follow the last stage's data and judge."""
+    config = stages[-1].config
     # The untrained model must lose the same test problems as the trained ones, to be compared with them.
-    seen = _split(config, shared) if config.eval.overlap == "drop" else split
+    seen = [stage.config for stage in stages if stage.split or config.eval.overlap == "drop"]
+    by_data = {repr((own.data, own.needs_gold)): own for own in seen}
 
     def checked() -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
-        final = tuple(checked_evaluation(selected, config, seen) for selected in at_the_end(config))
-        interim = tuple(checked_evaluation(selected, config, seen) for selected in during_training(config))
+        trained = [(own.data, _split(own, shared)) for own in by_data.values()]
+        final = tuple(checked_evaluation(selected, config, trained) for selected in at_the_end(config))
+        interim = tuple(checked_evaluation(selected, config, trained) for selected in during_training(config))
         check_test_answers(config, (*final, *interim))
         return final, interim
 
-    key = "evaluations", model, config.eval, config.data, config.prompt, config.reward, config.needs_gold, bool(seen)
+    key = "evaluations", model, config.eval, config.data, config.prompt, config.reward, config.needs_gold, list(by_data)
     final, interim = _once(shared, key, checked)
     if config.objective.source == "none":  # its evaluations at the end stand for step 0 already
         final_keys = {evaluation.key for evaluation in final}

@@ -1,17 +1,19 @@
-"""Going on with work that another process began, under the same circumstances where that is in our hands."""
+"""Resume a cell from its checkpoint or from another cell's, under the same circumstances where possible."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ablate.cell.plan import Plan
+from ablate.cell.shared_steps import possible_starts
 from ablate.config.keys import flatten
 from ablate.grading import GRADER_VERSION
 from ablate.models import tiny
 from ablate.models.device import usual_threads
 from ablate.models.loading import hidden_size
 from ablate.store import logs
-from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.store.folder import READ_LENGTH, STEP_LOGS, CellFolder
 from ablate.store.outdated import check_not_outdated
 from ablate.store.provenance import circumstances
 from ablate.system import files
@@ -20,9 +22,7 @@ from ablate.system.progress import say, warn
 from ablate.system.torchrun import launched_ranks
 from ablate.training import checkpoints
 from ablate.training.checkpoints import Checkpoint, DamagedCheckpointError
-from ablate.training.schedule import Schedule
 
-READ_LENGTH = "read_run_length"  # in provenance.json: whether a user's function has, where that is known
 # These differ between runs without changing a result.
 _INCIDENTAL = (
     "started",
@@ -69,62 +69,38 @@ def _sound_checkpoint(folder: CellFolder, step: int) -> Checkpoint:
     return checkpoint
 
 
-def continue_shorter_cell(plan: Plan) -> None:
-    """Start from the longest finished cell whose steps are exactly this one's first. That cell is only read."""
-    folder = plan.folder
-    if not plan.needs_training() or folder.checkpoint_steps() or plan.config.train.max_tokens:
-        return
-    may_read_length = any(function.accepts("trainer_state") for function in plan.training_functions)
-    siblings = folder.path.parent.glob(f"{folder.path.name[:-8]}{'[0-9a-f]' * 8}")
-    prefixes = {steps: other for other in map(CellFolder, siblings) if (steps := _shared_steps(plan, other))}
-    for steps, other in sorted(prefixes.items(), reverse=True):
+def take_shared_steps(plan: Plan) -> None:
+    """Start from the latest sound checkpoint of another cell whose steps are this one's first. It is only read."""
+    for start in possible_starts(plan):
         try:
-            check_not_outdated(other)
-            _sound_checkpoint(other, steps)
+            check_not_outdated(start.folder)
+            _sound_checkpoint(start.folder, start.step)
         except (DamagedCheckpointError, AblateError, OSError):
             continue
-        if may_read_length and other.provenance().get(READ_LENGTH, True):
-            say(f"  not continuing from {other.path.name}, whose rewards may have followed the length of its run")
-            continue
-        say(f"  continuing from {other.path.name}, which has the first {steps} steps")
-        for name in (*STEP_LOGS, "eval_steps.jsonl", "eval_steps", "adapters", "models"):
-            if (other.path / name).exists():
-                files.atomic_copy(other.path / name, folder.path / name)
-        runs = [run for run in other.provenance()["runs"] if run["trains"]]
-        inherited = {"continues": other.path.name, "runs": runs} | ({READ_LENGTH: False} if may_read_length else {})
-        folder.write_json("provenance.json", folder.provenance() | inherited)
-        for file in other.checkpoint_files(steps):  # last, since the checkpoint makes the rest count
-            files.atomic_copy(file, folder.checkpoint(steps).with_name(file.name))
-        return
+        with suppress(FileNotFoundError):  # a cell that is still training may replace its checkpoint just now
+            _copy_steps(plan, start.folder, start.step)
+            say(f"  continuing from {start.folder.path.name}, which has the first {start.step} steps")
+            return
 
 
-def _shared_steps(plan: Plan, other: CellFolder) -> int:
-    """Return the number of `other`'s steps if this cell would take just those first, with the same files. Else 0."""
-    try:
-        identity, evaluated = other.provenance().get("identity", {}), other.step_evaluations()
-    except (AblateError, OSError):  # another cell's trouble must not fail this one
-        return 0
-    steps = identity.get("train.steps", 0)
-    if not 0 < steps < plan.steps or identity | {"train.steps": plan.steps} != plan.identity:
-        return 0
-    ours = Schedule(plan.problems, plan.config.train, plan.steps, plan.config.seed)
-    theirs, earlier = replace(ours, steps=steps), range(1, steps)
-    has = {(entry["step"], entry["key"]) for entry in evaluated}
-    fits = (
-        other.is_trained()
-        and other.checkpoint(steps).is_file()
-        and all(ours.learning_rate_at(step) == theirs.learning_rate_at(step) for step in range(1, steps + 1))
-        and all(
-            other.weights(plan.config.model.finetune, step).is_dir() for step in plan.keeping_steps() if step in earlier
-        )
-        and all(
-            (step, each.key) in has
-            for step in plan.evaluation_steps()
-            if step in earlier
-            for each in plan.step_evaluations
-        )
-    )
-    return steps if fits else 0
+def _copy_steps(plan: Plan, other: CellFolder, steps: int) -> None:
+    """Copy what another cell has of its first steps. Its logs may reach further, and resuming cuts them."""
+    folder, theirs = plan.folder, other.provenance()
+    for name in STEP_LOGS:
+        files.atomic_copy(other.path / name, folder.path / name)
+    evaluations = [entry for entry in other.step_evaluations() if entry["step"] <= steps]
+    weights = [other.weights(plan.config.model.finetune, step) for step in range(1, steps + 1)]
+    for path in (*(other.path / entry["file"] for entry in evaluations), *filter(Path.is_dir, weights)):
+        files.atomic_copy(path, folder.path / path.relative_to(other.path))
+    if evaluations:
+        folder.write_step_evaluations(evaluations)
+    runs = [run for run in theirs["runs"] if run["trains"]]
+    inherited = {"continues": other.path.name, "continues_after": steps, "runs": runs}
+    if plan.may_read_length:
+        inherited[READ_LENGTH] = theirs.get(READ_LENGTH, True)
+    folder.write_json("provenance.json", folder.provenance() | inherited)
+    for file in other.checkpoint_files(steps):  # last, since the checkpoint makes the rest count
+        files.atomic_copy(file, folder.checkpoint(steps).with_name(file.name))
 
 
 def choose_threads(plan: Plan) -> int:

@@ -9,11 +9,13 @@ from typing import Literal
 from ablate.cell.evaluate import evaluate_at_the_end, evaluate_step, evaluate_stored_adapters
 from ablate.cell.plan import Plan
 from ablate.cell.ranks import run_on_all_ranks
-from ablate.cell.resume import continue_shorter_cell, record_run
+from ablate.cell.resume import record_run, take_shared_steps
 from ablate.cell.runtime import Runtime
 from ablate.cell.train import train_cell
 from ablate.cell.training_summary import training_summary
 from ablate.cell.trials import unrepeatable_functions
+from ablate.store.health import health
+from ablate.store.rescue import last_sound_step
 from ablate.store.state import read_state, update_state
 from ablate.system import files, signals
 from ablate.system.claims import BusyError
@@ -49,16 +51,27 @@ def run_cell(plan: Plan, wait: bool, world: World | None = None) -> Outcome:
 def _run(plan: Plan, world: World | None) -> None:
     config, folder = plan.config, plan.folder
     files.remove_drafts(folder.path)
-    inputs = {"inputs": plan.inputs} if plan.inputs else {}
-    folder.start(asdict(config), {"model": asdict(plan.model), "identity": plan.identity} | inputs)
+    provenance: dict[str, object] = {"model": asdict(plan.model), "identity": plan.identity}
+    provenance |= {"inputs": plan.inputs} if plan.inputs else {}
+    provenance |= {"forked_from": plan.parent.path.absolute().name} if plan.parent else {}
+    folder.start(asdict(config), provenance)
     update_state(folder, queued_as={})
     for code in plan.user_code:
         folder.keep_source(code.sha256, code.sources)
     with mirrored(folder, config.wandb):
         if not plan.has_results():
-            continue_shorter_cell(plan)
+            take_shared_steps(plan)
             run_on_all_ranks(_train_and_evaluate, plan, world)
-        folder.tidy()
+        if not plan.branching_steps:
+            _keep_checkpoint_before_collapse(plan)
+            folder.tidy()
+
+
+def _keep_checkpoint_before_collapse(plan: Plan) -> None:
+    folder, evaluations = plan.folder, list(plan.folder.evaluations().values())
+    collapse = health(folder.metrics(), plan.identity, evaluations, False, plan.config.data.name).collapse
+    if collapse and (step := last_sound_step(collapse.onset, folder.checkpoint_steps())):
+        folder.keep_for_good(step)
 
 
 def _train_and_evaluate(runtime: Runtime) -> None:
@@ -71,6 +84,8 @@ def _train_and_evaluate(runtime: Runtime) -> None:
         record_run(plan, facts, runtime.block_size, unrepeatable_functions(plan, runtime.tokenizer))
     if runtime.world.from_main(runtime.plan.needs_training):
         train_cell(runtime)
+    if runtime.plan.branching_steps:
+        return
     if runtime.trainer:
         evaluate_stored_adapters(runtime)
     else:
@@ -97,5 +112,5 @@ def _state_recorded(plan: Plan) -> Iterator[None]:
             files.write_text(folder.path / "error.txt", scrubbed(traceback.format_exc()))
         raise
     # A sweep may ask several things of one cell.
-    is_done = set(read_state(folder).wanted) <= set(folder.evaluations())
+    is_done = not plan.needs_training() and set(read_state(folder).wanted) <= set(folder.evaluations())
     update_state(folder, state="done" if is_done else "queued", **idle)

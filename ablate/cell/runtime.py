@@ -1,5 +1,6 @@
 """What one rank has loaded for a cell: its model, its engine and its trainer."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from ablate.cell.footprint import RUNTIME
 from ablate.cell.memory import MemoryPlan, plan_memory
 from ablate.cell.placement import Placement, place
 from ablate.cell.plan import Plan
+from ablate.config.schema import Config
 from ablate.engines.choice import vllm_version
 from ablate.engines.interface import Completion, Engine, Request, Sampling
 from ablate.engines.native import NativeEngine
@@ -37,8 +39,10 @@ from ablate.training.data_parallel import DataParallelEngine
 from ablate.training.lag import LaggedWeights
 from ablate.training.logprob_mismatch import CHECKED_COMPLETIONS, CHECKED_TOKENS, LogprobMismatchLimit, spot_check
 from ablate.training.method import Method
+from ablate.training.reference import Reference
 from ablate.training.schedule import Schedule
 from ablate.training.scorers import PolicyScorer, ReferenceScorer
+from ablate.training.stage import StageParts
 from ablate.training.step import Training
 from ablate.training.trainer import Trainer
 
@@ -56,30 +60,49 @@ class Runtime:
     trainer: Trainer | None  # None if the cell only evaluates the untrained model
     block_size: int  # of an evaluation
 
-    def training(self, steps: int) -> Training:
-        """Put together the parts that train this cell for so many steps."""
-        plan, config, trainer = self.plan, self.plan.config, self.trainer
+    def training(self) -> Training:
+        """Put together the parts that train this cell."""
+        assert self.trainer
+        reference, stages, first_step, drawn = Reference(self.trainer), [], 1, Counter[str | None]()
+        for plan in self.plan.stages:
+            train, steps = plan.config.train, plan.config.train.steps or 0
+            before = drawn[plan.problems_hash]
+            schedule = Schedule(plan.problems, train.prompts_per_step, plan.config.seed, first_step, before)
+            stages.append(self._stage_parts(plan, schedule, reference))
+            first_step += steps
+            drawn[plan.problems_hash] += steps * train.prompts_per_step
+        return Training(
+            timeline=self.plan.timeline,
+            stages=stages,
+            generate=self.generate,
+            trainer=self.trainer,
+            reference=reference,
+            lag=LaggedWeights(self.trainer),
+        )
+
+    def _stage_parts(self, plan: Plan, schedule: Schedule, reference: Reference) -> StageParts:
+        config, trainer = plan.config, self.trainer
         assert trainer
-        objective = build_objective(config.objective, plan.objective_functions)
-        answer_format, temperature = FORMATS[config.prompt.format], config.train.temperature
-        imitates = config.objective.source == "solutions"
+
+        def method_for(config: Config) -> Method:
+            temperature = config.train.temperature
+            scorers = PolicyScorer(trainer, temperature), ReferenceScorer(reference, temperature)
+            return Method(build_objective(config.objective, plan.objective_functions), config, scorers, self.world)
+
+        answer_format, imitates = FORMATS[config.prompt.format], config.objective.source == "solutions"
         rewarder = Rewarder(
             weights=config.reward,
             answer_format=answer_format,
             functions=plan.reward_functions,
             verifier=plan.verifier,
-            reads_correctness=objective.reads_correctness,
+            reads_correctness=method_for(config).objective.reads_correctness,
         )
-        scorers = PolicyScorer(trainer, temperature), ReferenceScorer(trainer, temperature)
-        return Training(
+        return StageParts(
             config=config,
-            schedule=Schedule(plan.problems, config.train, steps, config.seed),
+            schedule=schedule,
             environment=Solutions(self.tokenizer, answer_format) if imitates else self.environment,
-            generate=self.generate,
             rewarder=rewarder,
-            method=Method(objective, config, scorers, self.world),
-            trainer=trainer,
-            lag=LaggedWeights(trainer, config.train),
+            method_for=method_for,
             stop=plan.stop,
         )
 
@@ -218,6 +241,9 @@ def _longest_sequence(plan: Plan, tokenizer: ChatTokenizer) -> int:
     """Return the most tokens of a prompt with its completion. Finished work counts, so vLLM resumes as it began."""
     config = plan.config
     asked = [(each.prompts, each.max_new_tokens) for each in (*plan.evaluations, *plan.step_evaluations)]
-    if config.objective.source == "rollouts":
-        asked.append((tuple(prompt_for(each, config.prompt) for each in plan.problems), config.train.max_new_tokens))
+    sampling = [stage for stage in plan.stages if stage.config.objective.source == "rollouts"]
+    for (_, limit), stage in {
+        (stage.problems_hash, stage.config.train.max_new_tokens): stage for stage in sampling
+    }.items():
+        asked.append((tuple(prompt_for(problem, config.prompt) for problem in stage.problems), limit))
     return max((len(tokenizer.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts), default=0)

@@ -8,13 +8,14 @@ from time import monotonic
 
 from ablate.cell.evaluate import evaluate_step
 from ablate.cell.plan import Plan
-from ablate.cell.resume import READ_LENGTH, latest_checkpoint
+from ablate.cell.resume import latest_checkpoint
 from ablate.cell.runtime import Runtime
 from ablate.models.loading import local_folder
 from ablate.models.source import check_unchanged
 from ablate.plugins.trainer_state import TrainerState
 from ablate.store import logs
-from ablate.store.folder import STEP_LOGS, CellFolder
+from ablate.store.folder import READ_LENGTH, STEP_LOGS, CellFolder
+from ablate.store.rescue import checkpoints_to_hold
 from ablate.store.state import update_state
 from ablate.system import signals
 from ablate.system.errors import LostProcessError
@@ -26,10 +27,13 @@ from ablate.training.trainer import Trainer
 
 
 def train_cell(runtime: Runtime) -> None:
-    """Resume, take the remaining steps, and save the adapter. An interruption saves the last whole step."""
+    """Resume, take the remaining steps, and save the adapter. An interruption saves the last whole step.
+
+    A cell from which others branch off only trains until they do.
+    """
     plan, is_main = runtime.plan, runtime.world.is_main
-    steps, budget = plan.config.train.steps or 0, plan.config.train.max_tokens
-    training = runtime.training(steps)
+    steps, budget = plan.timeline.steps, plan.config.train.max_tokens
+    training = runtime.training()
     trainer = training.trainer
     start = _resume(plan, training)
     recorder = _Recorder(plan, training, start)
@@ -45,7 +49,7 @@ def train_cell(runtime: Runtime) -> None:
     try:
         after(start)
         with track(label, total, done=min(done, total), show=is_main) as advance:
-            for step in range(start + 1, steps + 1):
+            for step in range(start + 1, max(plan.branching_steps, default=steps) + 1):
                 if budget and spent >= budget:
                     break
                 metrics = training.take_step(step, recorder.record).metrics
@@ -60,6 +64,8 @@ def train_cell(runtime: Runtime) -> None:
             if is_main:
                 say(f"  stopped; step {recorder.saved_step}{'' if budget else f' of {steps}'} is kept")
         raise
+    if plan.branching_steps:
+        return
     _save_adapter(plan, trainer, plan.weights())
     if is_main:
         _warn_of_failed_rewards(plan.folder)
@@ -73,7 +79,7 @@ def _resume(plan: Plan, training: Training) -> int:
     if checkpoint:
         stored = checkpoint.tensors  # only ranks that write shards need to see the folder
         tensors = stored if trainer.is_sharded else trainer.world.from_main(lambda: dict(stored))
-        checkpoints.restore(training.checkpointed_parts, {name: trainer.own_part(tensors[name]) for name in tensors})
+        training.restore(step, {name: trainer.own_part(tensors[name]) for name in tensors})
     if trainer.world.is_main:
         plan.folder.rewind(step, lines)
         if step:
@@ -130,12 +136,15 @@ class _Recorder:
             check_unchanged(self._plan.model)  # weights that are mapped from a file follow its changes
             lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
         checkpoint = checkpoints.Checkpoint(step, checkpoints.state_of(self._training.checkpointed_parts), lines)
+        if self._world.is_main and self._is_kept_for_good():
+            folder.keep_for_good(step)
         if trainer.is_sharded:
             checkpoints.save_sharded(checkpoint, folder.checkpoint(step), self._world)
         elif self._world.is_main:
             checkpoints.save(checkpoint, folder.checkpoint(step))
         if self._world.is_main:
-            folder.keep_checkpoints([self.saved_step, step])
+            held = checkpoints_to_hold(self._training.history, self._plan.identity, folder.checkpoint_steps())
+            folder.prune_checkpoints({self.saved_step, step, *held})
         self.saved_step, self._saved_at = step, monotonic()
 
     def _is_due(self) -> bool:
@@ -144,8 +153,15 @@ class _Recorder:
         by_time = minutes is not None and monotonic() - self._saved_at >= 60 * minutes
         # An evaluation's stored answers count only while the weights that gave them can be restored.
         evaluates = bool(plan.step_evaluations) and step in plan.evaluation_steps()
-        is_last = step == plan.steps  # a longer run can go on from it
-        return is_last or evaluates or by_time or bool(every and step % every == 0)
+        ends_a_stage = step in (plan.steps, plan.timeline.stage_at(step).last_step)  # other cells can go on from it
+        return ends_a_stage or evaluates or by_time or bool(every and step % every == 0) or self._is_kept_for_good()
+
+    def _is_kept_for_good(self) -> bool:
+        """Return whether the step's checkpoint is asked for, or is one from which other recipes may well go on."""
+        plan, step, every = self._plan, self.step, self._plan.config.train.keep_checkpoint_every
+        following = plan.timeline.stage_at(step + 1)
+        precedes_a_change = following.first_step == step + 1 and bool(set(following.changes) - {"restart"})
+        return precedes_a_change or step in plan.branching_steps or bool(every and step % every == 0)
 
 
 def _save_adapter(plan: Plan, trainer: Trainer, folder: Path) -> None:

@@ -29,7 +29,7 @@ from ablate.training.trainer import LossFunction, Trainer
 
 WARM_STEPS = 3  # at first the adapter is 0, which leaves the KL and half of the gradient idle
 USUAL_UPDATES = 4
-_OWN = ("objective.", "label", "train.prompts_per_step", "train.learning_rate", "train.schedule")
+_OWN = ("objective.", "label", "recipe", "train.prompts_per_step", "train.learning_rate", "train.schedule")
 
 Pairs = dict[tuple[str, str], Similarity]  # of an objective's gradient to another's
 
@@ -55,9 +55,14 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _check_alike(configs: Sequence[Config]) -> None:
+    if any(config.then or config.anneal for config in configs):
+        raise AblateError(
+            "explain compares objectives on one batch, which cannot show stages or annealing. "
+            "Name the objectives of single stages, or use `ablate compare`."
+        )
     settings = [(flatten(asdict(config)), config.objective.source == "solutions") for config in configs]
     for (first, family), (second, other_family) in combinations(settings, 2):
-        own = _OWN if family != other_family else _OWN[:2]
+        own = _OWN if family != other_family else _OWN[:3]
         if keys := [key for key in first if first[key] != second.get(key) and not key.startswith(own)]:
             raise AblateError(f"explain compares objectives on one batch, so give {keys[0]} one value.")
 
@@ -67,7 +72,9 @@ def _for_one_batch(config: Config) -> Config:
     return replace(
         config,
         model=replace(config.model, dtype="float32" if config.model.dtype == "auto" else config.model.dtype),
-        train=replace(config.train, minibatches=1, updates_per_rollout=2, rollout_lag=0),  # π_old is then kept
+        train=replace(
+            config.train, minibatches=1, updates_per_rollout=2, rollout_lag=0, steps=WARM_STEPS, epochs=None
+        ),  # π_old is then kept
         eval=replace(config.eval, benchmarks=[], every=None, every_benchmarks=None),
         engine=replace(config.engine, name="native"),
         processes=1,
@@ -131,21 +138,21 @@ def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtim
     """Compare the objectives' gradients on one batch: at its first update, and at its last."""
     config, step = runtime.plan.config, WARM_STEPS + 1
     one_update = replace(config, train=replace(config.train, updates_per_rollout=1))
-    warm_up = replace(runtime, plan=replace(runtime.plan, config=one_update)).training(WARM_STEPS)
+    warm_up = replace(runtime, plan=replace(runtime.plan, config=one_update)).training()
     with track("warm up", WARM_STEPS) as advance:
         for number in range(1, step):
             warm_up.take_step(number)
             advance(1, "")
 
-    problems = warm_up.schedule.problems_at(step)
+    problems = warm_up.stage_at(step).schedule.problems_at(step)
     episodes = {config.objective.source: warm_up.roll_out(problems, step)}  # objectives with one source share them
     trainer = Trainer(warm_up.trainer.trainable, config, runtime.world)  # the same weights, with a fresh optimiser
     batches = {}
     for name, plan in plans.items():
-        training, source = replace(runtime, plan=plan, trainer=trainer).training(step), plan.config.objective.source
+        training, source = replace(runtime, plan=plan, trainer=trainer).training(), plan.config.objective.source
         if source not in episodes:
             episodes[source] = training.roll_out(problems, step)
-        method = training.method
+        method = training.stage_at(step).method
         batches[name] = method.updates(method.samples(episodes[source], step), step)[0], method.objective.loss
 
     on_policy = _pairs(trainer, batches)

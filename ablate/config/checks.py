@@ -1,10 +1,13 @@
 """Refuse settings that make no sense, before any work."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ablate.config.annealing import at_the_end_of_annealing
 from ablate.config.escapes import check_prompt_texts
 from ablate.config.keys import SETTINGS, values_of
 from ablate.config.schema import GYM, Config
+from ablate.config.stages import in_stage, stages_of
 from ablate.objectives import parts
 from ablate.system.errors import AblateError
 
@@ -14,7 +17,33 @@ TEMPLATE_ARGUMENTS = {
 
 
 def check(config: Config) -> None:
-    """Raise for the first setting that is out of range, or that contradicts another."""
+    """Raise for the first setting that is out of range, or that contradicts another, in any stage."""
+    stages = stages_of(config)
+    for number, stage in enumerate(stages, 1):
+        with in_stage(number if config.then else None):
+            _check_stage(stage)
+            if stage.anneal:
+                _check_stage(at_the_end_of_annealing(stage))
+    _check_sequence(stages)
+    _check_budget(stages)
+
+
+def _check_sequence(stages: Sequence[Config]) -> None:
+    """Refuse stages that cannot follow one another."""
+    first, sources = stages[0], {stage.objective.source for stage in stages}
+    if first.restart:
+        raise _refusal("restart", first.restart, "Nothing has started yet. Put it in a stage under `then:`")
+    if len(sources) > 1 and "none" in sources:
+        raise AblateError("An objective that does not train, such as base, cannot be a stage. Leave that stage out.")
+    if first.train.max_tokens and len(sources) > 1:
+        raise AblateError(
+            "train.max_tokens counts a whole run's rollouts, and SFT has none. Give each stage its steps."
+        )
+    if first.train.max_tokens and not all(stage.train.steps or stage.train.epochs for stage in stages[:-1]):
+        raise AblateError("train.max_tokens ends the whole run. Give train.steps to every stage before the last.")
+
+
+def _check_stage(config: Config) -> None:
     _check_ranges(config)
     check_prompt_texts(config.prompt)
     if reserved := sorted(TEMPLATE_ARGUMENTS.intersection(config.prompt.chat_template_kwargs)):
@@ -108,8 +137,8 @@ def _check_groups(config: Config) -> None:
 
 
 def _check_controls(config: Config) -> None:
-    """Refuse a placebo or a budget of tokens that could not take effect."""
-    objective, train, reward = config.objective, config.train, config.reward
+    """Refuse a placebo that could not take effect."""
+    objective, reward = config.objective, config.reward
     active = parts.active_parts(objective)
     has_own_parts = any(active.get(key) for key in parts.FUNCTIONS)
     if reward.control != "none" and not (reward.correct or has_own_parts or parts.reads_correctness(active)):
@@ -118,9 +147,16 @@ def _check_controls(config: Config) -> None:
             "reward.correct=0, so this would be no placebo. Let reward.verifier decide what is correct with "
             "reward.correct=1, or drop reward.control."
         )
-    if train.max_tokens and train.steps:
-        completions = train.steps * active.get("max_rounds", 1) * train.prompts_per_step * train.group_size
-        if completions * train.max_new_tokens < train.max_tokens:
-            raise AblateError(
-                f"train.steps={train.steps} cannot generate train.max_tokens={train.max_tokens}. Set train.steps=null."
-            )
+
+
+def _check_budget(stages: Sequence[Config]) -> None:
+    """Refuse a budget of tokens that the steps could not spend."""
+    budget, most = stages[0].train.max_tokens, 0
+    if not budget or not all(stage.train.steps and stage.objective.source == "rollouts" for stage in stages):
+        return
+    for stage in stages:
+        train, rounds = stage.train, parts.active_parts(stage.objective).get("max_rounds", 1)
+        most += (train.steps or 0) * rounds * train.prompts_per_step * train.group_size * train.max_new_tokens
+    if most < budget:
+        steps = sum(stage.train.steps or 0 for stage in stages)
+        raise AblateError(f"train.steps={steps} cannot generate train.max_tokens={budget}. Set train.steps=null.")

@@ -29,6 +29,8 @@ def _message(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         other = " For any other model, set model.path." if group == "model" else ""
+        if option.lower().endswith((".yaml", ".yml")):
+            return f"{group}={option} does not exist. If that is a recipe's file, write recipe={option}."
         return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}.{other}"
     if isinstance(error, OverrideParseException):
         key, is_pair, value = error.override.partition("=")
@@ -40,6 +42,8 @@ def _message(error: Exception) -> str:
         )
     if new_file := re.match(r"Could not override '(eval\.files.*?)'", str(error)):
         return f"A new test file needs a plus sign: +{new_file[1]}=…"
+    if added := re.match(r"Could not override '((?:then|anneal)\..*?)'", str(error)):
+        return f"{added[1]} needs a plus sign: +{added[1]}=…"
     if unknown := re.match(r"Could not override '(.+?)'", str(error)):
         return unknown_key_message(unknown[1])
     if unknown := re.match(r"In '(.+?)': ConfigKeyError.*full_key: (\S+)", str(error), re.DOTALL):

@@ -7,11 +7,20 @@ from operator import attrgetter
 from typing import Any
 
 from ablate.config.schema import Config
-from ablate.setting import UNSET, settings_of
+from ablate.setting import UNSET, Affects, settings_of
 
 SETTINGS = settings_of(Config)
 KEYS = tuple(SETTINGS)
 CONTROLS = tuple(key for key, setting in SETTINGS.items() if setting.is_control)
+# A later stage may set the keys of these sections that define its training. All others hold for the whole run.
+STAGE_SECTIONS = ("objective", "data", "reward", "train", "anneal", "restart")
+STAGE_KEYS = frozenset(
+    key
+    for key, setting in SETTINGS.items()
+    if key.partition(".")[0] in STAGE_SECTIONS
+    and setting.may_change
+    and (setting.affects in (Affects.CELL, Affects.CONTENT) or key == "objective.name")
+)
 
 
 def values_of(config: Config) -> dict[str, Any]:

@@ -4,6 +4,7 @@ docs/keys.md is generated from these fields and docstrings: run `python -m tests
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ GRADER = "grader"  # as a verifier: the built-in grader, although the other veri
 _WITH_LORA = where("model.finetune", "lora", within=IN_TRAINING)
 _WITH_ADAM = where("train.optimizer", "adamw", "muon", within=IN_TRAINING)
 _DECAY_FACTOR = Rule("0 or more, and less than 1", lambda beta: 0 <= beta < 1)
+_RESTARTS = ("optimizer", "reference")
 _STOP_STRINGS = Rule(
     "strings that are not empty", all, advice="An empty string would stop every answer at once. Remove it"
 )
@@ -789,6 +791,33 @@ class Config:
         affects=Affects.NOTHING,
         allowed=FILE_NAME,
     )
+    recipe: str | None = setting(
+        None,
+        "A YAML file of settings, which may have later stages under `then:`. Where it and the command set the same "
+        "key, the file's value holds.",
+        affects=Affects.CONTENT,
+    )
+    then: Any = setting(
+        None,
+        "The later stages, each with the settings that it changes. The command reaches them by their number, from 0, "
+        "as in `+then.0.train.learning_rate=1e-6,3e-6`.",
+        affects=Affects.CONTENT,
+    )
+    restart: list[str] = setting(
+        [],
+        "What starts afresh with a later stage or a fork. `optimizer` is its state, the warm-up and the rate's "
+        "schedule. `reference` makes the policy of that moment the KL's reference.",
+        affects=Affects.CELL,
+        allowed=Rule(f"any of {', '.join(_RESTARTS)}", set(_RESTARTS).issuperset),
+        neutral=[],
+    )
+    anneal: dict[str, Any] = setting(
+        {},
+        "Numbers of the objective, and `train.temperature`, that move from their own value to another, as in "
+        "`+anneal.objective.kl_coef.to=0`. Beside `to`, `steps` is how long that takes, and `schedule` is `linear` or "
+        "`cosine`.",
+        affects=Affects.CONTENT,
+    )
     output_dir: str = setting(MISSING, "The folder that holds the cells.", affects=Affects.NOTHING)
     sweep_name: str | None = setting(
         MISSING,
@@ -837,7 +866,7 @@ class Config:
 
     @property
     def variant(self) -> str:
-        return labelled(self.objective.name, self.label)
+        return labelled(staged_name(self.objective.name, self.then), self.label)
 
     @property
     def training_verifier(self) -> str | None:
@@ -861,6 +890,13 @@ class Config:
 def own_verifier(setting: str | None) -> str | None:
     """Return the user's function that a verifier key names, or None for the grader."""
     return None if setting == GRADER else setting
+
+
+def staged_name(objective: str, then: Sequence[Mapping[str, Any]] | None) -> str:
+    """Return the name of a run's objectives, such as sft_then_grpo. `then` is that of a composed config."""
+    return "_then_".join([objective, *(stage["objective.name"] for stage in then or () if "objective.name" in stage)])[
+        :80
+    ]
 
 
 def labelled(objective: str, label: str | None) -> str:

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ablate.config.schema import GYM, Config
+from ablate.config.schema import GYM, Config, DataConfig
 from ablate.evaluation.selection import Selected
 from ablate.evaluation.spec import Evaluation, evaluation
 from ablate.system.errors import AblateError
 from ablate.tasks import catalog
 from ablate.tasks.problems import Problem
 from ablate.tasks.repeats import found_among
+
+Trained = Sequence[tuple[DataConfig, catalog.Split]]  # the data of each stage
 
 
 @dataclass(frozen=True)
@@ -21,12 +23,12 @@ class Seen:
     fix: str
 
 
-def checked_evaluation(selected: Selected, config: Config, split: catalog.Split | None) -> Evaluation:
+def checked_evaluation(selected: Selected, config: Config, trained: Trained) -> Evaluation:
     """Return the evaluation of a benchmark, with its overlap refused, dropped or counted.
 
-    Without a `split`, the model has seen no problem but the prompt's example.
+    Besides the `trained` problems, the model has seen the prompt's example.
     """
-    sources = _seen(selected, config, split)
+    sources = _seen(selected, config, trained)
     if config.eval.overlap == "drop":
         return _without(sources, selected, config)
     drawn = evaluation(selected, config)
@@ -62,21 +64,28 @@ def _shared(problems: Sequence[Problem], source: Seen) -> list[Problem]:
     return [problem for problem, found in zip(problems, found_among(problems, source.problems), strict=True) if found]
 
 
-def _seen(selected: Selected, config: Config, split: catalog.Split | None) -> list[Seen]:
+def _seen(selected: Selected, config: Config, trained: Trained) -> list[Seen]:
     sources = []
     if config.prompt.example:
         example = Problem("example", config.prompt.example[0], gold="")
         sources.append(Seen([example], "shown with their answer as prompt.example", "Choose another example"))
-    own_validation = f"{config.data.name}_validation"
+    for data, split in trained:
+        sources += _seen_in(data, split, selected, is_last=data == config.data)
+    return sources
+
+
+def _seen_in(data: DataConfig, split: catalog.Split, selected: Selected, is_last: bool) -> list[Seen]:
+    """Return what a stage's data shows. Only the last stage's is tuned on, and `eval=validation` is its split."""
+    own_validation = f"{data.name}_validation"
     # ablate has made these splits disjoint itself, and reasoning-gym's questions may differ in nothing but their case.
-    is_generated_apart = config.data.name == GYM and selected.benchmark.problems()[0].kind == GYM
-    if not split or selected.name in ("validation", own_validation) or is_generated_apart:
-        return sources
-    name = config.data.path or config.data.name
-    sources.append(Seen(split.train, f"among the training problems of {name}", "Remove them from one of the two"))
+    is_generated_apart = data.name == GYM and selected.benchmark.problems()[0].kind == GYM
+    if selected.name == own_validation or (selected.name == "validation" and is_last) or is_generated_apart:
+        return []
+    name = data.path or data.name
+    sources = [Seen(split.train, f"among the training problems of {name}", "Remove them from one of the two")]
     tuned_on = f"among the validation problems of {name}, on which settings are tuned"
-    if split.validation:
+    if is_last and split.validation:
         sources.append(Seen(split.validation, tuned_on, "Remove them from one of the two, set data.validation=0"))
-    if own_validation in catalog.BENCHMARKS:
+    if is_last and own_validation in catalog.BENCHMARKS:
         sources.append(Seen(catalog.BENCHMARKS[own_validation].problems(), tuned_on, "Remove them from the test"))
     return sources

@@ -46,9 +46,11 @@ class TrainerState:
         return super().__getattribute__(name)
 
 
-def trainer_state(config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = ()) -> TrainerState:
+def trainer_state(
+    config: Config, problems: int, step: int, history: Sequence[Mapping[str, Any]] = (), steps: int | None = None
+) -> TrainerState:
     """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
-    train, steps = config.train, config.train.steps or step
+    train, steps = config.train, steps or config.train.steps or step
     hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy")
     steps_per_epoch = math.ceil(problems / train.prompts_per_step)
     return TrainerState(

@@ -58,7 +58,7 @@ class Cells:
         if run.stage == "early" and config.train.max_tokens and config.objective.source == "rollouts":
             values["train.max_tokens"] = ceil(EARLY_SHARE * config.train.max_tokens)
         elif run.stage == "early":
-            values["train.steps"] = ceil(EARLY_SHARE * self._runner.plan(recipe.job).steps)
+            values |= {"train.steps": ceil(EARLY_SHARE * self._runner.plan(recipe.job).steps), "train.epochs": None}
         values |= _validation_settings(config)
         # Validation is decoded like the test: at each of its temperatures, as often as the test has that one.
         temperatures = [evaluation.temperature for evaluation in distinct_evaluations(self._runner.plan(recipe.job))]

@@ -13,7 +13,13 @@ from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
 from ablate.system.secrets import hidden
 
-_NO_SETTINGS = ("objective.name", "label", "train.rl.", "train.sft.")  # the last two only give defaults to other keys
+_NO_SETTINGS = (
+    "objective.name",
+    "label",
+    "recipe",
+    "train.rl.",
+    "train.sft.",
+)  # the last two only give defaults to other keys
 # Keys that make no sense apart, and so count as one setting.
 _TOGETHER = {
     "own functions": (*(f"objective.{key}" for key in FUNCTIONS), "objective.options", "objective.needs"),

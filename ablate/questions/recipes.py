@@ -1,29 +1,22 @@
 """A recipe is an objective's name, or a YAML file of settings. With a command's overrides it makes a job."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
-
-import yaml
-from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from ablate.analysis.reading.names import full_name, usual_parts
 from ablate.config.keys import KEYS, flatten
 from ablate.config.private_hydra import Arguments
+from ablate.config.recipes import RecipeFile, is_among, key_of, override_for, read_recipe
 from ablate.config.schema import Config
 from ablate.internals.of_hydra import Hydra
-from ablate.objectives.parts import ObjectiveConfig, active_parts
+from ablate.objectives.parts import active_parts
 from ablate.sweep.compose import compose_command
 from ablate.sweep.composer import Job
 from ablate.system.errors import AblateError
 
-_FORM = "A recipe has lines such as `objective: dapo` and `train.updates_per_rollout: 4`."
 # Recipes are tested on the same problems, with the same model and seeds, in one folder.
 _SHARED = ("eval.", "model.path", "model.revision", "model.name", "seed", "output_dir", "sweep_name")
 
@@ -67,21 +60,18 @@ def differences(first: Config, second: Config) -> list[str]:
 
 def _recipe(hydra: Hydra, given: str, arguments: Arguments) -> Recipe:
     is_file = given.lower().endswith((".yaml", ".yml"))
-    own = list(_overrides_in(Path(given).expanduser())) if is_file else [f"objective={given}"]
-    for key in map(_key, own):
-        general = re.sub(r"^train\.(rl|sft)\.", "train.", key)
-        if general != key and general in map(_key, arguments.overrides):
-            raise AblateError(f"The command's {general} would replace the {key} of {given}. Write {general} there.")
+    recipe = read_recipe(Path(given).expanduser()) if is_file else RecipeFile([f"objective={given}"])
     combined = copy(arguments)
-    kept = [override for override in arguments.overrides if _key(override) not in map(_key, own)]
-    combined.overrides = [*kept, *own]
+    # The file's first stage is part of the command, since it may set what belongs to that, such as its launcher.
+    kept = [override for override in arguments.overrides if not is_among(override, recipe.first)]
+    combined.overrides = [*kept, *recipe.first, *([override_for("recipe", given)] if is_file else [])]
     jobs = compose_command(hydra, combined).jobs()
     if swept := [key for job in jobs for key in differences(jobs[0].config, job.config) if key != "seed"]:
         raise AblateError(
             f"{swept[0]} has several values, and a question chooses its own cells. Give it one value, or write each "
             "into a recipe's YAML file."
         )
-    sets_rate = any(_key(override).endswith(".learning_rate") for override in combined.overrides)
+    sets_rate = any(key_of(override).endswith(".learning_rate") for override in combined.overrides)
     return Recipe(
         name=_name(given, is_file, jobs[0].config),
         job=jobs[0],
@@ -99,37 +89,3 @@ def _name(given: str, is_file: bool, config: Config) -> str:
         return name.replace(config.objective.name, given, 1)
     file = Path(given)
     return file.name if usual_parts(file.stem) and name != file.stem else file.stem
-
-
-def _overrides_in(file: Path) -> Iterator[str]:
-    """Yield a file's settings as overrides. It may also have the form of an objective's file, or of a sweep's."""
-    if not file.is_file():
-        raise AblateError(f"There is no recipe {file}. Check the path.")
-    try:
-        settings = OmegaConf.to_container(OmegaConf.create(file.read_text(encoding="utf-8")))
-    except (yaml.YAMLError, UnicodeDecodeError, OmegaConfBaseException, AssertionError) as error:
-        raise AblateError(f"{file} is not valid YAML in UTF-8. {_FORM}\n{str(error)[:400]}") from error
-    except RecursionError:
-        raise AblateError(f"{file} is nested too deeply. {_FORM}") from None
-    if not isinstance(settings, dict) or not settings or not isinstance(settings.get("defaults", []), list):
-        raise AblateError(f"{file} holds no settings. {_FORM}")
-    for entry in settings.pop("defaults", []):
-        for group, option in entry.items() if isinstance(entry, dict) else [("objective", entry)]:
-            if option != "_self_":
-                yield f"{group.removeprefix('override ').lstrip('/')}={option}"
-    for key, value in flatten(settings).items():
-        key = f"objective.{key}" if key.partition(".")[0] in asdict(ObjectiveConfig()) else key
-        is_group = key in asdict(Config()) and key not in KEYS
-        yield f"{key}={value}" if is_group else f"++{key}={_literal(value)}"
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, str):
-        return QuotedString(value, Quote.single).with_quotes()
-    if isinstance(value, list):
-        return f"[{','.join(map(_literal, value))}]"
-    return "null" if value is None else str(value)
-
-
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")

@@ -100,8 +100,8 @@ class Runner:
         folder = plans[0].folder
         keys = [evaluation.key for plan in plans for evaluation in distinct_evaluations(plan)]
         outcome = read_outcome(folder, keys)
-        shorter = folder.provenance().get("continues") if outcome.training_tokens else None
-        copied = sum(row["tokens"] for row in CellFolder(folder.path.with_name(shorter)).metrics()) if shorter else 0
+        shared = folder.metrics()[: folder.provenance().get("continues_after", 0)]
+        copied = sum(row["tokens"] for row in shared) if outcome.training_tokens else 0
         self._tokens[folder, None] = outcome.training_tokens - copied
         for key, evaluated in zip(keys, outcome.evaluations, strict=False):  # a diverged cell has no evaluations
             self._tokens[folder, key] = evaluated.tokens

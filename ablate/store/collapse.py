@@ -66,6 +66,19 @@ def find_collapse(steps: Sequence[Row], prompts_per_step: int, diverged: bool = 
     return replace(dated(steps, *(fall or (len(steps) + 1, None))), diverged=diverged)
 
 
+def possible_onsets(steps: Sequence[Row]) -> set[int]:
+    """Return the steps to which a collapse could be dated, should this run turn out to have one.
+
+    They are the next step, the start of the likeliest fall so far, and the best level, before which no fall begins.
+    """
+    values = _series(steps, "accuracy") or [-loss for loss in _series(steps, "loss")]
+    shown_at = [len(steps) + 1]
+    if len(values) > RECENT:
+        means = _means(values, RECENT)
+        shown_at += [_ramp(values)[0], len(means) - means[::-1].index(max(means)) + 1]
+    return {dated(steps, step, None).onset for step in shown_at}
+
+
 def dated(steps: Sequence[Row], onset: int, sign: Sign | None) -> Collapse:
     """Return the collapse that shows at step `onset`, moved back to the first sign that leads up to it."""
     if (shortening := _shortening(steps)) and shortening[0] <= onset <= shortening[1] + LEAD:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 SCORES = ("n", "correct", "accuracy", "partial")
 SAVED_AS = {"lora": "adapter", "full": "model"}  # by `model.finetune`
 STEP_LOGS = ("metrics.jsonl", "samples.jsonl")
+READ_LENGTH = "read_run_length"  # in provenance.json: whether a user's function has, where that is known
 _SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # quicker, where PyYAML was built with it
 
 Row = Mapping[str, Any]
@@ -76,14 +77,24 @@ class CellFolder:
         """Return a checkpoint's files: its shards if it has any, and then the main one."""
         return [*sorted(self.path.glob(f"checkpoints/step-{step}.rank-*.safetensors")), self.checkpoint(step)]
 
-    def keep_checkpoints(self, steps: Sequence[int]) -> None:
+    def keep_for_good(self, step: int) -> None:
+        """Mark a step's checkpoint, which may be yet to come, as one that later checkpoints do not replace."""
+        files.write_text(self.checkpoint(step).with_suffix(".kept"), "")
+
+    def prune_checkpoints(self, needed: Collection[int]) -> None:
+        """Remove the checkpoints that are neither needed nor kept for good."""
+        kept = [step for step in self.checkpoint_steps() if self.checkpoint(step).with_suffix(".kept").exists()]
+        self._remove_checkpoints_but({*needed, *kept})
+
+    def _remove_checkpoints_but(self, steps: Collection[int]) -> None:
         """Remove all other checkpoints, and the shards of any that was never finished."""
         check_owner(self.path)
         for step in set(self.checkpoint_steps()) - set(steps):
             self.checkpoint(step).unlink()
-        for shard in self.path.glob("checkpoints/step-*.rank-*.safetensors"):
-            if shard.name.partition(".")[0] not in {f"step-{step}" for step in steps}:
-                shard.unlink()
+        for pattern in ("checkpoints/step-*.rank-*.safetensors", "checkpoints/step-*.kept"):
+            for file in self.path.glob(pattern):
+                if file.name.partition(".")[0] not in {f"step-{step}" for step in steps}:
+                    file.unlink()
 
     def locked(self, wait: bool = True) -> AbstractContextManager[None]:
         """Keep other processes out of the cell. Without `wait`, raises BusyError."""
@@ -124,7 +135,7 @@ class CellFolder:
 
     def rewind(self, step: int, lines: Mapping[str, int]) -> None:
         """Drop all that was written after `step`, when the step logs had so many `lines`."""
-        self.keep_checkpoints([each for each in self.checkpoint_steps() if each <= step])
+        self._remove_checkpoints_but([earlier for earlier in self.checkpoint_steps() if earlier <= step])
         for name in STEP_LOGS:
             logs.cut(self.path / name, lines.get(name, 0))
         entries = self.step_evaluations()
@@ -160,7 +171,7 @@ class CellFolder:
 
     def tidy(self) -> None:
         """Remove what a finished cell does not need. The blocks of another command's evaluation stay."""
-        self.keep_checkpoints(self.checkpoint_steps()[:1])
+        self.prune_checkpoints(self.checkpoint_steps()[:1])
         for entry in (*self.evaluations().values(), *self.step_evaluations()):
             files.remove(self.unfinished / Path(entry["file"]).stem)
         with suppress(OSError):

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ablate.store.collapse import Collapse, find_collapse
+from ablate.store.collapse import Collapse
 from ablate.store.folder import Row
 from ablate.store.late_collapse import find_late_collapse
+from ablate.store.phases import collapse_in, phases
 
 MAX_FAILED = 0.05  # the share of answers that the grader or a reward may fail on
 MAX_CUT_OFF = 0.5
@@ -35,7 +36,10 @@ class Health:
 
     def with_evaluations(self, entries: Sequence[Row], steps: Sequence[Row], identity: Row, data: str) -> "Health":
         """Return the health with what these evaluations show, of a cell that was trained on `data`."""
-        collapse = self.collapse or find_late_collapse(steps, identity, data, entries)
+        begun = phases(steps, identity)
+        last, has_one_data_set = begun[-1], len({phase.identity.get("data.content") for phase in begun}) == 1
+        own_data = data if has_one_data_set else ""
+        collapse = self.collapse or last.in_the_run(find_late_collapse(last.steps, last.identity, own_data, entries))
         faults = [*self.faults, *(fault for entry in entries for fault in evaluation_faults(entry))]
         return Health(collapse, ()).with_faults(faults)
 
@@ -72,18 +76,25 @@ SYMPTOMS = (TRAINING_CUT_OFF, EVALUATION_CUT_OFF, BUDGET_UNSPENT, NO_GRADIENT, S
 
 def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], diverged: bool, data: str = "") -> Health:
     """Return a cell's health, from its metrics and its entries in result.json. `data` names its training set."""
-    collapse = find_collapse(steps, identity.get("train.prompts_per_step", 1), diverged)
+    collapse = collapse_in(phases(steps, identity), diverged)
     faults = [NOT_FINITE_UNTRAINED] if diverged and not collapse else training_faults(steps, identity)
     return Health(collapse, ()).with_faults(faults).with_evaluations(evaluations, steps, identity, data)
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:
-    """Return the faults that the metrics of all steps so far show."""
-    budget, last = identity.get("train.max_tokens"), identity.get("train.steps", 0)
+    """Return the faults that the metrics of all steps so far show, in any phase of the run."""
+    budget = identity.get("train.max_tokens")
     is_spent = budget and sum(row["tokens"] for row in steps) >= budget
-    if not steps or (len(steps) < min(last, FIRST_JUDGED_STEP) and not is_spent):
-        return []
+    faults = []
+    for phase in phases(steps, identity):
+        if phase.steps and (is_spent or len(phase.steps) >= min(phase.identity["train.steps"], FIRST_JUDGED_STEP)):
+            faults += _faults_of_phase(phase.steps, phase.identity)
+    if steps and budget and not is_spent and len(steps) >= identity.get("train.steps", 0):
+        faults.append(BUDGET_UNSPENT)
+    return list(dict.fromkeys(faults))
 
+
+def _faults_of_phase(steps: Sequence[Row], identity: Row) -> list[Fault]:
     def always_zero(metric: str) -> bool:
         return all(row.get(metric) == 0 for row in steps)
 
@@ -99,7 +110,6 @@ def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:
         TRAINING_ERRORS: share("grader_errors", "grader_timeouts") > MAX_FAILED,
         NAN_REWARDS: share("nan_rewards") > MAX_FAILED,
         TRAINING_CUT_OFF: fmean(row.get("truncated_share") or 0 for row in steps) > MAX_CUT_OFF,
-        BUDGET_UNSPENT: bool(budget) and not is_spent and len(steps) >= last,
     }
     return [fault for fault, has_it in found.items() if has_it]
 

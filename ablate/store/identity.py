@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+from ablate.config.annealing import annealings, at_the_end_of_annealing
 from ablate.config.keys import SETTINGS, flatten, neutral_values, values_of
 from ablate.config.schema import GYM, Config, PromptConfig
 from ablate.models.frozen_parts import frozen_parts_if_known
@@ -36,14 +37,19 @@ def identity(
     verifier: UserFunction | None = None,
     stop: StopSetting = None,
 ) -> dict[str, Any]:
-    """Return the settings that define a cell, by their dotted keys. `data` is from `data_identity`."""
-    facts = _defining_values(config)
+    """Return the settings that define a cell of one stage, by their dotted keys. `data` is from `data_identity`.
+
+    `Timeline` joins those of several stages.
+    """
+    facts = _defining_values(config) | _annealed_values(config)
     facts["model.path"] = None if model.kind == "folder" else model.path  # a folder's revision is its content
     facts["model.revision"] = model.revision
     facts |= {f"objective.{key}": code.fingerprint for key, code in objective_functions.items()}
     if config.objective.source == "none":
         return facts
     facts |= data
+    if config.train.schedule_steps:
+        facts["train.schedule_steps"] = config.train.schedule_steps
     if frozen := frozen_parts_if_known(model, config.model.finetune):
         facts["model.frozen"] = frozen
     if config.objective.source == "rollouts":
@@ -71,6 +77,23 @@ def _defining_values(config: Config) -> dict[str, Any]:
             if value != setting.neutral:
                 defining[key] = value
     return flatten(defining)
+
+
+def _annealed_values(config: Config) -> dict[str, Any]:
+    """Return how settings are annealed, with the settings that have an effect only once that is under way."""
+    if not config.anneal:
+        return {}
+    moving = {key: annealing for key, annealing in annealings(config).items() if annealing.to != annealing.start}
+    at_first, at_last = _defining_values(config), _defining_values(at_the_end_of_annealing(config))
+    facts = {key: value for key, value in at_last.items() if key not in moving}
+    for key, annealing in moving.items():
+        if key in at_first or key in at_last:
+            facts[f"anneal.{key}.to"] = annealing.to
+            facts |= {f"anneal.{key}.steps": annealing.steps} if annealing.steps else {}
+            facts |= {f"anneal.{key}.schedule": annealing.schedule} if annealing.schedule != "linear" else {}
+            if key not in SETTINGS or annealing.start != SETTINGS[key].neutral:
+                facts[key] = annealing.start
+    return facts
 
 
 def omitted_settings(identity: Mapping[str, Any]) -> dict[str, Any]:

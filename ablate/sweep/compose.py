@@ -12,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from ablate.config.loading import load
 from ablate.config.private_hydra import Arguments, gpus_in, private_hydra
@@ -50,13 +50,25 @@ class Command:
         """The overrides of ablate's own keys as they were typed, with references left for each job to resolve."""
         return cast(list[str], OmegaConf.to_container(self.config.hydra.overrides.task))
 
-    def combinations(self, batch_size: int | None = None) -> Sequence[Overrides]:
-        """Return the overrides of every combination of the swept values, in batches of that size or else in one."""
+    def combinations(
+        self, batch_size: int | None = None, overrides: Sequence[str] | None = None
+    ) -> Sequence[Overrides]:
+        """Return every combination of the swept values, in batches of that size or else in one.
+
+        The values are those of `overrides`, or else the command's own.
+        """
         if self.is_search:
             raise AblateError("That sweeper chooses its cells as it goes. Drop hydra/sweeper, and list the values.")
         axes = [f"{key}={values}" for key, values in (self.config.hydra.sweeper.params or {}).items()]
-        parsed = OverridesParser.create(self.loader).parse_overrides([*axes, *self.overrides])
+        parsed = OverridesParser.create(self.loader).parse_overrides(
+            [*axes, *(self.overrides if overrides is None else overrides)]
+        )
         return BasicSweeper.split_arguments(parsed, batch_size)
+
+    def composer(self, overrides: Overrides) -> Composer:
+        """Return the composer of a sweep whose jobs have these overrides."""
+        command = _command_line(self.config.hydra, is_sweep=True)
+        return Composer(self.loader, self.config, _default_name(overrides), command)
 
     def jobs(self, overrides: Overrides | None = None) -> list[Job]:
         """Compose and check a job for each list of overrides, or else for every combination of the swept values."""
@@ -70,8 +82,7 @@ class Command:
         if not overrides:
             raise AblateError("The sweep has no cells. Give each swept key at least one value.")
         hydra, is_search = self.config.hydra, self.is_search
-        name = _default_name([self.overrides] if is_search else overrides)  # the batches of a search share one name
-        composer = Composer(self.loader, self.config, name, _command_line(hydra, is_sweep=True))
+        composer = self.composer([self.overrides] if is_search else overrides)  # a search's batches share one name
         jobs = []
         with track("composing", len(overrides), show=len(overrides) >= MANY_CELLS) as advance:
             for number, own in enumerate(overrides):
@@ -105,10 +116,18 @@ def compose_sweep(arguments: Arguments) -> list[Job]:
         return compose_command(hydra, arguments).jobs()
 
 
-def running_job(composed: DictConfig) -> Job:
+def running_job(composed: DictConfig, loader: ConfigLoader) -> Job:
     """Return the checked job of the config that Hydra hands to a task function."""
     hydra = cast(DictConfig, HydraConfig.get())
-    job = Job(config=load(composed), hydra=hydra, command=_command_line(hydra, is_sweep=False), compose=composed.copy)
+    command = _command_line(hydra, is_sweep=False)
+    if composed.get("recipe") or composed.get("then"):
+        whole = OmegaConf.masked_copy(composed, ["recipe", "then"])
+        with open_dict(whole):
+            whole.hydra = hydra
+        overrides = cast(list[str], OmegaConf.to_container(hydra.overrides.task))
+        job = Composer(loader, whole, composed.sweep_name, command).job(0, overrides)
+    else:
+        job = Job(config=load(composed), hydra=hydra, command=command, compose=composed.copy)
     if needs_score(hydra):
         check_search(hydra, job.config)
     return job

@@ -12,7 +12,8 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial, reduce
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
@@ -20,9 +21,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from ablate.config.hydra_errors import reworded
 from ablate.config.keys import KEYS, flatten
 from ablate.config.loading import checked, resolved, typed
+from ablate.config.recipes import RecipeFile, is_among, key_of, later_stages, read_recipe, stage_overrides
 from ablate.config.schema import Config
+from ablate.config.stages import in_stage, staged
+from ablate.system.errors import AblateError
+from ablate.system.progress import warn
 from ablate.system.secrets import Secret
 
 _KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
@@ -73,13 +79,60 @@ class Job:
 class Composer:
     """Composes jobs on top of `base`, which is the config of the whole command."""
 
-    def __init__(self, loader: ConfigLoader, base: DictConfig, sweep_name: str, command: str) -> None:
+    def __init__(self, loader: ConfigLoader, base: DictConfig, sweep_name: str | None, command: str) -> None:
         self._loader, self._base, self._sweep_name, self._command = loader, base, sweep_name, command
         self._parsed = cache(OverridesParser.create(loader).parse_override)
         self._templates: dict[tuple[str, ...], _Template] = {}
+        self._read_recipe, self._warned_of = cache(read_recipe), set[str]()
 
     def job(self, number: int, overrides: Sequence[str]) -> Job:
-        """Return the job with these overrides. Jobs of one kind differ only in plain values, and share a template."""
+        """Return the job with these overrides, with the settings and the stages of any recipe that they name."""
+        return self.staged_job(number, stage_overrides(overrides, self._recipe(overrides)))
+
+    def staged_job(self, number: int, stages: Sequence[Sequence[str]]) -> Job:
+        """Return the job whose stages have these overrides."""
+        jobs: dict[tuple[str, ...], Job] = {}
+        for place, overrides in enumerate(map(tuple, stages), 1):
+            with in_stage(place if len(stages) > 1 else None):
+                try:
+                    jobs[overrides] = jobs.get(overrides) or self.unchecked_job(number, overrides)
+                except Exception as error:
+                    raise reworded(error)  # noqa: B904  # it is the error itself, or has it as its cause
+        configs = [replace(jobs[tuple(overrides)].config, then=None) for overrides in stages]
+        return replace(jobs[tuple(stages[0])], config=checked(staged(configs)))
+
+    def _recipe(self, overrides: Sequence[str]) -> RecipeFile:
+        """Return the recipe that the overrides name. The command's own config may name one too, or have stages."""
+        named = [self._parsed(override).value() for override in overrides if key_of(override) == "recipe"]
+        path = named[-1] if named else self._base.get("recipe")
+        recipe = self._read_recipe(Path(str(getattr(path, "text", path))).expanduser()) if path else RecipeFile()
+        self._check_against_command(recipe, overrides)
+        if not OmegaConf.is_list(self._base.get("then")):
+            return recipe
+        if recipe.later:
+            raise AblateError(f"Both {path} and the command's config have stages under `then:`. Keep one of the two.")
+        return replace(recipe, later=later_stages(OmegaConf.to_container(self._base.then), "the command's config"))
+
+    def _check_against_command(self, recipe: RecipeFile, overrides: Sequence[str]) -> None:
+        """Refuse a recipe's settings that only a whole command can have, and warn where one replaces the command's."""
+        for override in recipe.first:
+            key = key_of(override)
+            if key.startswith(("hydra.sweeper", "hydra.launcher", "hydra/")) and not self._has(override):
+                raise AblateError(f"A recipe is one way to train, so it cannot set {key}. Give that in the command.")
+            for given in overrides:
+                is_replaced = (
+                    is_among(given, [override]) and self._parsed(given).value() != self._parsed(override).value()
+                )
+                if is_replaced and given not in self._warned_of:
+                    self._warned_of.add(given)
+                    warn(f"the recipe sets {key}, so the command's {key_of(given)} has no effect on it.")
+
+    def _has(self, override: str) -> bool:
+        """Return whether the whole command has this override of Hydra's, as a question's has its recipe's."""
+        return override in cast(list[str], OmegaConf.to_container(self._base.hydra.overrides.hydra))
+
+    def unchecked_job(self, number: int, overrides: Sequence[str]) -> Job:
+        """Return a job of one stage. Jobs of one kind differ only in plain values, and share a template."""
         compose = partial(self._compose, number, overrides)
         values = self._plain_values(overrides)
         keys = [override.partition("=")[0] for override in overrides]
@@ -89,7 +142,7 @@ class Composer:
         if template is None or config is None:
             template = self._templates[kind] = _Template(compose(), values)
             config = deepcopy(template.config)
-        return Job(config=checked(config), hydra=template.hydra, command=self._command, compose=compose)
+        return Job(config=config, hydra=template.hydra, command=self._command, compose=compose)
 
     def _compose(self, number: int, overrides: Sequence[str]) -> DictConfig:
         composed = self._loader.load_sweep_config(self._base, list(overrides))

@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus, run_job
 from hydra.types import HydraContext
@@ -30,7 +31,7 @@ def run_command(command: Command, world: "World | None" = None) -> list[Plan]:
     """Run a command's cells, and return their plans unless it is a search. `world` is torchrun's, if any."""
     config, callbacks = command.config, Callbacks(command.config)
     context = HydraContext(command.loader, callbacks)
-    task, name = partial(run_here, world=world), config.hydra.job.config_name
+    task, name = partial(run_here, loader=command.loader, world=world), config.hydra.job.config_name
 
     if not command.is_sweep:
         callbacks.on_run_start(config=config, config_name=name)
@@ -51,9 +52,9 @@ def run_command(command: Command, world: "World | None" = None) -> list[Plan]:
     return plans
 
 
-def run_here(composed: DictConfig, world: "World | None" = None) -> Plan | float:
+def run_here(composed: DictConfig, loader: ConfigLoader, world: "World | None" = None) -> Plan | float:
     """Run one cell in this process, and return its plan or its score. Launchers that are not ours call this too."""
-    job = running_job(composed)
+    job = running_job(composed, loader)
     (plan,) = run_sweep([job], InProcessLauncher(world))
     return _return_value(job, plan)
 
@@ -75,16 +76,20 @@ def run_batch(context: HydraContext, config: DictConfig, overrides: Overrides, l
 
 @contextmanager
 def launcher_of(command: Command, callbacks: Callbacks) -> Iterator[Launcher]:
-    """Yield the command's launcher, for one sweep of jobs that a question has made."""
+    """Yield the command's launcher, for one sweep of jobs that a question or a fork has made."""
     context = HydraContext(command.loader, callbacks)
-    plugin: Any = Plugins.instance().instantiate_launcher(context, run_here, command.config)
+    plugin: Any = Plugins.instance().instantiate_launcher(
+        context, partial(run_here, loader=command.loader), command.config
+    )
     with ExitStack() as stack:
         if hasattr(plugin, "for_cells"):
             yield plugin.for_cells(stack)
         elif type(plugin).__name__ == "BasicLauncher":
             yield InProcessLauncher(None)
         else:
-            raise AblateError("A question needs one of ablate's launchers. Drop hydra/launcher, or give slurm or ray.")
+            raise AblateError(
+                "This command needs one of ablate's launchers. Drop hydra/launcher, or give slurm or ray."
+            )
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class JobCallbacks:
 
     def on_start(self, job: Job) -> None:
         if self.of_hydra.callbacks:  # only they need the job as Hydra composes it, which is slow
-            self.of_hydra.on_job_start(config=job.composed, task_function=run_here)
+            self.of_hydra.on_job_start(config=job.composed, task_function=cast(Any, run_here))
 
     def on_end(self, job: Job, plan: Plan, outcome: str) -> None:
         if self.of_hydra.callbacks:

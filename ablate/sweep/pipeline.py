@@ -2,16 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Protocol
 
 from ablate.cell.plan import Plan, check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, record_overlap, regrade, retry_errors
+from ablate.cell.shared_steps import trunks
 from ablate.store.folder import CellFolder
 from ablate.store.health import health
 from ablate.store.outdated import check_not_outdated
+from ablate.store.rescue import fork_command
 from ablate.store.state import OPEN, read_state, update_state
 from ablate.sweep.composer import Job
 from ablate.sweep.summary import show_summary
@@ -61,6 +63,8 @@ def run_sweep(
         if sweep.pending:
             launcher.check(sweep)
         sweep.queue(quiet)
+        for paused in trunks(sweep.pending_plans):
+            launcher.launch(Trunk(sweep, paused))
         if sweep.pending:
             launcher.launch(sweep)
         sweep.summarise(quiet)
@@ -164,6 +168,26 @@ class Sweep:
             raise AblateError("\n".join([*lines, advice]))
 
 
+class Trunk(Sweep):
+    """Some of a sweep's cells, which train once the first steps that others share, and then pause.
+
+    If one of them fails, the sweep's cells go on from what there is, and so each meets that failure itself.
+    """
+
+    def __init__(self, sweep: Sweep, paused: Mapping[int, Plan]) -> None:
+        """`paused` has the plans that pause, by their place among the sweep's pending ones."""
+        by_index = {sweep.pending[place]: plan for place, plan in paused.items()}
+        self.jobs, self.plans = sweep.jobs, [by_index.get(index, plan) for index, plan in enumerate(sweep.plans)]
+        self.pending, self.pending_plans = list(by_index), list(by_index.values())
+        self._callbacks, self._deaths = None, {}
+
+    def heading(self, index: int) -> str:
+        return f"{super().heading(index)}, to step {max(self.plans[index].branching_steps)}, which other cells share"
+
+    def end(self, indices: Sequence[int], outcomes: Sequence[str]) -> None:
+        """Do nothing, since these jobs end with the sweep's own."""
+
+
 def _tell_health(plans: Sequence[Plan]) -> None:
     """Warn of a cell's collapse, and of the faults of its training and of the evaluations that these plans ask for."""
     folder, keys = plans[0].folder, {evaluation.key for plan in plans for evaluation in plan.evaluations}
@@ -171,6 +195,8 @@ def _tell_health(plans: Sequence[Plan]) -> None:
     found = health(folder.metrics(), plans[0].identity, entries, read_state(folder).diverged, plans[0].config.data.name)
     if found.collapse:
         warn(f"{folder.path.name} {found.collapse.text}. That is a result. A lower train.learning_rate may prevent it.")
+        if command := fork_command(folder, found.collapse):
+            say(f"To go back to before that, add a lower train.learning_rate or another change to:\n  {command}")
     for fault in found.faults:
         warn(f"{folder.path.name} {fault.text}. {fault.fix}")
 

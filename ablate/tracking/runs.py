@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ablate.config.schema import WandbConfig, labelled
+from ablate.config.schema import WandbConfig, labelled, staged_name
 from ablate.store import logs
 from ablate.store.folder import SCORES, CellFolder
 from ablate.store.sweep_folder import SweepFolder
@@ -129,7 +129,7 @@ class CellRun(Run):
         name, group = folder.path.absolute().name, settings["sweep_name"]
         identity = folder.provenance().get("identity", {})
         settings[VARIANT] = json_sha256({key: value for key, value in identity.items() if key != "seed"})[:8]
-        job_type = labelled(settings["objective"]["name"], settings.get("label"))
+        job_type = labelled(staged_name(settings["objective"]["name"], settings.get("then")), settings.get("label"))
         super().__init__(folder, config, mode, name=name, group=group, job_type=job_type, settings=settings)
         self._cell, self._axes = folder, {"step"}
         # W&B drops points whose own step goes backwards, so each curve has an axis of ours.

@@ -14,20 +14,23 @@ from ablate.training.trainer import Trainer
 class LaggedWeights:
     """Copies of a trainer's weights as each of the last steps began, by policy version."""
 
-    def __init__(self, trainer: Trainer, config: TrainConfig) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        self._lag = config.rollout_lag * config.updates_per_step  # in optimiser updates
+        self._lag = 0  # in steps, as the latest one had it
         self._copies: dict[int, dict[str, Tensor]] = {}
 
     @contextmanager
-    def sampling_policy(self) -> Iterator[None]:
-        """Give the trainer the weights from which this step samples, for the block. The first steps use version 0."""
-        present = self._trainer.version
+    def sampling_policy(self, train: TrainConfig) -> Iterator[None]:
+        """Give the trainer the weights from which this step samples, for the block.
+
+        A lag builds up: its first steps, in a run or in a later stage, sample from the oldest weights that were kept.
+        """
+        present, self._lag = self._trainer.version, train.rollout_lag
+        self._copies = self._still_needed()
+        lagged = min(self._copies, default=present)
         if self._lag:
             parameters = self._trainer.named_parameters
-            copy = {name: parameter.detach().to("cpu", copy=True) for name, parameter in parameters.items()}
-            self._copies = self._still_needed() | {present: copy}
-        lagged = max(present - self._lag, 0)
+            self._copies[present] = {name: weight.detach().to("cpu", copy=True) for name, weight in parameters.items()}
         if lagged == present:
             yield
             return
@@ -49,8 +52,8 @@ class LaggedWeights:
 
     def _still_needed(self) -> dict[int, dict[str, Tensor]]:
         """Return the earlier copies from which the next step or a later one will sample."""
-        present = self._trainer.version
-        return {version: copy for version, copy in self._copies.items() if present - self._lag <= version < present}
+        earlier = sorted(version for version in self._copies if version < self._trainer.version)
+        return {version: self._copies[version] for version in earlier[max(len(earlier) - self._lag, 0) :]}
 
     @torch.no_grad()
     def _swap_in(self, version: int) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 from ablate.rollouts.episodes import Episode, EpisodeT, TokenValues
 
 if TYPE_CHECKING:
+    from ablate.training.reference import Reference
     from ablate.training.trainer import Trainer
 
 # The names in `Episode.scores`. The first three are also those of `objective.needs`.
@@ -43,14 +44,13 @@ class PolicyScorer:
 class ReferenceScorer:
     """Scores with the reference policy π_ref."""
 
-    trainer: "Trainer"
+    reference: "Reference"
     temperature: float
 
     def __call__(self, episodes: Sequence[Episode], wanted: Set[str]) -> Mapping[str, Sequence[TokenValues]]:
         if REFERENCE_LOGPROBS not in wanted:
             return {}
-        logprobs, _ = self.trainer.forward(episodes, self.temperature, reference=True)
-        return {REFERENCE_LOGPROBS: logprobs}
+        return {REFERENCE_LOGPROBS: self.reference.logprobs(episodes, self.temperature)}
 
 
 def with_scores(episodes: Sequence[EpisodeT], names: Set[str], scorers: Sequence[Scorer]) -> list[EpisodeT]:

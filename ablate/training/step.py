@@ -1,58 +1,70 @@
 """One training step, from its problems to its report. Every objective takes this one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from ablate.config.schema import Config
+from torch import Tensor
+
+from ablate.config.annealing import annealed_metric
+from ablate.config.schema import TrainConfig
+from ablate.config.timeline import Timeline
 from ablate.engines.interface import Completion, Request, Sampling
 from ablate.plugins.trainer_state import trainer_state
-from ablate.rollouts.environments import Environment, Task
+from ablate.rollouts.environments import Task
 from ablate.rollouts.episodes import Group
-from ablate.rollouts.rewards import Reward, Rewarder
+from ablate.rollouts.rewards import Reward
 from ablate.system import signals
 from ablate.system.seeds import derive_seed
 from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Reply, prompt_for
-from ablate.tasks.stops import StopSetting, stop_for
-from ablate.training.checkpoints import TRAINER, Stateful
+from ablate.tasks.stops import stop_for
+from ablate.training.checkpoints import TRAINER, Stateful, restore
 from ablate.training.lag import LaggedWeights
-from ablate.training.method import Method
 from ablate.training.metrics import StepReport, step_report
-from ablate.training.schedule import Schedule
+from ablate.training.reference import Reference
+from ablate.training.stage import StageParts
 from ablate.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Training:
-    """The parts that take a cell's steps. Each stage gives the same result on every rank."""
+    """The parts that take a cell's steps. Each gives the same result on every rank."""
 
-    config: Config
-    schedule: Schedule
-    environment: Environment
+    timeline: Timeline
+    stages: Sequence[StageParts]
     generate: Callable[[list[Request], Sampling], list[list[Completion]]]  # from the trainer's present weights
-    rewarder: Rewarder
-    method: Method
     trainer: Trainer
+    reference: Reference
     lag: LaggedWeights
-    stop: StopSetting = None
     history: list[dict[str, Any]] = field(default_factory=list)  # the metrics of the finished steps
 
     @property
     def checkpointed_parts(self) -> dict[str, Stateful]:
         """The parts with state. All else follows from the number of the step."""
-        return {TRAINER: self.trainer, "lag": self.lag}
+        return {TRAINER: self.trainer, "reference": self.reference, "lag": self.lag}
+
+    def restore(self, step: int, tensors: Mapping[str, Tensor]) -> None:
+        """Take the state of the checkpoint that was written after a step."""
+        self.trainer.restart_optimizer(self.stage_at(step).config.train)
+        restore(self.checkpointed_parts, tensors)
+
+    def stage_at(self, step: int) -> StageParts:
+        """Return the parts of a step's stage, with that step's values of the annealed settings."""
+        stage = next(stage for stage in reversed(self.stages) if stage.schedule.first_step <= step)
+        return stage.with_annealed(self.timeline.stage_at(step).annealed_at(step))
 
     def take_step(self, step: int, record: Callable[[StepReport], None] = lambda report: None) -> StepReport:
         """Take a step, and pass its report to `record`.
 
         A signal may come anywhere. The trainer is then left with the weights of the last step that was recorded.
         """
-        started = perf_counter()
-        schedule, method, trainer = self.schedule, self.method, self.trainer
+        started, planned, stage = perf_counter(), self.timeline.stage_at(step), self.stage_at(step)
+        schedule, method, trainer = stage.schedule, stage.method, self.trainer
+        self._prepare(stage.config.train, planned.restart_at(step))
 
-        with self.lag.sampling_policy():
+        with self.lag.sampling_policy(stage.config.train):
             groups = self.roll_out(schedule.problems_at(step), step)
             while method.wants_refill(groups):  # DAPO's dynamic sampling
                 refills = schedule.refills_at(step, first_group=len(groups))
@@ -62,7 +74,7 @@ class Training:
         samples = method.samples(groups, step)  # selection, advantages and token weights
         updates = method.updates(samples, step)  # minibatches, denominators, π_old and π_ref
 
-        loss, learning_rate, results = method.objective.loss, schedule.learning_rate_at(step), []
+        loss, learning_rate, results = method.objective.loss, planned.learning_rate_at(step), []
         with trainer.all_or_nothing(len(updates)):
             for update in updates[:-1]:
                 results.append(trainer.forward_backward(update, loss) | trainer.optim_step(learning_rate))
@@ -76,36 +88,47 @@ class Training:
                     loss_metrics=method.objective.metric_names,
                     learning_rate=learning_rate,
                     seconds=perf_counter() - started,
-                    logged_samples=self.config.train.logged_samples,
+                    logged_samples=stage.config.train.logged_samples,
                 )
+                report.metrics.update({annealed_metric(key): value for key, value in planned.annealed_at(step).items()})
                 self.history.append(report.metrics)
                 record(report)
         return report
 
     def roll_out(self, problems: Sequence[Problem], step: int, first_group: int = 0) -> list[Group]:
         """Return a group of episodes for each problem. `first_group` is the index of the first of them in the step."""
-        train = self.config.train
-        sampling = Sampling(train.temperature, train.max_new_tokens)
+        stage = self.stage_at(step)
+        sampling = Sampling(stage.config.train.temperature, stage.config.train.max_new_tokens)
 
         def reward(replies: list[Reply]) -> list[Reward]:
             """Rank 0 computes all rewards, so that a user's function sees whole groups."""
-            return self.trainer.world.from_main(lambda: self._rewards(replies, step))
+            return self.trainer.world.from_main(lambda: self._rewards(stage, replies, step))
 
-        tasks = [self._task(problem, step, group) for group, problem in enumerate(problems, first_group)]
-        return self.environment.run(tasks, lambda requests: self.generate(requests, sampling), reward)
+        tasks = [_task(stage, problem, step, group) for group, problem in enumerate(problems, first_group)]
+        return stage.environment.run(tasks, lambda requests: self.generate(requests, sampling), reward)
 
-    def _rewards(self, replies: list[Reply], step: int) -> list[Reward]:
-        state = trainer_state(self.config, len(self.schedule.problems), step, self.history)
-        return self.rewarder(replies, state, self.config.train.group_size)
+    def _prepare(self, train: TrainConfig, restart: Sequence[str]) -> None:
+        """Give the trainer a step's settings. A signal cannot save a restart: the step before it has a checkpoint."""
+        if "optimizer" in restart:
+            self.trainer.restart_optimizer(train)
+        if "reference" in restart:
+            self.reference.restart()
+        self.trainer.configure(train)
 
-    def _task(self, problem: Problem, step: int, group: int) -> Task:
-        seed, places = self.config.seed, range(self.config.train.group_size)
-        prompt = prompt_for(problem, self.config.prompt)
-        return Task(
-            problem=problem,
-            prompt=prompt,
-            group=group,
-            sampling_seeds=tuple(derive_seed(seed, "rollout", step, group, place) for place in places),
-            judging_seeds=tuple(derive_seed(seed, "reward", step, group, place) for place in places),
-            stop=stop_for(prompt, self.stop),
-        )
+    def _rewards(self, stage: StageParts, replies: list[Reply], step: int) -> list[Reward]:
+        steps = self.timeline.stage_at(step).planned_end
+        state = trainer_state(stage.config, len(stage.schedule.problems), step, self.history, steps)
+        return stage.rewarder(replies, state, stage.config.train.group_size)
+
+
+def _task(stage: StageParts, problem: Problem, step: int, group: int) -> Task:
+    seed, places = stage.config.seed, range(stage.config.train.group_size)
+    prompt = prompt_for(problem, stage.config.prompt)
+    return Task(
+        problem=problem,
+        prompt=prompt,
+        group=group,
+        sampling_seeds=tuple(derive_seed(seed, "rollout", step, group, place) for place in places),
+        judging_seeds=tuple(derive_seed(seed, "reward", step, group, place) for place in places),
+        stop=stop_for(prompt, stage.stop),
+    )

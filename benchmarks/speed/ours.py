@@ -19,13 +19,13 @@ def step(plan: Plan) -> Timing:
     config, timing = plan.config, Timing()
     with open_runtime(plan) as runtime:
         brief = replace(config, train=replace(config.train, max_new_tokens=2, prompts_per_step=1))
-        replace(runtime, plan=replace(plan, config=brief)).training(1).take_step(1)
+        replace(runtime, plan=replace(plan, config=brief)).training().take_step(1)
         engine: Any = runtime.engine
         engine.generate = clocked(engine.generate, timing)
-        training, started = runtime.training(2), start()
+        training, started = runtime.training(), start()
         report = training.take_step(2)
         timing.seconds, timing.tokens = now() - started, report.metrics["tokens"]
-        prompts = [prompt_for(problem, config.prompt) for problem in training.schedule.problems_at(2)]
+        prompts = [prompt_for(problem, config.prompt) for problem in training.stage_at(2).schedule.problems_at(2)]
         timing.prompt_tokens = sum(len(runtime.tokenizer.encode_prompt(prompt)) for prompt in prompts)
     return timing
 
@@ -51,7 +51,7 @@ def answers(plan: Plan) -> Timing:
 def memory_by_step(plan: Plan) -> SimpleNamespace:
     """The resident set in GB, every 50 steps of a long run."""
     with open_runtime(plan) as runtime:
-        training, sizes = runtime.training(plan.steps), []
+        training, sizes = runtime.training(), []
         for number in range(1, plan.steps + 1):
             training.take_step(number)
             if number % 50 == 0:

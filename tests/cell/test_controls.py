@@ -53,7 +53,7 @@ def test_a_step_samples_from_the_weights_of_k_steps_before(ablate, cap):
     lag = "train.rollout_lag=2", "train.learning_rate=0.01", f"objective.importance_cap={cap or 'null'}"
     plan = make_plan(compose(*CELL, "train.prompts_per_step=4", *lag))
     with open_runtime(plan) as runtime:
-        trainer, training, sampled_with = runtime.trainer, runtime.training(5), []
+        trainer, training, sampled_with = runtime.trainer, runtime.training(), []
 
         def weights():
             return torch.cat([each.detach().flatten() for each in trainer.parameters])

@@ -206,7 +206,6 @@ def test_more_steps_go_on_unless_a_reward_has_read_the_length_of_the_run(ablate,
     assert ablate(*cell, "train.steps=1").code == 0
     outcome = ablate(*cell, "train.steps=2")
     assert ("resuming after step 1" in outcome.out) == continues
-    assert ("not continuing from" in outcome.out) != continues
 
 
 def test_kept_adapters_are_evaluated_later_as_they_would_have_been_on_the_way(ablate, unbroken):

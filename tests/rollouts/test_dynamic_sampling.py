@@ -13,7 +13,7 @@ SMALL_GROUPS = (*BRIEF, "objective=dapo", "train.group_size=3")
 def groups_of(*overrides):
     plan = make_plan(compose(*SMALL_GROUPS, *overrides))
     with open_runtime(plan) as runtime, patch("ablate.training.step.step_report", wraps=step_report) as report:
-        runtime.training(steps=1).take_step(1)
+        runtime.training().take_step(1)
     return report.call_args.args[0]
 
 

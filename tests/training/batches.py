@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import torch
 
+from ablate.config.timeline import Timeline
 from ablate.models.source import resolve
 from ablate.models.trainable import make_trainable
 from ablate.objectives.objective import Objective
@@ -16,9 +17,11 @@ from ablate.tasks.problems import Problem
 from ablate.training.lag import LaggedWeights
 from ablate.training.method import Method
 from ablate.training.metrics import update_metrics
+from ablate.training.reference import Reference
 from ablate.training.samples import Sample
 from ablate.training.schedule import Schedule
 from ablate.training.scorers import PolicyScorer, ReferenceScorer
+from ablate.training.stage import StageParts
 from ablate.training.step import Training
 from ablate.training.trainer import Trainer
 from tests.support import open_model
@@ -40,7 +43,8 @@ def make_trainer(folder, config, objective=None, device="cpu", dtype=torch.float
 
 def with_method(trainer, config, objective=None):
     """The helpers below find the method of a test's trainer under `.method`."""
-    scorers = [scorer(trainer, config.train.temperature) for scorer in (PolicyScorer, ReferenceScorer)]
+    temperature = config.train.temperature
+    scorers = PolicyScorer(trainer, temperature), ReferenceScorer(Reference(trainer), temperature)
     trainer.method = Method(objective or Objective(config.objective), config, scorers, trainer.world)
     return trainer
 
@@ -95,16 +99,21 @@ def take_step(trainer, groups, step, learning_rate):
         return SimpleNamespace(metrics=update_metrics(updates, results, loss_metrics))
 
     config = trainer.method.config
-    train = replace(config.train, learning_rate=learning_rate, warmup_steps=0, schedule="constant", rollout_lag=0)
-    training = Training(
-        config=config,
-        schedule=Schedule([Problem("id", "question", "gold")], train, step, 0),
+    rate = {"train.learning_rate": learning_rate, "train.warmup_steps": 0, "train.schedule": "constant"}
+    stage = StageParts(
+        config=replace(config, train=replace(config.train, rollout_lag=0)),
+        schedule=Schedule([Problem("id", "question", "gold")], config.train.prompts_per_step, seed=0),
         environment=SimpleNamespace(run=lambda *_: groups),
-        generate=None,
         rewarder=None,
-        method=OfGivenSamples(**vars(trainer.method)),
+        method_for=lambda _: OfGivenSamples(**vars(trainer.method)),
+    )
+    training = Training(
+        timeline=Timeline.of({**rate, "train.steps": step}),
+        stages=[stage],
+        generate=None,
         trainer=trainer,
-        lag=LaggedWeights(trainer, train),
+        reference=Reference(trainer),
+        lag=LaggedWeights(trainer),
     )
     with patch("ablate.training.step.step_report", report):
         return training.take_step(step).metrics

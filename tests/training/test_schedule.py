@@ -1,11 +1,14 @@
 import pytest
 
+from ablate.config.keys import flatten
+from ablate.config.timeline import Timeline
 from ablate.training.schedule import Schedule
 from tests.support import compose
 
 
 def rates(steps, *overrides):
-    schedule = Schedule([], compose("train.learning_rate=1", *overrides).train, steps, seed=0)
+    train = compose("train.learning_rate=1", *overrides).train
+    schedule = Timeline.of(flatten({"train": vars(train) | {"steps": steps}})).stages[0]
     return [schedule.learning_rate_at(step) for step in range(1, steps + 1)]
 
 
@@ -20,10 +23,8 @@ def test_sft_decays_linearly():
 
 
 def test_each_epoch_sees_every_problem_once_in_an_order_of_its_own():
-    train = compose("train.prompts_per_step=4").train
-
     def stream(seed):
-        return [problem for step in range(1, 6) for problem in Schedule(range(10), train, 5, seed).problems_at(step)]
+        return [problem for step in range(1, 6) for problem in Schedule(range(10), 4, seed).problems_at(step)]
 
     first, second = stream(0)[:10], stream(0)[10:]
     assert sorted(first) == sorted(second) == list(range(10))

@@ -251,7 +251,7 @@ def test_a_stop_string_ends_a_sample_at_its_last_token_and_changes_nothing_befor
 
 def test_a_stale_adapter_trips_the_guard_in_training_and_in_evaluation(runtime, monkeypatch):
     plan = runtime.plan
-    steps = map(runtime.training(12).take_step, range(1, 13))
+    steps = map(runtime.training().take_step, range(1, 13))
     assert [next(steps).metrics["logprob_gap"] < GAP for _ in range(2)] == [True, True]
 
     def without_the_new_adapter(self, weights):

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ablate.config.keys import SETTINGS, flatten
-from ablate.config.schema import labelled
+from ablate.config.schema import labelled, staged_name
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, Health, health, training_faults
 from ablate.store.identity import omitted_settings
@@ -99,7 +99,12 @@ def _read(folder: CellFolder) -> Cell:
     if result:
         names = result["model"], result["objective"], result.get("label"), result["seed"]
     elif config:
-        names = config["model"]["name"], config["objective"]["name"], config.get("label"), config["seed"]
+        names = (
+            config["model"]["name"],
+            staged_name(config["objective"]["name"], config.get("then")),
+            config.get("label"),
+            config["seed"],
+        )
     model, objective, label, seed = names
     # `benchmarks` alone is enough for a result that another program wrote.
     entries = result.get("evaluations") or [

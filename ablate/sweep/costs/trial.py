@@ -79,7 +79,7 @@ def _trial(
     if runtime.world.is_main:
         say(f"Timing {config.model.name} {config.variant} on {facts['device']}, engine {facts['engine']}:")
     if with_steps and runtime.trainer:
-        training = runtime.training(STEPS)
+        training = runtime.training()
         *_, last = [training.take_step(number) for number in range(1, STEPS + 1)]
         step = last.metrics["seconds"], last.metrics["tokens"]
     return start, step, [_seconds_per_answer(runtime, evaluation) for evaluation in evaluations]

@@ -24,16 +24,17 @@ class LocalLauncher:
     """Runs `workers` cells at once, or as many as fit."""
 
     _machine: Machine
+    _demands: dict[int, Demand]  # of each pending job
 
     def __init__(self, workers: int | None) -> None:
         self._workers = workers
 
     def check(self, sweep: Sweep) -> None:
         self._machine = checked_machine(sweep)
+        self._demands = dict(zip(sweep.pending, self._machine.demands, strict=True))
 
     def launch(self, sweep: Sweep) -> None:
         slots = Slots(self._machine, self._workers, sweep.jobs[sweep.pending[0]].environment)
-        demands = dict(zip(sweep.pending, self._machine.demands, strict=True))
         waiting, announced = list(sweep.pending), set()
         finished: list[Plan] = []
         with _stopped_afterwards() as running:
@@ -42,7 +43,7 @@ class LocalLauncher:
                     folder = sweep.plans[index].folder
                     if any(_is_better_later(sweep.plans[index], sweep.plans[other], finished) for other in running):
                         continue
-                    if (environment := slots.take(index, demands[index])) is None:
+                    if (environment := slots.take(index, self._demands[index])) is None:
                         break
                     if not folder.is_locked():
                         waiting.remove(index)

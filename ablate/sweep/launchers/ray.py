@@ -33,7 +33,7 @@ class RayLauncher:
 
     def __init__(self, stack: ExitStack, address: str | None, cpus_per_cell: int | None, retries: int) -> None:
         self._stack, self._address, self._cpus, self._retries = stack, address, cpus_per_cell, retries
-        self._tasks: list[_Task] = []
+        self._asked: dict[int, dict[str, Any]] = {}  # the options of each pending job's task
 
     def check(self, sweep: Sweep) -> None:
         from ablate.sweep import preflight
@@ -50,8 +50,8 @@ class RayLauncher:
             preflight.check(sweep.pending_plans, this_machine=False)
         else:
             checked_machine(sweep)
-        self._tasks = [_Task(indices, self._options(sweep.plans[indices[0]], nodes)) for indices in by_cell(sweep)]
-        for cpus, gpus in dict.fromkeys((task.options["num_cpus"], task.options["num_gpus"]) for task in self._tasks):
+        self._asked = {index: self._options(sweep.plans[index], nodes) for index in sweep.pending}
+        for cpus, gpus in dict.fromkeys((asked["num_cpus"], asked["num_gpus"]) for asked in self._asked.values()):
             if not any(node.get("CPU", 0) >= cpus and node.get("GPU", 0) >= gpus for node in nodes):
                 lack = f"a cell needs {cpus} cores and {gpus:g} GPUs, and no node of Ray has as many"
                 if not self._address:
@@ -62,7 +62,7 @@ class RayLauncher:
         ray = self._ray
         # A new process for each cell, as with the other launchers. Retries are ours, so that each is reported.
         function = ray.remote(max_calls=1, max_retries=0)(_run_task)
-        secrets = secrets_of(sweep)
+        secrets, tasks = secrets_of(sweep), [_Task(indices, self._asked[indices[0]]) for indices in by_cell(sweep)]
 
         def submit(task: _Task) -> None:
             folder = sweep.plans[task.indices[0]].folder
@@ -70,9 +70,9 @@ class RayLauncher:
             with signals.deferred():  # a task that is not in `running` would never be told to stop
                 running[function.options(**task.options).remote(Path.cwd(), folder.path, work, secrets)] = task
 
-        say(f"Sending {len(self._tasks)} cells to Ray, and waiting for them.")
+        say(f"Sending {len(tasks)} cells to Ray, and waiting for them.")
         with self._stopped_afterwards() as running:
-            for task in self._tasks:
+            for task in tasks:
                 sweep.start(task.indices)
                 submit(task)
             while running:

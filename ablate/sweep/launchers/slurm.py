@@ -93,6 +93,8 @@ class SlurmLauncher:
                 _end(sweep, cells[file], _outcomes_file(file), job, state)
         except KeyboardInterrupt:
             say("The jobs go on without this command. Wait for them, or `scancel` them, before running it again.")
+            if any(plan.branching_steps for plan in sweep.pending_plans):
+                say("They train only the shared first steps. The same command then submits the rest.")
             raise
         if not may_still_start:
             shutil.rmtree(folder)
