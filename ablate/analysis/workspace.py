@@ -20,6 +20,7 @@ from ablate.tracking.server import FIRST_ID, SUPERSEDED, VARIANT, Folder, Projec
 CURVES = ("reward", "length")
 DIAGNOSTICS = (
     *("reward_correct", "reward_format", "truncated_share", "equal_reward_share", "entropy", "kl", "clipped_share"),
+    *("clipped_low_share", "clipped_high_share", "max_ratio", "reward_std", "update_norm"),
     *("loss", "grad_norm", "logprob_gap", "loss_scale", "learning_rate", "tokens_per_second"),
 )
 _OVER_SEEDS: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}

@@ -9,10 +9,12 @@ from ablate.config.schema import Config
 from ablate.models.device import Hardware
 from ablate.models.dry_run import trainable_parameters
 from ablate.models.fused.decoder import is_supported
+from ablate.models.layers import hidden_matrices, text_parameters
 from ablate.models.loading import skeleton
 from ablate.models.sizes import Sizes
 from ablate.models.source import ModelSource
 from ablate.objectives.objective import Objective
+from ablate.training.optimizers import state_size
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
 VLLM_WORKSPACE = 1.5e9  # on a GPU: its activations, logits and CUDA graphs
@@ -25,10 +27,11 @@ class Footprint:
     """Sizes are in bytes."""
 
     trainable: int  # parameters
+    optimizer_state: float  # in fp32, of all ranks together
     shards: int  # the number of ranks over which they are split
     lagged_steps: int  # whose trainable weights a checkpoint holds too
     weights: float  # of the whole model, in its precision
-    resident: float  # at all times: the libraries, the weights, the reference policy and Adam's moments
+    resident: float  # at all times: the libraries, the weights, the reference policy and the optimiser's state
     in_update: float  # besides that and the activations: the gradients, and what FSDP gathers in a pass
     gathered_for_native: float  # besides `resident`, while a sharded cell generates
     gathered_for_vllm: float
@@ -48,7 +51,9 @@ class Footprint:
         adapter, weights = 0 if is_full else trainable, itemsize * model.num_parameters()
         shards = config.processes if trains and config.train.sharding != "none" else 1
 
-        state = 12.0 * trainable  # in fp32: what is trained, and two moments
+        hidden = _hidden_weights(model) if is_full else trainable
+        optimizer_state = 4.0 * state_size(config.train, weights=trainable, hidden=hidden)
+        state = 4.0 * trainable + optimizer_state
         lagged_steps = config.train.rollout_lag
         if lagged_steps and not hardware.is_gpu:
             state += 4 * trainable * (lagged_steps + 1)
@@ -65,6 +70,7 @@ class Footprint:
         least_pass = min(train.micro_batch_tokens or 0, train.prompts_per_step * train.group_size * rollout)
         return cls(
             trainable=trainable,
+            optimizer_state=optimizer_state,
             shards=shards,
             lagged_steps=lagged_steps,
             weights=weights,
@@ -88,6 +94,11 @@ class Footprint:
         generating = self.resident + self.gathered_for_vllm + awake
         updating = self.resident + self.in_update + self.least_activations + (VLLM_ASLEEP if self.may_sleep else awake)
         return max(generating, updating) <= self.room
+
+
+def _hidden_weights(model: Any) -> int:
+    hidden = hidden_matrices(model)
+    return sum(weight.numel() for name, weight in text_parameters(model).items() if name in hidden)
 
 
 def _gathered_at_once(model: Any) -> float:

@@ -1,8 +1,18 @@
 """The names of the built-in metrics, which a user's reward or loss may not take."""
 
 REWARD_PARTS = ("format", "correct")
-# A user's loss may have one of these names, and its metric is then logged with the prefix `logged_`.
-LATER_METRICS = ("accuracy", "token_weight", "effective_sample_size", "unscored_rollouts")
+# A user's metric may have one of these names, and is then logged with the prefix `logged_`.
+LATER_METRICS = (
+    "accuracy",
+    "token_weight",
+    "effective_sample_size",
+    "unscored_rollouts",
+    "reward_std",
+    "clipped_low_share",
+    "clipped_high_share",
+    "max_ratio",
+    "update_norm",
+)
 # Every line of metrics.jsonl has these. One that does not exist for the objective is null, never 0.
 METRICS = (
     "step",

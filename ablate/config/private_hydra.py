@@ -93,6 +93,7 @@ def _register_resolvers() -> None:
     resolvers = {
         "family": lambda source: "sft" if source == "solutions" else "rl",
         "lora_or_full": lambda kind, lora, full: full if kind == "full" else lora,
+        "by_optimizer": lambda name, adamw, sgd, muon: {"sgd": sgd, "muon": muon}.get(name, adamw),
         "expanduser": lambda path: str(Path(path).expanduser()),
         "unless_set": lambda usual, *others: None if any(others) else usual,
         "gpus_in": gpus_in,

@@ -37,7 +37,7 @@ _SURROGATES = {
     "ratio": "ρA",
     "log_prob": "A·log π",
 }
-_ESTIMATORS = {"k3": "exp(d) − d − 1", "k2": "d² / 2", "k3_ratio": "(π / π_old)·(exp(d) − d − 1)"}
+_ESTIMATORS = {"k3": "exp(d) − d − 1", "k2": "d² / 2", "k1": "−d", "k3_ratio": "(π / π_old)·(exp(d) − d − 1)"}
 _AGGREGATIONS = {
     "sequence_mean": "(1/N) Σᵢ (1/|oᵢ|) Σₜ xᵢₜ",
     "token_mean": "Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|",
@@ -146,6 +146,8 @@ def _loss(config: ObjectiveConfig) -> list[str]:
     if config.kl_coef and config.kl_in == "loss":
         gain += f" − {config.kl_coef:g}·KL"
         lines.append(f"KL = {_ESTIMATORS[config.kl_estimator]}, with d = log π_ref − log π")
+        if config.kl_estimator == "k1":
+            lines.append("this KL's gradient is ∇log π, whose mean on policy is 0, so it does not pull towards π_ref")
     return [f"maximise ⟨ {gain} ⟩", *lines]
 
 

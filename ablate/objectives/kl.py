@@ -16,9 +16,14 @@ def k2(d: Tensor, log_ratio: Tensor) -> Tensor:
     return d.square() / 2
 
 
+def k1(d: Tensor, log_ratio: Tensor) -> Tensor:
+    """−d. Its gradient is ∇log π, whose mean on policy is 0, so in a loss it pulls nowhere. verl's k1 is the same."""
+    return -d
+
+
 def k3_ratio(d: Tensor, log_ratio: Tensor) -> Tensor:
     """ρ·k3. The gradient through ρ makes it that of the KL itself, also on policy, where ρ = 1."""
     return log_ratio.exp() * k3(d, log_ratio)
 
 
-ESTIMATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"k3": k3, "k2": k2, "k3_ratio": k3_ratio}
+ESTIMATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"k3": k3, "k2": k2, "k1": k1, "k3_ratio": k3_ratio}

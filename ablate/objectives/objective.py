@@ -13,9 +13,11 @@ from ablate.objectives.aggregation import AGGREGATIONS, token_mean
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.kl import ESTIMATORS
 from ablate.objectives.parts import ObjectiveConfig, active_parts, reads_correctness
-from ablate.objectives.surrogates import BOUNDED, SURROGATES
+from ablate.objectives.surrogates import BOUNDED, SURROGATES, Clipped
 from ablate.objectives.token_weights import TOKEN_SELECTIONS
 from ablate.objectives.unscored import on_scored_samples
+
+_CLIPPED_SHARES = ("clipped_share", "clipped_low_share", "clipped_high_share")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Objective:
     def metric_names(self) -> list[str]:
         """The metrics that exist for this objective, even in a step whose samples all skip the forward pass."""
         exists = {
-            "clipped_share": self._active.get("surrogate") in BOUNDED,
+            **dict.fromkeys(_CLIPPED_SHARES, self._active.get("surrogate") in BOUNDED),
             "capped_share": self.corrects_sampler,
             "token_weight": self._weighs_tokens and not self.loss_function,
             "kl": self.needs_reference and not self.loss_function,
@@ -129,8 +131,15 @@ class Objective:
         if self.surrogate_function:
             gain, metrics = self.surrogate_function(batch)
             return gain, dict(metrics)
-        gain, bounded = SURROGATES[self.config.surrogate](batch, self.config)
-        return gain, {} if bounded is None else {"clipped_share": token_mean(bounded.float(), batch)}
+        gain, clipped = SURROGATES[self.config.surrogate](batch, self.config)
+        return gain, {} if clipped is None else _clipped_shares(clipped, batch)
+
+
+def _clipped_shares(clipped: Clipped, batch: Batch) -> dict[str, Tensor]:
+    """Return the shares of tokens that were clipped: all of them, those with a ratio below 1, and the others."""
+    below = clipped.tokens & (clipped.ratio < 1)
+    counts = (torch.stack([clipped.tokens, below, clipped.tokens ^ below]) & batch.mask).sum(dim=(1, 2))
+    return dict(zip(_CLIPPED_SHARES, counts / max(batch.denominators.tokens, 1), strict=True))
 
 
 def _importance_weight(log_ratio: Tensor, config: ObjectiveConfig) -> tuple[Tensor, Tensor]:

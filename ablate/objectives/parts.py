@@ -377,7 +377,13 @@ class ObjectiveConfig:
         "k3",
         "How the KL is estimated, from d = log π_ref − log π.",
         affects=Affects.CELL,
-        choices={"k3": "exp(d) − d − 1", "k2": "d²/2", "k3_ratio": "ρ·k3, with the gradient through ρ"},
+        choices={
+            "k3": "exp(d) − d − 1",
+            "k2": "d²/2",
+            "k1": "−d, as in verl. On policy its gradient has a mean of 0, so it does not pull towards π_ref. For a k1 "
+            "that does, set `objective.kl_in=reward`",
+            "k3_ratio": "ρ·k3, with the gradient through ρ",
+        },
         active=Condition(
             "with a KL in the loss",
             lambda values: values.get("objective.kl_coef") and values.get("objective.kl_in") == "loss",

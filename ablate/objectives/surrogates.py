@@ -4,6 +4,7 @@ Each function returns it [B, T], and with it the tokens on which a clip or a cap
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +12,15 @@ from torch import Tensor
 from ablate.objectives.batch import Batch
 from ablate.objectives.parts import ObjectiveConfig
 
-Gain = tuple[Tensor, Tensor | None]
+
+class Clipped(NamedTuple):
+    """Where a clip or a cap acted, and the ratio that it acted on. Both are [B, T]."""
+
+    tokens: Tensor
+    ratio: Tensor
+
+
+Gain = tuple[Tensor, Clipped | None]
 
 
 def log_prob(batch: Batch, config: ObjectiveConfig) -> Gain:
@@ -35,11 +44,11 @@ def sequence_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
     return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, config)
 
 
-def capped_weight(batch: Batch, config: ObjectiveConfig) -> tuple[Tensor, Tensor]:
+def capped_weight(batch: Batch, config: ObjectiveConfig) -> tuple[Tensor, Clipped]:
     """min(ρ, cap)·A·log π, with no gradient through ρ."""
     weight = batch.log_ratio.detach().exp()
     capped = (weight > config.ratio_cap) & (batch.advantages != 0)
-    return weight.clamp(max=config.ratio_cap) * batch.advantages * batch.logprobs, capped
+    return weight.clamp(max=config.ratio_cap) * batch.advantages * batch.logprobs, Clipped(capped, weight)
 
 
 def masked_weight(batch: Batch, config: ObjectiveConfig) -> Gain:
@@ -47,7 +56,7 @@ def masked_weight(batch: Batch, config: ObjectiveConfig) -> Gain:
     moved = batch.logprobs.detach().exp() - batch.old_logprobs.exp()
     masked = torch.where(batch.advantages > 0, moved, -moved) > config.probability_margin
     gain, capped = capped_weight(batch, config)
-    return gain.masked_fill(masked, 0.0), (masked & (batch.advantages != 0)) | capped
+    return gain.masked_fill(masked, 0.0), Clipped((masked & (batch.advantages != 0)) | capped.tokens, capped.ratio)
 
 
 def soft_gate(batch: Batch, config: ObjectiveConfig) -> Gain:
@@ -61,9 +70,9 @@ def _clipped(ratio: Tensor, batch: Batch, config: ObjectiveConfig) -> Gain:
     clipped = ratio.clamp(1 - config.clip_low, 1 + config.clip_high) * batch.advantages
     gain, is_clipped = torch.minimum(free, clipped), clipped < free
     if config.dual_clip is None:
-        return gain, is_clipped
+        return gain, Clipped(is_clipped, ratio)
     is_floored = (batch.advantages < 0) & (ratio > config.dual_clip)
-    return torch.where(is_floored, config.dual_clip * batch.advantages, gain), is_clipped | is_floored
+    return torch.where(is_floored, config.dual_clip * batch.advantages, gain), Clipped(is_clipped | is_floored, ratio)
 
 
 SURROGATES: dict[str, Callable[[Batch, ObjectiveConfig], Gain]] = {

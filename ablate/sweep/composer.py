@@ -32,7 +32,8 @@ from ablate.system.progress import warn
 from ablate.system.secrets import Secret
 
 _KEYS = frozenset(KEYS) - {"sweep_name"}  # which null leaves to be filled in
-_PLAIN_RESOLVERS = {"family", "lora_or_full", "expanduser", "unless_set", "oc.env"}  # these read their arguments alone
+# These read their arguments alone.
+_PLAIN_RESOLVERS = {"family", "lora_or_full", "by_optimizer", "expanduser", "unless_set", "oc.env"}
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """What a step leaves in the logs: its metrics, and a few of its samples to read."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import fsum
-from statistics import fmean, mean
+from statistics import fmean, mean, stdev
 from typing import Any
 
 from ablate.config.metric_names import METRICS
@@ -12,6 +12,8 @@ from ablate.rollouts.episodes import flattened
 from ablate.training.samples import Sample, Update
 
 Groups = Sequence[Sequence[Sample]]
+
+_NOT_AVERAGED: dict[str, Callable[[list[float]], float]] = {"memory_retries": sum, "max_ratio": max}
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def update_metrics(
     for result in filled or results:
         for name, value in {**dict.fromkeys(loss_metrics, 0.0), **result}.items():
             values[name].append(value)
-    return {name: (sum if name == "memory_retries" else fmean)(values[name]) for name in values}
+    return {name: _NOT_AVERAGED.get(name, fmean)(values[name]) for name in values}
 
 
 def rollout_metrics(groups: Groups) -> dict[str, float | None]:
@@ -73,16 +75,19 @@ def rollout_metrics(groups: Groups) -> dict[str, float | None]:
     scored = [reward for reward in rewards if reward.is_scored]
     totals_by_group = [{s.reward.total for s in group if s.reward and s.is_scored} for group in groups]
     always_nan = set.intersection(*(set(reward.nans) for reward in rewards))
+    totals = [reward.total for reward in scored]
+    overall = {"reward": _mean(totals), "reward_std": stdev(totals) if len(totals) > 1 else None}
+    parts = {
+        f"reward_{part}": _mean([reward.parts[part] for reward in scored]) if part not in always_nan else None
+        for part in rewards[0].parts
+    }
     return {
-        "reward": _mean([reward.total for reward in scored]),
-        **{
-            f"reward_{part}": _mean([reward.parts[part] for reward in scored]) if part not in always_nan else None
-            for part in rewards[0].parts
-        },
+        **overall,
+        **_beside(overall, parts),
         "accuracy": _mean([reward.truly_correct for reward in rewards if reward.failure != "error"]),
         "length": fmean(lengths),
         "truncated_share": fmean(sample.truncated for sample in samples),
-        "equal_reward_share": _mean([len(totals) == 1 for totals in totals_by_group if totals]),
+        "equal_reward_share": _mean([len(distinct) == 1 for distinct in totals_by_group if distinct]),
         "selected_share": fmean(sample.selected for sample in samples),
         "advantage_share": fmean(sample.selected and sample.largest_advantage > 0 for sample in samples),
         "unscored_rollouts": len(rewards) - len(scored),
@@ -103,9 +108,12 @@ def logged_metrics(groups: Groups) -> dict[str, float]:
 
 
 def sample_rows(groups: Groups, step: int, count: int) -> list[dict[str, Any]]:
-    """Return the step's first samples, whatever their reward, so that they are a fair view."""
+    """Return the first sample of each group, then the second and so on. Rewards play no part, so the view is fair."""
+    places = [(place, index) for index, group in enumerate(groups) for place in range(len(group))]
+    chosen = sorted((index, place) for place, index in sorted(places)[:count])
     rows = []
-    for sample in flattened(groups)[:count]:
+    for index, place in chosen:
+        sample = groups[index][place]
         row = {
             "step": step,
             "id": sample.problem.id,

@@ -69,6 +69,13 @@ class Optimizer:
             block.optimizer.load_state_dict({**block.optimizer.state_dict(), "state": own})
 
 
+def state_size(train: TrainConfig, weights: int, hidden: int) -> int:
+    """Return how many numbers the optimiser keeps for so many weights, of which `hidden` are in hidden matrices."""
+    if train.optimizer == "sgd":
+        return weights if train.sgd_momentum else 0
+    return 2 * weights - (hidden if train.optimizer == "muon" else 0)
+
+
 def adam_steps(state: State) -> int:
     """Return the number of updates that AdamW has counted in this state, which is 0 if it has no part in it."""
     return next((int(tensors["step"]) for tensors in state.values() if "step" in tensors), 0)

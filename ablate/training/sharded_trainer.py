@@ -1,4 +1,4 @@
-"""The trainer for `train.sharding=fsdp`, where each rank holds a shard of the weights, gradients and Adam's moments."""
+"""The trainer for `train.sharding=fsdp`, where each rank holds a shard of the weights, gradients and optimiser."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -110,9 +110,8 @@ class ShardedTrainer(Trainer):
     def _sum_gradients(self) -> None:
         """Do nothing, since FSDP sums them in each backward pass."""
 
-    def _gradient_norm(self) -> Tensor:
-        own = super()._gradient_norm()
-        return own.new_tensor(math.hypot(*self.world.all_gather(own.item())))
+    def _over_shards(self, norm: Tensor) -> Tensor:
+        return norm.new_tensor(math.hypot(*self.world.all_gather(norm.item())))
 
     def _passes(
         self,

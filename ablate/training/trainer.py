@@ -131,13 +131,13 @@ class Trainer:
         return {**metrics, "logprob_gap": mismatch.mean}
 
     def optim_step(self, learning_rate: float) -> dict[str, float]:
-        """Clip the gradient and update the weights, also if it is 0. Return its norm before clipping."""
+        """Clip the gradient and update the weights, also if it is 0. Return its norm and that of the update."""
         total = self._gradient_norm()
         torch.nn.utils.clip_grads_with_norm_(self.parameters, self._max_grad_norm, total)
         if not math.isfinite(norm := total.item()):
             raise NotFiniteError("The gradient")
-        self.optimizer.step(learning_rate)
-        metrics = {"grad_norm": norm} | self._scaler.after_update(self.version + 1)
+        change = self._over_shards(self.optimizer.step(learning_rate))
+        metrics = {"grad_norm": norm, "update_norm": change.item()} | self._scaler.after_update(self.version + 1)
         self.set_version(self.version + 1)
         return metrics
 
@@ -221,7 +221,12 @@ class Trainer:
         all_reduce_gradients(self.parameters, self.world)
 
     def _gradient_norm(self) -> Tensor:
-        return torch.nn.utils.get_total_norm([weight.grad for weight in self.parameters if weight.grad is not None])
+        gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
+        return self._over_shards(torch.nn.utils.get_total_norm(gradients))
+
+    def _over_shards(self, norm: Tensor) -> Tensor:
+        """Return a norm over all weights, given that over the weights which this rank holds."""
+        return norm
 
     def _accumulate(self, update: Update, loss: LossFunction, micro_batches: list[MicroBatch[Sample]]) -> Sums:
         self._zero_gradients()  # now, so that they do not lie among the activations

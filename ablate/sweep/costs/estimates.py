@@ -55,7 +55,8 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
         each.answers * (BYTES_PER_ROW + BYTES_PER_TOKEN * min(each.max_new_tokens, ANSWER_TOKENS)) for each in answered
     )
     trainable = memory.footprint.trainable
-    checkpoint, adapters = (12 + 4 * memory.footprint.lagged_steps) * trainable, 4 * trainable * (1 + kept)
+    checkpoint = 4 * trainable * (1 + memory.footprint.lagged_steps) + memory.footprint.optimizer_state
+    adapters = 4 * trainable * (1 + kept)
     return Estimate(
         trainable=trainable,
         on_gpu=placement.hardware.is_gpu,

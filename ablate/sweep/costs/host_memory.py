@@ -18,7 +18,7 @@ def host_memory(plan: Plan, placement: Placement, memory: MemoryPlan) -> float:
     train, held = config.train, memory.footprint
     policy = 4.0 * held.trainable / held.shards  # this rank's part of the trainable weights
     lagged = policy * (held.lagged_steps + 1) if held.lagged_steps else 0
-    checkpoint = 3 * policy  # with Adam's moments. It is copied from the GPU as a whole
+    checkpoint = policy + held.optimizer_state / held.shards  # it is copied from the GPU as a whole
     has_undo_copy = train.updates_per_step > 1
     is_broadcast = config.processes > 1 and held.shards == 1
     merged_in_fp32 = 4 * held.weights / placement.dtype.itemsize if holds_adapter(plan.model) else 0
