@@ -41,13 +41,14 @@ train:
   prompts_per_step: ${train.${family:${objective.source}}.prompts_per_step}
   learning_rate: ${train.${family:${objective.source}}.learning_rate}
   schedule: ${train.${family:${objective.source}}.schedule}
+  # Their default rates are those of AdamW, SGD and Muon with LoRA, and then of the same in full fine-tuning.
   rl:
     prompts_per_step: 24
-    learning_rate: ${lora_or_full:${model.finetune},1.0e-5,1.0e-6}
+    learning_rate: ${lora_or_full:${model.finetune},${by_optimizer:${train.optimizer},1.0e-5,1.0,1.0e-5},${by_optimizer:${train.optimizer},1.0e-6,0.1,1.0e-6}}
     schedule: constant
   sft:
     prompts_per_step: 8
-    learning_rate: ${lora_or_full:${model.finetune},1.0e-4,1.0e-5}
+    learning_rate: ${lora_or_full:${model.finetune},${by_optimizer:${train.optimizer},1.0e-4,0.1,1.0e-4},${by_optimizer:${train.optimizer},1.0e-5,0.01,1.0e-5}}
     schedule: linear
 
   warmup_steps: 5

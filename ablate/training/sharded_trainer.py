@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from ablate.config.schema import Config
+from ablate.config.schema import Config, TrainConfig
 from ablate.engines.interface import Weights
 from ablate.models import logprobs as padded
 from ablate.models.full import Full
@@ -46,6 +46,10 @@ class ShardedTrainer(Trainer):
         self._without_adapter = None if is_full else twin.reference
         self._gathered: set[str] = set()
         super().__init__(whole, config, world, self._policy.shards)
+
+    def restart_optimizer(self, train: TrainConfig) -> None:
+        assert train.optimizer != "muon", "Muon needs whole matrices, and the checks refuse it with shards."
+        super().restart_optimizer(train)
 
     def weights(self, with_frozen: bool = True) -> Weights:
         wanted = dict(self.model.named_parameters()) if with_frozen else self.trainable.named_parameters

@@ -60,15 +60,17 @@ def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(
     steps = {result(cell)["objective"]: read_jsonl(cell / "metrics.jsonl") for cell in outcome.cells}
     assert steps.pop("base") == []
     of_rollouts = {"reward", "reward_format", "reward_correct", "length", "truncated_share", "equal_reward_share"}
-    of_rollouts |= {"grader_timeouts", "grader_errors", "nan_rewards", "unscored_rollouts", "accuracy"}
+    of_rollouts |= {"grader_timeouts", "grader_errors", "nan_rewards", "unscored_rollouts", "accuracy", "reward_std"}
+    of_clips = {"clipped_share", "clipped_low_share", "clipped_high_share"}
+    of_samplers = {"logprob_gap", "entropy", "max_ratio"}
     of_others = {"capped_share", "effective_sample_size", "token_weight"}
     assert {name: {key for key in METRICS if rows[1][key] is None} ^ of_others for name, rows in steps.items()} == {
         "grpo": set(),
         "grpo_pos": set(),
-        "rgra": {"clipped_share"},
-        "reinforce": {"clipped_share"},
-        "raft": {"clipped_share", "kl"},
-        "sft": {"clipped_share", "kl", "logprob_gap", "entropy", "selected_share", "advantage_share", *of_rollouts},
+        "rgra": of_clips,
+        "reinforce": of_clips,
+        "raft": {*of_clips, "kl"},
+        "sft": {*of_clips, "kl", *of_samplers, "selected_share", "advantage_share", *of_rollouts},
     }
     del steps["sft"]
     assert len({tuple(rows[0][key] for key in of_rollouts) for rows in steps.values()}) == 1

@@ -64,8 +64,9 @@ def compare_with_one_process(folders, cases, dtype, limit, runtime):
             print(f"{folder.name}, {objective}: relative difference {relative_difference(ours, expected):.1e}")
             assert relative_difference(ours, expected) < limit
             assert metrics == pytest.approx(expected_metrics, rel=10 * limit, abs=limit / 10)
-            norms = [take_step(*each, step, 1e-3)["grad_norm"] for each in ((sharded, groups), (alone, own_groups))]
-            assert norms[0] == pytest.approx(norms[1], rel=100 * limit)
+            of_shards, of_one = take_step(sharded, groups, step, 1e-3), take_step(alone, own_groups, step, 1e-3)
+            for norm in ("grad_norm", "update_norm"):
+                assert of_shards[norm] == pytest.approx(of_one[norm], rel=100 * limit)
             alone.load_state_dict(joined(world, sharded.state_dict()))
             sharded.weights()
             assert flat(dict(sharded.model.named_parameters())).equal(flat(dict(alone.model.named_parameters())))

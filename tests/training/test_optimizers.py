@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
+from ablate import load_results
+from ablate.models.layers import hidden_matrices
 from ablate.system.errors import AblateError
 from ablate.training import optimizers
 from ablate.training.trainer import VERSION_KEY
-from tests.support import compose
-from tests.training.batches import make_trainer
+from tests.support import compose, slow
+from tests.training.batches import gradient, make_groups, make_trainer
 
 SETTINGS = {
     "adamw": ["train.adam_beta1=0.8", "train.adam_beta2=0.9", "train.adam_epsilon=1e-6"],
@@ -117,3 +120,50 @@ def test_another_optimiser_needs_a_restart_and_refuses_the_old_state(trainer_wit
     assert trainer.version == 1
     with pytest.raises(AblateError, match="another optimiser than sgd"):
         trainer.load_state_dict(of_adam)
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_the_size_of_an_update_and_of_the_state_are_the_true_ones(trainer_with, monkeypatch, kind):
+    monkeypatch.setattr(optimizers, "BLOCK_SIZE", 1000)
+    trainer = trainer_with(*SETTINGS[kind], "model.finetune=full")
+    before = parameters_to_vector(trainer.parameters)
+    metrics = update(trainer)
+    change = parameters_to_vector(trainer.parameters) - before
+    assert metrics["update_norm"] == pytest.approx(change.norm().item(), rel=1e-5)
+
+    held = sum(
+        tensor.numel() for state in trainer.optimizer.state.values() for tensor in state.values() if tensor.dim()
+    )
+    hidden = sum(trainer.named_parameters[name].numel() for name in hidden_matrices(trainer.model))
+    assert optimizers.state_size(trainer.method.config.train, weights=len(before), hidden=hidden) == held
+
+
+def test_k1_in_the_loss_has_the_gradient_of_a_constant_negative_advantage(trainer_with):
+    with_k1 = trainer_with("objective=reinforce", "objective.kl_estimator=k1", "objective.kl_coef=0.5")
+    plain = trainer_with("objective=reinforce", "objective.kl_coef=0")
+    groups = make_groups(plain.method.config)
+    lowered = [[replace(sample, advantage=sample.advantage - 0.5) for sample in group] for group in groups]
+    torch.testing.assert_close(gradient(with_k1, groups)[1], gradient(plain, lowered)[1])
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "finetune", "rate"),
+    [("adamw", "lora", 1e-5), ("adamw", "full", 1e-6), ("sgd", "full", 0.1), slow("muon", "lora", 1e-5)],
+)
+def test_the_default_rate_follows_the_optimiser(optimizer, finetune, rate):
+    assert compose(f"train.optimizer={optimizer}", f"model.finetune={finetune}").train.learning_rate == rate
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("objective", ["grpo", "sft"])
+def test_each_optimiser_gains_15_points_at_its_default_rate(ablate, objective):
+    tested = "model=tiny", "eval=toy_validation", "eval.limit=300"
+    assert ablate(*tested, "objective=base").code == 0
+    for optimizer in ("adamw", "sgd", "muon"):
+        for finetune in ("lora", "full"):
+            settings = f"train.optimizer={optimizer}", f"model.finetune={finetune}", f"label={optimizer}_{finetune}"
+            assert ablate(*tested, f"objective={objective}", *settings).code == 0
+    accuracy = load_results().set_index("cell").accuracy.sort_index()
+    print(accuracy)
+    assert len(accuracy) == 7
+    assert accuracy.iloc[1:].min() > accuracy.iloc[0] + 0.15

@@ -76,13 +76,15 @@ def test_the_optimiser_steps_even_when_every_sample_is_skipped(setup):
     trainer, groups = setup("objective.kl_coef=0", rewards=[[0.1] * 4])
     trainer.model.get_input_embeddings().register_forward_pre_hook(lambda *_: pytest.fail("a forward pass ran"))
     metrics = take_step(trainer, groups, step=1, learning_rate=0.01)
-    assert metrics == {"loss": 0, "clipped_share": 0, "grad_norm": 0}
+    assert metrics == dict.fromkeys(
+        ["loss", "clipped_share", "clipped_low_share", "clipped_high_share", "grad_norm", "update_norm"], 0
+    )
     assert optimiser_steps(trainer) == {1}
 
 
 def test_a_step_without_a_selected_sample_is_harmless(setup):
     trainer, groups = setup("objective=raft", "objective.selection=best_correct", rewards=[[0.0, 0.1]])
-    assert take_step(trainer, groups, step=1, learning_rate=0.01) == {"loss": 0, "grad_norm": 0}
+    assert take_step(trainer, groups, step=1, learning_rate=0.01) == {"loss": 0, "grad_norm": 0, "update_norm": 0}
 
 
 def test_an_empty_completion_makes_nothing_nan(setup):
