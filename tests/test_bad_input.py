@@ -62,6 +62,7 @@ from tests.support import QUICK, serving
         (["+eval.files.gsm8k=a.csv"], ["name of another benchmark"]),
         (["+eval.files.mine.paht=a.csv"], ["Unknown key eval.files.mine.paht"]),
         (["eval.verifier=a.py:f"], ["Set eval.path"]),
+        (["train.optimizer=muon", "train.sharding=fsdp"], ["Muon needs whole matrices"]),
         (["eval.samples=4", "eval.temperature=0"], ["all alike"]),
         (["eval.every_benchmarks=[toy]"], ["Set eval.every too"]),
         (["eval.every=1", "eval=none"], ["nothing to evaluate"]),

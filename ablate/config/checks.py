@@ -83,6 +83,9 @@ def _check_pairs(config: Config) -> None:
     if config.train.epochs and config.train.steps:
         fix = f"train.steps={config.train.steps} sets the length of the run too. Set one of the two to null"
         raise _refusal("train.epochs", config.train.epochs, fix)
+    if config.train.optimizer == "muon" and config.train.sharding != "none":
+        fix = "Muon needs whole matrices, and train.sharding splits them. Set train.sharding=none, or choose another"
+        raise _refusal("train.optimizer", config.train.optimizer, fix)
     if config.engine.sleep and config.cells_per_gpu > 1:
         fix = "vLLM fails as it falls asleep if another cell takes memory meanwhile. Drop it, or cells_per_gpu"
         raise _refusal("engine.sleep", config.engine.sleep, fix)

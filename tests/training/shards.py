@@ -22,7 +22,7 @@ from tests.training.batches import (
 CASES = [
     ("grpo", REWARDS),
     ("grpo model.finetune=full train.rollout_lag=1", REWARDS),
-    ("raft model.finetune=full", REWARDS[:1]),
+    ("raft model.finetune=full train.optimizer=sgd train.sgd_momentum=0.9", REWARDS[:1]),
     ("top_entropy train.gradient_checkpointing=true", [[1.0, 0.0, 0.1]]),
     ("sft model.finetune=full train.gradient_checkpointing=true", REWARDS),
 ]
