@@ -5,7 +5,7 @@ where nothing smaller would do.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ablate.cell.footprint import VLLM_ASLEEP, Footprint
 from ablate.cell.placement import Placement
@@ -58,6 +58,7 @@ class _Work:
     """The lengths that a cell works on, in tokens."""
 
     sample: int  # the longest prompt of training with its completion
+    step: int  # all samples of a step, if each were that long
     answer_row: int  # of KV cache, for the longest question of an evaluation with its answer
     least_cache: int  # for the longest sequence that is generated
     group_cache: int  # for one whole group, which the native engine keeps together on a CPU
@@ -141,7 +142,12 @@ def _with_vllm(plan: Plan, placement: Placement, held: Footprint, sizes: Sizes) 
 
 
 def _work(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
-    """Return the cell's lengths. Each row of the KV cache takes `state_tokens` besides its own."""
+    """Return the most that any stage works on. Each row of the KV cache takes `state_tokens` besides its own."""
+    of_stages = [astuple(_work_of_stage(stage, state_tokens, most_rows)) for stage in plan.stages]
+    return _Work(*map(max, zip(*of_stages, strict=True)))
+
+
+def _work_of_stage(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
     config, tokenizer = plan.config, tokenizer_for(plan.model, plan.config.prompt)
     has_rollouts, sample = config.objective.source == "rollouts", 0
     if plan.split:
@@ -153,6 +159,7 @@ def _work(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
     rollouts = min(config.train.prompts_per_step * config.train.group_size, most_rows)
     return _Work(
         sample=sample,
+        step=config.train.prompts_per_step * config.train.group_size * sample,
         answer_row=answer_row,
         least_cache=max(answer_row, rollout_row),
         group_cache=max(answer_row, config.train.group_size * rollout_row),
@@ -169,7 +176,7 @@ def _passes(plan: Plan, placement: Placement, sizes: Sizes, work: _Work, is_fuse
         return Passes(tokens, recomputes, activations, is_cut_down)
 
     budget = train.micro_batch_tokens or usual_budget(sizes, hardware.device, placement.dtype)
-    tokens = max(min(budget, train.prompts_per_step * train.group_size * work.sample), work.sample)
+    tokens = max(min(budget, work.step), work.sample)
     is_tight = tokens > sizes.checkpointing_threshold(itemsize, hardware.share(plan.config.cells_per_gpu), is_fused)
     recomputes = is_tight if train.gradient_checkpointing is None else train.gradient_checkpointing
     yield update(tokens, recomputes, is_cut_down=False)

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 import ablate
+from ablate.config.schema import staged_name
 from ablate.evaluation.scores import accuracy_text
 from ablate.models.source import ModelSource
 from ablate.store.folder import CellFolder
@@ -31,12 +32,15 @@ def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | 
         header |= {"base_model": source.path, "base_model_relation": "finetune"}
     base = source.path if source.kind == "hub" else config["model"]["name"]  # a local path is nobody else's business
     steps = f"{step} of its {folder.last_step()}" if step else folder.last_step()
+    objective = staged_name(config["objective"]["name"], config.get("then"))
+    later_data = [stage["data.name"] for stage in config.get("then") or () if "data.name" in stage]
+    data = "` and `".join(dict.fromkeys([config["data"]["name"], *later_data]))
     how = "trained all its weights" if identity.get("model.finetune") == "full" else "merged its LoRA adapter"
     return "\n\n".join(
         [
             f"---\n{yaml.safe_dump(header, sort_keys=False)}---",
             f"# `{folder.path.resolve().name}`",
-            f"`{base}` after {steps} steps of `{config['objective']['name']}` on `{config['data']['name']}`, with seed "
+            f"`{base}` after {steps} steps of `{objective}` on `{data}`, with seed "
             f"{config['seed']}. ablate {ablate.__version__} {how} and saved it in {dtype}. It is one "
             "run of an experiment, and has had no safety evaluation. The licences of the model and the data apply.",
             "## Use",

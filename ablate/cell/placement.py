@@ -6,6 +6,7 @@ import torch
 
 from ablate.cell.footprint import Footprint
 from ablate.cell.plan import Plan
+from ablate.config.annealing import extremes
 from ablate.config.schema import Config
 from ablate.engines.choice import KNOWN_MODELS, against_temperature, against_vllm
 from ablate.models.device import USUAL_GPU, Hardware, choose_device
@@ -58,10 +59,11 @@ def _against_vllm(source: ModelSource, config: Config, hardware: Hardware) -> st
     rank = config.model.lora.rank if has_adapter else None
     if not hardware.is_gpu and config.objective.source != "none" and "experts" in frozen_parts(source, "lora"):
         return "vLLM's CPU build can neither adapt nor reload a mixture of experts"
-    rollout_temperature = config.train.temperature if config.objective.source == "rollouts" else None
+    temperatures = [own.train.temperature for own in extremes(config) if own.objective.source == "rollouts"]
     return (
         against_vllm(hardware, _dtype(source, config, hardware), model_config(source).model_type, rank)
-        or against_temperature("train.temperature", rollout_temperature)
+        or against_temperature("train.temperature", min(temperatures, default=None))
+        or against_temperature("train.temperature", max(temperatures, default=None))
         or against_temperature("eval.temperature", config.eval.temperature)
     )
 

@@ -96,6 +96,11 @@ class Plan(StagePlan):
         return self.config.objective.source != "none"
 
     @property
+    def has_rollouts(self) -> bool:
+        """Whether any stage samples."""
+        return any(stage.config.objective.source == "rollouts" for stage in (self, *self.later_stages))
+
+    @property
     def problems(self) -> tuple[Problem, ...]:
         return self.split.train if self.split else ()
 
@@ -235,8 +240,7 @@ def _engine_used(plan: Plan) -> str | None:
         return None
     with suppress(AblateError, OSError):  # a damaged cell is reported when its turn comes
         for run in reversed(plan.folder.provenance().get("runs", [])):
-            has_rollouts = any(stage.config.objective.source == "rollouts" for stage in plan.stages)
-            if run["evaluates"] or (run["trains"] and has_rollouts):
+            if run["evaluates"] or (run["trains"] and plan.has_rollouts):
                 return str(run["engine"])
     return None
 

@@ -83,10 +83,10 @@ def trunks(plans: Sequence[Plan]) -> list[dict[int, Plan]]:
 
 
 def _rounds(plans: dict[int, Plan]) -> Iterator[dict[int, Plan]]:
-    reached = {index: _step_at_hand(plan) for index, plan in plans.items()}
+    reached = {index: step_at_hand(plan) for index, plan in plans.items()}
     may_start_elsewhere = [index for index, plan in plans.items() if not plan.folder.checkpoint_steps()]
     branches = {
-        index: {other: _branching_step(plans[other], plan) for other in may_start_elsewhere if other != index}
+        index: {other: branching_step(plans[other], plan) for other in may_start_elsewhere if other != index}
         for index, plan in plans.items()
     }
 
@@ -103,12 +103,14 @@ def _rounds(plans: dict[int, Plan]) -> Iterator[dict[int, Plan]]:
         yield paused
 
 
-def _step_at_hand(plan: Plan) -> int:
+def step_at_hand(plan: Plan) -> int:
+    """Return the step after which the cell can go on, from its own checkpoint or from another cell's."""
     return max([*plan.folder.checkpoint_steps(), *(start.step for start in possible_starts(plan))], default=0)
 
 
-def _branching_step(plan: Plan, trunk: Plan) -> int:
+def branching_step(plan: Plan, trunk: Plan) -> int:
     """Return the last step that the two share and with which a stage of either ends. A warm-up is not worth a wait."""
-    shared = plan.timeline.steps_shared_with(trunk.timeline, plan.may_read_length)
+    is_beside = plan.folder.path.parent == trunk.folder.path.parent
+    shared = plan.timeline.steps_shared_with(trunk.timeline, plan.may_read_length) if is_beside else 0
     ends = [stage.last_step for stage in (*plan.timeline.stages, *trunk.timeline.stages) if stage.last_step <= shared]
     return max(ends) if ends and _may_share(plan, trunk.identity, asdict(trunk.config)) else 0

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from ablate.cell.plan import Plan
+from ablate.config.annealing import annealings, extremes
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton
 from ablate.objectives.parts import active_parts, reads_correctness
 from ablate.tasks.stops import describe_stop
 
+MOST_SHOWN = 6  # stages
 _FORMATS = {"boxed": "a closed \\boxed{}", "tags": "<think> and <answer> tags"}
 _KL_SUMS = {"reward": "summed over the completion", "return": "summed from each token on"}
 _REPLACED_BY = {
@@ -18,10 +20,17 @@ _REPLACED_BY = {
 
 
 def training_summary(plan: Plan) -> list[str]:
-    """Return a line for each term of the reward, for any stop rule, and for the weights that are trained."""
-    lines = [f"Reward: {term}" for term in _reward_terms(plan)] if plan.config.objective.source == "rollouts" else []
-    if plan.stop:
-        lines.append(f"Rollouts are {describe_stop(plan.stop)}")
+    """Return a line for each stage, each term of the reward and any stop rule, and for the weights that are trained."""
+    lines, first_step, shown = [], 1, list[str]()
+    for stage in plan.stages[:MOST_SHOWN]:
+        last_step = first_step + (stage.config.train.steps or 0) - 1
+        if plan.later_stages:
+            lines.append(f"Steps {first_step} to {last_step}: {_stage_in_words(stage, first_step)}")
+        if (own := list(_stage_lines(stage, first_step))) != shown:
+            lines += [f"  {line}" for line in own] if plan.later_stages else own
+        first_step, shown = last_step + 1, own
+    if first_step <= plan.timeline.steps:
+        lines.append(f"Steps {first_step} to {plan.timeline.steps}: {len(plan.stages) - MOST_SHOWN} more stages")
     if plan.adapter_rank:
         lora = plan.config.model.lora
         layers = adaptable_layers(skeleton(plan.model), lora.targets)
@@ -32,6 +41,39 @@ def training_summary(plan: Plan) -> list[str]:
     if frozen := plan.identity.get("model.frozen"):
         lines.append(f"Frozen: the {' and the '.join(frozen)}")
     return lines
+
+
+def _stage_in_words(stage: Plan, first_step: int) -> str:
+    """Say what a stage trains with. All of it may be inherited from an earlier stage, and so go unnoticed."""
+    config, train = stage.config, stage.config.train
+    clauses = [
+        f"{config.objective.name} on {config.data.path or config.data.name}",
+        f"{train.prompts_per_step} prompts a step",
+        f"{train.optimizer} at a {train.schedule} rate of {train.learning_rate:g}",
+    ]
+    if first_step > 1:
+        restart = stage.timeline.stage_at(first_step).restart_at(first_step)
+        clauses.append(f"the optimiser {'restarts' if 'optimizer' in restart else 'carries on'}")
+        if any(active_parts(own.objective).get("kl_coef") for own in extremes(config)):
+            clauses.append(f"the KL's reference is {_reference_at(stage, first_step)}")
+    return ", ".join(clauses)
+
+
+def _reference_at(plan: Plan, step: int) -> str:
+    restarts = [own.first_step for own in plan.timeline.stages if "reference" in own.restart and own.first_step <= step]
+    return f"the policy after step {restarts[-1] - 1}" if restarts else "the untrained model"
+
+
+def _stage_lines(stage: Plan, first_step: int) -> Iterator[str]:
+    if stage.config.objective.source == "rollouts":
+        yield from (f"Reward: {term}" for term in _reward_terms(stage))
+    if stage.stop:
+        yield f"Rollouts are {describe_stop(stage.stop)}"
+    spans = stage.timeline.stage_at(first_step).spans
+    for key, annealing in annealings(stage.config).items():
+        if span := spans.get(f"anneal.{key}.steps"):
+            ends = f"{annealing.start:g} at step {span.first_step} to {annealing.to:g} at step {span.last_step}"
+            yield f"Annealed: {key}, {annealing.schedule} from {ends}"
 
 
 def _reward_terms(plan: Plan) -> Iterator[str]:
@@ -47,7 +89,7 @@ def _reward_terms(plan: Plan) -> Iterator[str]:
         limit = config.train.max_new_tokens
         yield f"overlong penalty, from 0 at {(1 - share) * limit:g} tokens to −1 at {limit}"
     if parts.get("kl_coef") and config.objective.kl_in != "loss":
-        yield f"KL to the untrained model, weight −{parts['kl_coef']:g}, {_KL_SUMS[config.objective.kl_in]}"
+        yield f"KL to the reference policy, weight −{parts['kl_coef']:g}, {_KL_SUMS[config.objective.kl_in]}"
 
 
 def _judge(plan: Plan) -> str:

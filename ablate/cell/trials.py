@@ -56,9 +56,11 @@ def _trials(plan: Plan, tokenizer: ChatTokenizer) -> Iterator[tuple[str, Callabl
         text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold or "0", opening)
         return [Reply(problem, prompt, text, tokenizer.encode_solution(text), False, opening, seed) for seed in (0, 1)]
 
-    for function in plan.training_functions if plan.needs_training() else ():
-        first, state = plan.problems[0], trainer_state(plan.config, len(plan.problems), step=1)
-        yield function.name, partial(function, replies(first, prompt_for(first, plan.config.prompt)), state)
+    stages = {repr((stage.config.data, stage.config.reward, stage.training_functions)): stage for stage in plan.stages}
+    for stage in stages.values() if plan.needs_training() else ():
+        first, state = stage.problems[0], trainer_state(stage.config, len(stage.problems), step=1)
+        for function in stage.training_functions:
+            yield function.name, partial(function, replies(first, prompt_for(first, plan.config.prompt)), state)
     for each in (*plan.missing_evaluations(), *plan.step_evaluations):
         if each.verifier:
             yield each.verifier.name, partial(each.verifier, replies(each.problems[0], each.prompts[0]))

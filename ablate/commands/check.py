@@ -67,9 +67,10 @@ def _sections(plans: Sequence[Plan]) -> Iterator[str]:
     for plan in plans:
         config, tokenizer = plan.config, tokenizer_for(plan.model, plan.config.prompt)
         reading = repr((plan.model, config.prompt))
-        training = repr((config.data, config.objective, plan.split and training_summary(plan), plan.needs_training()))
-        if plan.split and (reading, training) not in seen:
-            yield _training(plan, plan.split, tokenizer)
+        summary = training_summary(plan) if plan.trains else []
+        training = repr((config.data, config.objective, config.then, summary, plan.needs_training()))
+        if plan.trains and (reading, training) not in seen:
+            yield _training(plan, summary, tokenizer)
         evaluations = {evaluation.key: evaluation for evaluation in (*plan.evaluations, *plan.step_evaluations)}
         for key, evaluation in evaluations.items():
             if (reading, key) not in seen:
@@ -77,8 +78,20 @@ def _sections(plans: Sequence[Plan]) -> Iterator[str]:
         seen |= {(reading, shown) for shown in (training, *evaluations)}
 
 
-def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:
-    config, first = plan.config, split.train[0]
+def _training(plan: Plan, summary: Sequence[str], tokenizer: ChatTokenizer) -> str:
+    stages = {(stage.problems_hash, stage.config.objective.source): stage for stage in plan.stages}
+    lines = [line for stage in stages.values() if stage.split for line in _data(stage, stage.split, tokenizer)]
+    lines += [f"  {line}" for line in summary]
+    if plan.needs_training():
+        functions = [(key, code.name) for stage in plan.stages for key, code in stage.objective_functions.items()]
+        lines += [
+            f"  objective.{key}: {name} passed the trial on made-up numbers" for key, name in dict.fromkeys(functions)
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _data(stage: Plan, split: Split, tokenizer: ChatTokenizer) -> list[str]:
+    config, first = stage.config, split.train[0]
     lines = [
         f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
         f"{len(split.validation)} held out for validation{_repeats(split.train)}",
@@ -87,11 +100,7 @@ def _training(plan: Plan, split: Split, tokenizer: ChatTokenizer) -> str:
     if config.objective.source == "solutions":
         solutions = Solutions(tokenizer, FORMATS[config.prompt.format])
         lines += ["  Solution:", _quoted(solutions.episode(Task(first, prompt_for(first, config.prompt))).text)]
-    lines += [f"  {line}" for line in training_summary(plan)]
-    if plan.needs_training():
-        functions = plan.objective_functions.items()
-        lines += [f"  objective.{key}: {code.name} passed the trial on made-up numbers" for key, code in functions]
-    return "\n".join([*lines, ""])
+    return lines
 
 
 def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:

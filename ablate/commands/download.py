@@ -24,7 +24,8 @@ def run(arguments: Sequence[str]) -> None:
         check_access(model)
     for model, name in models.items():
         say(f"{name}: {local_folder(model, weights=True)}")
-    data = [plan.config.data.path or plan.config.data.name for plan in plans if plan.trains]
+    stages = [stage for plan in plans if plan.trains for stage in plan.stages]
+    data = [stage.config.data.path or stage.config.data.name for stage in stages]
     data += [test.benchmark for plan in plans for test in (*plan.evaluations, *plan.step_evaluations)]
     say(f"Data: {', '.join(dict.fromkeys(data)) or 'none'}")
     say(f"All is here. Nodes that see {constants.HF_HUB_CACHE} and {cache_dir()} can run with HF_HUB_OFFLINE=1.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ablate.cell.plan import Plan
-from ablate.cell.shared_steps import possible_starts
+from ablate.cell.shared_steps import step_at_hand
 from ablate.config.metric_names import MACHINE_METRICS
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.internals.of_hydra import Callbacks
@@ -49,10 +49,10 @@ def _say_what_is_trained(plans: Sequence[Plan], parent: CellFolder, step: int) -
     if any(plan.identity == parent.provenance()["identity"] for plan in plans):
         which = "This fork" if len(plans) == 1 else "One of these forks"
         say(f"{which} changes nothing in training, so it is the same experiment as {parent.path.name}.")
-    unstarted = [plan for plan in plans if plan.needs_training() and not plan.folder.checkpoint_steps()]
-    at_hand = min((max((start.step for start in possible_starts(plan)), default=0) for plan in unstarted), default=step)
+    at_hand = min((step_at_hand(plan) for plan in plans if plan.needs_training()), default=step)
     if at_hand < step:
-        say(f"There is no checkpoint of step {step} to start from, so steps {at_hand + 1} to {step} are trained again.")
+        start = f"from the checkpoint of step {at_hand}" if at_hand else "from the start"
+        say(f"No checkpoint of step {step} was kept, so the steps up to there are trained again, {start}.")
         if reasons := list(dict.fromkeys(_reasons_against_exactness(parent))):
             warn(
                 f"these steps may not come out exactly as in {parent.path.name}, since {' and '.join(reasons)}. "

@@ -2,11 +2,13 @@
 
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hydra.core.utils import configure_log
 
 from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.config.recipes import key_of, override_for, read_recipe, stage_overrides
 from ablate.internals.of_hydra import Hydra, get_args_parser
 from ablate.system.errors import AblateError, fail
 from ablate.system.torchrun import launched_ranks
@@ -65,7 +67,7 @@ def _check_flags(arguments: Arguments) -> None:
 
 
 def _show(hydra: Hydra, parser: ArgumentParser, arguments: Arguments) -> None:
-    name, overrides = arguments.config_name, arguments.overrides
+    name, overrides = arguments.config_name, _with_recipe(arguments.overrides)
     if arguments.help:
         hydra.app_help(name, parser, arguments)
     elif arguments.hydra_help:
@@ -76,3 +78,13 @@ def _show(hydra: Hydra, parser: ArgumentParser, arguments: Arguments) -> None:
         hydra.show_info(arguments.info, name, overrides)
     else:
         hydra.shell_completion(name, overrides)
+
+
+def _with_recipe(overrides: Sequence[str]) -> list[str]:
+    """Return the overrides with those of the recipe that they name, so that `--cfg` shows its first stage."""
+    named = [override.partition("=")[2].strip("'\"") for override in overrides if key_of(override) == "recipe"]
+    if not named or named[-1] == "null":
+        return list(overrides)
+    recipe = read_recipe(Path(named[-1]).expanduser())
+    later = [[override.lstrip("+") for override in stage] for stage in recipe.later]
+    return [*stage_overrides(overrides, recipe)[0], *([override_for("then", later)] if later else [])]

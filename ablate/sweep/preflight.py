@@ -1,11 +1,14 @@
 """Checks that need a model's config and tokenizer, or this machine. They cover all cells before any starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.cell.trials import check_placebo, unrepeatable_functions
+from ablate.config.annealing import extremes
 from ablate.config.metric_names import REWARD_PARTS
+from ablate.config.schema import Config
+from ablate.config.stages import in_stage
 from ablate.models.device import choose_device
 from ablate.models.dry_run import check_head_ahead
 from ablate.models.frozen_parts import frozen_parts
@@ -63,8 +66,6 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 )
         if is_new(config.wandb.mode):
             choose_mode(config.wandb.mode)
-        if plan.objective_functions and plan.needs_training():
-            _check_objective_functions(plan)
         tokenizer = tokenizer_for(plan.model, plan.config.prompt)
         check_access(plan.model)
         check_weights(plan.model)
@@ -73,12 +74,9 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 f"No chat template of {config.model.name} reads prompt.chat_template_kwargs.{unused[0]}, so it would "
                 "have no effect. Correct its name, or remove it for this model."
             )
-        if plan.needs_training() and plan.reward_functions and is_new(config.data, config.prompt, config.reward):
-            check_placebo(plan, tokenizer)
-        # Most cells of a sweep share their prompts, and tokenising them is slow.
-        training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model)
-        if plan.needs_training() and is_new(plan.model, training):
-            _check_training(plan, tokenizer)
+        for number, stage in enumerate(plan.stages if plan.needs_training() else (), 1):
+            with in_stage(number if plan.later_stages else None):
+                _check_stage(stage, tokenizer, is_new)
         evaluations = (*plan.missing_evaluations(), *plan.step_evaluations)
         for evaluation in evaluations:
             if is_new(plan.model, config.prompt, evaluation.key):
@@ -103,8 +101,19 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
                 )
 
 
-def _check_objective_functions(plan: Plan) -> None:
-    config = plan.config
+def _check_stage(stage: Plan, tokenizer: ChatTokenizer, is_new: Callable[..., bool]) -> None:
+    """Raise if a stage could not train. Most stages of a sweep share their prompts, and tokenising them is slow."""
+    config = stage.config
+    for own in extremes(config) if stage.objective_functions else ():
+        _check_objective_functions(stage, own)
+    if stage.reward_functions and is_new(config.data, config.prompt, config.reward):
+        check_placebo(stage, tokenizer)
+    training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model)
+    if is_new(stage.model, training):
+        _check_training(stage, tokenizer)
+
+
+def _check_objective_functions(plan: Plan, config: Config) -> None:
     rewards = [*REWARD_PARTS, *(function.name for function, _ in plan.reward_functions)]
     probe(
         build_objective(config.objective, plan.objective_functions),

@@ -16,7 +16,9 @@ def sweep_warnings(plans: Sequence[Plan]) -> list[str]:
     # Cells with the same settings share their problems and their evaluations.
     distinct = {(id(plan.problems), id(plan.evaluations)): plan for plan in plans}.values()
     found = [warning for plan in distinct for warning in _evaluation_warnings(plan)]
-    found += [warning for plan in plans for warning in (*_correctness_warnings(plan), *_cell_warnings(plan))]
+    for plan in plans:
+        found += [warning for stage in plan.stages for warning in _correctness_warnings(stage)]
+        found += _cell_warnings(plan)
     return list(dict.fromkeys([*found, *_mixed_grader_warnings(plans)]))
 
 
@@ -50,6 +52,7 @@ def _cell_warnings(plan: Plan) -> Iterator[str]:
     if every and plan.trains and not plan.evaluation_steps():
         yield f"eval.every={every} has no effect on a run of {plan.steps} steps. Lower it."
     train = plan.config.train
+    yield from _annealing_warnings(plan)
     if train.sharding != "none" and plan.config.processes == 1 and plan.needs_training() and not launched_ranks():
         yield f"train.sharding={train.sharding} has no effect with one process. Set processes to 2 or more."
     if not plan.trains or plan.needs_training():
@@ -64,8 +67,15 @@ def _cell_warnings(plan: Plan) -> Iterator[str]:
             yield f"the last line of {folder.path / name} is half written, and is passed over. The adapter is whole."
 
 
+def _annealing_warnings(plan: Plan) -> Iterator[str]:
+    for stage in plan.timeline.stages if plan.trains else ():
+        for key, span in stage.spans.items():
+            if key.startswith("anneal.") and stage.last_step == plan.timeline.steps < span.last_step:
+                yield f"{key}={span.steps} reaches beyond the run, so {key.removesuffix('steps')}to is not reached."
+
+
 def _mixed_grader_warnings(plans: Sequence[Plan]) -> Iterator[str]:
-    rewarded = [plan for plan in plans if plan.config.objective.source == "rollouts"]
+    rewarded = [plan for plan in plans if plan.has_rollouts]
     runs = [run for plan in rewarded for run in plan.folder.provenance().get("runs", ()) if run["trains"]]
     versions = {run.get("grader_version", 1) for run in runs} | {GRADER_VERSION for p in rewarded if p.needs_training()}
     if len(versions) > 1:

@@ -19,7 +19,7 @@ def test_every_term_of_the_reward_is_named(tmp_path):
         "Reward: format, weight 0.1, for a closed \\boxed{} in a reply that is not cut off",
         "Reward: short, weight 0.5",
         "Reward: overlong penalty, from 0 at 40 tokens to −1 at 50",
-        "Reward: KL to the untrained model, weight −0.05, summed over the completion",
+        "Reward: KL to the reference policy, weight −0.05, summed over the completion",
         "LoRA: rank 8, α 32, so α / rank = 4",
         "Adapted: 14 layers of the kinds q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj",
     ]

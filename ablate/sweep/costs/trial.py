@@ -10,6 +10,7 @@ from time import monotonic
 from ablate.cell.plan import Plan
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.runtime import Runtime
+from ablate.cell.shared_steps import branching_step, step_at_hand
 from ablate.evaluation.answers import blocks, grade_block
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import local_folder
@@ -30,6 +31,7 @@ class Trials:
     tokens: dict[Hashable, int] = field(default_factory=dict)  # that such a step generates
     answers: dict[Hashable, float] = field(default_factory=dict)
     counted: set[Hashable] = field(default_factory=set)  # work that several plans may ask for
+    trained: list[Plan] = field(default_factory=list)  # whose steps are counted
 
     def seconds_left(self, plan: Plan) -> float:
         """Return the time that a cell still needs, measuring whatever no earlier cell has shown."""
@@ -37,9 +39,9 @@ class Trials:
         last, budget = plan.steps, plan.config.train.max_tokens
         if trains and budget:
             if _training(plan) not in self.steps:
-                self._measure(plan, True, [])
+                self._measure(plan.stages[0], True, [])
             last = min(last, math.ceil(budget / self.tokens[_training(plan)]))
-        steps = max(last - max(plan.folder.checkpoint_steps(), default=0), 0) if trains else 0
+        steps = self._steps_left(plan, last) if trains else []
         asked = [each for each in plan.missing_step_evaluations().items() if each[0] <= last]
         asked.append((last, plan.missing_evaluations()))
         evaluations = [each for step, own in asked for each in own if self._is_new((plan.folder, step, each.key))]
@@ -48,11 +50,26 @@ class Trials:
         unknown = list(
             {each.key: each for each in evaluations if (_machine(plan), each.key) not in self.answers}.values()
         )
-        if (needs_steps := bool(steps) and _training(plan) not in self.steps) or unknown:
-            self._measure(plan, needs_steps, unknown)
-            gc.collect()  # one model at a time
+        for stage, _ in steps:
+            if _training(stage) not in self.steps:
+                self._measure(stage, True, unknown)
+                unknown = []
+        if unknown:
+            self._measure(plan, False, unknown)
         answering = sum(each.answers * self.answers[_machine(plan), each.key] for each in evaluations)
-        return self.starts[_machine(plan)] + steps * self.steps.get(_training(plan), 0.0) + answering
+        training = sum(count * self.steps[_training(stage)] for stage, count in steps)
+        return self.starts[_machine(plan)] + training + answering
+
+    def _steps_left(self, plan: Plan, last: int) -> list[tuple[Plan, int]]:
+        """Return each stage with its steps up to `last` that are neither at hand nor shared with an earlier cell."""
+        done = max([step_at_hand(plan), *(branching_step(plan, earlier) for earlier in self.trained)])
+        self.trained.append(plan)
+        left, before = [], 0
+        for stage in plan.stages:
+            end = before + (stage.config.train.steps or 0)
+            left.append((stage, min(end, last) - max(before, done)))
+            before = end
+        return [(stage, count) for stage, count in left if count > 0]
 
     def _is_new(self, work: Hashable) -> bool:
         is_new = work not in self.counted
@@ -61,7 +78,13 @@ class Trials:
 
     def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
         local_folder(plan.model, weights=True)  # a download is no part of a cell's time
-        start, (step, tokens), answers = run_on_all_ranks(partial(_trial, monotonic(), with_steps, evaluations), plan)
+        if with_steps:  # of this one stage, whatever the timeline has at the start of the run
+            kept = {key: value for key, value in plan.identity.items() if not key.startswith(("then.", "anneal."))}
+            own = {"train.learning_rate": plan.config.train.learning_rate, "train.schedule": "constant"}
+            plan = replace(plan, identity=kept | own | {"train.schedule_steps": None, "train.steps": STEPS})
+        trial = partial(_trial, monotonic(), with_steps, evaluations)
+        start, (step, tokens), answers = run_on_all_ranks(trial, plan)
+        gc.collect()  # one model at a time
         self.starts[_machine(plan)] = start
         if with_steps:
             self.steps[_training(plan)], self.tokens[_training(plan)] = step, tokens
