@@ -7,7 +7,8 @@ defaults:
   - prompt: boxed
   - eval: paper
   - engine: auto
-  # These two come last, so that their files may bring settings for the groups above.
+  # These three come last, so that their files may bring settings for the groups above.
+  - env: none
   - model: qwen05
   - sweep: null
   - override hydra/launcher: ablate

@@ -7,6 +7,7 @@ where nothing smaller would do.
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 
+from ablate.cell.episodes import longest_episode
 from ablate.cell.footprint import VLLM_ASLEEP, Footprint
 from ablate.cell.placement import Placement
 from ablate.cell.plan import Plan
@@ -155,6 +156,9 @@ def _work_of_stage(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
         sample = len(prompt) + (config.train.max_new_tokens if has_rollouts else SOLUTION_TOKENS)
     evaluations = (*plan.evaluations, *plan.step_evaluations)
     answers = [len(tokenizer.encode_prompt(own.longest_prompt)) + own.max_new_tokens for own in evaluations]
+    if plan.environment:
+        answers += [longest_episode(plan.environment, own.max_new_tokens, tokenizer) for own in evaluations]
+        sample = sample and max(sample, longest_episode(plan.environment, config.train.max_new_tokens, tokenizer))
     answer_row, rollout_row = max(answers, default=1) + state_tokens, sample + state_tokens if has_rollouts else 0
     rollouts = min(config.train.prompts_per_step * config.train.group_size, most_rows)
     return _Work(

@@ -10,11 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from ablate.cell.grader_checks import check_test_answers, check_training_answers, trains_on_graded_file
+from ablate.cell.grader_checks import (
+    check_episodes_are_judged,
+    check_test_answers,
+    check_training_answers,
+    trains_on_graded_file,
+)
 from ablate.config.effective import effective_training
 from ablate.config.schema import Config, staged_name
 from ablate.config.stages import in_stage, staged, stages_of
 from ablate.config.timeline import Timeline
+from ablate.environments.loading import EnvironmentCode, load_environment
+from ablate.environments.problems import with_own_problems
 from ablate.evaluation.overlap import checked_evaluation
 from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
@@ -62,6 +69,13 @@ class StagePlan:
     inputs: dict[str, Any] = field(default_factory=dict)  # facts on what the user's rewards are given
     stop: StopSetting = None  # of the rollouts
     problems_hash: str | None = None  # which stages that go on through the same problems share
+    environment: EnvironmentCode | None = None  # None is a single turn
+
+    @property
+    def expert(self) -> UserCode | None:
+        """The user's function whose episodes SFT trains on. Chats that are read whole take its place."""
+        imitates = self.config.objective.source == "solutions" and self.config.data.turns != "all"
+        return self.environment.expert if self.environment and imitates else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +136,7 @@ class Plan(StagePlan):
         sampling = train.temperature, train.max_new_tokens, tests.temperature, tests.max_new_tokens, tests.benchmarks
         passes = config.fast_paths, train.micro_batch_tokens, train.gradient_checkpointing
         own = self.model, config.model, config.objective, config.engine, config.device
-        return repr((own, sharing, sampling, passes, train.optimizer, config.anneal, config.then))
+        return repr((own, sharing, sampling, passes, train.optimizer, config.anneal, config.then, config.env))
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -154,7 +168,8 @@ class Plan(StagePlan):
         judged = [code for evaluation in evaluations for code in (evaluation.verifier, evaluation.generator)]
         stages = self, *self.later_stages
         trained = [code for stage in stages for code in (*stage.objective_functions.values(), stage.generator)]
-        return [code for code in (*self.training_functions, *trained, *judged) if code]
+        played = self.environment.user_code if self.environment else []
+        return [code for code in (*self.training_functions, *trained, *judged, *played) if code]
 
     def policy_version_after(self, step: int) -> int:
         """Return the number of optimiser updates up to the end of a step."""
@@ -253,10 +268,12 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
     output_dir = Path(config.output_dir).expanduser()
     model = _model(config, shared)
     identified = _model_in_identity(model, output_dir, shared)
+    environment = _once(shared, ("environment", config.env), lambda: load_environment(config.env))
+    config = with_own_problems(config, environment)
     stages, identities = [], []
     for number, own in enumerate(stages_of(config) if config.objective.source != "none" else [config], 1):
         with in_stage(number if config.then else None):
-            stage, facts = _stage(own, model, identified, shared)
+            stage, facts = _stage(own, model, identified, environment, shared)
         stages.append(stage)
         identities.append(facts)
     config = staged([stage.config for stage in stages])
@@ -276,7 +293,7 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
 
 
 def _stage(
-    config: Config, model: ModelSource, identified: ModelSource, shared: Shared
+    config: Config, model: ModelSource, identified: ModelSource, environment: EnvironmentCode | None, shared: Shared
 ) -> tuple[StagePlan, dict[str, Any]]:
     """Return a stage's plan and its identity. `identified` is the model as the identity names it."""
     split = None
@@ -286,10 +303,12 @@ def _stage(
 
     functions, verifier = _rewards_and_verifier(config, split)
     reward_code = verifier or (functions[0][0] if functions else None)
-    data = _data_identity(config, split, shared, with_columns=bool(reward_code))
+    data = _data_identity(config, split, shared, with_columns=bool(reward_code or config.env.factory))
     problems_hash = _data_identity(config, split, shared, with_columns=False).get("data.content")
     inputs = {"problems": problems_hash, "conversational": reward_code.conversational} if reward_code else {}
-    if split and trains_on_graded_file(config):
+    if split and environment:
+        check_episodes_are_judged(config, split, environment)
+    if split and trains_on_graded_file(config) and not (environment and environment.gives_rewards):
         key = "training answers", config.data, config.needs_gold
         _once(shared, key, lambda: check_training_answers(config, split))
     objective_functions = _objective_functions(config)
@@ -308,7 +327,10 @@ def _stage(
         inputs=inputs,
         stop=stop,
         problems_hash=problems_hash,
+        environment=environment,
     )
+    if split and environment:
+        facts |= environment.fingerprints | ({"env.expert": stage.expert.fingerprint} if stage.expert else {})
     return stage, facts
 
 
@@ -346,12 +368,15 @@ def _rewards_and_verifier(config: Config, split: catalog.Split | None) -> tuple[
     """Load the user's functions that score the rollouts."""
     if not split or config.objective.source != "rollouts":
         return (), None
-    reward = config.reward
-    functions = tuple((function.for_problems(split.train), weight) for function, weight in reward_functions(reward))
+    reward, has_turns = config.reward, config.env.is_set
+    functions = tuple(
+        (function.for_problems(split.train, has_turns), weight) for function, weight in reward_functions(reward)
+    )
     if not config.training_verifier:
         return functions, None
     key = "reward.verifier" if reward.verifier else "eval.verifier"
-    return functions, load_function(config.training_verifier, key, reward.conversational).for_problems(split.train)
+    verifier = load_function(config.training_verifier, key, reward.conversational)
+    return functions, verifier.for_problems(split.train, has_turns)
 
 
 def _objective_functions(config: Config) -> dict[str, UserCode]:
@@ -372,20 +397,22 @@ def _evaluations(
     stages: Sequence[StagePlan], model: ModelSource, shared: Shared
 ) -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
     """Return the evaluations at the end, and those during training. They follow the last stage's data and judge."""
-    config = stages[-1].config
+    config, environment = stages[-1].config, stages[-1].environment
     # The untrained model must lose the same test problems as the trained ones, to be compared with them.
     seen = [stage.config for stage in stages if stage.split or config.eval.overlap == "drop"]
     by_data = {repr((own.data, own.needs_gold)): own for own in seen}
 
     def checked() -> tuple[tuple[Evaluation, ...], tuple[Evaluation, ...]]:
         trained = [(own.data, _split(own, shared)) for own in by_data.values()]
-        final = tuple(checked_evaluation(selected, config, trained) for selected in at_the_end(config))
-        interim = tuple(checked_evaluation(selected, config, trained) for selected in during_training(config))
+        final = tuple(checked_evaluation(selected, config, trained) for selected in at_the_end(config, environment))
+        interim = tuple(
+            checked_evaluation(selected, config, trained) for selected in during_training(config, environment)
+        )
         check_test_answers(config, (*final, *interim))
         return final, interim
 
     key = "evaluations", model, config.eval, config.data, config.prompt, config.reward, config.needs_gold, list(by_data)
-    final, interim = _once(shared, key, checked)
+    final, interim = _once(shared, (*key, config.env), checked)
     if config.objective.source == "none":  # its evaluations at the end stand for step 0 already
         final_keys = {evaluation.key for evaluation in final}
         interim = tuple(evaluation for evaluation in interim if evaluation.key not in final_keys)

@@ -78,7 +78,11 @@ def retry_errors(plan: Plan) -> tuple[int, int]:
 
 
 def _regraded(folder: CellFolder, entry: Row) -> Change:
-    return _rescored(folder, entry, None if entry.get("verifier") else _graded(folder.answers(entry)))
+    return _rescored(folder, entry, _graded(folder.answers(entry)) if _is_by_grader(entry) else None)
+
+
+def _is_by_grader(entry: Row) -> bool:
+    return not entry.get("verifier") and "mean_return" not in entry
 
 
 def _graded(rows: Rows) -> Rows:
@@ -102,6 +106,8 @@ def _retried(plan: Plan, entry: Row) -> Rows | None:
     evaluations = {evaluation.key: evaluation for evaluation in (*plan.step_evaluations, *plan.evaluations)}
     evaluation = evaluations.get(entry["key"])
     if not evaluation or not entry.get("errors"):
+        return None
+    if evaluation.verifier and evaluation.environment:  # it may read the instances, which are gone
         return None
     rows = plan.folder.answers(entry)
     failed = [row for row in rows if row["failure"] == "error"]

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from transformers import PreTrainedModel
 
+from ablate.cell.episodes import evaluation_environment, longest_episode, training_environment
 from ablate.cell.footprint import RUNTIME
 from ablate.cell.memory import MemoryPlan, plan_memory
 from ablate.cell.placement import Placement, place
@@ -29,7 +30,6 @@ from ablate.models.tokenizer import ChatTokenizer
 from ablate.models.trainable import make_trainable
 from ablate.objectives.objective import Objective
 from ablate.plugins.objective import build_objective
-from ablate.rollouts.environments import SingleTurn, Solutions
 from ablate.rollouts.rewards import Rewarder
 from ablate.system.distributed import World
 from ablate.system.progress import say
@@ -89,10 +89,9 @@ class Runtime:
             scorers = PolicyScorer(trainer, temperature), ReferenceScorer(reference, temperature)
             return Method(build_objective(config.objective, plan.objective_functions), config, scorers, self.world)
 
-        answer_format, imitates = FORMATS[config.prompt.format], config.objective.source == "solutions"
         rewarder = Rewarder(
             weights=config.reward,
-            answer_format=answer_format,
+            answer_format=FORMATS[config.prompt.format],
             functions=plan.reward_functions,
             verifier=plan.verifier,
             reads_correctness=method_for(config).objective.reads_correctness,
@@ -100,16 +99,11 @@ class Runtime:
         return StageParts(
             config=config,
             schedule=schedule,
-            environment=Solutions(self.tokenizer, answer_format) if imitates else self.environment,
+            environment=training_environment(plan, self.tokenizer, self.world),
             rewarder=rewarder,
             method_for=method_for,
             stop=plan.stop,
         )
-
-    @property
-    def environment(self) -> SingleTurn:
-        """The environment in which the policy acts, in training and in evaluation."""
-        return SingleTurn(self.tokenizer)
 
     def generate(
         self, requests: list[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
@@ -125,22 +119,28 @@ class Runtime:
         """Return the policy's reply to each query of an evaluation's block."""
         tasks = tasks_for(block, self.plan.config.seed)
         sampling = Sampling(evaluation.temperature, evaluation.max_new_tokens, evaluation.top_p)
-        groups = self.environment.play(tasks, lambda requests: self.generate_checked(requests, sampling, on_finished))
-        return self.environment.replies(tasks, groups)
+        environment = evaluation_environment(self.plan, evaluation, self.tokenizer, self.world)
+        if not evaluation.environment:
+            return environment.answer(tasks, lambda requests: self.generate_checked(requests, sampling, on_finished))
+        replies = environment.answer(tasks, lambda requests: self.generate_checked(requests, sampling))
+        if on_finished:  # the engine would count turns
+            on_finished(len(block))
+        return replies
 
     def generate_checked(
         self, requests: list[Request], sampling: Sampling, on_finished: Callable[[int], None] | None = None
     ) -> list[list[Completion]]:
         """Generate, and check any copy of the weights against rank 0's, since no update will show a mismatch."""
         groups = self.generate(requests, sampling, on_finished)
-        if not self.engine.shares_model or self.world.size > 1:
+        if requests and (not self.engine.shares_model or self.world.size > 1):
             self._spot_check(requests, groups, sampling)
         return groups
 
     def _spot_check(self, requests: list[Request], groups: list[list[Completion]], sampling: Sampling) -> None:
         if sampling.top_p < 1:  # its log-probabilities are not the policy's, so a few are sampled without it
             requests = [
-                Request(each.prompt, each.seeds[:1]) for each in requests[: CHECKED_COMPLETIONS * self.world.size]
+                Request(request.prompt, request.seeds[:1], max_new_tokens=request.max_new_tokens)
+                for request in requests[: CHECKED_COMPLETIONS * self.world.size]
             ]
             sampling = Sampling(sampling.temperature, min(sampling.max_new_tokens, CHECKED_TOKENS))
             groups = self.engine.generate(requests, sampling)
@@ -246,4 +246,7 @@ def _longest_sequence(plan: Plan, tokenizer: ChatTokenizer) -> int:
         (stage.problems_hash, stage.config.train.max_new_tokens): stage for stage in sampling
     }.items():
         asked.append((tuple(prompt_for(problem, config.prompt) for problem in stage.problems), limit))
-    return max((len(tokenizer.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts), default=0)
+    lengths = [len(tokenizer.encode_prompt(prompt)) + new for prompts, new in asked for prompt in prompts]
+    if plan.environment:
+        lengths += [longest_episode(plan.environment, new, tokenizer) for _, new in asked]
+    return max(lengths, default=0)

@@ -1,9 +1,11 @@
 """Refuse settings that make no sense, before any work."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from ablate.config.annealing import at_the_end_of_annealing
+from ablate.config.environment import ENV
 from ablate.config.escapes import check_prompt_texts
 from ablate.config.keys import SETTINGS, values_of
 from ablate.config.schema import GYM, Config
@@ -50,6 +52,7 @@ def _check_stage(config: Config) -> None:
         raise AblateError(f"prompt.chat_template_kwargs.{reserved[0]} is set by ablate itself. Remove it.")
     _check_pairs(config)
     _check_sources(config)
+    _check_environment(config)
     if config.objective.source == "rollouts":
         _check_groups(config)
         _check_controls(config)
@@ -106,6 +109,20 @@ def _check_sources(config: Config) -> None:
     for section, is_gym in (("data", data.name == GYM), ("eval", GYM in benchmarks)):
         if (getattr(config, section).task or getattr(config, section).options) and not is_gym:
             raise AblateError(f"{section}.task and {section}.options would be ignored. Add {section}={GYM}.")
+
+
+def _check_environment(config: Config) -> None:
+    """Refuse a key for episodes with several turns that would have no effect."""
+    env, data = config.env, config.data
+    if data.name == ENV and not env.factory:
+        raise AblateError(f"data={ENV} needs an environment that makes problems. Set env.factory, or choose an env.")
+    if data.turns == "all" and (data.name != "file" or config.objective.source == "rollouts"):
+        raise _refusal("data.turns", data.turns, "It is for SFT on the chats of data=file")
+    if env.options and not env.factory:
+        raise AblateError("env.options would be ignored. Set env.factory.")
+    for key in ("env.expert", "env.max_turns", "env.max_turn_tokens", "eval.max_turns", "eval.return_range"):
+        if not env.is_set and attrgetter(key)(config):
+            raise AblateError(f"{key} would be ignored. Choose an env, or set env.factory or env.tools.")
 
 
 def _check_functions(objective: parts.ObjectiveConfig) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from omegaconf import MISSING
 
+from ablate.config.environment import EnvConfig
 from ablate.objectives.parts import IN_TRAINING, WITH_ROLLOUTS, ObjectiveConfig, has_own_function
 from ablate.setting import FILE_NAME, NOT_NEGATIVE, POSITIVE, SHARE, Affects, Condition, Rule, setting, where
 
@@ -181,6 +182,15 @@ class DataConfig(FileConfig):
         affects=Affects.CONTENT,
         allowed=NOT_NEGATIVE,
     )
+    turns: str = setting(
+        "last",
+        "Which replies in the chats of your own file SFT trains on.",
+        affects=Affects.CONTENT,
+        choices={
+            "last": "the last one, and the earlier ones belong to the prompt",
+            "all": "every reply with its tool calls, like TRL's `assistant_only_loss`. The column `tools` is read too",
+        },
+    )
     task: str | None = setting(None, "The task of `data=reasoning_gym`, such as `chain_sum`.", affects=Affects.CONTENT)
     options: dict[str, Any] = setting(
         {}, "The settings of that task's config class, as in `+data.options.max_terms=3`.", affects=Affects.CONTENT
@@ -250,6 +260,22 @@ class EvalConfig(EvalFileConfig):
         "The number of answers to each problem. Accuracy is their mean, and pass@k is stored for every k up to this.",
         affects=Affects.EVALUATION,
         allowed=POSITIVE,
+    )
+    max_turns: int | None = setting(
+        None,
+        "The most replies in an episode of an evaluation. null follows `env.max_turns`.",
+        affects=Affects.EVALUATION,
+        allowed=POSITIVE,
+    )
+    return_range: list[float] | None = setting(
+        None,
+        "The lowest and the highest return of an episode, as in `[-1,1]`. The score is then the mean return, as a "
+        "percentage of this range. null scores the share of successes.",
+        affects=Affects.EVALUATION,
+        allowed=Rule(
+            "two finite numbers, the lower one first",
+            lambda bounds: len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf,
+        ),
     )
     overlap: str = setting(
         "refuse",
@@ -430,14 +456,15 @@ class RewardConfig:
 
     format: float = setting(
         MISSING,
-        "The reward for a completion that has `prompt.format`, and was not cut off.",
+        "The reward for a completion that has `prompt.format`, and was not cut off. An episode with several turns "
+        "earns it if none of them is void.",
         affects=Affects.CELL,
         allowed=NOT_NEGATIVE,
         active=WITH_ROLLOUTS,
     )
     correct: float = setting(
         MISSING,
-        "The reward for a right answer, whatever its format.",
+        "The reward for a right answer, whatever its format. Where an environment gives rewards, it is their weight.",
         affects=Affects.CELL,
         allowed=NOT_NEGATIVE,
         active=WITH_ROLLOUTS,
@@ -856,6 +883,7 @@ class Config:
     )
     model: ModelConfig = field(default_factory=ModelConfig)
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
+    env: EnvConfig = field(default_factory=EnvConfig)
     data: DataConfig = field(default_factory=DataConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
@@ -884,7 +912,8 @@ class Config:
         """Whether every training problem must have a gold answer."""
         reward = self.reward
         has_own_rewards = self.objective.source == "rollouts" and reward.functions and not reward.correct
-        return not (self.training_verifier or has_own_rewards)
+        may_be_judged = self.env.factory and self.objective.source != "solutions"  # the plan asks the class
+        return not (self.training_verifier or has_own_rewards or may_be_judged or self.env.expert)
 
 
 def own_verifier(setting: str | None) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from ablate.evaluation.episodes import scaled_return
 from ablate.evaluation.spec import Evaluation
 from ablate.evaluation.verdicts import verdict_fields, verifier_seed
 from ablate.models.tokenizer import ChatTokenizer, Tokens
@@ -70,8 +71,16 @@ def grade_block(block: Sequence[Query], replies: Sequence[Reply], evaluation: Ev
             **({"item": reply.problem.item} if reply.problem.item else {}),
             "response": reply.whole,
             **verdict,
-            "tokens": len(reply.tokens),
+            "tokens": len(reply.tokens) - reply.inserted,
             "finish_reason": "length" if reply.truncated else "stop",
+            **_episode_fields(reply, evaluation),
         }
         for query, reply, verdict in zip(block, replies, verdict_fields(replies, evaluation.verifier), strict=True)
     ]
+
+
+def _episode_fields(reply: Reply, evaluation: Evaluation) -> dict[str, Any]:
+    if not reply.conversation:
+        return {}
+    score = {"score": scaled_return(reply.conversation, evaluation.return_range)} if evaluation.return_range else {}
+    return reply.conversation.fields() | score

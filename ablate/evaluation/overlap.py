@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ablate.config.environment import ENV
 from ablate.config.schema import GYM, Config, DataConfig
 from ablate.evaluation.selection import Selected
 from ablate.evaluation.spec import Evaluation, evaluation
@@ -79,6 +80,7 @@ def _seen_in(data: DataConfig, split: catalog.Split, selected: Selected, is_last
     own_validation = f"{data.name}_validation"
     # ablate has made these splits disjoint itself, and reasoning-gym's questions may differ in nothing but their case.
     is_generated_apart = data.name == GYM and selected.benchmark.problems()[0].kind == GYM
+    is_generated_apart |= data.name == ENV  # seeds are no questions, and each split has its own
     if selected.name == own_validation or (selected.name == "validation" and is_last) or is_generated_apart:
         return []
     name = data.path or data.name

@@ -6,6 +6,8 @@ from math import comb
 from statistics import fmean
 from typing import Any
 
+from ablate.evaluation.episodes import episode_figures
+
 Row = Mapping[str, Any]
 
 MIN_CUT_OFF = 0.01  # a smaller share of answers cannot move an accuracy by a point
@@ -35,7 +37,7 @@ def scores(answers: Sequence[Row]) -> dict[str, Any]:
     if by_subset:
         figures["subsets"] = {name: {"n": len(each), "correct": sum(each)} for name, each in by_subset.items()}
         figures["mean_over_subsets"] = fmean(map(fmean, by_subset.values()))
-    return figures
+    return figures | (episode_figures(answers) if "ending" in answers[0] else {})
 
 
 def marks_text(cut_off: float, overlap: int) -> str:
@@ -48,6 +50,8 @@ def marks_text(cut_off: float, overlap: int) -> str:
 def accuracy_text(entry: Row) -> str:
     """Return the accuracy in an entry of result.json with its marks, such as "40.0% (44% cut off)"."""
     marks = marks_text(entry.get("truncated", 0) / entry["n"], entry.get("overlap", 0))
+    if "return_range" in entry:
+        marks = ", ".join(filter(None, [f"mean return {entry['mean_return']:.3g}", marks]))
     return f"{entry['accuracy']:.1%}" + (f" ({marks})" if marks else "")
 
 

@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ablate.config.environment import ENV
 from ablate.config.schema import GYM, Config, EvalFileConfig, own_verifier
+from ablate.environments.loading import EnvironmentCode
 from ablate.plugins.code import UserCode
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.setting import FILE_NAME
 from ablate.system.errors import AblateError
-from ablate.tasks import catalog, gym
+from ablate.tasks import catalog, gym, seeded
 from ablate.tasks.catalog import BENCHMARKS, Benchmark
 from ablate.tasks.readers.generated import generator_at
 
-_RESERVED = (*BENCHMARKS, GYM, "validation", "file")
+_RESERVED = (*BENCHMARKS, GYM, ENV, "validation", "file")
 _FILE_KEYS = [key.name for key in fields(EvalFileConfig)]
 
 
@@ -28,55 +30,85 @@ class Selected:
     benchmark: Benchmark
     verifier: UserFunction | None = None
     generator: UserCode | None = None  # of its problems
+    environment: EnvironmentCode | None = None  # in which it is played. None is a single turn
 
 
-def at_the_end(config: Config) -> list[Selected]:
+def at_the_end(config: Config, environment: EnvironmentCode | None = None) -> list[Selected]:
     """Return the benchmarks of the final evaluation. A test file that is given is always among them."""
     files = _files(config)
     names = [*config.eval.benchmarks, *(config.eval.every_benchmarks or ()), *files]
-    if own_verifier(config.eval.verifier) and not files and "validation" not in names:
+    if own_verifier(config.eval.verifier) and not files and {"validation", ENV}.isdisjoint(names):
         raise AblateError("eval.verifier judges your own problems, and there are none. Set eval.path, or drop it.")
-    return _selected([*config.eval.benchmarks, *files], config)
+    return _selected([*config.eval.benchmarks, *files], config, environment)
 
 
-def during_training(config: Config) -> list[Selected]:
+def during_training(config: Config, environment: EnvironmentCode | None = None) -> list[Selected]:
     """Return the benchmarks that are evaluated every `eval.every` steps."""
     if config.eval.every is None:
         return []
     chosen = config.eval.every_benchmarks
-    if not (selected := at_the_end(config) if chosen is None else _selected(chosen, config)):
+    selected = at_the_end(config, environment) if chosen is None else _selected(chosen, config, environment)
+    if not selected:
         raise AblateError("eval.every is set, but there is nothing to evaluate. Set eval.every_benchmarks, or drop it.")
     return selected
 
 
-def _selected(names: Sequence[str], config: Config) -> list[Selected]:
+def _selected(names: Sequence[str], config: Config, environment: EnvironmentCode | None) -> list[Selected]:
     files = _files(config)
     if "file" in names and not files:
         raise AblateError("eval=file needs a file. Set eval.path, or +eval.files.NAME=PATH for several.")
     selected = []
     for name in dict.fromkeys(each for asked in names for each in (files if asked == "file" else [asked])):
         if name in BENCHMARKS:
-            selected.append(Selected(name, BENCHMARKS[name]))
+            test = Selected(name, BENCHMARKS[name])
         elif name == GYM:
-            selected.append(_gym(config))
+            test = _gym(config)
+        elif name == ENV:
+            test = _seeded(config, environment)
         elif name == "validation":
-            selected.append(_validation(config))
+            test = _validation(config, environment)
         elif name in files:
-            selected.append(_own(name, *files[name], config))
+            test = _own(name, *files[name], config, environment)
         else:
             raise AblateError(f"There is no benchmark {name}. Choose from: {', '.join([*_RESERVED, *files])}.")
+        selected.append(replace(test, environment=_played_in(environment, name, config)))
     return selected
 
 
-def _validation(config: Config) -> Selected:
+def _played_in(environment: EnvironmentCode | None, name: str, config: Config) -> EnvironmentCode | None:
+    """Return the environment as a benchmark is played in it, or None if that has a single turn."""
+    if not environment:
+        return None
+    # One that makes its own problems can play no others, which then show what carries over to plain questions.
+    is_seeded = name == ENV or (name == "validation" and config.data.name == ENV)
+    if not is_seeded and (environment.is_game or config.data.name == ENV):
+        return None
+    settings = replace(environment.config, max_turns=config.eval.max_turns or config.env.max_turns)
+    is_ours = name in BENCHMARKS or name == GYM  # no code of a user's judges these
+    return replace(environment, config=settings, gives_rewards=environment.gives_rewards and not is_ours)
+
+
+def _seeded(config: Config, environment: EnvironmentCode | None) -> Selected:
+    """Return the test seeds of an environment. They are sampled, since a greedy policy may walk in a circle."""
+    if not environment or not (environment.is_game or config.data.name == ENV):
+        raise AblateError(
+            f"eval={ENV} needs an environment that makes its own problems. Set env.factory and data={ENV}."
+        )
+    test = Benchmark(partial(seeded.problems, "test", seeded.TEST_SIZE), temperature=1.0)
+    return Selected(f"{ENV}_{environment.name}", test, _verifier(config.test_verifier, "eval", config))
+
+
+def _validation(config: Config, environment: EnvironmentCode | None) -> Selected:
     """Return the held-out training problems, which the training's verifier judges unless `eval.verifier` is set."""
     verifier = _verifier(config.test_verifier, "eval", config)
     # Skipping other rows than training does would shift the draw, and mix the two sets.
-    split = catalog.split(config.data, config.needs_gold if config.data.bad_rows == "skip" else not verifier)
+    needs_gold = config.needs_gold if config.data.bad_rows == "skip" else _is_graded(verifier, environment)
+    split = catalog.split(config.data, needs_gold)
     if not split.validation:
         raise AblateError("No problems are held out of training. Set data.validation to their number.")
     examples = catalog.TRAINING_SETS.get(config.data.name)
-    return Selected("validation", Benchmark(lambda: split.validation, examples=examples), verifier)
+    temperature = 1.0 if config.data.name == ENV else 0.0
+    return Selected("validation", Benchmark(lambda: split.validation, temperature, examples), verifier)
 
 
 def _gym(config: Config) -> Selected:
@@ -89,10 +121,17 @@ def _gym(config: Config) -> Selected:
     )
 
 
-def _own(name: str, section: str, file: EvalFileConfig, config: Config) -> Selected:
+def _own(
+    name: str, section: str, file: EvalFileConfig, config: Config, environment: EnvironmentCode | None
+) -> Selected:
     verifier = _verifier(file.verifier, section, config)
-    problems = Benchmark(lambda: catalog.file_problems(file, section, not verifier))
+    needs_gold = _is_graded(verifier, _played_in(environment, name, config))
+    problems = Benchmark(lambda: catalog.file_problems(file, section, needs_gold))
     return Selected(name, problems, verifier, generator_at(file.path, f"{section}.path"))
+
+
+def _is_graded(verifier: UserFunction | None, environment: EnvironmentCode | None) -> bool:
+    return not (verifier or (environment and environment.gives_rewards))
 
 
 def _verifier(spec: str | None, section: str, config: Config) -> UserFunction | None:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from ablate.config.schema import Config, EvalConfig
+from ablate.environments.loading import EnvironmentCode
 from ablate.evaluation.selection import Selected
 from ablate.models.default_stop import stop_in_effect
 from ablate.plugins.code import UserCode
@@ -17,6 +18,7 @@ from ablate.system.seeds import permutation
 from ablate.tasks.examples import EXAMPLES
 from ablate.tasks.problems import Problem, draw
 from ablate.tasks.prompts import Prompt, hints_used, prompt_for, style
+from ablate.tasks.seeded import SEEDED
 from ablate.tasks.stops import StopSetting
 
 BLOCK_SIZE = 256  # answers, on a CPU
@@ -43,6 +45,13 @@ class Evaluation:
     is_stop_chosen: bool = False  # by `eval.stop`
     overlap: int = 0  # problems that are also trained or tuned on, as `eval.overlap=allow` permits
     dropped: int = 0  # such problems that `eval.overlap=drop` has left out
+    environment: EnvironmentCode | None = None  # None is a single turn
+    return_range: tuple[float, ...] | None = None  # if its score is the mean return
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the built-in grader judges its answers."""
+        return not (self.verifier or (self.environment and self.environment.gives_rewards))
 
     @property
     def answers(self) -> int:
@@ -55,12 +64,18 @@ class Evaluation:
     @cached_property
     def content(self) -> str:
         """A hash of the problems, however they are prompted."""
-        columns = [dict(problem.columns) for problem in self.problems] if self.verifier else None
+        reads_columns = self.verifier or (self.environment and self.environment.factory)
+        columns = [dict(problem.columns) for problem in self.problems] if reads_columns else None
         return json_sha256([[(p.id, p.question, p.gold, p.kind, *p.other_golds) for p in self.problems], columns])
 
     @cached_property
     def contexts(self) -> dict[str, str]:
-        """By id, a hash of the earlier turns of each problem whose question also ends a different chat."""
+        """By id, a hash of the earlier turns of each problem whose question also ends a different chat.
+
+        Seeds are independent draws also where their games open with the same text, so each is a context of its own.
+        """
+        if self.problems[0].kind == SEEDED:
+            return {problem.id: problem.question for problem in self.problems}
         by_question: dict[str, dict[str, str]] = defaultdict(dict)
         for problem in self.problems:
             turns = [astuple(message) for message in problem.chat[:-1]]
@@ -82,7 +97,15 @@ class Evaluation:
             **({"stop": self.stop} if self.stop is not None else {}),
             "verifier": self.verifier and self.verifier.fingerprint,
             **({"conversational": self.verifier.conversational} if self.verifier and self.names_form else {}),
+            **self._episode_settings,
         }
+
+    @property
+    def _episode_settings(self) -> dict[str, Any]:
+        if not self.environment:
+            return {}
+        settings = {"env": self.environment.fingerprint, "max_turns": self.environment.config.max_turns}
+        return settings | ({"return_range": list(self.return_range)} if self.return_range else {})
 
     @cached_property
     def key(self) -> str:
@@ -106,11 +129,12 @@ class Evaluation:
 def evaluation(selected: Selected, config: Config) -> Evaluation:
     """Draw a benchmark's problems and build their prompts."""
     asked, benchmark = config.eval, selected.benchmark
-    everything = benchmark.problems()
+    everything, environment = benchmark.problems(), selected.environment
+    _check_judge(selected, everything[0], asked)
     problems = tuple(draw(everything, asked.limit, "eval"))
     one_of_each_style = {style(problem): problem for problem in problems}
     examples = {name: _examples(selected, problem, everything, asked) for name, problem in one_of_each_style.items()}
-    verifier = selected.verifier and selected.verifier.for_problems(everything)
+    verifier = selected.verifier and selected.verifier.for_problems(everything, has_turns=bool(environment))
     own_temperature = benchmark.temperature or (1.0 if asked.samples > 1 else 0.0)
     prompts = tuple(prompt_for(problem, config.prompt, examples[style(problem)]) for problem in problems)
     return Evaluation(
@@ -129,7 +153,25 @@ def evaluation(selected: Selected, config: Config) -> Evaluation:
         stop=stop_in_effect(asked.stop, prompts, config),
         is_stop_chosen=asked.stop is not None,
         names_form=bool(verifier and verifier.conversational) or config.reward.conversational is not None,
+        environment=environment,
+        return_range=tuple(asked.return_range) if asked.return_range and environment else None,
     )
+
+
+def _check_judge(selected: Selected, first: Problem, config: EvalConfig) -> None:
+    """Refuse an evaluation whose episodes nothing could score."""
+    environment = selected.environment
+    if first.later_messages and not selected.verifier:
+        raise AblateError(f"The chats of data.turns=all have no gold answers for {selected.name}. Set eval.verifier.")
+    if not environment or environment.gives_rewards:
+        return
+    if config.return_range:
+        raise AblateError(f"eval.return_range needs rewards, which no environment gives on {selected.name}. Drop it.")
+    if first.kind == SEEDED and not selected.verifier:
+        raise AblateError(
+            f"Nothing judges the episodes of {selected.name}. Give the class a get_reward, or set reward.verifier to "
+            "a function that reads `environments`."
+        )
 
 
 def _examples(selected: Selected, like: Problem, tested: Sequence[Problem], config: EvalConfig) -> list[Problem]:
@@ -138,6 +180,8 @@ def _examples(selected: Selected, like: Problem, tested: Sequence[Problem], conf
     key, count = ("eval.choice_shots", config.choice_shots) if own_key else ("eval.shots", config.shots)
     if not count:
         return []
+    if selected.environment:
+        raise AblateError(f"{key}={count}, but there are no worked examples for episodes with several turns. Drop it.")
     pool = EXAMPLES[style(like)]
     if selected.benchmark.examples:
         source = selected.benchmark.examples()

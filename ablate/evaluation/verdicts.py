@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ablate.grading import Grade
-from ablate.grading.judging import VERIFIER_ERROR, judge
+from ablate.grading.judging import VERIFIER_ERROR, is_judged_by_environment, judge
 from ablate.plugins.rewards import UserFunction
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
@@ -19,6 +19,8 @@ def verifier_seed(seed: int, problem: Problem, sample: int) -> int:
 
 def verdict_fields(replies: Sequence[Reply], verifier: UserFunction | None) -> list[dict[str, Any]]:
     """Return each reply's verdict as it is stored. Where a verifier failed, it holds all that a second try needs."""
+    if not verifier and replies and is_judged_by_environment(replies[0]):
+        return [{**vars(verdict), "grader_version": None} for verdict in judge(replies, None)]
     if not verifier:
         return [verdict.fields() for verdict in judge(replies, None)]
     try:

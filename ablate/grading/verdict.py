@@ -25,7 +25,7 @@ class Grade:
 
     correct: bool
     extracted: str | None = None
-    rule: str | None = None  # box, stated, last_number, last_letter or verifier
+    rule: str | None = None  # box, stated, last_number, last_letter, verifier or environment
     failure: str | None = None  # timeout or error: the grader could not decide, and the answer earns nothing
 
     def fields(self) -> dict[str, object]:

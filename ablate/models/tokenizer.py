@@ -33,6 +33,7 @@ class ChatTokenizer:
     embeddings: int | None = None  # how many tokens the model has an embedding for
     uses_template: bool = True
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    tools: tuple[dict[str, Any], ...] = ()  # their JSON schemas, which the template shows in each prompt
 
     def configured(self, chat_template: bool, chat_template_kwargs: Mapping[str, Any]) -> "ChatTokenizer":
         """Return this tokenizer with the two settings of those names under `prompt`."""
@@ -82,10 +83,13 @@ class ChatTokenizer:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]
             text = "".join(lines).removesuffix("\n" if prompt.ends_in_cue else "")
             return self.check_embedded(self.pretrained.encode(text, verbose=False))
-        return self._encode(self._render(prompt.messages(), open_reply=True))  # the template holds the BOS token
+        return self.encode_chat(prompt.messages())
+
+    def encode_chat(self, messages: Sequence[Mapping[str, Any]]) -> Tokens:
+        return self.encode(self.render(messages, open_reply=True))  # the template holds the BOS token
 
     def encode_solution(self, text: str) -> Tokens:
-        return (*self._encode(text), self._end_of_turn)
+        return (*self.encode(text), self._end_of_turn)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return a completion's text without its end token, for grading and logs. Training keeps the sampled ids."""
@@ -114,18 +118,19 @@ class ChatTokenizer:
         """The end token with which the model's template closes a reply."""
         if not self.has_template:
             return self.end_tokens[0]
-        chat = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)
-        closing = self._encode(chat.rpartition("REPLY")[2])
+        chat = self.render([{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}], False)
+        closing = self.encode(chat.rpartition("REPLY")[2])
         return next((token for token in closing if token in self.end_tokens), self.end_tokens[0])
 
-    def _encode(self, text: str) -> Tokens:
+    def encode(self, text: str) -> Tokens:
         return self.check_embedded(self.pretrained.encode(text, add_special_tokens=False, verbose=False))
 
-    def _render(self, messages: list[dict[str, str]], open_reply: bool) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], open_reply: bool) -> str:
         try:
             return str(
                 self.pretrained.apply_chat_template(
-                    messages,
+                    [dict(message) for message in messages],
+                    tools=list(self.tools) or None,  # Llama's template explains an empty list too
                     tokenize=False,
                     add_generation_prompt=open_reply,
                     chat_template=self._template,

@@ -43,10 +43,11 @@ class UserFunction(UserCode):
 
     conversational: bool | None  # whether it is given messages. None until `for_problems` has settled it
 
-    def for_problems(self, problems: Iterable["Problem"]) -> "UserFunction":
-        """Return the function with messages as its input if these problems are chats, unless the config has chosen."""
-        is_open = self.conversational is None
-        return replace(self, conversational=any(problem.is_conversational for problem in problems)) if is_open else self
+    def for_problems(self, problems: Iterable["Problem"], has_turns: bool = False) -> "UserFunction":
+        """Return the function with messages as its input for chats and for episodes, unless the config has chosen."""
+        if self.conversational is not None:
+            return self
+        return replace(self, conversational=has_turns or any(problem.is_conversational for problem in problems))
 
     def __call__(
         self, replies: Sequence["Reply"], state: TrainerState | None = None, logs: Logs | None = None
@@ -76,6 +77,7 @@ class UserFunction(UserCode):
 
     def _arguments(self, replies: Sequence["Reply"], state: TrainerState, logs: Logs) -> dict[str, Any]:
         problems, as_chat = [reply.problem for reply in replies], self.conversational
+        instances = [reply.environment for reply in replies]
         columns = {name: [problem.columns[name] for problem in problems] for name in problems[0].columns}
         return {
             **{name: [problem.gold for problem in problems] for name in ("gold", "answer", "solution")},
@@ -83,7 +85,8 @@ class UserFunction(UserCode):
             "seeds": [reply.seed % 2**32 for reply in replies],  # NumPy's legacy generator takes no more
             **deepcopy(columns),
             "prompts": [reply.prompt.messages() if as_chat else reply.problem.question for reply in replies],
-            "completions": [[{"role": "assistant", "content": r.text}] if as_chat else r.text for r in replies],
+            "completions": [_messages(reply) if as_chat else reply.text for reply in replies],
+            **({"environments": instances} if instances[0] is not None else {}),
             "completion_ids": [list(reply.tokens) for reply in replies],
             "trainer_state": state,
             "log_extra": logs.log_extra,
@@ -111,6 +114,13 @@ class UserFunction(UserCode):
         if "'list'" in str(error):
             return "If it expects completions as strings, set reward.conversational=false."
         return CORRECT_IT
+
+
+def _messages(reply: "Reply") -> list[dict[str, Any]]:
+    """Return all that follows the prompt, with any tool calls and their output."""
+    if reply.conversation:
+        return deepcopy(list(reply.conversation.messages))
+    return [{"role": "assistant", "content": reply.text}]
 
 
 def load_function(spec: str, key: str, conversational: bool | None) -> UserFunction:

@@ -51,7 +51,7 @@ def trainer_state(
 ) -> TrainerState:
     """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
     train, steps = config.train, steps or config.train.steps or step
-    hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy")
+    hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy", "return")
     steps_per_epoch = math.ceil(problems / train.prompts_per_step)
     return TrainerState(
         global_step=step - 1,

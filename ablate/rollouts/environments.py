@@ -48,6 +48,10 @@ class SingleTurn:
         rewarded = zip(flattened(groups), reward(self.replies(tasks, groups)), strict=True)
         return regrouped((replace(episode, reward=earned) for episode, earned in rewarded), like=groups)
 
+    def answer(self, tasks: Sequence[Task], generate: Generate) -> list[Reply]:
+        """Return the policy's replies, for an evaluation."""
+        return self.replies(tasks, self.play(tasks, generate))
+
     def play(self, tasks: Sequence[Task], generate: Generate) -> list[Group]:
         """Return each task's episodes, without their rewards."""
         requests = [

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from ablate.models.tokenizer import Tokens
 from ablate.rollouts.rewards import Reward
+from ablate.tasks.conversations import Conversation
 from ablate.tasks.problems import Problem
 
 TokenValues = tuple[float, ...]  # one for each token of a completion, and 0 at those outside its loss mask
@@ -27,11 +28,16 @@ class Episode:
     sampler_logprobs: TokenValues | None = None
     reward: Reward | None = None
     scores: Mapping[str, TokenValues] = field(default_factory=dict)  # by name, from `training/scorers.py`
+    conversation: Conversation | None = None  # in an environment with several turns
 
     @property
     def length(self) -> int:
         """The number of tokens that the policy sampled, which are those that can be trained on."""
         return len(self.completion) if self.loss_mask is None else sum(self.loss_mask)
+
+    @property
+    def has_void_turn(self) -> bool:
+        return self.conversation is not None and self.conversation.has_void_turn
 
     @property
     def is_scored(self) -> bool:

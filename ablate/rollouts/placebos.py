@@ -9,6 +9,7 @@ from ablate.tasks.prompts import Reply
 from ablate.tasks.thinking import after_thinking
 
 WITHOUT_VERDICT = ("random", "format")  # the placebos that need no grader
+_NAME_NO_ANSWER = ("verifier", "environment")  # the rules of such verdicts
 
 
 def seen_as_correct(
@@ -25,13 +26,13 @@ def seen_as_correct(
     if control == "flipped":
         return [bool(answer) and not verdict.correct for answer, verdict in zip(answers, verdicts, strict=True)]
     groups = [slice(start, start + group_size) for start in range(0, len(replies), group_size)]
-    by_value = all(verdict.rule != "verifier" for verdict in verdicts)
+    by_value = all(verdict.rule not in _NAME_NO_ANSWER for verdict in verdicts)
     return [each for group in groups for each in _with_the_majority(replies[group], answers[group], by_value)]
 
 
 def _answer(reply: Reply, verdict: Grade) -> str | None:
     """Return the reply's answer, if it is readable. A verifier names none, so that is what is marked, or else all."""
-    if verdict.failure or verdict.rule != "verifier":
+    if verdict.failure or verdict.rule not in _NAME_NO_ANSWER:
         return None if verdict.failure else verdict.extracted
     conclusion = after_thinking(reply.whole)
     return marked(conclusion) or (None if reply.truncated else conclusion.strip())

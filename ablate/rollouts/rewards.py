@@ -13,6 +13,7 @@ from ablate.plugins.rewards import Logs, UserFunction, load_function
 from ablate.plugins.trainer_state import TrainerState
 from ablate.rollouts.placebos import WITHOUT_VERDICT, seen_as_correct
 from ablate.system.errors import AblateError
+from ablate.tasks.conversations import ERROR
 from ablate.tasks.formats import AnswerFormat
 from ablate.tasks.prompts import Reply
 
@@ -37,6 +38,7 @@ class Reward:
     truly_correct: bool = False  # for the metric `accuracy` alone
     absent: tuple[str, ...] = ()  # the parts that were None, which add 0
     is_scored: bool = True  # if not, what it earned is unknown, and it is left out of training
+    by_turn: tuple[float, ...] = ()  # what an environment paid after each turn, already weighted
 
     @property
     def total(self) -> float:
@@ -57,11 +59,13 @@ class Rewarder:
     def __call__(self, replies: Sequence[Reply], state: TrainerState, group_size: int = 1) -> list[Reward]:
         logs = Logs()
         verdicts = judge(replies, self.verifier, state, logs)
-        formatted = [not reply.truncated and self.answer_format.is_followed(reply.whole) for reply in replies]
+        formatted = list(map(self._is_formatted, replies))
         correct = seen_as_correct(self.weights.control, replies, verdicts, formatted, group_size)
+        by_turn = list(map(self._turn_rewards, replies))
+        earned = [math.fsum(turns) if turns else is_right for turns, is_right in zip(by_turn, correct, strict=True)]
         terms: dict[str, tuple[float, Sequence[float | None]]] = {
             "format": (self.weights.format, formatted),
-            "correct": (self.weights.correct, correct),
+            "correct": (self.weights.correct, earned),
         }
         for function, weight in self.functions:
             terms[function.name] = weight, function(replies, state, logs)
@@ -80,9 +84,24 @@ class Rewarder:
                 extras={name: values[index] for name, values in logs.extras.items() if len(values) == len(replies)},
                 truly_correct=verdict.correct,
                 absent=tuple(name for name, value in own.items() if value is None),
+                by_turn=tuple(self.weights.correct * value for value in by_turn[index]),
             )
-            rewards.append(replace(reward, is_scored=self._is_scored(reward, weights)))
+            conversation = replies[index].conversation
+            has_crashed = conversation is not None and conversation.ending == ERROR
+            rewards.append(replace(reward, is_scored=not has_crashed and self._is_scored(reward, weights)))
         return rewards
+
+    def _is_formatted(self, reply: Reply) -> bool:
+        if reply.conversation:
+            return not (reply.truncated or reply.conversation.has_void_turn)
+        return not reply.truncated and self.answer_format.is_followed(reply.whole)
+
+    def _turn_rewards(self, reply: Reply) -> list[float]:
+        """Return an environment's own rewards, which stand in for correctness. A placebo replaces them too."""
+        conversation = reply.conversation
+        if conversation is None or conversation.total_return is None or self.weights.control != "none":
+            return []
+        return [turn.reward for turn in conversation.turns]
 
     def _is_scored(self, reward: Reward, weights: Mapping[str, float]) -> bool:
         """Return False if a term that counts has failed, or if none of them applies.

@@ -8,6 +8,7 @@ stays out. A setting without effect is left out, so that a sweep over it does no
 module adds what counts by its content: the model, the problems and the user's code.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
@@ -117,6 +118,8 @@ def _content(problem: Problem, with_columns: bool) -> list[Any]:
     content: list[Any] = [problem.question, problem.gold, problem.reasoning, *problem.other_golds]
     if problem.kind != "math" or len(problem.chat) > 1:
         content += [problem.kind, [astuple(message) for message in problem.chat[:-1]]]
+    if problem.later_messages:  # as text, since the order of their keys reaches the model
+        content.append(json.dumps([problem.later_messages, problem.tools]))
     if is_rendered(problem.question):  # it is sent as it is. Earlier releases put it into a second template
         content.append("rendered")
     return [*content, dict(problem.columns)] if with_columns else content

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ablate.cell.episodes import check_training_episodes
 from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.cell.trials import check_placebo, unrepeatable_functions
@@ -132,6 +133,9 @@ def _check_training(plan: Plan, tokenizer: ChatTokenizer) -> None:
     if plan.adapter_rank and config.model.lora.targets:
         _check_targets(plan, config.model.lora.targets)
     check_templates(plan.problems, tokenizer, config.data.path or config.data.name)
+    check_training_episodes(plan, tokenizer)
+    if plan.expert or config.data.turns == "all":
+        return
     prompts = [prompt_for(problem, config.prompt) for problem in plan.problems]
     if config.objective.source == "rollouts":
         _check_prompts(plan, tokenizer, config.data.name, plan.problems, prompts, config.train.max_new_tokens, "train")

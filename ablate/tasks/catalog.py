@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property, lru_cache, partial
 
+from ablate.config.environment import ENV
 from ablate.config.schema import GYM, DataConfig, FileConfig
 from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation
-from ablate.tasks import countdown, gsm8k, gym, published, stories, toy, word_problems
+from ablate.tasks import countdown, gsm8k, gym, published, seeded, stories, toy, word_problems
 from ablate.tasks.problems import Problem
 from ablate.tasks.readers import read_source
 from ablate.tasks.readers.rows import Reading
@@ -18,7 +19,7 @@ Loader = Callable[[], Sequence[Problem]]
 
 DEFAULT_VALIDATION = 500
 _permutation = lru_cache(maxsize=16)(permutation)
-_readings: dict[tuple[str | None, str, str, bool], Reading] = {}
+_readings: dict[tuple[str | None, str, str, bool, bool], Reading] = {}
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,15 @@ def split(data: DataConfig, needs_gold: bool = True) -> Split:
     """
     if data.name == GYM:
         return _gym_split(data)
+    if data.name == ENV:
+        return _seeded_split(data)
     if data.name == "file":
-        source: Sequence[Problem] = file_problems(data, "data", needs_gold)
+        source: Sequence[Problem] = file_problems(data, "data", needs_gold, data.turns == "all")
     elif data.name in TRAINING_SETS:
         source = TRAINING_SETS[data.name]()
     else:
         raise AblateError(
-            f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, {GYM}, file."
+            f"There is no training set {data.name}. Choose from: {', '.join(TRAINING_SETS)}, {GYM}, {ENV}, file."
         )
     name = data.path or data.name
     order = _permutation(len(source), "data", data.seed)
@@ -138,11 +141,20 @@ def _gym_split(data: DataConfig) -> Split:
     return Split(source[:size], source[size:], len(source))
 
 
-def file_problems(file: FileConfig, section: str, needs_gold: bool) -> tuple[Problem, ...]:
+def _seeded_split(data: DataConfig) -> Split:
+    """Return the seeds that an environment makes its problems from."""
+    size = data.size or seeded.TRAINING_SIZE
+    held_out = seeded.VALIDATION_SIZE if data.validation is None else data.validation
+    if max(size, held_out) > seeded.MOST_PROBLEMS:
+        raise AblateError(f"An environment has up to {seeded.MOST_PROBLEMS:,} seeds for data.size or data.validation.")
+    return Split(seeded.problems("train", size, data.seed), seeded.problems("validation", held_out), size + held_out)
+
+
+def file_problems(file: FileConfig, section: str, needs_gold: bool, whole_chats: bool = False) -> tuple[Problem, ...]:
     """Return a user's problems. They are read once, until `forget_files` is called."""
     file = FileConfig(**{key.name: getattr(file, key.name) for key in fields(FileConfig)})
-    if (key := (file.path, repr(file), section, needs_gold)) not in _readings:
-        _readings[key] = read_source(ReadSettings(file, section, needs_gold))
+    if (key := (file.path, repr(file), section, needs_gold, whole_chats)) not in _readings:
+        _readings[key] = read_source(ReadSettings(file, section, needs_gold, whole_chats))
     return _readings[key].problems
 
 

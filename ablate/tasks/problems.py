@@ -36,6 +36,8 @@ class Problem:
     other_golds: tuple[str, ...] = ()  # further answers that are accepted
     item: str = ""  # as a Python literal, what the scorer of a reasoning-gym task needs
     is_plain_text: bool = False  # its `chat` was made from a text and a system message, and is not the source's own
+    later_messages: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # of a chat that SFT trains on whole
+    tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # the JSON schemas of that chat's tools
 
     @property
     def is_conversational(self) -> bool:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ablate.config.schema import PromptConfig
 from ablate.system.errors import AblateError
 from ablate.tasks import labels, rendered
+from ablate.tasks.conversations import Conversation
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Message, Problem
 
@@ -39,7 +41,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Reply:
-    """A completion, with the problem and the prompt that it answers."""
+    """A completion, with the problem and the prompt that it answers. Of several turns, `text` is the last."""
 
     problem: Problem
     prompt: Prompt
@@ -48,6 +50,9 @@ class Reply:
     truncated: bool = False
     opening: str = ""  # the start of a think block, if the prompt ends in one
     seed: int = 0  # for a user's function that draws random numbers
+    conversation: Conversation | None = None  # in an environment with several turns
+    environment: Any = field(default=None, compare=False)  # the user's instance that it was played in
+    inserted: int = 0  # how many of the tokens the policy did not sample
 
     @property
     def whole(self) -> str:

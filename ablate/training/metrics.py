@@ -9,6 +9,7 @@ from typing import Any
 
 from ablate.config.metric_names import METRICS
 from ablate.rollouts.episodes import flattened
+from ablate.training.episode_metrics import episode_metrics
 from ablate.training.samples import Sample, Update
 
 Groups = Sequence[Sequence[Sample]]
@@ -39,6 +40,7 @@ def step_report(
         **dict.fromkeys(METRICS),
         "memory_retries": 0,
         **rollout_metrics(groups),
+        **episode_metrics(flattened(groups)),
         **update_metrics(updates, results, loss_metrics),
         "step": step,
         "learning_rate": learning_rate,
@@ -125,6 +127,7 @@ def sample_rows(groups: Groups, step: int, count: int) -> list[dict[str, Any]]:
             "reward": sample.reward.total if sample.reward and sample.is_scored else None,
             "advantage": sample.advantage,
             "selected": sample.selected,
+            **(sample.conversation.fields() if sample.conversation else {}),
         }
         rows.append(row | _beside(row, sample.reward.extras if sample.reward else {}))
     return rows

@@ -34,6 +34,7 @@ VALUES = {
     **{"objective.options": "{power:3}", "objective.needs": "[entropy]", "train.logged_samples": 1},
     **{f"objective.{key}_function": f"own.py:{key}" for key in ("advantage", "surrogate", "loss", "token_weight")},
     **{"recipe": "null", "then": "null", "restart": "[reference]", "anneal": "{objective:{kl_coef:{to:0.1}}}"},
+    **{"eval.return_range": "[0,1]", "env.name": "other"},
     **{"data.task": "chain_sum", "eval.task": "chain_sum", "data.options": "{a:1}", "eval.options": "{a:1}"},
 }
 SOURCE = """

@@ -13,6 +13,7 @@ from ablate.tasks.readers.generated import generator_at, read_generated
 from ablate.tasks.readers.rows import Reading, read_rows
 from ablate.tasks.readers.splits import rows_of_split
 from ablate.tasks.readers.table import ReadSettings, Table, check_size
+from ablate.tasks.readers.whole_chats import read_whole_chats
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_EXTENSIONS = (*FORMATS, ".xls", ".ods", ".arrow", ".zip", ".zst", ".py")
@@ -35,7 +36,8 @@ def read_source(settings: ReadSettings) -> Reading:
         if not table.rows:
             raise AblateError(f"{table.name} has no problems in it.")
         check_size(table.name, rows=len(table.rows))
-        return read_rows(rows_of_split(table, settings), settings)
+        read = read_whole_chats if settings.has_whole_chats else read_rows
+        return read(rows_of_split(table, settings), settings)
     except MemoryError:
         raise AblateError(f"{settings.file.path} does not fit in memory. Save a part of it.") from None
     except RecursionError:

@@ -11,6 +11,7 @@ from ablate.tasks.readers.values import CellError, holds_nothing, parse_nested, 
 _SERIALISED_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content|from|value)["']""")
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
 _TOOL_ROLES = ("tool", "function", "function_call", "tool_call", "tool_response", "observation", "ipython")
+_WHOLE_CHATS = "Use chats without tools, or for SFT set data.turns=all and write their output with the role tool."
 _FIELDS_BESIDE_TEXT = (
     "tool_calls",
     "function_call",
@@ -50,14 +51,15 @@ def prompt_text(value: Any) -> str:
 def _parse_message(item: Any) -> Message:
     for name in _FIELDS_BESIDE_TEXT if isinstance(item, dict) else ():
         if not holds_nothing(item.get(name)):
-            raise CellError(f"a message has {name}, which the model would not get. Use chats of text without tools.")
+            fix = _WHOLE_CHATS if name == "tool_calls" else "Use chats of text without tools."
+            raise CellError(f"a message has {name}, which the model would not get. {fix}")
     if isinstance(item, dict) and {"from", "value"} <= item.keys():  # ShareGPT's names
         item = {"role": item["from"], "content": item["value"], **item}
     if not isinstance(item, dict) or not {"role", "content"} <= item.keys():
         raise CellError('it is a list, but not of chat messages. Write each as {"role": …, "content": …}.')
     role, content = text_of(item["role"]).lower(), item["content"]
     if role in _TOOL_ROLES:
-        raise CellError(f"a message has the role {quoted(role)}, but no tools are run. Use chats without tools.")
+        raise CellError(f"a message has the role {quoted(role)}, but no tools are run. {_WHOLE_CHATS}")
     if role not in _ROLES:
         raise CellError(f"a message has the role {quoted(role)}. Use system, user or assistant.")
     text = "".join(map(_text_part, content)) if isinstance(content, list) else content

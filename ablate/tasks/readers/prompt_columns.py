@@ -101,7 +101,8 @@ class PromptColumns:
         if columns := [column for column in columns if column not in self.taken]:
             raise AblateError(
                 f"{self.table.name} asks for tools or further turns in {str(columns[0])!r}, which the model would not "
-                f"get. Use problems that need none, or set {self.settings.ignoring(columns)} to go without them."
+                f"get. Use problems that need none, or set {self.settings.ignoring(columns)} to go without them. "
+                "SFT takes chats with tool calls under data.turns=all."
             )
 
     def _is_switched_on(self, column: Column) -> bool:

@@ -29,7 +29,7 @@ class Reading:
     ignored: tuple[str, ...]
 
 
-class _BadRows(dict[int, str]):
+class BadRows(dict[int, str]):
     """The first fault of each bad row, by the row's index."""
 
     @contextmanager
@@ -55,7 +55,7 @@ class _BadRows(dict[int, str]):
 
 def read_rows(table: Table, settings: ReadSettings) -> Reading:
     """Return the problem of each row."""
-    bad = _BadRows({index: f"{row.place}: {row.fault}" for index, row in enumerate(table.rows) if row.fault})
+    bad = BadRows({index: f"{row.place}: {row.fault}" for index, row in enumerate(table.rows) if row.fault})
     if len(bad) == len(table.rows):
         bad.settle(table, settings)
     columns = find_columns(table, settings)
@@ -87,7 +87,7 @@ def read_rows(table: Table, settings: ReadSettings) -> Reading:
     kept = [index for index in solutions if index not in bad]
     others = [name for name in table.names if Column((name,)) not in columns.questions]
     problems = []
-    for index, id in zip(kept, _ids(replace(table, rows=[table.rows[index] for index in kept])), strict=True):
+    for index, id in zip(kept, row_ids(replace(table, rows=[table.rows[index] for index in kept])), strict=True):
         question, solution = questions[index], solutions[index]
         gold, other_golds = inline.get(index, (solution.gold, solution.other_golds))
         if own := options.get(index):
@@ -123,7 +123,7 @@ def _check_options(row: Row, options: Options, question: str, solution: Solution
 
 
 def _questions_and_solutions(
-    table: Table, columns: ProblemColumns, settings: ReadSettings, bad: _BadRows
+    table: Table, columns: ProblemColumns, settings: ReadSettings, bad: BadRows
 ) -> tuple[dict[int, Question], dict[int, Solution]]:
     """Return what the sound rows ask and answer, by their indices."""
     questions, solutions = {}, {}
@@ -187,7 +187,7 @@ def _warn_of_alternatives(name: str, problems: Sequence[Problem]) -> None:
         )
 
 
-def _ids(table: Table) -> Sequence[str]:
+def row_ids(table: Table) -> Sequence[str]:
     """Return the `id` column if it is filled and unique, and otherwise the rows' positions."""
     for column in table.find("id"):
         with suppress(CellError):

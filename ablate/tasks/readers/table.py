@@ -27,6 +27,7 @@ class ReadSettings:
     file: FileConfig
     section: str
     needs_gold: bool
+    has_whole_chats: bool = False  # with `data.turns=all`
 
     def key(self, setting: str) -> str:
         """Return a setting's full name in the config, such as `data.encoding`."""
