@@ -146,7 +146,7 @@ class Study:
 
     def _scores(self, cells: Sequence[Cell], column: Column) -> BenchmarkScores:
         if found := self.verdicts(cells, column):
-            by_problem = np.array([each.correct.mean(1) for each in found])
+            by_problem = np.array([graded.scores for graded in found])
             return BenchmarkScores.of(by_problem, found[0].keys, found[0].correct.shape[1])
         accuracies = np.array([column.entries[cell]["accuracy"] for cell in cells])
         return BenchmarkScores(accuracies, column.distinct_problems)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ablate.cell.plan import Plan
 from ablate.config.annealing import annealings, extremes
+from ablate.environments.loading import EnvironmentCode
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton
 from ablate.objectives.parts import active_parts, reads_correctness
@@ -31,6 +32,8 @@ def training_summary(plan: Plan) -> list[str]:
         first_step, shown = last_step + 1, own
     if first_step <= plan.timeline.steps:
         lines.append(f"Steps {first_step} to {plan.timeline.steps}: {len(plan.stages) - MOST_SHOWN} more stages")
+    if plan.environment:
+        lines.append(_environment_in_words(plan.environment))
     if plan.adapter_rank:
         lora = plan.config.model.lora
         layers = adaptable_layers(skeleton(plan.model), lora.targets)
@@ -41,6 +44,16 @@ def training_summary(plan: Plan) -> list[str]:
     if frozen := plan.identity.get("model.frozen"):
         lines.append(f"Frozen: the {' and the '.join(frozen)}")
     return lines
+
+
+def _environment_in_words(environment: EnvironmentCode) -> str:
+    kind = "a game with Gym's interface" if environment.is_game else "tools with TRL's interface"
+    turns, tokens = environment.config.max_turns, environment.config.max_turn_tokens
+    limits = [
+        f"up to {turns} turns" if turns else "any number of turns",
+        *([f"{tokens} tokens a turn"] if tokens else []),
+    ]
+    return f"Environment: {environment.name}, {kind}, {', '.join(limits)}"
 
 
 def _stage_in_words(stage: Plan, first_step: int) -> str:
@@ -80,7 +93,8 @@ def _reward_terms(plan: Plan) -> Iterator[str]:
     config, reward, parts = plan.config, plan.config.reward, active_parts(plan.config.objective)
     is_read_anyway = ", though the objective reads it" if reads_correctness(parts) and not reward.correct else ""
     yield f"correct, weight {reward.correct:g}{is_read_anyway}, by {_judge(plan)}"
-    yield f"format, weight {reward.format:g}, for {_FORMATS[config.prompt.format]} in a reply that is not cut off"
+    formatted = "an episode without a void turn" if plan.environment else f"{_FORMATS[config.prompt.format]} in a reply"
+    yield f"format, weight {reward.format:g}, for {formatted} that is not cut off"
     for function, weight in plan.reward_functions:
         yield f"{function.name}, weight {weight:g}"
     if effect := _REPLACED_BY.get(parts.get("weight", "")):
@@ -94,5 +108,7 @@ def _reward_terms(plan: Plan) -> Iterator[str]:
 
 def _judge(plan: Plan) -> str:
     judge = f"your verifier {plan.verifier.name}" if plan.verifier else "the built-in grader"
+    if plan.environment and plan.environment.gives_rewards:
+        judge = f"the rewards of {plan.environment.name}"
     control = plan.config.reward.control
     return judge if control == "none" else f"the placebo {control}, in place of {judge}"

@@ -8,9 +8,12 @@ from time import monotonic
 import numpy as np
 import torch
 
+from ablate.cell.episodes import made_up_reply
 from ablate.cell.plan import Plan
+from ablate.environments.loading import EnvironmentCode
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.plugins.trainer_state import trainer_state
+from ablate.rollouts.multi_turn import MultiTurn
 from ablate.system.errors import AblateError
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
@@ -47,23 +50,36 @@ def check_placebo(plan: Plan, tokenizer: ChatTokenizer) -> None:
 
 
 def _reply(plan: Plan, tokenizer: ChatTokenizer, problem: Problem, text: str) -> Reply:
-    return Reply(problem, prompt_for(problem, plan.config.prompt), text, tokenizer.encode_solution(text))
+    prompt = prompt_for(problem, plan.config.prompt)
+    if plan.environment:
+        return made_up_reply(_environment(plan, tokenizer, plan.environment), problem, prompt, text)
+    return Reply(problem, prompt, text, tokenizer.encode_solution(text))
+
+
+def _environment(plan: Plan, tokenizer: ChatTokenizer, code: EnvironmentCode) -> MultiTurn:
+    return MultiTurn(code, tokenizer, plan.config.prompt, plan.config.train.max_new_tokens)
 
 
 def _trials(plan: Plan, tokenizer: ChatTokenizer) -> Iterator[tuple[str, Callable[[], object]]]:
-    def replies(problem: Problem, prompt: Prompt) -> list[Reply]:
+    def replies(problem: Problem, prompt: Prompt, code: EnvironmentCode | None) -> list[Reply]:
         opening = tokenizer.opening(tokenizer.encode_prompt(prompt))
         text = FORMATS[plan.config.prompt.format].write(problem.reasoning, problem.gold or "0", opening)
+        if code:
+            return [made_up_reply(_environment(plan, tokenizer, code), problem, prompt, text, seed) for seed in (0, 1)]
         return [Reply(problem, prompt, text, tokenizer.encode_solution(text), False, opening, seed) for seed in (0, 1)]
 
     stages = {repr((stage.config.data, stage.config.reward, stage.training_functions)): stage for stage in plan.stages}
     for stage in stages.values() if plan.needs_training() else ():
         first, state = stage.problems[0], trainer_state(stage.config, len(stage.problems), step=1)
         for function in stage.training_functions:
-            yield function.name, partial(function, replies(first, prompt_for(first, plan.config.prompt)), state)
+            made_up = replies(first, prompt_for(first, plan.config.prompt), plan.environment)
+            yield function.name, partial(function, made_up, state)
     for each in (*plan.missing_evaluations(), *plan.step_evaluations):
         if each.verifier:
-            yield each.verifier.name, partial(each.verifier, replies(each.problems[0], each.prompts[0]))
+            yield (
+                each.verifier.name,
+                partial(each.verifier, replies(each.problems[0], each.prompts[0], each.environment)),
+            )
 
 
 def _repeats(call: Callable[[], object]) -> bool:

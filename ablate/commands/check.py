@@ -2,14 +2,20 @@
 
 from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
+from ablate.cell.episodes import evaluation_environment, training_environment
 from ablate.cell.plan import Plan
 from ablate.cell.training_summary import training_summary
 from ablate.config.private_hydra import Arguments
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import tokenizer_for
-from ablate.models.tokenizer import ChatTokenizer
-from ablate.rollouts.environments import Solutions, Task
+from ablate.models.tokenizer import ChatTokenizer, Tokens
+from ablate.rollouts.environments import SingleTurn, Solutions, Task
+from ablate.rollouts.episodes import Episode
+from ablate.rollouts.multi_turn import MultiTurn
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.costs.estimates import estimates
@@ -17,12 +23,12 @@ from ablate.sweep.costs.summary import describe_cost, say_hours, say_totals
 from ablate.sweep.pipeline import Sweep
 from ablate.sweep.warnings import sweep_warnings
 from ablate.system import signals
+from ablate.system.distributed import World
 from ablate.system.errors import AblateError
 from ablate.system.progress import say, warn
 from ablate.tasks.catalog import Split, ignored_columns
-from ablate.tasks.formats import FORMATS
 from ablate.tasks.problems import Problem
-from ablate.tasks.prompts import Prompt, prompt_for
+from ablate.tasks.prompts import prompt_for
 from ablate.tasks.repeats import question_keys
 from ablate.tasks.stops import describe_stop
 
@@ -68,13 +74,13 @@ def _sections(plans: Sequence[Plan]) -> Iterator[str]:
         config, tokenizer = plan.config, tokenizer_for(plan.model, plan.config.prompt)
         reading = repr((plan.model, config.prompt))
         summary = training_summary(plan) if plan.trains else []
-        training = repr((config.data, config.objective, config.then, summary, plan.needs_training()))
+        training = repr((config.data, config.env, config.objective, config.then, summary, plan.needs_training()))
         if plan.trains and (reading, training) not in seen:
             yield _training(plan, summary, tokenizer)
         evaluations = {evaluation.key: evaluation for evaluation in (*plan.evaluations, *plan.step_evaluations)}
         for key, evaluation in evaluations.items():
             if (reading, key) not in seen:
-                yield _evaluation(evaluation, tokenizer)
+                yield _evaluation(plan, evaluation, tokenizer)
         seen |= {(reading, shown) for shown in (training, *evaluations)}
 
 
@@ -95,15 +101,34 @@ def _data(stage: Plan, split: Split, tokenizer: ChatTokenizer) -> list[str]:
     lines = [
         f"Training on {config.data.path or config.data.name}: {len(split.train)} of {split.total} problems, "
         f"{len(split.validation)} held out for validation{_repeats(split.train)}",
-        _first(first, prompt_for(first, config.prompt), tokenizer),
     ]
-    if config.objective.source == "solutions":
-        solutions = Solutions(tokenizer, FORMATS[config.prompt.format])
-        lines += ["  Solution:", _quoted(solutions.episode(Task(first, prompt_for(first, config.prompt))).text)]
-    return lines
+    task, source = Task(first, prompt_for(first, config.prompt)), training_environment(stage, tokenizer, World())
+    if isinstance(source, SingleTurn | MultiTurn):
+        return [*lines, _first(first, _prompt_tokens(source, task), tokenizer)]
+    episode = source.episode(task)
+    lines.append(_first(first, episode.prompt, tokenizer))
+    if isinstance(source, Solutions):
+        return [*lines, "  Solution:", _quoted(episode.text)]
+    return [*lines, "  Solution, with what is trained on between ⟦ and ⟧:", _quoted(_marked(episode, tokenizer))]
 
 
-def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
+def _prompt_tokens(environment: SingleTurn | MultiTurn, task: Task) -> Tokens:
+    if isinstance(environment, SingleTurn):
+        return environment.tokenizer.encode_prompt(task.prompt)
+    (play,) = environment.start([replace(task, sampling_seeds=(0,))])
+    environment.close([play])
+    return play.transcript.prompt
+
+
+def _marked(episode: Episode, tokenizer: ChatTokenizer) -> str:
+    pieces = []
+    for is_trained, run in groupby(zip(episode.completion, episode.loss_mask or (), strict=True), itemgetter(1)):
+        text = tokenizer.pretrained.decode([token for token, _ in run])
+        pieces.append(f"⟦{text}⟧" if is_trained else str(text))
+    return "".join(pieces)
+
+
+def _evaluation(plan: Plan, evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
     count = len(evaluation.problems)
     facts = [
         f"{count} of {evaluation.total} problems (partial)" if count < evaluation.total else f"{count} problems",
@@ -114,7 +139,9 @@ def _evaluation(evaluation: Evaluation, tokenizer: ChatTokenizer) -> str:
         *([describe_stop(evaluation.stop)] if evaluation.stop else []),
         *([f"judged by {evaluation.verifier.name}"] if evaluation.verifier else []),
     ]
-    first = _first(evaluation.problems[0], evaluation.prompts[0], tokenizer)
+    task = Task(evaluation.problems[0], evaluation.prompts[0])
+    tokens = _prompt_tokens(evaluation_environment(plan, evaluation, tokenizer, World()), task)
+    first = _first(task.problem, tokens, tokenizer)
     return f"Evaluating on {evaluation.benchmark}: {', '.join(facts)}{_repeats(evaluation.problems)}\n{first}\n"
 
 
@@ -124,8 +151,7 @@ def _repeats(problems: Sequence[Problem]) -> str:
     return f". {repeats} are repeats, which leaves {distinct} distinct problems" if repeats else ""
 
 
-def _first(problem: Problem, prompt: Prompt, tokenizer: ChatTokenizer) -> str:
-    tokens = tokenizer.encode_prompt(prompt)
+def _first(problem: Problem, tokens: Tokens, tokenizer: ChatTokenizer) -> str:
     golds = " or ".join([problem.gold, *problem.other_golds])
     heading = f"  Problem {problem.id} ({problem.kind}), {len(tokens)} tokens:"
     return f"{heading}\n{_quoted(tokenizer.decode(tokens))}\n  Gold: {golds or 'none'}"

@@ -25,6 +25,11 @@ def episode_figures(answers: Sequence[Row]) -> dict[str, Any]:
     return figures
 
 
+def return_text(return_range: Sequence[float]) -> str:
+    """Return what must stand beside a score that is no accuracy."""
+    return f"mean return in % of {return_range[0]:g} to {return_range[1]:g}"
+
+
 def scaled_return(conversation: Conversation, return_range: Sequence[float]) -> float:
     """Return an episode's return as a share of its range. The intervals rest on scores from 0 to 1."""
     (low, high), value = return_range, conversation.total_return or 0.0

@@ -16,6 +16,7 @@ from ablate.analysis.tables.text import as_markdown, for_terminal, markdown, wra
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.evaluation.episodes import return_text
 from ablate.evaluation.spec import Evaluation
 from ablate.plugins.code import code_pinned
 from ablate.questions.recipes import Recipe, read_recipes
@@ -108,7 +109,9 @@ def tested_on(plans: Mapping[str, Plan]) -> str:
 
 
 def name_of(evaluation: Evaluation) -> str:
-    return evaluation.benchmark + (" (partial)" if len(evaluation.problems) < evaluation.total else "")
+    notes = ["partial"] if len(evaluation.problems) < evaluation.total else []
+    notes += [return_text(evaluation.return_range)] if evaluation.return_range else []
+    return evaluation.benchmark + (f" ({', '.join(notes)})" if notes else "")
 
 
 def basis_of(evaluation: Evaluation) -> tuple[str, object]:

@@ -11,6 +11,7 @@ from ablate.store.phases import collapse_in, phases
 
 MAX_FAILED = 0.05  # the share of answers that the grader or a reward may fail on
 MAX_CUT_OFF = 0.5
+MAX_TOOL_ERRORS = 0.2  # of the calls. A model that is learning a tool may well give it some bad values
 FIRST_JUDGED_STEP = 10  # of a cell that is still training
 
 READS_TRUE_LABELS = (
@@ -69,6 +70,15 @@ TRAINING_CUT_OFF = Fault("was mostly cut off in training", "Raise train.max_new_
 BUDGET_UNSPENT = Fault("ran out of steps before it had spent train.max_tokens", "Set train.steps=null.")
 EVALUATION_ERRORS = Fault("had many grader errors in evaluation", "The same command grades those answers again.")
 EVALUATION_CUT_OFF = Fault("was mostly cut off in evaluation", "Raise eval.max_new_tokens.")
+TOOL_ERRORS = Fault(
+    "had many tool errors",
+    "Read them in samples.jsonl or in the answers, and correct the tool or raise env.timeout. A tool that only rejects "
+    "the model's input should return that as text, and not raise it.",
+)
+GAME_ERRORS = Fault(
+    "had many episodes that ended in an error",
+    "Read them in samples.jsonl or in the answers, and correct the environment or raise env.timeout.",
+)
 NOT_FINITE_UNTRAINED = Fault("gave an infinity or a NaN before any training", "Try model.dtype=float32.")
 # Too high a learning rate can cause these in a sound set-up.
 SYMPTOMS = (TRAINING_CUT_OFF, EVALUATION_CUT_OFF, BUDGET_UNSPENT, NO_GRADIENT, SELECTED_NOTHING)
@@ -102,6 +112,8 @@ def _faults_of_phase(steps: Sequence[Row], identity: Row) -> list[Fault]:
         rollouts = sum(row["tokens"] / row["length"] for row in steps if row.get("length") and row.get("tokens"))
         return sum(row.get(metric) or 0 for row in steps for metric in metrics) / rollouts if rollouts else 0.0
 
+    calls = sum(row.get("tool_calls") or 0 for row in steps)
+    tool_errors = sum((row.get("tool_calls") or 0) * (row.get("tool_error_share") or 0) for row in steps)
     # Without any advantage, rounding can still give the KL term a gradient. A user's own loss may need no advantage.
     has_own_loss = "objective.loss_function" in identity or "objective.surrogate_function" in identity
     found = {
@@ -110,6 +122,8 @@ def _faults_of_phase(steps: Sequence[Row], identity: Row) -> list[Fault]:
         TRAINING_ERRORS: share("grader_errors", "grader_timeouts") > MAX_FAILED,
         NAN_REWARDS: share("nan_rewards") > MAX_FAILED,
         TRAINING_CUT_OFF: fmean(row.get("truncated_share") or 0 for row in steps) > MAX_CUT_OFF,
+        TOOL_ERRORS: tool_errors > MAX_TOOL_ERRORS * calls,
+        GAME_ERRORS: fmean(row.get("ended_error_share") or 0 for row in steps) > MAX_FAILED,
     }
     return [fault for fault, has_it in found.items() if has_it]
 
@@ -120,5 +134,7 @@ def evaluation_faults(entry: Row) -> list[Fault]:
         EVALUATION_ERRORS: entry.get("errors", 0) + entry.get("timeouts", 0) > MAX_FAILED * entry["n"],
         Fault(entry.get("flaw", ""), "Run its command again."): "flaw" in entry,
         EVALUATION_CUT_OFF: entry.get("truncated", 0) > MAX_CUT_OFF * entry["n"],
+        TOOL_ERRORS: entry.get("tool_errors", 0) > MAX_TOOL_ERRORS * entry.get("tool_calls", 0),
+        GAME_ERRORS: entry.get("endings", {}).get("error", 0) > MAX_FAILED * entry["n"],
     }
     return [fault for fault, has_it in found.items() if has_it]

@@ -17,6 +17,10 @@ def find_late_collapse(steps: Sequence[Row], identity: Row, data: str, evaluatio
     roomy = [
         entry for entry in evaluations if entry.get("max_new_tokens", 0) >= identity.get("train.max_new_tokens", 0)
     ]
+    # Training's accuracy is a share of successes, also where a test is scored by its mean return.
+    roomy = [
+        {**entry, "accuracy": entry["correct"] / entry["n"]} if "return_range" in entry else entry for entry in roomy
+    ]
     if not roomy or not steps or steps[0].get("accuracy") is None:
         return None
     collapse = dated(steps, len(steps) + 1, None)

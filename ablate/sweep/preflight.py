@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ablate.cell.episodes import check_training_episodes
+from ablate.cell.episodes import check_episodes, check_training_episodes, evaluation_environment
 from ablate.cell.placement import place
 from ablate.cell.plan import Plan
 from ablate.cell.trials import check_placebo, unrepeatable_functions
@@ -21,7 +21,9 @@ from ablate.models.tokenizer import ChatTokenizer
 from ablate.models.weight_checks import check_weights
 from ablate.plugins.objective import build_objective
 from ablate.plugins.probe import probe
+from ablate.rollouts.multi_turn import MultiTurn
 from ablate.sweep.costs.estimates import check_fit
+from ablate.system.distributed import World
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
 from ablate.system.torchrun import launched_ranks
@@ -82,6 +84,9 @@ def check(plans: Sequence[Plan], this_machine: bool = True) -> None:
         for evaluation in evaluations:
             if is_new(plan.model, config.prompt, evaluation.key):
                 check_templates(evaluation.problems, tokenizer, evaluation.benchmark)
+                environment = evaluation_environment(plan, evaluation, tokenizer, World())
+                if isinstance(environment, MultiTurn):
+                    check_episodes(environment, evaluation.problems)
                 _check_prompts(
                     plan,
                     tokenizer,
@@ -107,9 +112,16 @@ def _check_stage(stage: Plan, tokenizer: ChatTokenizer, is_new: Callable[..., bo
     config = stage.config
     for own in extremes(config) if stage.objective_functions else ():
         _check_objective_functions(stage, own)
-    if stage.reward_functions and is_new(config.data, config.prompt, config.reward):
+    if stage.reward_functions and is_new(config.data, config.prompt, config.reward, config.env):
         check_placebo(stage, tokenizer)
-    training = (config.data, config.prompt, config.objective.source, config.train.max_new_tokens, config.model)
+    training = (
+        config.data,
+        config.env,
+        config.prompt,
+        config.objective.source,
+        config.train.max_new_tokens,
+        config.model,
+    )
     if is_new(stage.model, training):
         _check_training(stage, tokenizer)
 

@@ -1,5 +1,6 @@
 """Each training set and benchmark in one sentence, for the report."""
 
+from ablate.config.environment import ENV
 from ablate.config.schema import GYM
 
 _DESCRIPTIONS = {
@@ -9,6 +10,8 @@ _DESCRIPTIONS = {
     "cmath": "Primary-school word problems in Chinese.",
     "cn_middle_school": "Middle-school maths examinations in Chinese, partly multiple choice.",
     "countdown": "Puzzles in which three or four numbers must be combined to reach a target.",
+    "env_calculator": "Sums of up to five digits, with a calculator that adds two at a time.",
+    "env_guess": "Games of finding a digit in a few guesses.",
     "gaokao2023en": "Maths entrance examinations and contests of 2023, in English.",
     "gaokao2024": "Chinese entrance examinations of 2024, mostly multiple choice.",
     "gsm8k": "Primary-school word problems that take several steps.",
@@ -28,5 +31,7 @@ _DESCRIPTIONS = {
 def described(name: str) -> str:
     if name.startswith(GYM):
         return "Problems that the reasoning-gym library generates and judges."
+    if name.partition("_")[0] == ENV:
+        return _DESCRIPTIONS.get(name, "Problems that an environment makes from seeds.")
     source = name.removesuffix("_greedy").removesuffix("_validation")
     return _DESCRIPTIONS.get(source, "The experimenter's own problems.")

@@ -28,14 +28,16 @@ def gains(study: Study, comparisons: Sequence[Comparison]) -> list[Gain]:
 
 
 def _gain(study: Study, comparison: Comparison) -> Gain | None:
-    """Pair each trained answer to a problem with each untrained one. A user's verifier extracts none to go by."""
+    """Pair each trained answer to a problem with each untrained one. A verifier or a game extracts none to go by."""
     parts = []
     for column in comparison.columns:
         after, before = (
             study.verdicts([cell for cell in variant.cells if cell.seed in {run.seed for run in side.judged}], column)
             for variant, side in zip((comparison.first, comparison.second), comparison.sides, strict=True)
         )
-        if not after or not before or not same_problems([*after, *before]) or column.settings["verifier"]:
+        if column.settings["verifier"] or column.settings["env"]:
+            return None
+        if not after or not before or not same_problems([*after, *before]):
             return None
         right, was_right = (np.mean([each.correct for each in side], axis=(0, 2)) for side in (after, before))
         found, was_found = (np.mean([each.readable for each in side], axis=(0, 2)) for side in (after, before))

@@ -8,6 +8,7 @@ from typing import Any
 from ablate.analysis import paper
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.names import setting_text
+from ablate.evaluation.episodes import return_text
 from ablate.store.folder import Row
 
 VALIDATION = ("validation", "toy_validation")
@@ -22,6 +23,8 @@ _DECODING = (
     "verifier",
     "conversational",
     "grader_version",
+    "env",
+    "max_turns",
 )
 _SAMPLED_AS = {"toy_greedy": "toy", "stories_greedy": "stories"}  # the same problems
 
@@ -113,7 +116,7 @@ def _names(entries: Sequence[Row]) -> dict[str, str]:
 
 
 def _settings(entry: Row) -> dict[str, Any]:
-    settings = {key: entry.get(key) for key in ("problems", "total", "partial", "data", *_DECODING)}
+    settings = {key: entry.get(key) for key in ("problems", "total", "partial", "data", "return_range", *_DECODING)}
     return (
         settings
         | {"top_p": entry.get("top_p", 1.0)}
@@ -141,6 +144,8 @@ def _suffix(own: Mapping[str, Any], everything: Sequence[Mapping[str, Any]]) -> 
     notes = [f"{own['problems']} of {own['total']}"] if own["partial"] else []
     if not own["partial"] and any(other["total"] != own["total"] for other in everything):
         notes.append(f"{own['problems']} problems")
+    if own["return_range"]:
+        notes.append(return_text(own["return_range"]))
     differing = [key for key in _DECODING if any(other[key] != own[key] for other in everything)]
     notes += [f"{key}={setting_text(own[key])}" for key in differing]
     if any(other["data"] != own["data"] and other["problems"] == own["problems"] for other in everything):

@@ -142,7 +142,7 @@ def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, GradedAnswers | None
 
 def _evaluated(entry: Row, graded: GradedAnswers | None) -> Evaluated:
     if graded:
-        scores = BenchmarkScores.of(graded.correct.mean(1)[None], graded.keys, graded.correct.shape[1])
+        scores = BenchmarkScores.of(graded.scores[None], graded.keys, graded.correct.shape[1])
         cut_off = graded.cut_off.mean(1)
     else:
         scores = BenchmarkScores(np.array([entry["accuracy"]]), entry.get("distinct_problems", entry["problems"]))

@@ -23,6 +23,12 @@ class GradedAnswers:
     readable: NDArray[np.bool_]  # [problems, samples]: the grader found an answer
     cut_off: NDArray[np.bool_]  # [problems, samples]: the answer reached the token limit
     tokens: int  # of all answers
+    returns: NDArray[np.float64] | None = None  # [problems, samples], from 0 to 1, if the score is the mean return
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """Each problem's score: [problems]."""
+        return np.asarray((self.correct if self.returns is None else self.returns).mean(1))
 
 
 def read_answers(cell: Cell, entry: Row) -> list[list[Row]]:
@@ -51,6 +57,7 @@ def verdicts(problems: Sequence[Sequence[Row]]) -> GradedAnswers:
         readable=found | correct,
         cut_off=cut_off,
         tokens=sum(row.get("tokens") or 0 for rows in problems for row in rows),
+        returns=np.array([[row["score"] for row in rows] for rows in problems]) if "score" in problems[0][0] else None,
     )
 
 

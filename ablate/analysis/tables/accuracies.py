@@ -185,6 +185,8 @@ def _method(column: Column) -> str:
     settings = column.settings
     shots = f"{settings['shots']}-shot" if column.has_shots else "zero-shot"
     has_example = any(cell.settings.get("prompt.example") for cell in column.entries)
+    is_by_environment = settings["env"] and settings["grader_version"] is None
+    judge = "judged by the environment" if is_by_environment else f"grader version {settings['grader_version']}"
     facts = [
         f"temperature {settings['temperature']:g}" if settings["temperature"] else "greedy",
         *([f"top-p {settings['top_p']:g}"] if settings["top_p"] < 1 else []),
@@ -192,6 +194,7 @@ def _method(column: Column) -> str:
         f"{shots} plus the worked example in prompt.example" if has_example else shots,
         *([f"stop strings {settings['stop']}"] if settings["stop"] is not None else []),
         f"up to {settings['max_new_tokens']:,} tokens",
-        "your verifier" if settings["verifier"] else f"grader version {settings['grader_version']}",
+        *([f"up to {settings['max_turns']} turns"] if settings["max_turns"] else []),
+        "your verifier" if settings["verifier"] else judge,
     ]
     return ", ".join(facts)
