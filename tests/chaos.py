@@ -39,6 +39,11 @@ LANES = (
     ["wandb.mode=disabled"],
     ["wandb.mode=offline", "train.updates_per_rollout=2", "eval.every=4", "train.keep_adapter_every=3"],
     ["wandb.mode=disabled", "model.finetune=full", "train.rollout_lag=2", "train.keep_adapter_every=3"],
+    # The second stage begins after step 2, at which kills are aimed.
+    [
+        *("wandb.mode=disabled", "train.steps=2", "+then.0.train.steps=5"),
+        *("+then.0.objective=grpo", "+then.0.restart=[optimizer,reference]"),
+    ],
 )
 SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "train.checkpoint_every=2", "eval.limit=24")
 QUESTIONS = (

@@ -1,10 +1,11 @@
 """What one rank of a cell holds on its device, however long its prompts and answers are."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import torch
 
+from ablate.config.annealing import extremes
 from ablate.config.schema import Config
 from ablate.models.device import Hardware
 from ablate.models.dry_run import trainable_parameters
@@ -29,7 +30,7 @@ class Footprint:
     trainable: int  # parameters
     optimizer_state: float  # in fp32, of all ranks together
     shards: int  # the number of ranks over which they are split
-    lagged_steps: int  # whose trainable weights a checkpoint holds too
+    stored_copies: int  # of the trainable weights in the host's memory and a checkpoint: lagged, or a new reference
     weights: float  # of the whole model, in its precision
     resident: float  # at all times: the libraries, the weights, the reference policy and the optimiser's state
     in_update: float  # besides that and the activations: the gradients, and what FSDP gathers in a pass
@@ -44,6 +45,16 @@ class Footprint:
 
     @classmethod
     def of(cls, source: ModelSource, config: Config, hardware: Hardware, dtype: torch.dtype) -> "Footprint":
+        """Return the most that any of the run's stages holds."""
+        of_stages = [astuple(cls._of_stage(source, own, hardware, dtype)) for own in extremes(config)]
+        most = cls(*map(max, zip(*of_stages, strict=True)))
+        if not any("reference" in stage.get("restart", ()) for stage in config.then or ()):
+            return most
+        on_the_device = 0 if hardware.is_gpu else 4.0 * most.trainable / most.shards
+        return replace(most, stored_copies=most.stored_copies + 1, resident=most.resident + on_the_device)
+
+    @classmethod
+    def _of_stage(cls, source: ModelSource, config: Config, hardware: Hardware, dtype: torch.dtype) -> "Footprint":
         model, itemsize, trains = skeleton(source), dtype.itemsize, config.objective.source != "none"
         is_full = trains and config.model.finetune == "full"
         targets = tuple(config.model.lora.targets or ())
@@ -72,7 +83,7 @@ class Footprint:
             trainable=trainable,
             optimizer_state=optimizer_state,
             shards=shards,
-            lagged_steps=lagged_steps,
+            stored_copies=lagged_steps,
             weights=weights,
             resident=RUNTIME + (state + reference + own_weights) / shards,
             in_update=4.0 * trainable / shards + in_a_pass,

@@ -187,6 +187,13 @@ class Plan(StagePlan):
         """Return the steps whose adapters are kept beside the last one's."""
         return self._every(self.config.train.keep_adapter_every)
 
+    def steps_kept_for_good(self, last: int) -> set[int]:
+        """Return the steps up to `last` whose checkpoints are asked for, or from which other recipes may well go on."""
+        every, later = self.config.train.keep_checkpoint_every, self.timeline.stages[1:]
+        before_changes = [stage.first_step - 1 for stage in later if set(stage.changes) - {"restart"}]
+        asked = range(every, last + 1, every) if every else ()
+        return {step for step in (*asked, *before_changes, *self.branching_steps) if step <= last}
+
     def weights(self, step: int | None = None) -> Path:
         """Return the folder for the final adapter or full model, or for the one that is kept after `step`."""
         return self.folder.weights(self.config.model.finetune, step)

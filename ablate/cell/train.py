@@ -96,6 +96,7 @@ class _Recorder:
         self._plan, self._training = plan, training
         self._trainer, self._world = training.trainer, training.trainer.world
         self.step, self.saved_step, self._saved_at = step, step, monotonic()
+        self._kept = plan.steps_kept_for_good(plan.timeline.steps)
         self._length_reads = TrainerState.length_reads
         if step == 0 and plan.training_functions and self._world.is_main:
             self._note_length_read(False)
@@ -136,7 +137,7 @@ class _Recorder:
             check_unchanged(self._plan.model)  # weights that are mapped from a file follow its changes
             lines = {name: logs.sync(folder.path / name) for name in STEP_LOGS}
         checkpoint = checkpoints.Checkpoint(step, checkpoints.state_of(self._training.checkpointed_parts), lines)
-        if self._world.is_main and self._is_kept_for_good():
+        if self._world.is_main and step in self._kept:
             folder.keep_for_good(step)
         if trainer.is_sharded:
             checkpoints.save_sharded(checkpoint, folder.checkpoint(step), self._world)
@@ -154,14 +155,7 @@ class _Recorder:
         # An evaluation's stored answers count only while the weights that gave them can be restored.
         evaluates = bool(plan.step_evaluations) and step in plan.evaluation_steps()
         ends_a_stage = step in (plan.steps, plan.timeline.stage_at(step).last_step)  # other cells can go on from it
-        return ends_a_stage or evaluates or by_time or bool(every and step % every == 0) or self._is_kept_for_good()
-
-    def _is_kept_for_good(self) -> bool:
-        """Return whether the step's checkpoint is asked for, or is one from which other recipes may well go on."""
-        plan, step, every = self._plan, self.step, self._plan.config.train.keep_checkpoint_every
-        following = plan.timeline.stage_at(step + 1)
-        precedes_a_change = following.first_step == step + 1 and bool(set(following.changes) - {"restart"})
-        return precedes_a_change or step in plan.branching_steps or bool(every and step % every == 0)
+        return ends_a_stage or evaluates or by_time or bool(every and step % every == 0) or step in self._kept
 
 
 def _save_adapter(plan: Plan, trainer: Trainer, folder: Path) -> None:

@@ -7,6 +7,8 @@ from ablate.store.collapse import Collapse, possible_onsets
 from ablate.store.folder import CellFolder, Row
 from ablate.store.phases import collapse_in, phases
 
+MOST_HELD = 3  # checkpoints, one for each of `possible_onsets`
+
 
 def checkpoints_to_hold(steps: Sequence[Row], identity: Row, checkpoints: Sequence[int]) -> set[int]:
     """Return those of a running cell's checkpoints that may turn out to be the last before a collapse."""

@@ -8,6 +8,7 @@ from ablate.cell.memory import plan_memory
 from ablate.cell.placement import place
 from ablate.cell.plan import Peers, Plan
 from ablate.models.loading import skeleton
+from ablate.store.rescue import MOST_HELD
 from ablate.sweep.costs.host_memory import host_memory
 from ablate.system.errors import AblateError
 
@@ -55,7 +56,7 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
         each.answers * (BYTES_PER_ROW + BYTES_PER_TOKEN * min(each.max_new_tokens, ANSWER_TOKENS)) for each in answered
     )
     trainable = memory.footprint.trainable
-    checkpoint = 4 * trainable * (1 + memory.footprint.lagged_steps) + memory.footprint.optimizer_state
+    checkpoint = 4 * trainable * (1 + memory.footprint.stored_copies) + memory.footprint.optimizer_state
     adapters = 4 * trainable * (1 + kept)
     return Estimate(
         trainable=trainable,
@@ -63,8 +64,8 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
         ranks=plan.config.processes,
         memory=memory.peak,
         host_memory=host_memory(plan, placement, memory),
-        disk=checkpoint + adapters + answers,
-        disk_in_training=2 * checkpoint,
+        disk=checkpoint * len({steps, *plan.steps_kept_for_good(steps)}) + adapters + answers,
+        disk_in_training=(2 + MOST_HELD) * checkpoint,
         download=2 * skeleton(plan.model).num_parameters(),
     )
 

@@ -15,11 +15,11 @@ def host_memory(plan: Plan, placement: Placement, memory: MemoryPlan) -> float:
     config = plan.config
     if not placement.hardware.is_gpu:
         return config.processes * memory.peak
-    train, held = config.train, memory.footprint
+    held = memory.footprint
     policy = 4.0 * held.trainable / held.shards  # this rank's part of the trainable weights
-    lagged = policy * (held.lagged_steps + 1) if held.lagged_steps else 0
+    lagged = policy * (held.stored_copies + 1) if held.stored_copies else 0
     checkpoint = policy + held.optimizer_state / held.shards  # it is copied from the GPU as a whole
-    has_undo_copy = train.updates_per_step > 1
+    has_undo_copy = any(stage.config.train.updates_per_step > 1 for stage in plan.stages)
     is_broadcast = config.processes > 1 and held.shards == 1
     merged_in_fp32 = 4 * held.weights / placement.dtype.itemsize if holds_adapter(plan.model) else 0
     phases = {
