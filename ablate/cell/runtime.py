@@ -67,7 +67,9 @@ class Runtime:
         for plan in self.plan.stages:
             train, steps = plan.config.train, plan.config.train.steps or 0
             before = drawn[plan.problems_hash]
-            schedule = Schedule(plan.problems, train.prompts_per_step, plan.config.seed, first_step, before)
+            schedule = Schedule(
+                plan.problems, train.prompts_per_step, plan.config.seed, first_step, before, train.drop_last
+            )
             stages.append(self._stage_parts(plan, schedule, reference))
             first_step += steps
             drawn[plan.problems_hash] += steps * train.prompts_per_step

@@ -37,6 +37,11 @@ def _check_sequence(stages: Sequence[Config]) -> None:
         raise _refusal("restart", first.restart, "Nothing has started yet. Put it in a stage under `then:`")
     if len(sources) > 1 and "none" in sources:
         raise AblateError("An objective that does not train, such as base, cannot be a stage. Leave that stage out.")
+    if any(stage.train.warmup_share for stage in stages) and (stages[1:] or first.train.max_tokens):
+        raise AblateError(
+            "train.warmup_share needs one length of the run, which stages and train.max_tokens leave open. "
+            "Give train.warmup_steps in its place."
+        )
     if first.train.max_tokens and len(sources) > 1:
         raise AblateError(
             "train.max_tokens counts a whole run's rollouts, and SFT has none. Give each stage its steps."
@@ -149,11 +154,13 @@ def _check_groups(config: Config) -> None:
             f"train.schedule={train.schedule} needs the number of steps, which train.max_tokens leaves open. "
             "Set train.steps too, or train.schedule=constant."
         )
-    if train.minibatches > train.prompts_per_step:
+    if train.minibatches > train.prompts_per_step and train.minibatch_by == "group":
         raise AblateError(
             f"train.minibatches={train.minibatches} cannot be filled from train.prompts_per_step="
             f"{train.prompts_per_step}: a minibatch holds whole groups. Lower the first or raise the second."
         )
+    if train.minibatches > train.prompts_per_step * train.group_size:
+        raise _refusal("train.minibatches", train.minibatches, "Give at most the number of completions in a step")
 
 
 def _check_controls(config: Config) -> None:

@@ -19,6 +19,11 @@ GRADER = "grader"  # as a verifier: the built-in grader, although the other veri
 
 _WITH_LORA = where("model.finetune", "lora", within=IN_TRAINING)
 _WITH_ADAM = where("train.optimizer", "adamw", "muon", within=IN_TRAINING)
+_SEVERAL_UPDATES = Condition(
+    "with several updates in a step",
+    lambda values: values.get("train.minibatches", 1) * values.get("train.updates_per_rollout", 1) > 1,
+    within=WITH_ROLLOUTS,
+)
 _DECAY_FACTOR = Rule("0 or more, and less than 1", lambda beta: 0 <= beta < 1)
 _RESTARTS = ("optimizer", "reference")
 _STOP_STRINGS = Rule(
@@ -428,6 +433,13 @@ class PromptConfig:
         neutral=None,
     )
     hints: HintsConfig = field(default_factory=HintsConfig)
+    verbatim: bool = setting(
+        False,
+        "true sends the prompts of your own files exactly as they stand, as TRL and verl do. Nothing is stripped or "
+        "added from other columns. A chat goes through the chat template, and plain text does not.",
+        affects=Affects.CELL,
+        neutral=False,
+    )
     chat_template: bool = setting(
         True,
         "false sends plain text, as to a model that has no chat template: the system text, a blank line, the user's "
@@ -551,6 +563,14 @@ class TrainConfig:
         allowed=POSITIVE,
         active=IN_TRAINING,
     )
+    drop_last: bool = setting(
+        False,
+        "true leaves out the last problems of each epoch if they do not fill a step, as TRL and verl do. With false, a "
+        "step may straddle two epochs.",
+        affects=Affects.CELL,
+        active=IN_TRAINING,
+        neutral=False,
+    )
     max_tokens: int | None = setting(
         None,
         "A budget of completion tokens, refills included. Training stops after the step in which so many have been "
@@ -596,6 +616,14 @@ class TrainConfig:
         },
         active=IN_TRAINING,
     )
+    schedule_unit: str = setting(
+        "step",
+        "What the learning rate changes with. `train.warmup_steps` and a reward's `trainer_state` count the same.",
+        affects=Affects.CELL,
+        choices={"step": "each step, as in verl", "update": "each optimiser update, as in TRL"},
+        active=_SEVERAL_UPDATES,
+        neutral="step",
+    )
     schedule_steps: int | None = setting(
         None,
         "The number of steps over which `train.schedule` runs, if the run is to end or fork before that. null is until "
@@ -613,13 +641,38 @@ class TrainConfig:
         allowed=NOT_NEGATIVE,
         active=IN_TRAINING,
     )
+    warmup_share: float | None = setting(
+        None,
+        "The warm-up as a share of the schedule, rounded up, in place of `train.warmup_steps`. It is transformers' "
+        "`warmup_ratio`.",
+        affects=Affects.CONTENT,
+        allowed=SHARE,
+        active=IN_TRAINING,
+    )
+    warmup_from_zero: bool = setting(
+        False,
+        "true starts the warm-up at a rate of 0, so that it peaks one step later, as in TRL and verl.",
+        affects=Affects.CELL,
+        active=Condition("with a warm-up", lambda values: values.get("train.warmup_steps"), within=IN_TRAINING),
+        neutral=False,
+    )
     weight_decay: float = setting(
         MISSING,
-        "The optimiser's weight decay. In full fine-tuning it also applies to norms and biases, which transformers' "
-        "`Trainer` leaves out.",
+        "The optimiser's weight decay.",
         affects=Affects.CELL,
         allowed=NOT_NEGATIVE,
         active=IN_TRAINING,
+    )
+    decay_norms_and_biases: bool = setting(
+        True,
+        "Whether the weight decay also applies to norms and biases. It does in verl, and does not in TRL.",
+        affects=Affects.CELL,
+        active=Condition(
+            "with a weight decay in full fine-tuning",
+            lambda values: values.get("train.weight_decay") and values.get("model.finetune") == "full",
+            within=IN_TRAINING,
+        ),
+        neutral=True,
     )
     adam_beta1: float = setting(
         0.9, "AdamW's β₁.", affects=Affects.CELL, allowed=_DECAY_FACTOR, active=_WITH_ADAM, neutral=0.9
@@ -702,12 +755,28 @@ class TrainConfig:
     )
     minibatches: int = setting(
         MISSING,
-        "The number of optimiser updates in each pass. A minibatch holds whole groups.",
+        "The number of optimiser updates in each pass.",
         affects=Affects.CELL,
         allowed=POSITIVE,
         active=WITH_ROLLOUTS,
         without_rollouts=1,
         on_policy_at=1,
+    )
+    minibatch_by: str = setting(
+        "group",
+        "How a step's completions are dealt into its minibatches.",
+        affects=Affects.CELL,
+        choices={
+            "group": "each gets whole groups",
+            "completion": "at random, as in TRL",
+            "length": "by the length of prompt and completion, rising and then falling, as by verl's `balance_batch`",
+        },
+        active=Condition(
+            "with `train.minibatches` above 1",
+            lambda values: values.get("train.minibatches", 1) > 1,
+            within=WITH_ROLLOUTS,
+        ),
+        neutral="group",
     )
     rollout_lag: int = setting(
         0,
@@ -775,6 +844,14 @@ class TrainConfig:
     def updates_per_step(self) -> int:
         """The optimiser updates in one step, by which the policy version grows."""
         return self.minibatches * self.updates_per_rollout
+
+    @property
+    def schedule_units_per_step(self) -> int:
+        return self.updates_per_step if self.schedule_unit == "update" else 1
+
+    def problems_per_epoch(self, problems: int) -> int:
+        """Return how many of so many problems an epoch trains on."""
+        return problems - problems % self.prompts_per_step if self.drop_last else problems
 
 
 @dataclass

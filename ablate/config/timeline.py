@@ -44,7 +44,7 @@ class Stage:
     settings: Settings  # without the lengths of the stage and of its schedules, and without `restart`
     changes: Settings  # from the stage before, with `restart`
     restart: tuple[str, ...]
-    optimizer_age: int  # the steps that the optimiser has taken before this stage
+    optimizer_age: int  # the steps that the optimiser has taken before this stage, in the units of the schedule
     spans: Mapping[str, Span]  # by the key that sets each one's length
 
     @property
@@ -65,16 +65,35 @@ class Stage:
         """Return the parts that start afresh before this step."""
         return self.restart if step == self.first_step else ()
 
-    def learning_rate_at(self, step: int) -> float:
-        """Return a step's rate, which is never 0: warm-up starts above it, and a decay ends after its last step."""
+    @property
+    def updates_per_step(self) -> int:
+        return int(self.settings.get("train.minibatches", 1) * self.settings.get("train.updates_per_rollout", 1))
+
+    @property
+    def schedule_units_per_step(self) -> int:
+        return self.updates_per_step if self.settings.get("train.schedule_unit") == "update" else 1
+
+    def learning_rates_at(self, step: int) -> list[float]:
+        """Return the rate of each of a step's updates."""
+        units = self.schedule_units_per_step
+        return [self._rate_at(self._position(step) + update % units) for update in range(self.updates_per_step)]
+
+    def _position(self, step: int) -> int:
+        """Return where a step begins, in the schedule's units and counting from 1 at the optimiser's start."""
+        return self.optimizer_age + (step - self.first_step) * self.schedule_units_per_step + 1
+
+    def _rate_at(self, position: int) -> float:
+        """Return the rate at a position. A decay would reach 0 just after its last one."""
         peak, schedule = float(self.settings["train.learning_rate"]), self.settings["train.schedule"]
-        warmup, started = max(int(self.settings["train.warmup_steps"]), 1), self.first_step - 1 - self.optimizer_age
-        if step - started < warmup:
-            return peak * (step - started) / warmup
+        warmup = max(int(self.settings["train.warmup_steps"]), 1)
+        delay = 1 if self.settings.get("train.warmup_from_zero") and self.settings["train.warmup_steps"] else 0
+        if position < warmup + delay:
+            return peak * (position - delay) / warmup
         if schedule == "constant":
             return peak
         span = self.spans[RATE_STEPS]
-        left, whole = span.last_step + 1 - step, span.last_step + 1 - max(started + warmup, span.first_step)
+        end = self._position(span.last_step + 1)
+        left, whole = end - position, end - max(warmup + delay, self._position(span.first_step))
         return peak * left / whole if schedule == "linear" else peak * (1 - math.cos(math.pi * left / whole)) / 2
 
     def annealed_at(self, step: int) -> dict[str, float]:
@@ -165,7 +184,7 @@ class Timeline:
                 break
             shared = min(ours.last_step, theirs.last_step)
             for step in range(first, shared + 1) if ours.spans != theirs.spans else ():
-                has_same_rate = ours.learning_rate_at(step) == theirs.learning_rate_at(step)
+                has_same_rate = ours.learning_rates_at(step) == theirs.learning_rates_at(step)
                 if not has_same_rate or ours.annealed_at(step) != theirs.annealed_at(step):
                     return step - 1
         return shared
@@ -207,13 +226,14 @@ def _following(before: Stage | None, identity: Settings) -> Stage:
         return Stage(1, steps, settings, changes={}, restart=(), optimizer_age=0, spans={})
     has_other_optimizer = settings.get("train.optimizer") != before.settings.get("train.optimizer")
     restart = tuple(sorted({*identity.get("restart", ()), *(["optimizer"] if has_other_optimizer else [])}))
+    optimizer_age = before.optimizer_age + before.steps * before.schedule_units_per_step
     return Stage(
         first_step=before.last_step + 1,
         last_step=before.last_step + steps,
         settings=settings,
         changes=_differences(before.settings, settings, restart),
         restart=restart,
-        optimizer_age=0 if "optimizer" in restart else before.optimizer_age + before.steps,
+        optimizer_age=0 if "optimizer" in restart else optimizer_age,
         spans={},
     )
 

@@ -40,6 +40,16 @@ def hidden_matrices(model: PreTrainedModel) -> set[str]:
     return {f"{name}.weight" for name, layer in layers.items() if layer is not head}
 
 
+def norms_and_biases(model: PreTrainedModel) -> set[str]:
+    """Return the names of the weights that transformers' `Trainer` spares from weight decay."""
+    return {
+        f"{layer_name}.{name}"
+        for layer_name, layer in model.named_modules()
+        for name, _ in layer.named_parameters(recurse=False)
+        if "bias" in name or "Norm" in type(layer).__name__
+    }
+
+
 def kinds_of(names: Iterable[str]) -> list[str]:
     """Return the distinct last parts of layers' names, such as q_proj, in their order."""
     return list(dict.fromkeys(name.rpartition(".")[2] for name in names))

@@ -77,7 +77,8 @@ class ChatTokenizer:
     def encode_prompt(self, prompt: Prompt) -> Tokens:
         if prompt.is_rendered:
             has_start = bool(self.pretrained.bos_token) and prompt.user.startswith(self.pretrained.bos_token)
-            tokens = self.pretrained.encode(prompt.user, add_special_tokens=not has_start, verbose=False)
+            adds_start = prompt.is_raw_text or not has_start
+            tokens = self.pretrained.encode(prompt.user, add_special_tokens=adds_start, verbose=False)
             return self.check_embedded(tokens)
         if not self.has_template:
             lines = [each["content"] + ("\n" if each["role"] == "user" else "\n\n") for each in prompt.messages()]

@@ -18,6 +18,11 @@ def token_mean(values: Tensor, batch: Batch) -> Tensor:
     return _sums(values, batch).sum() / max(batch.denominators.tokens, 1)
 
 
+def step_token_mean(values: Tensor, batch: Batch) -> Tensor:
+    """M Σᵢ Σₜ xᵢₜ / Σⱼ |oⱼ|, where j runs over all M minibatches. A token weighs the same in each of them."""
+    return _sums(values, batch).sum() / (batch.denominators.mean_tokens or max(batch.denominators.tokens, 1))
+
+
 def prompt_mean(values: Tensor, batch: Batch) -> Tensor:
     """(1/P) Σₚ Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|, where i runs over prompt p's group. Every prompt weighs the same."""
     counts = batch.denominators.group_tokens
@@ -45,4 +50,5 @@ AGGREGATIONS: dict[str, Callable[[Tensor, Batch], Tensor]] = {
     "prompt_mean": prompt_mean,
     "sequence_sum": sequence_sum,
     "constant": constant,
+    "step_token_mean": step_token_mean,
 }

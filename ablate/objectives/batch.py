@@ -49,6 +49,7 @@ class Denominators:
     tokens: int
     token_limit: int
     group_tokens: tuple[int, ...] = ()  # by the index of a prompt in the step; 0 if the update has none of its tokens
+    mean_tokens: float = 0.0  # the mean of `tokens` over the step's minibatches
 
 
 @dataclass(frozen=True)

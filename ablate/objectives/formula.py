@@ -37,13 +37,20 @@ _SURROGATES = {
     "ratio": "ρA",
     "log_prob": "A·log π",
 }
-_ESTIMATORS = {"k3": "exp(d) − d − 1", "k2": "d² / 2", "k1": "−d", "k3_ratio": "(π / π_old)·(exp(d) − d − 1)"}
+_ESTIMATORS = {
+    "k3": "exp(d) − d − 1",
+    "k2": "d² / 2",
+    "k1": "−d",
+    "k3_ratio": "(π / π_old)·(exp(d) − d − 1)",
+    "k3_capped": "min(exp(d) − d − 1, 10)",
+}
 _AGGREGATIONS = {
     "sequence_mean": "(1/N) Σᵢ (1/|oᵢ|) Σₜ xᵢₜ",
     "token_mean": "Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|",
     "prompt_mean": "(1/P) Σₚ (Σᵢ Σₜ xᵢₜ / Σᵢ |oᵢ|), with i in the group of prompt p",
     "sequence_sum": "(1/N) Σᵢ Σₜ xᵢₜ",
     "constant": "Σᵢ Σₜ xᵢₜ / (N × the token limit)",
+    "step_token_mean": "M Σᵢ Σₜ xᵢₜ / Σⱼ |oⱼ|, with j in all M minibatches of the step",
 }
 _IN_WORDS = {
     "weight": {"reward": "reward", "normalised_parts": "the reward's normalised parts", "sign": "+1 if right, else −1"},
@@ -72,6 +79,7 @@ _USES = {
     "tokens": {"top_entropy": "only the tokens of highest entropy", "clip_cov": "a mask on tokens of high covariance"},
     "aggregation": {
         "token_mean": "a mean over all tokens",
+        "step_token_mean": "a mean over all tokens of the step",
         "prompt_mean": "a mean over each problem's tokens",
         "sequence_sum": "a sum over each completion's tokens",
         "constant": "a constant divisor in place of the length",

@@ -11,6 +11,11 @@ def k3(d: Tensor, log_ratio: Tensor) -> Tensor:
     return torch.expm1(d) - d
 
 
+def k3_capped(d: Tensor, log_ratio: Tensor) -> Tensor:
+    """min(k3, 10), which is verl's k3. A token beyond the cap has no gradient. Bounding d keeps exp finite."""
+    return k3(d.clamp(-20, 20), log_ratio).clamp(max=10)
+
+
 def k2(d: Tensor, log_ratio: Tensor) -> Tensor:
     """d² / 2."""
     return d.square() / 2
@@ -26,4 +31,10 @@ def k3_ratio(d: Tensor, log_ratio: Tensor) -> Tensor:
     return log_ratio.exp() * k3(d, log_ratio)
 
 
-ESTIMATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"k3": k3, "k2": k2, "k1": k1, "k3_ratio": k3_ratio}
+ESTIMATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "k3": k3,
+    "k2": k2,
+    "k1": k1,
+    "k3_ratio": k3_ratio,
+    "k3_capped": k3_capped,
+}

@@ -383,6 +383,7 @@ class ObjectiveConfig:
             "k1": "−d, as in verl. On policy its gradient has a mean of 0, so it does not pull towards π_ref. For a k1 "
             "that does, set `objective.kl_in=reward`",
             "k3_ratio": "ρ·k3, with the gradient through ρ",
+            "k3_capped": "min(k3, 10), which is verl's `low_var_kl`",
         },
         active=Condition(
             "with a KL in the loss",
@@ -400,6 +401,7 @@ class ObjectiveConfig:
             "prompt_mean": "`token_mean` within each group, averaged over the groups",
             "sequence_sum": "their sum over the number of completions",
             "constant": "`sequence_sum` over `train.max_new_tokens`",
+            "step_token_mean": "`token_mean` with the mean number of tokens of the step's minibatches, as in TRL",
         },
         active=_OUR_LOSS,
     )

@@ -84,7 +84,7 @@ class UserFunction(UserCode):
             "question": [problem.question for problem in problems],
             "seeds": [reply.seed % 2**32 for reply in replies],  # NumPy's legacy generator takes no more
             **deepcopy(columns),
-            "prompts": [reply.prompt.messages() if as_chat else reply.problem.question for reply in replies],
+            "prompts": [reply.prompt.messages() if as_chat else reply.prompt_text for reply in replies],
             "completions": [_messages(reply) if as_chat else reply.text for reply in replies],
             **({"environments": instances} if instances[0] is not None else {}),
             "completion_ids": [list(reply.tokens) for reply in replies],

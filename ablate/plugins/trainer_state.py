@@ -16,7 +16,7 @@ _TELL_THE_RUNS_LENGTH = {"max_steps", "num_train_epochs", "__dict__", "__reduce_
 class TrainerState:
     """The fields of transformers' `TrainerState`. Those that no hash covers, such as `save_steps`, are constant."""
 
-    global_step: int = 0  # the steps that are finished
+    global_step: int = 0  # the steps that are finished, or with `train.schedule_unit=update` the updates
     max_steps: int = 1
     epoch: float = 0.0
     num_train_epochs: int = 1
@@ -52,10 +52,10 @@ def trainer_state(
     """Return what a user's function is told at `step`. Timings are left out, so that a resumed run is told the same."""
     train, steps = config.train, steps or config.train.steps or step
     hidden = MACHINE_METRICS if config.reward.control == "none" else (*MACHINE_METRICS, "accuracy", "return")
-    steps_per_epoch = math.ceil(problems / train.prompts_per_step)
+    steps_per_epoch = math.ceil(train.problems_per_epoch(problems) / train.prompts_per_step)
     return TrainerState(
-        global_step=step - 1,
-        max_steps=steps,
+        global_step=(step - 1) * train.schedule_units_per_step,
+        max_steps=steps * train.schedule_units_per_step,
         epoch=(step - 1) / steps_per_epoch,
         num_train_epochs=math.ceil(steps / steps_per_epoch),
         train_batch_size=train.prompts_per_step * train.group_size,

@@ -111,7 +111,15 @@ def omitted_settings(identity: Mapping[str, Any]) -> dict[str, Any]:
 def data_identity(problems: Sequence[Problem], prompt: PromptConfig, with_columns: bool) -> dict[str, Any]:
     """Return the training problems' part of the identity. Other columns count if a user's reward can see them."""
     hints = {f"prompt.hints.{name}": hint for name, hint in hints_used(problems, prompt).items()}
-    return {"data.content": json_sha256([_content(problem, with_columns) for problem in problems]), **hints}
+    contents = [_content(problem, with_columns) for problem in problems]
+    if prompt.verbatim:
+        contents += [[_given_prompt(problem)] for problem in problems]
+    return {"data.content": json_sha256(contents), **hints}
+
+
+def _given_prompt(problem: Problem) -> Any:
+    given = problem.given_prompt
+    return given if isinstance(given, str) else [astuple(message) for message in given]
 
 
 def _content(problem: Problem, with_columns: bool) -> list[Any]:

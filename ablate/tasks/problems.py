@@ -38,6 +38,7 @@ class Problem:
     is_plain_text: bool = False  # its `chat` was made from a text and a system message, and is not the source's own
     later_messages: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # of a chat that SFT trains on whole
     tools: tuple[dict[str, Any], ...] = field(default=(), hash=False)  # the JSON schemas of that chat's tools
+    given_prompt: str | tuple[Message, ...] = field(default="", compare=False)  # a file's cell, for `prompt.verbatim`
 
     @property
     def is_conversational(self) -> bool:

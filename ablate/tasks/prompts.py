@@ -23,11 +23,12 @@ class Prompt:
     system: str | None
     user: str
     earlier: tuple[Message, ...] = ()  # few-shot examples and a chat's earlier turns, which precede `user`
+    is_raw_text: bool = False  # `user` is the whole prompt, although it may hold no chat template
 
     @property
     def is_rendered(self) -> bool:
-        """Whether `user` is the whole prompt and holds a chat template, so that it is sent as it is."""
-        return not self.system and not self.earlier and rendered.is_rendered(self.user)
+        """Whether `user` is the whole prompt, as when it holds a chat template, so that it is sent as it is."""
+        return self.is_raw_text or (not self.system and not self.earlier and rendered.is_rendered(self.user))
 
     @property
     def ends_in_cue(self) -> bool:
@@ -55,6 +56,11 @@ class Reply:
     inserted: int = 0  # how many of the tokens the policy did not sample
 
     @property
+    def prompt_text(self) -> str:
+        """The prompt as a reward gets it, unless that takes messages."""
+        return self.prompt.user if self.prompt.is_raw_text else self.problem.question
+
+    @property
     def whole(self) -> str:
         """The reply as it is graded, which includes the part that the chat template wrote."""
         return self.opening + self.text
@@ -62,6 +68,8 @@ class Reply:
 
 def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Problem] = ()) -> Prompt:
     """Build a problem's prompt, with few-shot `examples`. A chat's own system message overrides the config's."""
+    if config.verbatim and problem.given_prompt:
+        return _verbatim_prompt(problem, config, examples)
     if rendered.is_rendered(problem.question):
         return _rendered_prompt(problem, config, examples)
     system, turns = config.system, problem.chat[:-1]
@@ -75,6 +83,20 @@ def prompt_for(problem: Problem, config: PromptConfig, examples: Sequence[Proble
         solution = FORMATS[config.format].write(example.reasoning, example.gold)
         shown += [Message("user", _user_message(example, config)), Message("assistant", solution)]
     return Prompt(system or None, _user_message(problem, config), (*shown, *turns))
+
+
+def _verbatim_prompt(problem: Problem, config: PromptConfig, examples: Sequence[Problem]) -> Prompt:
+    """Return a file's own prompt, and refuse the settings that would add to it."""
+    if config.system or config.template != "{question}" or config.example or examples:
+        raise AblateError(
+            "prompt.verbatim=true sends a file's prompts as they stand, so no system message, template or example can "
+            "be added to them. Choose prompt=verbatim without shots, or set prompt.verbatim=false."
+        )
+    given = problem.given_prompt
+    if isinstance(given, str):
+        return Prompt(None, given, is_raw_text=True)
+    has_system = given[0].role == "system" and bool(given[0].content)
+    return Prompt(given[0].content if has_system else None, given[-1].content, given[has_system:-1])
 
 
 def _rendered_prompt(problem: Problem, config: PromptConfig, examples: Sequence[Problem]) -> Prompt:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ablate.rollouts.episodes import Episode, Group, flattened, regrouped
 from ablate.system.distributed import World
 from ablate.system.seeds import derive_seed, uniform
 from ablate.training.collate import loss_mask, padded
+from ablate.training.minibatches import minibatches_of
 from ablate.training.samples import Sample, Update
 from ablate.training.scorers import (
     ENTROPY,
@@ -78,8 +80,11 @@ class Method:
         train = self.config.train
         if self.objective.config.selection in ("mixed", "varied"):  # these drop whole groups
             groups = [group for group in groups if any(sample.selected for sample in group)]
-        minibatches = [flattened(groups[index :: train.minibatches]) for index in range(train.minibatches)]
-        return [self._update(minibatch, step) for minibatch in minibatches] * train.updates_per_rollout
+        updates = [self._update(minibatch, step) for minibatch in minibatches_of(groups, self.config, step)]
+        mean_tokens = fmean(update.denominators.tokens for update in updates)
+        return [
+            replace(update, denominators=replace(update.denominators, mean_tokens=mean_tokens)) for update in updates
+        ] * train.updates_per_rollout
 
     def _update(self, minibatch: Sequence[Sample], step: int) -> Update:
         objective, train = self.objective, self.config.train

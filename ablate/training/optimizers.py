@@ -25,13 +25,23 @@ class Optimizer:
     treats each tensor alone. It lets an update be measured against a copy of one block, and not of the whole model.
     """
 
-    def __init__(self, parameters: Mapping[str, Parameter], hidden_matrices: Set[str], train: TrainConfig) -> None:
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        hidden_matrices: Set[str],
+        norms_and_biases: Set[str],
+        train: TrainConfig,
+    ) -> None:
         self.kind = train.optimizer
-        by_kind: dict[str, dict[str, Parameter]] = {}
+        by_rule: dict[tuple[str, bool], dict[str, Parameter]] = {}
         for name, parameter in parameters.items():
             kind = "adamw" if self.kind == "muon" and name not in hidden_matrices else self.kind
-            by_kind.setdefault(kind, {})[name] = parameter
-        self._blocks = [_Block(kind, block) for kind, named in by_kind.items() for block in _in_blocks(named)]
+            by_rule.setdefault((kind, name in norms_and_biases), {})[name] = parameter
+        self._blocks = [
+            _Block(kind, block, holds_norms_and_biases)
+            for (kind, holds_norms_and_biases), named in by_rule.items()
+            for block in _in_blocks(named)
+        ]
         self.configure(train)
 
     def configure(self, train: TrainConfig) -> None:
@@ -43,6 +53,8 @@ class Optimizer:
             )
         for block in self._blocks:
             block.optimizer.param_groups[0].update(_hyperparameters(block.kind, train))
+            if block.holds_norms_and_biases and not train.decay_norms_and_biases:
+                block.optimizer.param_groups[0]["weight_decay"] = 0.0
             if block.kind == "sgd" and not train.sgd_momentum:
                 block.optimizer.state.clear()  # a momentum that comes back later must not start from stale gradients
 
@@ -86,8 +98,8 @@ class _Block:
 
     optimizer: torch.optim.Optimizer
 
-    def __init__(self, kind: str, parameters: Mapping[str, Parameter]) -> None:
-        self.kind, self.parameters = kind, parameters
+    def __init__(self, kind: str, parameters: Mapping[str, Parameter], holds_norms_and_biases: bool) -> None:
+        self.kind, self.parameters, self.holds_norms_and_biases = kind, parameters, holds_norms_and_biases
         if kind == "muon":
             self.optimizer = torch.optim.Muon(parameters.values(), adjust_lr_fn="match_rms_adamw")
         elif kind == "sgd":

@@ -17,11 +17,13 @@ class Schedule:
     seed: int
     first_step: int = 1  # of the stage
     drawn_before: int = 0  # how many earlier stages have drawn from the same problems
+    drop_last: bool = False  # whether an epoch ends with its last whole step
 
     def problems_at(self, step: int) -> list[Problem]:
-        """Return a step's problems. Each epoch has a new order, and a step may straddle two."""
+        """Return a step's problems. Each epoch has a new order, and a step may straddle two without `drop_last`."""
         size, start = len(self.problems), self.drawn_before + (step - self.first_step) * self.prompts_per_step
-        positions = [divmod(position, size) for position in range(start, start + self.prompts_per_step)]
+        per_epoch = size - size % self.prompts_per_step if self.drop_last else size
+        positions = [divmod(position, per_epoch) for position in range(start, start + self.prompts_per_step)]
         orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in positions}}
         return [self.problems[orders[epoch][index]] for epoch, index in positions]
 

@@ -74,19 +74,19 @@ class Training:
         samples = method.samples(groups, step)  # selection, advantages and token weights
         updates = method.updates(samples, step)  # minibatches, denominators, π_old and π_ref
 
-        loss, learning_rate, results = method.objective.loss, planned.learning_rate_at(step), []
+        loss, rates, results = method.objective.loss, planned.learning_rates_at(step), []
         with trainer.all_or_nothing(len(updates)):
-            for update in updates[:-1]:
-                results.append(trainer.forward_backward(update, loss) | trainer.optim_step(learning_rate))
+            for update, rate in zip(updates[:-1], rates[:-1], strict=True):
+                results.append(trainer.forward_backward(update, loss) | trainer.optim_step(rate))
             metrics = trainer.forward_backward(updates[-1], loss)
             with signals.deferred():  # the last update and the step's record happen together
-                results.append(metrics | trainer.optim_step(learning_rate))
+                results.append(metrics | trainer.optim_step(rates[-1]))
                 report = step_report(
                     samples,
                     updates,
                     results,
                     loss_metrics=method.objective.metric_names,
-                    learning_rate=learning_rate,
+                    learning_rate=rates[-1],
                     seconds=perf_counter() - started,
                     logged_samples=stage.config.train.logged_samples,
                 )

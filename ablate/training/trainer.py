@@ -19,7 +19,7 @@ from ablate.models import logprobs as padded
 from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
-from ablate.models.layers import hidden_matrices
+from ablate.models.layers import hidden_matrices, norms_and_biases
 from ablate.models.logprobs import TokenScores
 from ablate.models.trainable import Trainable
 from ablate.objectives.batch import Batch, Loss
@@ -78,7 +78,9 @@ class Trainer:
 
     def restart_optimizer(self, train: TrainConfig) -> None:
         """Go on with a fresh optimiser, which may be of another kind. The weights and the policy version stay."""
-        self.optimizer: Optimizer = Optimizer(self.named_parameters, hidden_matrices(self.model), train)
+        self.optimizer: Optimizer = Optimizer(
+            self.named_parameters, hidden_matrices(self.model), norms_and_biases(self.model), train
+        )
         self.configure(train)
 
     def weights(self, with_frozen: bool = True) -> Weights:

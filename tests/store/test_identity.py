@@ -84,6 +84,13 @@ DEFINING = {
     "train.updates_per_rollout": ("raft", 2),
     "train.minibatches": ("raft", 2),
     "train.stop": ("raft", "[x]"),
+    "prompt.verbatim": ("base", "true"),
+    "train.drop_last": ("sft", "true"),
+    "train.warmup_share": ("sft", 0.5),
+    "train.warmup_from_zero": ("sft", "true"),
+    "train.schedule_unit": ("raft train.minibatches=2", "update"),
+    "train.minibatch_by": ("raft train.minibatches=2", "length"),
+    "train.decay_norms_and_biases": ("sft model.finetune=full train.weight_decay=0.1", "false"),
 }
 PROVENANCE = {
     "output_dir": "elsewhere",

@@ -33,22 +33,24 @@ def is_chat(value: Any) -> bool:
     )
 
 
-def parse_chat(value: Any) -> tuple[Message, ...]:
-    """Return a cell's chat messages, or none if it is plain text."""
+def parse_chat(value: Any, verbatim: bool = False) -> tuple[Message, ...]:
+    """Return a cell's chat messages, or none if it is plain text. Their texts are tidied, unless `verbatim`."""
     if isinstance(value, str) and _SERIALISED_CHAT.match(value) and isinstance(value := parse_nested(value), str):
         raise CellError("it begins like chat messages, but is not valid JSON. Write the cell with json.dumps.")
-    return tuple(_parse_message(item) for item in value) if isinstance(value, list) else ()
+    return tuple(_parse_message(item, verbatim) for item in value) if isinstance(value, list) else ()
 
 
-def prompt_text(value: Any) -> str:
+def prompt_text(value: Any, verbatim: bool = False) -> str:
     """Return a cell's text. The space with which a chat template ends is part of that template, and is kept."""
+    if verbatim and isinstance(value, str):
+        return value
     text = text_of(value)
     if isinstance(value, str) and rendered.is_rendered(text):
         return text + unix_lines(value[len(value.rstrip()) :])
     return text
 
 
-def _parse_message(item: Any) -> Message:
+def _parse_message(item: Any, verbatim: bool) -> Message:
     for name in _FIELDS_BESIDE_TEXT if isinstance(item, dict) else ():
         if not holds_nothing(item.get(name)):
             fix = _WHOLE_CHATS if name == "tool_calls" else "Use chats of text without tools."
@@ -63,7 +65,7 @@ def _parse_message(item: Any) -> Message:
     if role not in _ROLES:
         raise CellError(f"a message has the role {quoted(role)}. Use system, user or assistant.")
     text = "".join(map(_text_part, content)) if isinstance(content, list) else content
-    return Message(_ROLES[role], prompt_text(text))
+    return Message(_ROLES[role], prompt_text(text, verbatim))
 
 
 def _text_part(part: Any) -> str:

@@ -18,6 +18,7 @@ class Question(NamedTuple):
     chat: tuple[Message, ...] = ()
     reply: str = ""  # the assistant's message that followed it, which serves as the solution
     is_plain_text: bool = False  # `chat` was made from a text and a system column
+    given: str | tuple[Message, ...] = ""  # the cell's own text or chat, with nothing added or stripped
 
     def with_text(self, text: str) -> "Question":
         """Return the question with `text` in place of its own, also in its chat."""
@@ -69,10 +70,12 @@ def _check_rendered(row: Row, text: str, has_more: bool) -> None:
 
 def _parse_question(value: Any, may_hold_reply: bool) -> Question:
     if not (chat := parse_chat(value)):
-        return Question("" if is_blank(value) else prompt_text(value))
+        return (
+            Question("") if is_blank(value) else Question(prompt_text(value), given=prompt_text(value, verbatim=True))
+        )
     reply = ""
     if may_hold_reply and len(chat) > 1 and chat[-1].role == "assistant":
         chat, reply = chat[:-1], chat[-1].content
     if chat[-1].role != "user":
         raise CellError(f"the prompt ends with the {chat[-1].role}'s message. End it with the user's.")
-    return Question(chat[-1].content, chat, reply)
+    return Question(chat[-1].content, chat, reply, given=parse_chat(value, verbatim=True)[: len(chat)])

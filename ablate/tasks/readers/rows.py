@@ -103,6 +103,7 @@ def read_rows(table: Table, settings: ReadSettings) -> Reading:
             columns={name: json_of(table.rows[index].cells.get(name)) for name in others},
             other_golds=other_golds,
             is_plain_text=question.is_plain_text,
+            given_prompt=question.given,
         )
         problems.append(problem)
     used = {column[0] for column in (*columns.all(), *option_columns.columns, *table.find("id", "split"))}
