@@ -14,12 +14,13 @@ if TYPE_CHECKING:
         load_pass_at_k,
         load_results,
     )
-    from ablate.api import compare, run, why
+    from ablate.api import compare, from_trl, run, why
 
 __version__ = "0.1.0"
 __all__ = [
     "AblateError",
     "compare",
+    "from_trl",
     "load_accuracy_curves",
     "load_comparisons",
     "load_curves",

@@ -9,7 +9,10 @@ from pathlib import Path
 from ablate.system.errors import fail
 
 QUESTIONS = ("compare", "why")
-TOOLS = ("check", "dashboard", "download", "explain", "export", "grade", "regrade", "report", "status", "upload")
+TOOLS = (
+    *("check", "dashboard", "download", "explain", "export", "grade"),
+    *("import", "regrade", "report", "status", "upload"),
+)
 SUBCOMMANDS = ("fork", *QUESTIONS, *TOOLS)
 
 

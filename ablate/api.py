@@ -1,10 +1,11 @@
-"""`ablate.run`, `ablate.compare` and `ablate.why`: a sweep or a question from a script or a notebook."""
+"""`ablate.run`, `ablate.compare`, `ablate.why` and `ablate.from_trl`: commands for a script or a notebook."""
 
 import random
 from argparse import ArgumentParser
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from threading import Lock
 from typing import Any, NoReturn
 
@@ -15,6 +16,9 @@ from ablate.analysis.frames import load_results
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.plugins.snapshot import imports_restored
+from ablate.porting.port import port
+from ablate.porting.recipe_files import check_recipe, write_recipes
+from ablate.porting.trl_objects import read_trl_objects
 from ablate.sweep.compose import compose_command
 from ablate.sweep.launch import run_command
 from ablate.system.errors import AblateError
@@ -60,6 +64,28 @@ def compare(*arguments: str) -> dict[str, Any] | None:
 def why(*arguments: str) -> dict[str, Any] | None:
     """Run `python -m ablate why` with these words, and return what its `--json` prints, or None under `--plan`."""
     return _ask("why", arguments)
+
+
+def from_trl(
+    args: Any,
+    peft_config: Any = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    drop: Collection[str] = (),
+    out: str | Path | None = None,
+) -> dict[str, Any]:
+    """Return the recipe that trains what `GRPOTrainer(args=args, peft_config=peft_config)` would, by dotted keys.
+
+    `overrides`, `drop` and `out` are those of `python -m ablate import`. The two configs name no model, data or
+    rewards, so these are "???" unless `overrides` has them.
+    """
+    with _call("from_trl", ()):
+        dropped = drop.split(",") if isinstance(drop, str) else drop
+        ported = port(read_trl_objects(args, peft_config), overrides or {}, dropped)
+        check_recipe(ported.recipe)
+        if out:
+            write_recipes(ported, Path(out).expanduser())
+        return ported.recipe
 
 
 def _ask(question: str, arguments: Sequence[str]) -> dict[str, Any] | None:

@@ -105,6 +105,7 @@ hydra:
         python -m ablate why A B [overrides]                 which settings account for the gap?
         python -m ablate check [--measure] [overrides]       will it run here, and what will it cost?
         python -m ablate explain objective=A,B               their formulas, and how alike their gradients are
+        python -m ablate import FILE [--out RECIPE]          the recipe of a TRL or verl config
         python -m ablate download [overrides]                fetch the models and the data ahead
         python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
         python -m ablate report [OUTPUT_DIR] [--out DIR]     findings, tables, figures and a page

@@ -6,11 +6,13 @@ from dataclasses import asdict
 from operator import attrgetter
 from typing import Any
 
+from ablate.config.foreign.hints import foreign_hint
 from ablate.config.schema import Config
 from ablate.setting import UNSET, Affects, settings_of
 
 SETTINGS = settings_of(Config)
 KEYS = tuple(SETTINGS)
+GROUPS = tuple(name for name in vars(Config()) if name not in KEYS)  # such as `model` and `train`
 CONTROLS = tuple(key for key, setting in SETTINGS.items() if setting.is_control)
 # A later stage may set the keys of these sections that define its training. All others hold for the whole run.
 STAGE_SECTIONS = ("objective", "data", "reward", "train", "anneal", "restart")
@@ -45,6 +47,8 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def unknown_key_message(key: str) -> str:
     """Return the message for a key that does not exist, with the likeliest one that does."""
+    if foreign := foreign_hint(key, KEYS):
+        return f"Unknown key {key}. {foreign} `python -m ablate import` converts a whole config."
     same_ending = [known for known in KEYS if known.rpartition(".")[2] == key.rpartition(".")[2]]
     longer = [known for known in KEYS if known.startswith(key)]
     close = (

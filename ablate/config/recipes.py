@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import OmegaConf
+from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ablate.config.keys import KEYS, flatten
@@ -28,6 +28,7 @@ class RecipeFile:
 
     first: Sequence[str] = ()
     later: Sequence[Sequence[str]] = ()  # what each entry under `then:` sets
+    left_open: Sequence[str] = ()  # the keys and groups whose value is ???, which the command must give
 
 
 def read_recipe(file: Path) -> RecipeFile:
@@ -45,7 +46,9 @@ def read_recipe(file: Path) -> RecipeFile:
     later = later_stages(settings.pop("then", None), str(file))
     if settings.pop("recipe", None):
         raise AblateError(f"{file} names another recipe. Write that one's settings into it.")
-    return RecipeFile(first=list(_overrides(settings)), later=later)
+    left_open = [str(key) for key, value in settings.items() if value == MISSING]
+    given = {key: value for key, value in settings.items() if key not in left_open}
+    return RecipeFile(first=list(overrides_of(given)), later=later, left_open=left_open)
 
 
 def later_stages(entries: Any, source: str) -> list[list[str]]:
@@ -54,7 +57,7 @@ def later_stages(entries: Any, source: str) -> list[list[str]]:
         raise AblateError(f"`then` in {source} is not a list of stages. {_STAGE_FORM}")
     if any({"then", "recipe", "defaults"} & set(entry) for entry in entries or ()):
         raise AblateError(f"A stage in {source} holds stages or files of its own. List all stages under one `then:`.")
-    return [list(_overrides(entry)) for entry in entries or ()]
+    return [list(overrides_of(entry)) for entry in entries or ()]
 
 
 def stage_overrides(command: Sequence[str], recipe: RecipeFile) -> list[list[str]]:
@@ -148,7 +151,8 @@ def _check_family_keys(command: Sequence[str], own: Sequence[str]) -> None:
             raise AblateError(f"The command's {general} would replace the recipe's {key}. Write {general} there.")
 
 
-def _overrides(settings: dict[Any, Any]) -> Iterator[str]:
+def overrides_of(settings: dict[Any, Any]) -> Iterator[str]:
+    """Yield the settings of a recipe's stage as overrides."""
     for entry in settings.get("defaults", []):
         for group, option in entry.items() if isinstance(entry, dict) else [("objective", entry)]:
             if option != "_self_":

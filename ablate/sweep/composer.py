@@ -107,6 +107,9 @@ class Composer:
         named = [self._parsed(override).value() for override in overrides if key_of(override) == "recipe"]
         path = named[-1] if named else self._base.get("recipe")
         recipe = self._read_recipe(Path(str(getattr(path, "text", path))).expanduser()) if path else RecipeFile()
+        for key in recipe.left_open:
+            if {key, f"{key}.path"}.isdisjoint(map(key_of, overrides)):
+                raise AblateError(f"{path} leaves {key} open. Add {key}=… to the command, or write it in place of ???.")
         self._check_against_command(recipe, overrides)
         if not OmegaConf.is_list(self._base.get("then")):
             return recipe
