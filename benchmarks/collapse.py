@@ -13,9 +13,9 @@ from unittest.mock import patch
 
 import ablate
 from ablate.analysis.reading.cells import Cell, read_cells
+from ablate.config.timeline import Stage
 from ablate.store.folder import cell_folders
 from ablate.system.errors import AblateError
-from ablate.training.schedule import Schedule
 
 REWARDS = Path(__file__).with_name("collapse_rewards.py")
 SHARED = ("model=tiny", "eval=none", "wandb.mode=disabled", "train.prompts_per_step=8", "hydra/launcher=basic")
@@ -61,15 +61,16 @@ def train(folder: Path, *overrides: str) -> list[Cell]:
 
 def driven(folder: Path, drive: Drive) -> Iterator[tuple[int, Cell]]:
     """Yield each run with its true onset: the first step whose samples come from driven weights."""
-    usual_rate = Schedule.learning_rate_at
+    usual_rates = Stage.learning_rates_at
 
-    def rate(schedule: Schedule, step: int) -> float:
-        since = step - DRIVEN_FROM[schedule.seed]
-        return usual_rate(schedule, step) * (min(drive.factor * drive.growth**since, 1e30) if since >= 0 else 1)
+    def rates(stage: Stage, step: int) -> list[float]:
+        since = step - DRIVEN_FROM[stage.settings["seed"]]
+        factor = min(drive.factor * drive.growth**since, 1e30) if since >= 0 else 1
+        return [rate * factor for rate in usual_rates(stage, step)]
 
     rewards = [f"reward.functions=[{REWARDS}:{drive.reward}]"] if drive.reward else []
     for seed, first in DRIVEN_FROM.items():
-        with patch.object(Schedule, "learning_rate_at", rate), patch.dict(os.environ, DRIVEN_FROM=str(first)):
+        with patch.object(Stage, "learning_rates_at", rates), patch.dict(os.environ, DRIVEN_FROM=str(first)):
             cells = train(folder, f"seed={seed}", f"train.steps={first + STEPS_DRIVEN}", *rewards)
         yield first + 1, next(cell for cell in cells if cell.seed == seed)
 

@@ -18,7 +18,7 @@ def timeline(*stages):
 
 
 def rates(run):
-    return [run.stage_at(step).learning_rate_at(step) for step in range(1, run.steps + 1)]
+    return [rate for step in range(1, run.steps + 1) for rate in run.stage_at(step).learning_rates_at(step)]
 
 
 def coefficients(run):
@@ -92,7 +92,7 @@ def random_timeline(rng):
 def what_each_step_gets(run):
     stages = [(step, run.stage_at(step)) for step in range(1, run.steps + 1)]
     return [
-        (own.settings, own.restart_at(step), own.learning_rate_at(step), own.annealed_at(step)) for step, own in stages
+        (own.settings, own.restart_at(step), own.learning_rates_at(step), own.annealed_at(step)) for step, own in stages
     ]
 
 
