@@ -31,7 +31,7 @@ def check_recipe(recipe: Settings) -> None:
 def recipe_text(port: Port) -> str:
     original = port.original
     library = original.library
-    comments = [f"What {library.name} {library.release} trains under the imported settings, but for its random draws."]
+    comments = [f"What {library.trainer} of {library.name} {library.release} trains, but for its random draws."]
     comments += [f"Dropped: {original.shown(name)}." for name in original.refusals]
     comments += original.notes
     if original.ignored and not original.is_complete:

@@ -16,6 +16,7 @@ from ablate.porting.verl_script import read_verl_script
 from ablate.system.errors import AblateError, first_line
 
 SAVED_ARGUMENTS = "training_args.bin"
+_MAY_BE_LORA = "The saved arguments do not say if LoRA was used. If it was, import with use_peft=true and its settings."
 _VERL_SECTIONS = ("actor_rollout_ref", "algorithm", "trainer", "data", "custom_reward_function")
 # verl's own references from one setting to another, which the rules follow anyway.
 _VERL_REFERENCES = {
@@ -63,7 +64,7 @@ def _of_saved_run(file: Path) -> Original:
     adapter_file = file.with_name("adapter_config.json")
     original = of_trl_fields(read_saved_arguments(file), _mapping_in(adapter_file) if adapter_file.exists() else None)
     if not adapter_file.exists() and not file.with_name("config.json").exists():
-        original.notes.append(f"No {adapter_file.name} lies beside {file.name}, so it is not known if LoRA was used.")
+        original.notes.append(_MAY_BE_LORA)
     return original
 
 
@@ -71,7 +72,9 @@ def _of_config(file: Path) -> Original:
     values = _mapping_in(file)
     if not any(str(name).partition(".")[0] in _VERL_SECTIONS for name in values):
         if values.get("generation_batch_size") and values.get("steps_per_generation") and "hub_strategy" in values:
-            return of_trl_fields(values, adapter=None)  # as `GRPOConfig.to_json_string` writes it
+            saved = of_trl_fields(values, adapter=None)  # as `GRPOConfig.to_json_string` writes it
+            saved.notes.append(_MAY_BE_LORA)
+            return saved
         original = Original(TRL)
         original.update(values)
         return original

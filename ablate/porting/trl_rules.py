@@ -37,7 +37,8 @@ def translate(trl: Original) -> Settings:
     settings = NOTHING_ADDED | {"objective.name": "trl"} | trl.plain_settings()
     _refuse_later_defaults(trl)
     batches = _batches(trl)
-    settings |= _model(trl) | _data(trl) | _rewards(trl) | template_variables(trl.under("chat_template_kwargs."))
+    settings |= _model(trl) | _data(trl) | _rewards(trl) | _environment(trl)
+    settings |= template_variables(trl.under("chat_template_kwargs."))
     settings |= _length(trl, batches) | _optimiser(trl) | _surrogate(trl) | _importance_weights(trl)
     settings["objective.aggregation"] = _aggregation(trl, batches, settings["objective.aggregation"])
     return settings | _entropy(trl, batches, settings["objective.aggregation"])
@@ -258,4 +259,17 @@ def _rewards(trl: Original) -> Settings:
                 f"reward_funcs has {given}, which ablate cannot import. Put that reward into a file of your own, and "
                 "add all rewards to this command, as 'reward_funcs=[file.py:name]'."
             )
+    if trl["environment_has_get_reward"]:
+        return {"reward.functions": functions, "reward.correct": 1.0}  # which then weighs the environment's reward
     return {"reward.functions": functions or MISSING}
+
+
+def _environment(trl: Original) -> Settings:
+    if not (trl["tools"] or trl["environment_factory"]):
+        return {}
+    calls = trl["max_tool_calling_iterations"]
+    return {
+        "env.tools": as_list(trl["tools"]),
+        "env.factory": trl["environment_factory"],
+        "env.max_turns": None if calls is None else calls + 1,
+    }

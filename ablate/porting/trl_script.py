@@ -10,6 +10,7 @@ from ablate.porting.original import Computed
 from ablate.system.errors import AblateError, first_line
 
 _IN_PYTHON = "Call ablate.from_trl(args, peft_config) in the script instead."
+_TRL_MODULES = ("trl", "trl.trainer", "trl.trainer.grpo_trainer")
 _TRAINER_PARAMETERS = ("model", "reward_funcs", "args", "train_dataset", "eval_dataset", "processing_class")
 
 
@@ -81,9 +82,15 @@ class _Script:
                         return f"trl.rewards:{alias.name}"
         on_import: Counter[str] = Counter()
         for statement in self.imported_statements:
-            is_function = isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef)
-            on_import.update(_bound_names(statement)[: 1 if is_function else None])  # its own name comes first
+            has_own_scope = isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+            on_import.update(_bound_names(statement)[: 1 if has_own_scope else None])  # its own name comes first
         return f"{self.file}:{node.id}" if 0 < on_import[node.id] == self._bindings[node.id] else None
+
+    def references(self, node: ast.expr) -> list[str | None] | None:
+        """Return the reference of each name in a list, or of one name. None if any of them has none."""
+        listed = self.resolved(node)
+        found = [self.reference(item) for item in (listed.elts if isinstance(listed, ast.List) else [node])]
+        return found if found and all(found) else None
 
     @property
     def imported_statements(self) -> list[ast.stmt]:
@@ -99,6 +106,7 @@ def read_trl_script(file: Path) -> dict[str, Any]:
     calls = [node for node in ast.walk(script.tree) if isinstance(node, ast.Call) and _called(node) == "GRPOTrainer"]
     if len(calls) != 1:
         raise AblateError(f"{file} calls GRPOTrainer {len(calls)} times, and not once. {_IN_PYTHON}")
+    _check_is_trls_own(script)
     given = script.arguments(calls[0], "GRPOTrainer", _TRAINER_PARAMETERS)
     given = {name: node for name, node in given.items() if script.value(node) is not None}
     values = script.values(given.pop("args"), "GRPOConfig", ("output_dir",)) if "args" in given else {}
@@ -106,6 +114,9 @@ def read_trl_script(file: Path) -> dict[str, Any]:
         values |= PEFT_DEFAULTS | script.values(given.pop("peft_config"), "LoraConfig")
     if "model" in given and isinstance(script.value(given["model"]), str):
         values["model_name_or_path"] = script.value(given.pop("model"))
+    for node in ast.walk(script.tree):
+        if isinstance(node, ast.Call) and _called(node) == "add_callback":
+            given["callbacks"] = node
     references = _references(script, given)
     if any(str(file) in str(reference) for reference in references.values()) and _runs_on_import(script, calls[0]):
         raise AblateError(
@@ -117,16 +128,37 @@ def read_trl_script(file: Path) -> dict[str, Any]:
 
 
 def _references(script: _Script, given: dict[str, ast.expr]) -> dict[str, Any]:
-    """Return the data sets and the rewards. One that cannot be loaded is None, which leaves it for the user to give."""
+    """Return the script's own data and code. Data or rewards that cannot be loaded are None, for the user to give."""
     found: dict[str, Any] = {}
-    for name in {"train_dataset", "eval_dataset"}.intersection(given):
-        found[name] = script.reference(given[name])
-    if "reward_funcs" in given:
-        listed = script.resolved(given["reward_funcs"])
-        nodes = listed.elts if isinstance(listed, ast.List) else [given["reward_funcs"]]
-        functions = [script.reference(node) for node in nodes]
-        found["reward_funcs"] = functions if functions and all(functions) else None
-    return dict(sorted(found.items()))
+    for name, node in given.items():
+        if name in ("train_dataset", "eval_dataset"):
+            found[name] = script.reference(node)
+        elif name == "reward_funcs":
+            found[name] = script.references(node)
+        elif name == "tools":
+            found[name] = script.references(node) or Computed(ast.unparse(node))
+        elif name == "environment_factory":
+            found[name] = script.reference(node) or Computed(ast.unparse(node))
+            found["environment_has_get_reward"] = _has_get_reward(script, ast.unparse(node))
+    return found
+
+
+def _has_get_reward(script: _Script, factory: str) -> bool | Computed:
+    for node in script.imported_statements:
+        if isinstance(node, ast.ClassDef) and node.name == factory:
+            has_its_own = "get_reward" in _bound_names(node)
+            if has_its_own or not node.bases:
+                return has_its_own
+    return Computed(f'hasattr({factory}(), "get_reward")')
+
+
+def _check_is_trls_own(script: _Script) -> None:
+    """Raise if the script's GRPOTrainer is a class of its own, or one of TRL's experimental ones."""
+    for node in ast.walk(script.tree):
+        is_defined = isinstance(node, ast.ClassDef) and node.name == "GRPOTrainer"
+        is_imported = isinstance(node, ast.ImportFrom) and "GRPOTrainer" in _bound_names(node)
+        if is_defined or (is_imported and getattr(node, "module", None) not in _TRL_MODULES):
+            raise AblateError(f"The GRPOTrainer of {script.file} is not TRL's usual one, so its loss is not known.")
 
 
 def _runs_on_import(script: _Script, call: ast.Call) -> bool:
@@ -149,7 +181,7 @@ def _bound_names(tree: ast.AST) -> list[str]:
         match node:
             case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
                 names.append(name)
-            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name):
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
                 names.append(name)
             case ast.alias(name=name, asname=other):
                 names.append(other or name)

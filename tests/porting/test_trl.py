@@ -82,6 +82,9 @@ def test_why_takes_the_two_files(command):
         ('__name__ == "__main__"', "True", "would start TRL"),
         ("args=args", "args=args, callbacks=[Mine()]", "--drop top_p,callbacks"),
         ('"MODEL"', "load()", "model=load(): The script builds its model"),
+        ("from trl import", "from trl.experimental.gspo_token import", "not TRL's usual one"),
+        (".train()", ".add_callback(Mine())", "--drop top_p,callbacks"),
+        ("args=args", "args=args, tools=[make_tool()]", "tools is [make_tool()], which only running"),
         ("    GRPOTrainer(", "    MyTrainer(", "calls GRPOTrainer 0 times"),
     ],
 )
@@ -95,6 +98,20 @@ def test_what_a_script_changes_as_it_runs_is_left_to_be_given(command):
     Path("script.py").write_text(SCRIPT.replace("    args =", changed))
     assert command("import", "script.py", "model=tiny", "top_p=1", "--out", "mine.yaml").code == 0
     command("recipe=mine.yaml").assert_refused("mine.yaml leaves data open")
+
+
+@pytest.mark.parametrize(("method", "weight"), [("get_reward", 1), ("look", 0)])
+def test_tools_and_an_environment_are_carried_over_with_its_reward(command, method, weight):
+    script = SCRIPT.replace("args=args", "args=args, tools=[brevity], environment_factory=Room")
+    Path("script.py").write_text(f"class Room:\n    def {method}(self): ...\n{script}")
+    expected = {
+        "env.tools": ["script.py:brevity"],
+        "env.factory": "script.py:Room",
+        "env.max_turns": 3,
+        "reward.correct": weight,
+    }
+    recipe = printed(command("import", "script.py", "top_p=1", "max_tool_calling_iterations=2"))
+    assert recipe.items() >= expected.items()
 
 
 def test_the_yaml_of_trls_command_has_that_commands_defaults(command):

@@ -7,7 +7,7 @@ from ablate.config.foreign.trl import TRL
 from ablate.config.foreign.verl import VERL
 
 # A user may look for such a setting under these.
-_SECTIONS = ("model.lora.", "model.", "train.", "objective.", "reward.", "data.", "prompt.", "engine.")
+_SECTIONS = ("model.lora.", "model.", "train.", "objective.", "reward.", "data.", "prompt.", "engine.", "env.")
 
 
 def foreign_hint(key: str, own_keys: Collection[str]) -> str | None:

@@ -82,6 +82,7 @@ class Library:
 
     name: str
     release: str  # whose source the rows follow
+    trainer: str  # the one of its trainers whose settings these are
     rows: Mapping[str, Row]
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of some rows
 

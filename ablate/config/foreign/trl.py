@@ -47,7 +47,7 @@ _LENGTH: dict[str, Row] = {
     "shuffle_dataset": Unsupported("ablate shuffles the problems", (True,)),
     "accelerator_config.split_batches": Unsupported("It changes what the batch size counts", _OFF),
     **each_of(
-        "accelerator_config accelerator_config.gradient_accumulation_kwargs", Unsupported("It is not read", _UNSET)
+        "accelerator_config accelerator_config.gradient_accumulation_kwargs*", Unsupported("It is not read", _UNSET)
     ),
     "resume_from_checkpoint": Unsupported(
         "ablate cannot take over TRL's optimiser. Start from its model.path", (None, False)
@@ -238,10 +238,13 @@ _DATA_AND_REWARDS: dict[str, Row] = {
     "model": Unsupported("The script builds its model, perhaps with an adapter or quantised. Give model.path"),
     "processing_class": Unsupported("ablate takes the model's own tokenizer and chat template"),
     **each_of(
-        "callbacks optimizers rollout_func reward_processing_classes quantization_config tools environment_factory",
+        "callbacks optimizers rollout_func reward_processing_classes quantization_config",
         Unsupported("ablate cannot run this part of the script", _UNSET),
     ),
-    "max_tool_calling_iterations": Ignored(),
+    "tools": Converted(None, or_null(TEXTS), "Use env.tools"),
+    "environment_factory": Converted(None, or_null(TEXT), "Use env.factory"),
+    "environment_has_get_reward": Converted(False, FLAG, "reward.correct weighs an environment's reward"),
+    "max_tool_calling_iterations": Converted(None, or_null(INTEGER), "Use env.max_turns, which is one more"),
 }
 
 _WITHOUT_EFFECT: dict[str, Row] = {
@@ -283,6 +286,7 @@ _WITHOUT_EFFECT: dict[str, Row] = {
 TRL = Library(
     name="TRL",
     release="1.20",
+    trainer="GRPOTrainer",
     rows=_LENGTH | _OPTIMISER | _SAMPLING | _LOSS | _MODEL | _DATA_AND_REWARDS | _WITHOUT_EFFECT,
     aliases={  # PEFT's names for the settings of TRL's command, and those of earlier releases
         "r": "lora_r",

@@ -317,5 +317,6 @@ _WITHOUT_EFFECT: dict[str, Row] = {
 VERL = Library(
     name="verl",
     release="0.8.0.dev",
+    trainer="main_ppo",
     rows=_LENGTH | _OPTIMISER | _SAMPLING | _LOSS | _MODEL | _DATA_AND_REWARDS | _WITHOUT_EFFECT,
 )
