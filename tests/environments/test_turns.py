@@ -182,7 +182,7 @@ def test_the_token_limit_covers_the_whole_episode_and_each_ending_is_recorded(re
     assert episode.conversation.ending == ending
     assert len(episode.completion) == tokens
     assert episode.truncated == (ending == "token_limit")
-    assert episode.reward.correct is False  # the step has cost a quarter
+    assert episode.reward.correct is False
     assert episode_metrics([episode])[f"ended_{ending}_share"] == 1
 
 
