@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ablate.objectives.batch import Rollout
 from ablate.objectives.parts import ObjectiveConfig
+from ablate.objectives.turns import among_same_observation, by_token, turn_returns
 
 
 def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
@@ -19,12 +20,29 @@ def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
             advantage = _normalised(advantage, statistic, _peers(returns, rollout, config.batch_unit), config)
         elif statistic != "none":
             advantage = _normalised_in_groups(advantage, statistic, returns[..., :1], scored, config)
+    if config.weight == "reward" and config.turn_credit == "same_observation":
+        from_each_turn = turn_returns(_rewards(config, rollout), rollout, config.turn_discount)
+        by_turn = among_same_observation(from_each_turn, rollout, config)
+        advantage = advantage + config.turn_weight * by_token(by_turn, rollout)
     low, high = {"keep": (-torch.inf, None), "zero": (0.0, None), "only": (None, 0.0)}[config.negatives]
     return advantage.clamp(low, high).masked_fill(~scored[..., None], 0.0)
 
 
 def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
-    """Return the reward less its penalties."""
+    """Return what each token's advantage starts from: [P, G, 1], or [P, G, T] where it differs by token."""
+    rewards = _rewards(config, rollout)
+    returns = rewards[..., None]
+    if config.weight == "reward" and config.turn_credit == "return":
+        returns = by_token(turn_returns(rewards, rollout, config.turn_discount), rollout)
+    if config.kl_in == "loss" or not config.kl_coef:
+        return returns
+    assert rollout.log_ratios is not None
+    from_here_on = rollout.log_ratios.where(rollout.mask, 0.0).flip(2).cumsum(dim=2).flip(2)
+    return returns - config.kl_coef * (from_here_on if config.kl_in == "return" else from_here_on[..., :1])
+
+
+def _rewards(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
+    """Return each sample's reward less its penalty for length: [P, G]."""
     rewards = rollout.rewards
     if config.weight == "sign":
         rewards = 2 * rollout.correct.to(rewards.dtype) - 1
@@ -33,11 +51,7 @@ def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     if config.overlong_share:
         room = config.overlong_share * rollout.token_limit
         rewards = rewards - (rollout.lengths.to(rewards.dtype) - (rollout.token_limit - room)).clamp(min=0) / room
-    if config.kl_in == "loss" or not config.kl_coef:
-        return rewards[..., None]
-    assert rollout.log_ratios is not None
-    from_here_on = rollout.log_ratios.flip(2).cumsum(dim=2).flip(2)
-    return rewards[..., None] - config.kl_coef * (from_here_on if config.kl_in == "return" else from_here_on[..., :1])
+    return rewards
 
 
 def _normalised_part(name: str, config: ObjectiveConfig, rollout: Rollout) -> Tensor:

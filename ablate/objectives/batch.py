@@ -27,6 +27,10 @@ class Rollout:
     generator: torch.Generator = field(default_factory=torch.Generator)  # seeded by the cell's seed and the step
     reward_applies: Mapping[str, Tensor] = field(default_factory=dict)  # [P, G] bool: where a part was not None
     loss_mask: Tensor | None = None  # [P, G, T] bool, if completions hold tokens that were not sampled. Read `mask`
+    # These three exist in an environment with several turns. K is the most turns that an episode has.
+    turn_rewards: Tensor | None = None  # [P, G, K] the part of the reward that was paid after each turn
+    turn_observations: Tensor | None = None  # [P, G, K] equal in a group where turns began alike; −1 beyond the end
+    void: Tensor | None = None  # [P, G] bool: some turn has neither a tool call nor an answer
 
     @property
     def scored(self) -> Tensor:
@@ -39,6 +43,13 @@ class Rollout:
         if self.loss_mask is not None:
             return self.loss_mask
         return torch.arange(int(self.lengths.max())) < self.lengths[..., None]
+
+    @property
+    def turns(self) -> Tensor:
+        """The turn of each sampled token, counted from 0, and −1 elsewhere: [P, G, T]."""
+        mask = self.mask
+        begins_turn = mask & ~torch.nn.functional.pad(mask, (1, -1))  # inserted tokens part any two turns
+        return (begins_turn.cumsum(dim=2) - 1).where(mask, -1)
 
 
 @dataclass(frozen=True)

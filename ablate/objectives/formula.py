@@ -67,6 +67,10 @@ _IN_WORDS = {
     "negatives": {"zero": ", with negative weights set to 0", "only": ", with positive weights set to 0"},
 }
 _USES = {
+    "turn_credit": {
+        "same_observation": "a comparison of turns that began from the same observation",
+        "return": "each turn's own return",
+    },
     "surrogate": {
         "clipped_ratio": "PPO's clipped ratio",
         "sequence_ratio": "one clipped ratio for each completion",
@@ -185,7 +189,17 @@ def _advantage(config: ObjectiveConfig) -> list[str]:
         )
     if config.kl_coef and config.kl_in != "loss":
         reward += f", less {config.kl_coef:g}·{_KL_IN[config.kl_in]} log(π_old / π_ref)"
-    return [f"A = {_NEGATIVES[config.negatives].format(advantage.format(unit=config.batch_unit))}", f"r = {reward}"]
+    credit, by_turn = active_parts(config).get("turn_credit", "none"), []
+    if credit != "none":
+        by_turn.append(f"R = the return from the token's turn on, discounted by {config.turn_discount:g} a turn")
+    if credit == "return":
+        reward = f"R, of {reward}"
+    elif credit == "same_observation":
+        advantage += f" + {config.turn_weight:g}·B"
+        score = "(R − mean R) / std R" if config.scale.endswith("std") else "R − mean R"
+        by_turn.insert(0, f"B = {score}, over the group's turns that began from the same observation")
+    advantage = _NEGATIVES[config.negatives].format(advantage.format(unit=config.batch_unit))
+    return [f"A = {advantage}", f"r = {reward}", *by_turn]
 
 
 def _samples(config: ObjectiveConfig) -> str:
@@ -194,4 +208,5 @@ def _samples(config: ObjectiveConfig) -> str:
     rounds = active_parts(config).get("max_rounds", 1)
     refills = f", refilled in up to {rounds} rounds" if rounds > 1 else ""
     masked = ", without the tokens of those that were cut off" if config.mask_truncated else ""
+    masked += ", without the tokens of those with a void turn" if config.mask_void else ""
     return _SELECTIONS[config.selection] + refills + masked

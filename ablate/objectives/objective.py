@@ -99,6 +99,8 @@ class Objective:
         if self.token_weight_function:
             weights = weights * on_scored_samples(self.token_weight_function, rollout)
         samples = rollout.selected & ~rollout.truncated if self.config.mask_truncated else rollout.selected
+        if self.config.mask_void and rollout.void is not None:
+            samples = samples & ~rollout.void
         if (keep := TOKEN_SELECTIONS.get(self._active.get("tokens", "all"))) and samples.any():
             return weights * keep(rollout, rollout.mask & samples[..., None], self.config)
         return weights
@@ -111,7 +113,8 @@ class Objective:
         if batch.token_weights is not None:
             gain, metrics["token_weight"] = gain * batch.token_weights, token_mean(batch.token_weights, batch)
         if config.importance_cap is not None and batch.sampler_logprobs is not None:
-            weight, is_over = _importance_weight(batch.old_logprobs - batch.sampler_logprobs, config)
+            gaps = (batch.old_logprobs - batch.sampler_logprobs).where(batch.mask, 0.0)
+            weight, is_over = _importance_weight(gaps, config)
             gain, metrics["capped_share"] = (
                 gain * weight,
                 token_mean((is_over & (batch.advantages != 0)).float(), batch),

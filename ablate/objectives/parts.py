@@ -38,6 +38,7 @@ _REWARDED = Condition(
     lambda values: values.get("objective.weight") != "one",
     within=_OUR_ADVANTAGE,
 )
+_BY_TURN = where("objective.weight", "reward", within=_OUR_ADVANTAGE)
 _CLIPPED = where("objective.surrogate", "clipped_ratio", "sequence_ratio", within=_OUR_SURROGATE)
 _GATED = where("objective.surrogate", "soft_gate", within=_OUR_SURROGATE)
 _CLIP_COV = where("objective.tokens", "clip_cov", within=_OUR_LOSS_ON_ROLLOUTS)
@@ -124,6 +125,13 @@ class ObjectiveConfig:
         active=WITH_ROLLOUTS,
         neutral=False,
     )
+    mask_void: bool = setting(
+        False,
+        "The same for an episode with a void turn, which has neither a tool call nor an answer, as in SimpleTIR.",
+        affects=Affects.CELL,
+        active=WITH_ROLLOUTS,
+        neutral=False,
+    )
     weight: str = setting(
         "reward",
         "What the advantage starts from.",
@@ -135,6 +143,33 @@ class ObjectiveConfig:
             "one": "1, which is plain likelihood",
         },
         active=_OUR_ADVANTAGE,
+    )
+    turn_credit: str = setting(
+        "none",
+        "How an episode's turns get advantages of their own, from R, the discounted return from that turn on.",
+        affects=Affects.CELL,
+        choices={
+            "none": "all turns share the episode's",
+            "same_observation": "each adds the z-score of its R among the group's turns that began from the same "
+            "observation, as in `gigpo`",
+            "return": "each starts from its R in place of the episode's reward",
+        },
+        active=_BY_TURN,
+        neutral="none",
+    )
+    turn_discount: float = setting(
+        1.0,
+        "A reward is multiplied by this for each turn that it lies ahead.",
+        affects=Affects.CELL,
+        allowed=Rule("a share from 0 to 1", lambda share: 0 <= share <= 1),
+        active=where("objective.turn_credit", "same_observation", "return", within=_BY_TURN),
+    )
+    turn_weight: float = setting(
+        1.0,
+        "The weight of a turn's z-score beside the episode's advantage, which is GiGPO's ω.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=where("objective.turn_credit", "same_observation", within=_BY_TURN),
     )
     overlong_share: float = setting(
         0.0,

@@ -40,7 +40,9 @@ def clipped_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
 
 def sequence_ratio(batch: Batch, config: ObjectiveConfig) -> Gain:
     """min(sA, clip(s)A), with the completion's s = exp(mean log ρ). Each token carries its share of s's gradient."""
-    mean = batch.log_ratio.sum(dim=1, keepdim=True) / batch.mask.sum(dim=1, keepdim=True).clamp(min=1)
+    mean = batch.log_ratio.where(batch.mask, 0.0).sum(dim=1, keepdim=True) / batch.mask.sum(dim=1, keepdim=True).clamp(
+        min=1
+    )
     return _clipped((mean.detach() + (batch.logprobs - batch.logprobs.detach())).exp(), batch, config)
 
 

@@ -25,7 +25,8 @@ def collate_batch(samples: Sequence[Sample], scores: TokenScores, update: Update
     }
     values: dict[str, list[Any]] = {"advantages": [[sample.advantage] for sample in samples]}
     for name, rows in by_token.items():
-        if known := [padded(row, width) for row in rows if row is not None]:
+        pairs = zip(samples, rows, strict=True)
+        if known := [padded(sample.masked(row), width) for sample, row in pairs if row is not None]:
             values[name] = known
     if any(sample.loss_mask for sample in samples):
         values["mask"] = [loss_mask(sample, width) for sample in samples]

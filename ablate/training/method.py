@@ -28,6 +28,7 @@ from ablate.training.scorers import (
     Scorer,
     with_scores,
 )
+from ablate.training.turn_tables import turn_tables
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ class Method:
         objective, train = self.objective, self.config.train
         selected = [sample for sample in minibatch if sample.selected]
         counted = [sample for sample in selected if not (sample.truncated and objective.config.mask_truncated)]
+        counted = [sample for sample in counted if not (objective.config.mask_void and sample.has_void_turn)]
         trained = [sample for sample in counted if sample.length and objective.can_matter(sample.largest_advantage)]
 
         group_tokens = [0] * max((sample.group + 1 for sample in counted), default=0)
@@ -165,6 +167,7 @@ class Method:
                 name: table([name not in reward.absent for reward in rewards], torch.bool) for name in part_names
             },
             loss_mask=table([loss_mask(episode, width) for episode in episodes], torch.bool) if has_masks else None,
+            **turn_tables(groups),
         )
 
 

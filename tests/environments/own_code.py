@@ -124,7 +124,10 @@ class Dice:
 
     def step(self, action):
         self._left -= 1
-        draws = [random.randrange(10) for _ in range(sum(action.encode()) % 3)] + [np.random.randint(10), torch.randint(10, ()).item()]
+        draws = [random.randrange(10) for _ in range(sum(action.encode()) % 3)] + [
+            np.random.randint(10),
+            torch.randint(10, ()).item(),
+        ]
         return "".join(map(str, draws)), sum(draws) / 50, not self._left, False, {}
 
 

@@ -78,7 +78,7 @@ def test_the_pieces_add_up_to_the_templates_own_chat(name, tokens):
     *chat, last_reply, _ = episode.conversation.fields()["messages"]
     expected = env.tokenizer.encode_chat(chat) + env.tokenizer.encode_solution(last_reply["content"])
     assert episode.prompt + episode.completion == expected
-    assert pieces(episode, env.tokenizer)[0] == "one{0}two{0}win{0}".format(env.tokenizer.pretrained.eos_token)
+    assert pieces(episode, env.tokenizer)[0].split(env.tokenizer.pretrained.eos_token) == ["one", "two", "win", ""]
 
 
 def test_a_turn_that_is_cut_off_gets_a_closing_token_that_is_not_trained_on():
@@ -107,7 +107,7 @@ def test_a_group_starts_alike_although_reset_takes_no_seed():
 
 
 def test_a_group_that_cannot_be_made_to_start_alike_is_refused():
-    with pytest.raises(AblateError, match="starts problem .* in different ways"):
+    with pytest.raises(AblateError, match=r"starts problem .* in different ways"):
         play(environment("Unseeded"), [["a"], ["b"]])
 
 
