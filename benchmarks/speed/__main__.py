@@ -25,6 +25,7 @@ from ablate.sweep.costs.estimates import estimate
 from ablate.system.paths import cache_dir
 from benchmarks import gpu_report
 from benchmarks.architectures import ARCHITECTURES, saved
+from benchmarks.speed.episodes import LENGTH
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
 from benchmarks.speed.tricks import TRICKS
@@ -37,9 +38,11 @@ TRICKS_STEP = (*HEADLINE, "train.prompts_per_step=3", "train.group_size=7", "tra
 SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
 TRICKS_EVALUATION = (*EVALUATION, "engine=native", "eval.limit=16", "eval.shots=4", "eval.max_new_tokens=64")
+EPISODES = (*HEADLINE, "engine=native", "train.prompts_per_step=2", f"train.max_new_tokens={LENGTH}")
 PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
 PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
-PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "tricks", "steady", "architectures")
+PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "episodes")
+PARTS += ("tricks", "steady", "architectures")
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,14 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
         return [
             Side(f"{count} prompts", "ours:step", (*short, f"train.prompts_per_step={count}"), turn=turn)
             for count, turn in ((4, 0.5), (40, 5))
+        ]
+    if part == "episodes":
+        return [
+            Side("one turn", "episodes:step", EPISODES, {"has_turns": False}),
+            Side("8 turns", "episodes:step", EPISODES, {"has_turns": True}),
+            Side(
+                "8 turns without reuse", "episodes:step", EPISODES, {"has_turns": True, "keeps_cache": False}, turn=1.5
+            ),
         ]
     work = (*HEADLINE, "model.finetune=full") if part == "full" else HEADLINE
     if name := {"second_shape": "qwen05", "qwen3": "qwen3_06"}.get(part):

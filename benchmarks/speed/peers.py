@@ -52,6 +52,7 @@ def trl_step(plan: Plan, onednn: bool = True, **settings: Any) -> Timing:
         def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             if not with_vllm:
                 trainer.generation_config.max_new_tokens = train.max_new_tokens if state.global_step else 2
+            timing.generation = 0.0
             self.started = start() if state.global_step else now()
 
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

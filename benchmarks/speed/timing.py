@@ -42,13 +42,13 @@ def _waited() -> float:
     return float(Path(os.environ[WAITED]).read_text()) if WAITED in os.environ else 0.0
 
 
-def clocked(generate: Callable[..., Any], timing: Timing) -> Callable[..., Any]:
-    """`timing.generation` becomes the time of the latest call."""
+def clocked(generate: Callable[..., Any], timing: Timing, clock: Callable[[], float] = now) -> Callable[..., Any]:
+    """Return `generate` with the time of each call added to `timing.generation`."""
 
     def timed(*arguments: Any, **keywords: Any) -> Any:
-        started = now()
+        started = clock()
         result = generate(*arguments, **keywords)
-        timing.generation = now() - started
+        timing.generation += clock() - started
         return result
 
     return timed

@@ -96,6 +96,17 @@ def test_smollm2_trains_in_full_and_its_greedy_answers_agree(ablate):
     assert agreement(ablate, cell, "gsm8k", *full) >= (0.5 if ON_GPU else 1)
 
 
+def test_smollm2_plays_a_game_within_the_check_of_log_probabilities(ablate):
+    """The entropy bonus moves the weights even if no game is won, so the second step has a new adapter."""
+    game = "model=smol135", "env=guess", "eval.limit=2", "model.lora.rank=8", "objective.entropy_coef=0.1"
+    small = "train.steps=2", "train.prompts_per_step=1", "train.group_size=4"
+    cell = cell_of(ablate, "game", *game, *small, "train.learning_rate=3e-4", "train.warmup_steps=0", "engine=vllm")
+    steps = read_jsonl(cell / "metrics.jsonl")
+    assert all(row["turns"] > 1 for row in steps)
+    assert all(row["grad_norm"] > 0 for row in steps)
+    assert max(gaps(cell)) < GAP
+
+
 @pytest.mark.parametrize("finetune", ["lora", "full"])
 def test_lagged_weights_reach_vllm_and_top_p_passes_the_check(ablate, finetune):
     lag = "train.steps=5", "train.rollout_lag=2", "train.learning_rate=3e-3", "train.warmup_steps=0", "eval.top_p=0.7"
