@@ -125,18 +125,18 @@ def test_the_cache_is_freed_after_the_last_round(model, caches, last_call):
 def test_new_weights_never_read_the_cache_of_the_old(random_models, change):
     config = compose(*ADAPTER, "train.rollout_lag=1")
     trainer = make_trainer(random_models["qwen2"], config)
-    lag, first = LaggedWeights(trainer, config.train), openings(2)
+    lag, first = LaggedWeights(trainer), openings(2)
     engine = NativeEngine(trainer.model, END_TOKENS, 10**6)
 
     def generate(requests):
         engine.update_weights(trainer.weights())
         return engine.generate(requests, SAMPLING)
 
-    with lag.sampling_policy():
+    with lag.sampling_policy(config.train):
         second = continued(first, generate(first))
     take_step(trainer, make_groups(config), 1, learning_rate=0.01)
     if change == "a lag's swap":
-        with lag.sampling_policy():
+        with lag.sampling_policy(config.train):
             generate(first)
     assert generate(second) == NativeEngine(trainer.model, END_TOKENS, 10**6).generate(second, SAMPLING)
 
