@@ -54,7 +54,7 @@ test-browser: $(INSTALLED)
 	which "$${CHROMIUM:-chromium}" >/dev/null && { which "$${FIREFOX:-firefox}" || which firefox-esr; } >/dev/null || \
 	    { apt-get update && apt-get install --yes --no-install-recommends chromium firefox-esr fonts-noto-cjk; }
 	$(BIN)/python -m pip install --quiet --constraint $(CONSTRAINTS) --editable '.[browser]'
-	$(BIN)/python -m pytest tests/browser/in_real_browsers.py $(ARGS)
+	$(BIN)/python -m pytest $(wildcard tests/browser/*in_real_browsers.py) $(ARGS)
 
 test-latex: $(INSTALLED)
 	which pdflatex xelatex >/dev/null || { apt-get update && apt-get install --yes --no-install-recommends \

@@ -11,7 +11,7 @@ from ablate.system.errors import fail
 QUESTIONS = ("compare", "why")
 TOOLS = (
     *("check", "dashboard", "download", "explain", "export", "grade"),
-    *("import", "regrade", "report", "status", "upload"),
+    *("import", "regrade", "report", "status", "upload", "watch"),
 )
 SUBCOMMANDS = ("fork", *QUESTIONS, *TOOLS)
 

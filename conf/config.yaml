@@ -19,6 +19,7 @@ seed: 0
 label: null
 output_dir: outputs
 sweep_name: null
+tensorboard: false
 device: auto
 fast_paths: true
 processes: 1
@@ -109,6 +110,7 @@ hydra:
         python -m ablate download [overrides]                fetch the models and the data ahead
         python -m ablate status [OUTPUT_DIR] [--json]        where each cell stands
         python -m ablate report [OUTPUT_DIR] [--out DIR]     findings, tables, figures and a page
+        python -m ablate watch [OUTPUT_DIR] [--port N]       that page, kept current while cells run
         python -m ablate export CELL_DIR --out DIR           a merged model
         python -m ablate dashboard [OUTPUT_DIR]              build a W&B workspace
         python -m ablate upload [OUTPUT_DIR]                 send cells to W&B from their files

@@ -119,7 +119,7 @@ def load_pass_at_k(folder: Folders = "outputs", *more: Folder) -> pd.DataFrame:
 
 
 def load_mean_curves(folder: Folders = "outputs", *more: Folder, smoothing: int = WINDOW) -> pd.DataFrame:
-    """Return reward, length, entropy and KL as the report draws them: running means, averaged over the seeds."""
+    """Return reward, length, entropy and KL as `report --smoothing` draws them: running means, averaged over seeds."""
     if smoothing < 1:
         raise AblateError(f"smoothing={smoothing} is not allowed. Give a number of steps, or 1 for none.")
     study, rows = _study(folder, *more), []

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from ablate.analysis.inference.training_curves import WINDOW
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.system.errors import AblateError
@@ -20,7 +19,7 @@ class Options:
     rows: Sequence[str] = ()  # None given means all
     names: Sequence[str] = ()  # each OLD=NEW, for rows, models, benchmarks and config keys
     baseline: str | None = None
-    smoothing: int = WINDOW  # steps in a running mean
+    smoothing: int | None = None  # steps in a running mean. None suits each run's length
 
 
 def renamed(study: Study, given: Sequence[str]) -> Study:

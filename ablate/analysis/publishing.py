@@ -8,12 +8,15 @@ from pathlib import Path
 from ablate.analysis import paper
 from ablate.analysis.figures import forest
 from ablate.analysis.figures.countdown import countdown_sheet, draw_countdown
+from ablate.analysis.figures.layout import figures_of
 from ablate.analysis.figures.lines import draw
 from ablate.analysis.inference import claims
 from ablate.analysis.inference.comparisons import sign_tests
-from ablate.analysis.page import page
+from ablate.analysis.inference.findings import MAX_VARIANTS
+from ablate.analysis.page import saved_page
 from ablate.analysis.report import Report
 from ablate.analysis.tables.latex import as_latex, document, figure_as_latex
+from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.tables.text import as_csv, as_markdown, for_terminal, markdown, wrapped
 from ablate.store import collapse
 from ablate.system.errors import AblateError
@@ -39,6 +42,7 @@ def terminal_text(report: Report) -> str:
     lines = [answer := wrapped(" ".join(report.answer)), "", *map(for_terminal, sheets)]
     for model, sentences in report.findings.sentences.items():
         lines += [f"Findings for {model}", *(wrapped(sentence, "  - ") for sentence in sentences), ""]
+    lines += _changes_as_lines(report)
     if report.claims:
         lines.append("The paper's claims")
         for each in report.claims:
@@ -48,27 +52,48 @@ def terminal_text(report: Report) -> str:
     return "\n".join([*lines, *(wrapped(each, "Note: ") for each in report.warnings), f"In short: {answer}"]) + "\n"
 
 
+def _changes_as_lines(report: Report) -> list[str]:
+    """Return what training changed in each row, unless the rows are too many for a terminal."""
+    if not 0 < len(report.changes.rows) <= MAX_VARIANTS:
+        return []
+    lines = [report.changes.title]
+    for model, row, sentences in report.changes.rows:
+        name = f"{row.text} on {model.text}" if report.study.models[1:] else row.text
+        lines.append(wrapped(f"{name}: {sentences.text}", "  - "))
+    return [*lines, ""]
+
+
 def report_files(report: Report) -> dict[str, bytes]:
     """Return the contents of the report's folder, by file name."""
-    pictures, puzzle = _pictures(report), [countdown_sheet(report.countdown)] if report.countdown else []
-    sheets = [*report.accuracies, report.glossary, *report.evidence, *puzzle, *report.setup]
-    texts = {
-        f"{sheet.name}.{ending}": write(sheet)
-        for sheet in sheets
-        for ending, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex))
-    }
+    pictures, sheets, texts = _pictures(report), _sheets(report), table_files(report)
     texts |= {f"{x.name}_figure.tex": figure_as_latex(x.name, x.caption, x.is_wide) for x in pictures}
     order = [*(x.name for x in report.accuracies), *(f"{x.name}_figure" for x in pictures), *(x.name for x in sheets)]
     floats = {name: texts[f"{name}.tex"] for name in order}
     texts["report.tex"] = document(report.title, [" ".join(report.answer), *report.warnings], floats)
     texts["report.md"] = "\n".join([_findings_in_markdown(report, pictures), *map(as_markdown, sheets)])
-    texts["index.html"] = page(report, texts)
+    texts["index.html"] = saved_page(report, texts)
     files = {f"{each.name}.{ending}": content for each in pictures for ending, content in each.files.items()}
     return files | {name: text.encode(errors="replace") for name, text in texts.items()}
 
 
+def table_files(report: Report) -> dict[str, str]:
+    """Return each table as Markdown, CSV and LaTeX, by file name."""
+    return {
+        f"{sheet.name}.{ending}": write(sheet)
+        for sheet in _sheets(report)
+        for ending, write in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex))
+    }
+
+
+def _sheets(report: Report) -> list[Sheet]:
+    changes = [report.changes] if report.changes.rows else []
+    puzzle = [countdown_sheet(report.countdown)] if report.countdown else []
+    return [*report.accuracies, *changes, report.glossary, *report.evidence, *puzzle, *report.setup]
+
+
 def _pictures(report: Report) -> list[_Picture]:
-    found = [_Picture(x.name, f"{x.title}. {x.caption}", x.is_wide, draw(x)) for x in report.plots]
+    figures = [figure for plot in report.plots for figure in figures_of(plot)]
+    found = [_Picture(own.name, f"{own.title}. {own.caption}", own.is_wide, draw(own)) for own in figures]
     if factorials := report.findings.factorials:
         found.insert(0, _Picture("forest", forest.caption(factorials), True, forest.draw_forest(factorials)))
     if puzzle := report.countdown:

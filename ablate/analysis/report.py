@@ -10,6 +10,7 @@ from ablate.analysis.figures.lines import Plot
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.glossary import glossary_sheet
 from ablate.analysis.inference.answer import answer
+from ablate.analysis.inference.changes import what_changed
 from ablate.analysis.inference.claims import ClaimResult
 from ablate.analysis.inference.comparisons import Comparison, compare
 from ablate.analysis.inference.findings import Findings, make_findings
@@ -26,6 +27,8 @@ from ablate.analysis.tables.curves import pass_at_k_sheet, progress_sheet
 from ablate.analysis.tables.setup import setup_sheets
 from ablate.analysis.tables.sheet import Sheet
 from ablate.analysis.words import counted, listed
+from ablate.store.folder import Row
+from ablate.store.questions import read_answers
 from ablate.system.errors import AblateError
 
 
@@ -36,16 +39,24 @@ class Report:
     title: str
     subtitle: str
     answer: list[str]
+    questions: dict[str, Row]  # the stored answers of `compare` and `why`, by name
     study: Study
+    options: Options
     warnings: list[str]
     findings: Findings
+    changes: Sheet
     glossary: Sheet
     accuracies: list[Sheet]
     evidence: list[Sheet]
     setup: list[Sheet]
     curves: dict[str, list[Line]]
-    plots: list[Plot]
+    accuracy_plots: list[Plot]
+    training_plots: list[Plot]
     countdown: Countdown | None
+
+    @property
+    def plots(self) -> list[Plot]:
+        return [*self.accuracy_plots, *self.training_plots]
 
     @property
     def claims(self) -> list[ClaimResult]:
@@ -54,7 +65,19 @@ class Report:
 
 
 def make_report(paths: Sequence[Path], options: Options) -> Report:
-    whole, warnings, picks = Study.of(*paths), list[str](), []
+    """Return the report on output folders, single cells and tables of accuracies. Raise if they hold no result."""
+    report = report_on(Study.of(*paths), paths, options)
+    if not report.study.columns and not report.curves:
+        raise AblateError(
+            f"No cell of {listed(list(map(str, paths)))} has a finished evaluation or a step with rollouts, so there "
+            "is nothing to report. `python -m ablate status` shows each cell's state."
+        )
+    return report
+
+
+def report_on(whole: Study, paths: Sequence[Path], options: Options) -> Report:
+    """Return the report on the study that was read from `paths`, even if that has no results yet."""
+    warnings, picks = list[str](), []
     if options.select_on:
         candidates = whole
         whole, selections, warnings = select(candidates, options.select_on, options.select_keys)
@@ -63,11 +86,6 @@ def make_report(paths: Sequence[Path], options: Options) -> Report:
             warnings.append("The picked settings have no test scores yet. Rerun them with a test benchmark as eval.")
     study = with_rows(whole := renamed(whole, options.names), options.rows)
     references, curves = baselines(study, options.baseline), lines_by_model(study, options.smoothing)
-    if not study.columns and not curves:
-        raise AblateError(
-            f"No cell of {listed(list(map(str, paths)))} has a finished evaluation or a step with rollouts, so there "
-            "is nothing to report. `python -m ablate status` shows each cell's state."
-        )
     if hidden := len(whole.variants) - len(study.variants):
         warnings.append(
             f"--rows hides {hidden} of {len(whole.variants)} rows. The correction for many comparisons still counts "
@@ -85,24 +103,24 @@ def make_report(paths: Sequence[Path], options: Options) -> Report:
         accuracies.append(tokens)
     in_training, passes, looks = progress(study), pass_at_k_curves(study), styles(study)
     more = pass_at_k_sheet(passes), evidence.pass_at_k_tests_sheet(at_k), progress_sheet(in_training)
-    puzzle = countdown(study)
+    puzzle, changes = countdown(study), what_changed(study, comparisons)
     return Report(
         title=_title(study),
         subtitle=_subtitle(study, paths),
         answer=answer(study, findings, references),
+        questions=_questions(paths),
         study=study,
+        options=options,
         warnings=[*warnings, *findings.warnings, *study.warnings()],
         findings=findings,
+        changes=evidence.changes_sheet(changes),
         glossary=glossary_sheet(study),
         accuracies=[*picks, *accuracies],
         evidence=[*evidence.findings_sheets(findings), *(sheet for sheet in more if sheet.rows)],
         setup=setup_sheets(study),
         curves=curves,
-        plots=[
-            *progress_plots(in_training, looks),
-            *pass_at_k_plots(passes, looks),
-            *training_plots(curves, looks, options.smoothing, options.by_tokens),
-        ],
+        accuracy_plots=[*progress_plots(in_training, looks), *pass_at_k_plots(passes, looks)],
+        training_plots=training_plots(curves, looks, options.by_tokens),
         countdown=puzzle,
     )
 
@@ -113,7 +131,19 @@ def _shown(tests: Sequence[Comparison], study: Study, references: dict[str, Vari
     return [each.seen_from(each.second) if each.first in references.values() else each for each in own]
 
 
+def _questions(paths: Sequence[Path]) -> dict[str, Row]:
+    """Return the answers in these folders, the latest of each folder first. With several, a name says whose it is."""
+    return {
+        f"{path.resolve().name}: {folder.name}" if len(paths) > 1 else folder.name: stored
+        for path in paths
+        for folder, stored in read_answers(path).items()
+        if "sentence" in stored
+    }
+
+
 def _title(study: Study) -> str:
+    if not study.variants:
+        return "No results yet"
     plain = {variant.objective_name for variant in study.variants if not variant.overridden}
     trained = [x.objective_name if x.objective_name in plain else x.title for x in study.variants if x.trains]
     objectives = list(dict.fromkeys(trained)) or ["base"]

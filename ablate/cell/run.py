@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from typing import Literal
 
@@ -23,6 +23,7 @@ from ablate.system.distributed import World
 from ablate.system.errors import AblateError, DivergenceError, described, report
 from ablate.system.progress import say
 from ablate.system.secrets import scrubbed
+from ablate.tracking.event_files import events_written
 from ablate.tracking.mirror import mirrored
 
 Outcome = Literal["done", "failed", "busy", "interrupted"]
@@ -58,7 +59,7 @@ def _run(plan: Plan, world: World | None) -> None:
     update_state(folder, queued_as={})
     for code in plan.user_code:
         folder.keep_source(code.sha256, code.sources)
-    with mirrored(folder, config.wandb):
+    with mirrored(folder, config.wandb), events_written(folder) if config.tensorboard else nullcontext():
         if not plan.has_results():
             take_shared_steps(plan)
             run_on_all_ranks(_train_and_evaluate, plan, world)

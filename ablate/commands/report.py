@@ -40,14 +40,14 @@ def _parser() -> ArgumentParser:
     add("--rows", metavar="ROW,...", help="show only these objectives or labels, in this order")
     add("--name", metavar="OLD=NEW", action="append", help="a display name for a row, model, benchmark or setting")
     add("--baseline", metavar="ROW", help="give each row's difference from this one")
-    add("--smoothing", metavar="STEPS", type=int, default=10, help="of the curves' running means; 1 is none")
+    add("--smoothing", metavar="STEPS", type=int, help="of the running means; by default a 25th of a run; 1 is none")
     return parser
 
 
 def _options(given: Namespace) -> "Options":
     from ablate.analysis.options import Options
 
-    if given.smoothing < 1:
+    if given.smoothing is not None and given.smoothing < 1:
         raise AblateError(f"--smoothing {given.smoothing} is not allowed. Give a number of steps, or 1 for none.")
     if given.select_keys and not given.select_on:
         raise AblateError("--select-keys limits what --select-on tunes. Add --select-on validation.")

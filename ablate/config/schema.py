@@ -929,6 +929,11 @@ class Config:
         affects=Affects.NOTHING,
         allowed=FILE_NAME,
     )
+    tensorboard: bool = setting(
+        MISSING,
+        "Whether each cell's folder gets an event file for TensorBoard. It needs the extra of that name.",
+        affects=Affects.NOTHING,
+    )
     device: str = setting(
         MISSING,
         "Where a cell runs. A GPU that torch cannot use is an error.",

@@ -22,6 +22,7 @@ from ablate.system import signals
 from ablate.system.claims import BusyError
 from ablate.system.errors import AblateError, report
 from ablate.system.progress import say, warn
+from ablate.tracking import event_files
 
 SECONDS_TO_EXIT = 5  # that a dying process is given to let go of its cell
 
@@ -82,6 +83,8 @@ class Sweep:
             plan.folder.check_format()
             check_not_outdated(plan.folder)
         check_reward_inputs(self.plans)
+        if any(plan.config.tensorboard for plan in self.plans):
+            event_files.check_installed()
         self.pending = [index for index, plan in enumerate(self.plans) if not plan.is_finished()]
         self.pending_plans = [self.plans[index] for index in self.pending]
         self._callbacks, self._outcomes, self._deaths = callbacks, dict[int, str](), dict[int, str]()
@@ -116,6 +119,9 @@ class Sweep:
             if folder in unfinished or read_state(folder).state == "queued":
                 with suppress(BusyError), folder.locked(wait=False):
                     _write_queued_state(folder, plans)
+            if folder not in unfinished and plans[0].config.tensorboard:
+                with suppress(BusyError), folder.locked(wait=False):
+                    event_files.write_events(folder)
 
     def start(self, indices: Sequence[int]) -> None:
         """Note that these jobs are handed over to run."""

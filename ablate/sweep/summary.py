@@ -87,20 +87,21 @@ def _notes(study: "Study") -> list[str]:
 
 def _write_files(study: "Study", sheets: Sequence["Sheet"], folder: Path) -> list[str]:
     from ablate.analysis.figures.curves import training_plots
+    from ablate.analysis.figures.layout import small_multiples
     from ablate.analysis.figures.lines import draw
     from ablate.analysis.figures.styles import styles
-    from ablate.analysis.inference.training_curves import WINDOW, lines_by_model
+    from ablate.analysis.inference.training_curves import lines_by_model
     from ablate.analysis.tables.text import as_markdown, markdown
 
     table, picture = folder / "results.md", folder / "curves.png"
     for file in (table, picture):  # an earlier command's must not stay beside this one's
         file.unlink(missing_ok=True)
     notes = [f"{markdown(note)}\n" for note in _notes(study)]
-    all_plots = training_plots(lines_by_model(study), styles(study), WINDOW, False)
+    all_plots = training_plots(lines_by_model(study), styles(study), by_tokens=False)
     plots = [plot for plot in all_plots if "figure1" in plot.name]
     if plots:
         with atomic_write(picture) as draft:
-            whole = replace(plots[0], panels=[panel for plot in plots for panel in plot.panels])
+            whole = small_multiples(plots[0])
             draft.write_bytes(draw(whole, ["png"])["png"])
         notes.append(f"![{whole.title}]({picture.name})\n\n{markdown(whole.caption)}\n")
     if sheets:

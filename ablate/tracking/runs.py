@@ -8,11 +8,12 @@ from typing import Any
 
 from ablate.config.schema import WandbConfig, labelled, staged_name
 from ablate.store import logs
-from ablate.store.folder import SCORES, CellFolder
+from ablate.store.folder import CellFolder
 from ablate.store.sweep_folder import SweepFolder
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.tracking.client import Mode, apart_from_other_runs, without_command_line
+from ablate.tracking.records import cell_points, final_scores
 from ablate.tracking.server import (
     FIRST_ID,
     SEAL,
@@ -138,7 +139,7 @@ class CellRun(Run):
             self._rebuild_journal()
 
     def catch_up(self) -> None:
-        for (axis, step), values in self._points().items():
+        for (axis, step), values in cell_points(self._cell).items():
             if axis not in self._axes:
                 self._axes.add(axis)
                 self._run.define_metric(axis.removesuffix("_step"), step_metric=axis)
@@ -150,34 +151,20 @@ class CellRun(Run):
         import wandb
 
         self.catch_up()
-        # The last one written stays: the latest, except that a quick look never replaces a full evaluation.
-        for entry in sorted(self._cell.evaluations().values(), key=lambda entry: not entry["partial"]):
-            figures = {name: entry[name] for name in SCORES}
-            figures |= {f"pass@{k}": chance for k, chance in entry.get("pass_at", {}).items()}
-            self._run.summary.update({f"eval/{entry['benchmark']}/{name}": each for name, each in figures.items()})
+        self._run.summary.update(final_scores(self._cell))
         if samples := self._cell.samples():
             columns = list(dict.fromkeys(name for row in samples for name in row))
             rows = [list(map(row.get, columns)) for row in samples]
             self._log({"samples": wandb.Table(list(columns), rows, allow_mixed_types=True)}, "samples")
 
-    def _points(self) -> dict[tuple[str, int], dict[str, Any]]:
-        """Return the values in the cell's files, by their axis and their step on it."""
-        points: dict[tuple[str, int], dict[str, Any]] = {}
-        for metrics in self._cell.metrics():
-            points["step", metrics["step"]] = {name: value for name, value in metrics.items() if value is not None}
-        for entry in self._cell.step_evaluations():
-            curve = f"eval_steps/{entry['benchmark']}"
-            points.setdefault((f"{curve}_step", entry["step"]), {curve: entry["accuracy"]})
-        return points
-
     def _holds_abandoned_values(self) -> bool:
         """Return whether a step was sent and then taken again with another result, as after a kill on a GPU."""
-        current = {f"{axis} {step}": values_hash(values) for (axis, step), values in self._points().items()}
+        current = {f"{axis} {step}": values_hash(values) for (axis, step), values in cell_points(self._cell).items()}
         return any(sent_hash and sent_hash != current.get(point) for point, sent_hash in self._sent.items())
 
     def _rebuild_journal(self) -> None:
         """Write a missing or incomplete journal again, from the last step on each axis that the run's summary has."""
-        known = [f"{axis} {step}" for axis, step in self._points() if step <= self._run.summary.get(axis, -1)]
+        known = [f"{axis} {step}" for axis, step in cell_points(self._cell) if step <= self._run.summary.get(axis, -1)]
         self._sent = dict.fromkeys(known, "")
         self._journal.write_text("".join(f"{line}\n" for line in [*known, *["-"] * self._rows][: self._rows]))
 

@@ -21,7 +21,9 @@ def table(report):
     def rows(name, **options):
         made = report(**options)
         (sheet,) = (
-            sheet for sheet in (*made.accuracies, *made.evidence, *made.setup, made.glossary) if sheet.name == name
+            sheet
+            for sheet in (*made.accuracies, *made.evidence, *made.setup, made.glossary, made.changes)
+            if sheet.name == name
         )
         names, records = sheet.records()
         return [dict(zip(names, record, strict=True)) for record in records]

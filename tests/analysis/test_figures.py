@@ -6,16 +6,59 @@ from matplotlib.text import Text
 
 import ablate
 from ablate.analysis.figures import canvas, forest, lines
-from ablate.analysis.figures.countdown import shows_working
+from ablate.analysis.figures.curves import training_plots
+from ablate.analysis.figures.layout import figures_of
+from ablate.analysis.figures.styles import styles
+from ablate.analysis.inference.training_curves import lines_by_model
+from ablate.analysis.inference.working import shows_working
+from ablate.analysis.study import Study
 from tests.analysis.made_up import answers, cell, evaluate, first
+from tests.analysis.made_up_runs import many_objectives, ramp, run
 
 
-def test_curves_are_running_means_of_ten_steps_for_each_seed(root, report):
+def test_curves_are_running_means_for_each_seed(root, report):
     for seed in (0, 1):
         cell(root, seed=seed, curves={"reward": np.arange(1, 13) + seed, "length": [5] * 12})
     cell(root, "sft", curves={"loss": [1.0] * 12})
-    (line,) = report().curves["m"]
+    (line,) = report(smoothing=10).curves["m"]
     assert line.values["reward"][:, [0, 1, 9, 11]].tolist() == [[1, 1.5, 5.5, 7.5], [2, 2.5, 6.5, 8.5]]
+
+
+def test_the_smoothing_suits_each_runs_length(root, report):
+    run(root, "grpo", 0, {"reward": np.linspace(0.5, 0.975, 20), "length": [5] * 20})
+    run(root, "raft", 0, {"reward": np.arange(100), "length": [5] * 100})
+    made = report()
+    short, long = made.plots[0].panels[0].series
+    assert short.y[-1] == 0.975
+    assert long.y[-1] == 97.5
+    assert made.plots[0].caption.startswith("Running means of 1 to 4 steps")
+
+
+def test_a_stage_without_rollouts_is_a_gap_and_stages_and_collapses_are_marked(root, report):
+    before = [None] * 5
+    curves = {"accuracy": ramp(0.6, 0, 20)[5:], "reward": ramp(0.7, 0.1, 20)[5:], "length": [5] * 35}
+    curves = {metric: [*before, *values] for metric, values in curves.items()} | {"tokens": [1000] * 40}
+    run(root, "grpo", 0, curves, settings={"then.0.after_step": 5, "then.0.train.learning_rate": 1})
+    plot = report(smoothing=3).plots[0]
+    (line,) = plot.panels[0].series
+    assert np.isnan(line.y[:5]).all()
+    assert line.y[5:8] == pytest.approx([0.7] * 3)
+    assert line.stage_starts == [5]
+    assert line.onsets == [20]
+    assert "dotted line" in plot.caption
+    assert report(by_tokens=True).plots[0].panels[0].series[0].onsets == [15]
+
+
+def test_many_lines_are_shared_out_over_panels_with_the_same_axes(root):
+    many_objectives(root, count=30)
+    study = Study.of(root)
+    (whole,) = training_plots(lines_by_model(study), styles(study), by_tokens=False)
+    figures = figures_of(whole)
+    assert [figure.name for figure in figures] == ["figure1", "figure1_2"]
+    rewards = [panel for figure in figures for panel in figure.panels if panel.y_label == "Reward"]
+    assert [len(panel.series) for panel in rewards] == [6] * 5
+    assert [line.label for panel in rewards for line in panel.series] == list(whole.legend)
+    assert len({panel.limits for panel in rewards}) == 1
 
 
 def test_a_seed_that_is_still_training_does_not_bend_the_curve(root, report):
@@ -33,10 +76,11 @@ def test_an_objective_keeps_its_colour_and_no_two_lines_look_alike_without_it(ro
     (alone,) = report().plots[0].legend.values()
     for name, settings in [("grpo", {}), ("rgra", {"train.learning_rate": 1}), ("mine", {"objective.kl_coef": 1})]:
         cell(root, name, settings=settings, curves=curves)
-    assert [style.colour == alone.colour for style in report().plots[0].legend.values()] == [False, True, True, False]
+    assert [style.colour == alone.colour for style in report().plots[0].legend.values()] == [False, True, False, False]
     for rate in range(8):
         cell(root, "raft", settings={"train.learning_rate": rate}, curves=curves)
     assert len({(style.dashes, style.marker) for style in report().plots[0].legend.values()}) == 12
+    assert len({style.colour for style in report().plots[0].legend.values()}) == 12
 
 
 def test_entropy_and_kl_have_t_intervals_and_the_smoothing_can_be_chosen(root, report):

@@ -1,75 +1,19 @@
-"""`make test-browser`: the report's page in Chromium and Firefox. Screenshots go to outputs/screenshots/."""
+"""`make test-browser`: the layout, the tables and the answers. Screenshots go to outputs/screenshots/."""
 
 import csv
-import os
 import re
-import shutil
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from ablate.analysis.options import Options
-from ablate.analysis.publishing import report_files, write_folder
-from ablate.analysis.report import make_report
 from ablate.system.files import read_jsonl
-from tests.analysis.made_up import HOSTILE, grid, hostile_sweep
-
-SCREENSHOTS = Path(__file__).parents[2] / "outputs" / "screenshots"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-OFFLINE = {"network.dns.disabled": True, "network.connectivity-service.enabled": False}
-OFFLINE["browser.sessionhistory.max_total_viewers"] = 0  # Back then loads the page anew, as it does after a while
-
-
-@pytest.fixture(scope="module")
-def sweeps(tmp_path_factory):
-    roots = {name: tmp_path_factory.mktemp(name) for name in ("grid", "hostile")}
-    grid(roots["grid"], ["qwen05", "llama1b"], seed_count=3, problems=120)
-    hostile_sweep(roots["hostile"])
-    for root in roots.values():
-        write_folder(root / "report", report_files(make_report([root], Options())))
-    return roots
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
-    """Playwright drives the system's own Firefox through WebDriver BiDi."""
-    name = request.param
-    program = os.environ.get(name.upper()) or shutil.which(name) or shutil.which(f"{name}-esr")
-    assert program, f"Install {name}, or set {name.upper()} to its path."
-    options = {"args": QUIET} if name == "chromium" else {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE}
-    with sync_playwright() as playwright:
-        yield getattr(playwright, name).launch(executable_path=program, **options)
-
-
-@pytest.fixture
-def opened(browser, sweeps):
-    """Whatever a test does, the page must not complain, raise a dialog or ask for anything but itself."""
-    context, faults = browser.new_context(), []
-
-    def open_page(name, width=1280, query=""):
-        page, address = context.new_page(), (sweeps[name] / "report" / "index.html").as_uri()
-        page.on("console", lambda message: faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda asked: asked.url.startswith(("file:", "data:", "about:")) or faults.append(asked.url))
-        page.set_viewport_size({"width": width, "height": 900})
-        page.goto(address + query)
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
-
-
-def needs_chromium(browser):
-    if browser.browser_type.name != "chromium":
-        pytest.skip("Playwright cannot ask this of the system's Firefox")
+from tests.analysis.made_up import HOSTILE
+from tests.browser.pages import SCREENSHOTS, choose, needs_chromium, saved, settled
 
 
 def filter_by(page, table="differences", **choices):
     for name, value in choices.items():
-        page.select_option(f"[data-table={table}] [name={name}]", value)
+        choose(page, f"{table}.{name}", value)
 
 
 def visible_rows(page, table="differences"):
@@ -78,7 +22,7 @@ def visible_rows(page, table="differences"):
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 @pytest.mark.parametrize("width", [1280, 390])
-@pytest.mark.parametrize("name", ["grid", "hostile"])
+@pytest.mark.parametrize("name", ["grid", "hostile", "eventful", "two_folders"])
 def test_it_fits_the_screen_in_light_and_dark(opened, browser, name, width, scheme):
     page = opened(name, width)
     if scheme == "dark":
@@ -113,7 +57,7 @@ def test_the_browser_shows_where_two_objectives_disagree(opened, sweeps):
 
 
 def test_a_tables_filters_leave_the_rows_that_fit(opened, sweeps):
-    rows = list(csv.DictReader((sweeps["grid"] / "report" / "differences.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((sweeps["grid"] / "report" / "differences.csv").read_text("utf-8-sig").splitlines()))
     page, chosen = opened("grid"), {"benchmark": "mean of 9 benchmarks"}
     for more in ({}, {"model": "qwen05"}, {"benchmark": ""}):
         filter_by(page, **more)
@@ -141,7 +85,7 @@ def test_a_pair_is_found_in_either_order_and_an_empty_result_is_said(opened):
 
 def test_the_address_holds_the_view_for_back_and_for_a_link(opened, sweeps):
     def view(page):
-        choices = [each.input_value() for each in page.locator("select, input").all()]
+        choices = page.evaluate("[...document.querySelectorAll('[data-choice]')].map(own => own.value)")
         return choices, visible_rows(page), page.locator(".problem .question").all_text_contents()
 
     page = opened("grid")
@@ -151,12 +95,13 @@ def test_the_address_holds_the_view_for_back_and_for_a_link(opened, sweeps):
     page.select_option("#second", "raft")
     page.fill("#search", "gsm8k 1")
     page.click("#more")
+    settled(page)
     chosen, query = view(page), page.evaluate("location.search")
     assert [each != other for each, other in zip(chosen, usual, strict=True)] == [True] * 3
     page.goto((sweeps["hostile"] / "report" / "index.html").as_uri())
     page.evaluate("history.back()")
     expect(page.locator("h1")).to_contain_text("qwen05")
-    expect(page.locator("#count")).not_to_be_empty()  # its script has run
+    settled(page)
     assert view(page) == chosen
     assert view(opened("grid", query=query)) == chosen
     assert view(opened("grid", query="?differences.model=<b>&answers.model=gone&answers.limit=x")) == usual
@@ -216,6 +161,10 @@ def test_a_table_is_saved_from_the_page(opened, sweeps):
 def test_text_stays_text_and_chinese_has_a_font(opened, browser):
     page = opened("hostile")
     assert set(page.locator("pre, .question").all_text_contents()) == {HOSTILE}
+    page.fill("#search", "<img src")
+    expect(page.locator("mark").first).to_have_text("<img src")
+    page.locator("#curves .u-over").first.hover()
+    expect(page.locator(".readout:visible")).to_contain_text("_raft<b>")
     assert (page.locator("img, td b").count(), page.title() == "run") == (0, False)
     needs_chromium(browser)
     tools = page.context.new_cdp_session(page)
@@ -225,3 +174,134 @@ def test_text_stays_text_and_chinese_has_a_font(opened, browser):
     node = tools.send("DOM.querySelector", {"nodeId": root, "selector": ".problem pre"})
     fonts = [font["familyName"] for font in tools.send("CSS.getPlatformFontsForNode", node)["fonts"]]
     assert len(fonts) > 1, "Install a Chinese font, such as fonts-noto-cjk."
+
+
+def test_rows_that_lack_a_benchmark_are_ranked_and_their_pairs_are_found(opened):
+    page = opened("two_folders")
+    expect(page.locator("#answer")).to_contain_text("That leaves out raft and")
+    assert [figure.locator(".name").count() for figure in page.locator("#findings .ranking").all()] == [2, 4]
+    filter_by(page, objective="raft", against="grpo")
+    (row,) = visible_rows(page)
+    assert row[3] == "The test"
+
+
+def test_a_baselines_figure_comes_first_and_names_reach_the_list_of_benchmarks(opened):
+    page = opened("two_folders")
+    expect(page.locator("#answer")).to_contain_text("the baseline, grpo, scores 50.0%")
+    assert page.locator("#benchmark option").all_text_contents() == ["other", "The test"]
+
+
+def test_save_takes_the_rows_that_the_filters_leave(opened, sweeps):
+    stored = list(csv.DictReader((sweeps["grid"] / "report" / "differences.csv").read_text("utf-8-sig").splitlines()))
+    page = opened("grid")
+    filter_by(page, model="qwen05", objective="raft", against="grpo", benchmark="")
+    rows = list(csv.DictReader(saved(page, "[download='differences.csv']").splitlines()))
+    names = {"model": "qwen05", "objective": "raft", "against": "grpo"}
+    assert rows == [row for row in stored if names.items() <= row.items()]
+    filter_by(page, objective="grpo", against="raft")
+    mirrored = list(csv.DictReader(saved(page, "[download='differences.csv']").splitlines()))
+    assert [float(row["difference"]) for row in mirrored] == [-float(row["difference"]) for row in rows]
+    filter_by(page, objective="", against="")
+    latex = saved(page, "[download='differences.tex']")
+    assert latex.count("\nqwen05 &") == 210
+    assert "llama1b" not in latex
+    assert latex.count("\\begin{table") == latex.count("\\end{table") > 1
+    assert latex.count("\\label") == 1
+
+
+def test_a_copied_address_opens_at_the_list_that_was_filtered(opened):
+    for choice, value, title in [
+        ("answers.second", "raft", "#answers h2"),
+        ("differences.model", "llama1b", "#table-differences h3"),
+    ]:
+        page = opened("grid")
+        choose(page, choice, value)
+        copy = opened("grid", query=page.evaluate("location.search + location.hash"))
+        expect(copy.locator(title)).to_be_in_viewport()
+
+
+def test_back_undoes_a_whole_search_and_then_the_choice_before(opened):
+    page = opened("grid")
+    choose(page, "answers.show", "11")
+    before = page.locator("#count").text_content()
+    page.locator("#search").press_sequentially("gsm8k 1")
+    expect(page.locator("#count")).to_contain_text("The search finds")
+    page.evaluate("history.back()")
+    expect(page.locator("#search")).to_have_value("")
+    expect(page.locator("#count")).to_have_text(before)
+    page.evaluate("history.back()")
+    expect(page.locator("#show")).to_have_value("disagree")
+
+
+def test_a_search_is_combined_with_show_and_is_highlighted(opened):
+    page = opened("grid")
+    page.fill("#search", "GSM8K1")
+    expect(page.locator("#count")).to_contain_text("of all 120 problems")
+    choose(page, "answers.show", "00")
+    expect(page.locator("#count")).to_contain_text("problems that Show leaves")
+    assert set(page.locator(".problem .badge").all_text_contents()) == {"wrong"}
+    assert page.locator(".problem mark").all_text_contents() == ["gsm8k 1"] * page.locator(".problem").count()
+
+
+def test_show_more_is_the_next_tab_stop_after_the_search(opened):
+    page = opened("grid")
+    choose(page, "answers.show", "all")
+    page.focus("#search")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator(".problem")).to_have_count(30)
+
+
+def test_on_a_phone_a_jump_ends_below_the_links(opened):
+    page = opened("eventful", 390)
+    for link in page.locator("nav a").all():
+        link.click()
+        links, heading = page.locator("nav").bounding_box(), page.locator(f"{link.get_attribute('href')} h2")
+        assert heading.bounding_box()["y"] >= links["y"] + links["height"]
+
+
+BROKEN_WORDS = """() => {
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
+  while (walker.nextNode()) {
+    const node = walker.currentNode;
+    if (node.parentElement.closest("script, pre, .code")) continue;
+    for (const word of node.data.matchAll(/[a-z]{2,}/gi)) {
+      const range = new Range();
+      range.setStart(node, word.index);
+      range.setEnd(node, word.index + word[0].length);
+      const boxes = [...range.getClientRects()];
+      const isOnTwoLines = new Set(boxes.map((box) => box.top)).size > 1;
+      if (isOnTwoLines || boxes.some((box) => box.right > innerWidth)) broken.push(word[0]);
+    }
+  }
+  return broken;
+}"""
+
+
+def test_on_a_phone_a_long_name_shows_whole_and_breaks_between_its_words(opened):
+    page = opened("two_folders", 390)
+    choose(page, "answers.benchmark", "The test")
+    name = page.locator("#first option").last.text_content()
+    choose(page, "answers.first", name)
+    assert len(name) > 60
+    expect(page.locator(".list:has(#first) > span")).to_have_text(name)
+    assert page.evaluate(BROKEN_WORDS) == []
+
+
+def test_the_answers_of_questions_and_what_training_changed_are_on_the_page(opened):
+    page = opened("eventful")
+    expect(page.locator("#question-compare-1 .sentence")).to_have_text(f"On test, grpo is better than raft. {HOSTILE}")
+    shares = page.locator("#question-why-1 .value").all_text_contents()
+    assert shares == ["+39.5 (+28.0 to +51.0)", "+35.0 (+20.0 to +50.0)", "+4.5 (−3.0 to +12.0)"]
+    expect(page.locator("#changes tr", has_text="reinforce")).to_contain_text(
+        "from step 25, in 1 of 2 seeds, accuracy fell from 50% to 1%, length fell from 30 to"
+    )
+
+
+def test_a_test_answer_of_several_turns_is_a_conversation_that_can_be_searched(opened):
+    page = opened("eventful")
+    choose(page, "answers.second", "rgra")
+    page.fill("#search", "17*23")
+    answer = page.locator(".problem .answer").nth(1)
+    expect(answer.locator(".call mark")).to_have_text("17*23")
+    expect(answer.locator(".note")).to_contain_text("2 turns · ending: answered")

@@ -1,7 +1,9 @@
 import csv
+import gzip
 import json
 import re
 import shutil
+from base64 import b64decode
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.request import urlopen
@@ -48,10 +50,11 @@ def test_figures_come_in_three_formats(written):
 
 def test_text_stays_text_in_the_page_which_needs_nothing_else(written):
     page = Page(written / "index.html")
-    assert [tag for tag, _ in page.tags if tag in ("script", "img")] == ["script", "script"]
+    scripts = [own for tag, own in page.tags if tag in ("script", "img") and "data-block" not in own]
+    assert scripts == [{}]
     assert {HOSTILE, "my_100%"} <= set(page.texts)
-    sets = json.loads(next(text for text in page.texts if text.startswith('[{"model"')))
-    assert sets[0]["problems"][0]["answers"][0]["text"] == HOSTILE
+    stored = re.search(r'data-block="answers">([^<]*)<', (written / "index.html").read_text(encoding="utf-8"))[1]
+    assert json.loads(gzip.decompress(b64decode(stored)))[0]["problems"][0]["answers"][0]["text"] == HOSTILE
     links = {value for _, each in page.tags for name, value in each.items() if name.endswith(("src", "href"))}
     assert [link for link in links if not link.startswith(("#", "data:"))] == []
 

@@ -1,6 +1,5 @@
 """Figure 2: each objective's answer to one Countdown puzzle, and how often its answers show their working."""
 
-import re
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,23 +8,20 @@ from matplotlib.figure import Figure
 
 from ablate.analysis.figures.canvas import FORMATS, FULL_WIDTH, figure_style, fonts, in_lines, render, wrapped
 from ablate.analysis.figures.styles import styles
+from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.intervals import BenchmarkScores, SeedScores
+from ablate.analysis.inference.working import shows_working
 from ablate.analysis.reading.outcomes import Marks
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.words import truncated
-from ablate.tasks.boxes import boxes
 
 RULE = (
     "An answer shows working if it has at least two calculations, such as 7 - 3 = 4, outside its boxes and answer "
     "tags. The share is taken over all puzzles and seeds, with a 95% interval. The answer shown is the lowest seed's, "
     "to the benchmark's first puzzle."
-)
-_CALCULATION = re.compile(
-    r"(?:[\d)}] ?(?:[-+*/×÷−x·]|\\times|\\div|\\cdot) ?(?:\\left)?[(\d]|\\[dt]?frac\{)"
-    r"[^=\n]{0,80}(?:=|≈|\\approx) ?\$?-?[\d\\]"
 )
 _PER_ROW, _WIDTH, _LINES = 3, 39, 20  # answers in a row of the picture, and the characters and lines of each
 
@@ -51,13 +47,6 @@ class Countdown:
     note: str
 
 
-def shows_working(response: str) -> bool:
-    text = re.sub(r"<answer>[^<]*(?:</answer>)?", "\n", response)
-    for start, _, end in reversed(boxes(text)):
-        text = f"{text[:start]}\n{text[end + 1 :]}"
-    return len(_CALCULATION.findall(re.sub(r"[ \t]+", " ", text))) >= 2
-
-
 def countdown(study: Study) -> Countdown | None:
     column = next((column for column in study.columns if column.benchmark == "countdown"), None)
     if not column:
@@ -78,7 +67,7 @@ def countdown(study: Study) -> Countdown | None:
     there = [each.variant for each in answers]
     absent = [f"{each.model}: {each.label}" for each in study.variants if each not in there]
     note = f"{RULE} These have no answers to this evaluation: {', '.join(absent)}." if absent else RULE
-    return Countdown(column.name, question, answers, note) if answers else None
+    return Countdown(describe([column]), question, answers, note) if answers else None
 
 
 def countdown_sheet(found: Countdown) -> Sheet:

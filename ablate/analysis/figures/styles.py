@@ -1,4 +1,4 @@
-"""One colour for each objective, in every figure, on the page and in W&B."""
+"""One colour for each objective, in every figure, on the page and in W&B. Its further rows get other colours."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -29,6 +29,7 @@ class Style:
     colour: str
     dashes: tuple[float, ...]  # on and off, in line widths
     marker: str
+    row: str  # the label of the variant, since after many lines a look repeats
 
 
 def colours(objectives: Iterable[str]) -> dict[str, str]:
@@ -39,19 +40,17 @@ def colours(objectives: Iterable[str]) -> dict[str, str]:
 
 def styles(study: Study) -> dict[str, Style]:
     """Return a style for each variant's label."""
-    palette, used = colours(variant.objective for variant in study.variants), Counter[str]()
+    palette = colours(variant.objective for variant in study.variants)
+    spare = [colour for colour in (*_PAPER_COLOURS.values(), *_OTHERS) if colour != _PAPER_COLOURS["base"]]
+    uses = Counter(palette.values())
     found: dict[str, Style] = {}
     for variant in sorted(study.variants, key=lambda variant: not variant.trains):  # the solid line is a trained one's
         if variant.label not in found:
-            colour, index = palette[variant.objective], len(found)
+            colour = palette.pop(variant.objective, None)
+            if colour is None:
+                colour = min(spare, key=uses.__getitem__)
+                uses[colour] += 1
+            index = len(found)
             dashes, marker = _DASHES[index % len(_DASHES)], _MARKERS[index % len(_MARKERS)]
-            found[variant.label] = Style(_shade(colour, used[colour] // len(_DASHES)), dashes, marker)
-            used[colour] += 1
+            found[variant.label] = Style(colour, dashes, marker, row=variant.label)
     return found
-
-
-def _shade(colour: str, index: int) -> str:
-    """Return a colour's nth variation: itself, two paler shades, and after that other hues."""
-    hue, paleness = divmod(index, 3)
-    colour = _OTHERS[(hue - 1) % len(_OTHERS)] if hue else colour
-    return f"#{bytes(round(255 - (255 - each) * 0.55**paleness) for each in bytes.fromhex(colour[1:])).hex().upper()}"

@@ -1,9 +1,9 @@
-"""Render the report as one self-contained HTML page. Jinja escapes all text, and the script never sets markup."""
+"""Render the report as one HTML page. Jinja escapes all text, and the scripts never set markup."""
 
 import hashlib
+import re
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -11,96 +11,84 @@ from markupsafe import Markup
 
 import ablate
 from ablate.analysis import paper
-from ablate.analysis.figures import forest, lines
+from ablate.analysis.figures import forest
 from ablate.analysis.figures.styles import styles
 from ablate.analysis.inference import claims
-from ablate.analysis.inference.comparisons import describe
-from ablate.analysis.inference.effects import Factorial
-from ablate.analysis.inference.intervals import Estimate, accuracy
-from ablate.analysis.page.answers import as_script, browser_data
+from ablate.analysis.page import forests
+from ablate.analysis.page.blocks import embedded_size
+from ablate.analysis.page.contents import shared_blocks
+from ablate.analysis.page.runs import completions_within, metrics_block, rows_of_runs, run_ids
 from ablate.analysis.report import Report
-from ablate.analysis.study import Study
-from ablate.analysis.tables.sheet import Entry
 from ablate.analysis.words import interval, percent, signed, signed_interval
 from ablate.store import collapse
 
-# matplotlib's markers, as paths around 0.
-MARKS = {
-    "o": "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
-    "s": "M-4-4h8v8h-8z",
-    "^": "M0-5l5 9h-10z",
-    "D": "M0-5l5 5-5 5-5-5z",
-    "v": "M0 5l5-9h-10z",
-    "P": "M-1.5-5h3v3.5h3.5v3h-3.5v3.5h-3v-3.5h-3.5v-3h3.5z",
-    "X": "M0-2l2.5-2.5 2 2-2.5 2.5 2.5 2.5-2 2-2.5-2.5-2.5 2.5-2-2 2.5-2.5-2.5-2.5 2-2z",
-}
+MAX_BYTES = 24_000_000  # of a saved page, which completions fill up. Mail takes 25 MB
+MAX_COMPLETION_BYTES = 8_000_000
 _HERE = Path(__file__).parent
+_SCRIPTS = ("elements", "address", "blocks", "tables", "texts", "answers", "charts", "curves", "run", "live", "start")
+_WORD_BREAK = re.compile(r"(?<=[_=/,])(?=\w)|(?<=[^\W\d]\.)(?=\w)")
+_LONG_WORD = re.compile(r"(\S{17,})")
 
 
-@dataclass(frozen=True)
-class _Ranking:
-    subject: str
-    rows: Sequence[tuple[str, Estimate, str]]  # a label, its accuracy, and a mark
-    ticks: Sequence[int]  # in percent
+def saved_page(report: Report, tables: Mapping[str, str]) -> str:
+    """Return the page with all its data in it. `tables` holds each table as CSV and as LaTeX, by file name."""
+    ids = run_ids([cell for cell in report.study.cells if cell.metrics])
+    blocks = shared_blocks(report, rows_of_runs(report.study, ids))
+    blocks |= {f"metrics/{run}": metrics_block(cell.metrics) for cell, run in ids.items()}
+    html = page(report, tables, has_runs=bool(ids), has_answers="answers" in blocks, is_live=False)
+    room = MAX_BYTES - len(html.encode(errors="replace")) - sum(map(embedded_size, blocks.values()))
+    for cell, run in ids.items():
+        if cell.folder:
+            blocks[f"completions/{run}"] = completions_within(cell.folder, min(room, MAX_COMPLETION_BYTES) // len(ids))
+    element = Markup('<script type="text/plain" data-block="{}">{}</script>\n')
+    embedded = "".join(element.format(name, b64encode(block).decode()) for name, block in blocks.items())
+    return html.replace("<!-- blocks -->", embedded)  # a user's text cannot hold this, since its < is escaped
 
-    def position(self, share: float) -> float:
-        return round(100 * (100 * share - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
-
-def page(report: Report, files: Mapping[str, str]) -> str:
-    """Return the page. `files` holds each table as CSV and as LaTeX, by file name, for the page to offer."""
-    study, script = report.study, (_HERE / "script.js").read_text(encoding="utf-8")
+def page(report: Report, tables: Mapping[str, str], *, has_runs: bool, has_answers: bool, is_live: bool) -> str:
+    """Return the page without its blocks of data. A live one asks its server for those."""
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {each.__name__: each for each in (percent, interval, signed, signed_interval)}
-    environment.filters["as_address"] = lambda name: _as_address(files[name])
-    environment.filters["as_svg"] = lambda panel: Markup(lines.panel_for_page(panel))
-    answers = browser_data(study)
+    environment.filters |= {own.__name__: own for own in (percent, interval, signed, signed_interval, breakable)}
+    environment.filters["as_address"] = lambda name: _as_address(tables[name])
+    study, script = report.study, _script()
     return environment.get_template("index.html").render(
         report=report,
+        has_runs=has_runs,
+        has_answers=has_answers,
+        is_live=is_live,
         styles=styles(study),
-        rankings={model: _ranking(study, model) for model in study.models},
-        forests={each.model: _forest(each) for each in report.findings.factorials},
+        rankings={model: list(forests.rankings(study, model)) for model in study.models},
+        effects={factorial.model: forests.effects(factorial) for factorial in report.findings.factorials},
+        differences={name: forests.differences_of(answer) for name, answer in report.questions.items()},
         forest_caption=forest.CAPTION,
-        marks=MARKS,
         rules={"claims": claims.RULE, "collapse": collapse.RULE},
         credit=paper.CREDIT,
         version=ablate.__version__,
-        answers=answers and Markup(as_script(answers)),
-        style=Markup((_HERE / "style.css").read_text(encoding="utf-8")),
+        style=Markup(_read("style.css") + _read("uplot/uPlot.min.css")),
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 
+def breakable(text: str) -> Markup:
+    """Escape text, and let a line break between the parts of a long name, so that none breaks within a word."""
+    pieces = _LONG_WORD.split(text)  # each second one is a long word
+    return Markup().join(
+        Markup("<wbr>").join(_WORD_BREAK.split(piece)) if index % 2 else piece for index, piece in enumerate(pieces)
+    )
+
+
+def _script() -> str:
+    ours = "\n".join(_read(f"scripts/{name}.js") for name in _SCRIPTS)
+    library = f"/* uPlot\n{_read('uplot/LICENSE')}*/\n{_read('uplot/uPlot.iife.min.js')}"
+    return f'{library}\n(() => {{\n"use strict";\n{ours}}})();\n'
+
+
+def _read(name: str) -> str:
+    return (_HERE / name).read_text(encoding="utf-8")
+
+
 def _as_address(text: str) -> str:
     return f"data:text/plain;charset=utf-8;base64,{b64encode(text.encode(errors='replace')).decode()}"
-
-
-def _ranking(study: Study, model: str) -> _Ranking | None:
-    """Rank a model's variants by accuracy, on the benchmarks of the variant that has the most."""
-    variants = study.of_model(model)
-    columns = max(map(study.overall_columns, variants), key=len)
-    scores = {variant: own for variant in variants if (own := study.scores(variant, columns))}
-    rows = []
-    for variant, own in scores.items():
-        marks = (
-            study.collapses(variant).collapse_mark,
-            Entry.of_variant(variant, own, study.marks(variant, columns)).mark,
-        )
-        rows.append((variant.label, accuracy(own), ", ".join(filter(None, marks))))
-    if not rows:
-        return None
-    return _Ranking(describe(columns), sorted(rows, key=lambda row: -row[1].value), _ticks([row[1] for row in rows]))
-
-
-def _forest(factorial: Factorial) -> _Ranking:
-    rows = [(each.name, each.gap, "real" if each.is_real else "") for each in factorial.effects]
-    return _Ranking(forest.subtitle(factorial), rows, _ticks([Estimate(0, -0.01, 0.01), *(row[1] for row in rows)]))
-
-
-def _ticks(estimates: Sequence[Estimate]) -> range:
-    low, high = 100 * min(each.low for each in estimates), 100 * max(each.high for each in estimates)
-    step = next(step for step in (1, 2, 5, 10, 20, 50, 100) if high - low <= 5 * step)
-    return range(int(low // step) * step, int(-(-high // step)) * step + 1, step)

@@ -1,13 +1,15 @@
 """The data of the page's answer browser: every verdict of one seed, and as many of the texts as fit."""
 
-import json
 from collections.abc import Sequence
 from itertools import chain, combinations, zip_longest
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
+from ablate.analysis.inference.comparisons import describe
+from ablate.analysis.page.texts import reply_of, text_of
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.verdicts import read_answers
@@ -16,8 +18,7 @@ from ablate.analysis.words import truncated
 from ablate.store.folder import Row
 from ablate.system.seeds import permutation
 
-BUDGET = 12_000_000  # bytes of questions and answers, which keeps the page small enough to send by mail
-MAX_CHARACTERS = 4000  # characters of one text
+BUDGET = 12_000_000  # bytes of questions and answers, before they are compressed
 MAX_PROBLEMS = 1000  # of one model and column
 
 
@@ -38,18 +39,14 @@ def browser_data(study: Study) -> list[dict[str, Any]]:
     return [found[index] for index in range(len(sets))]
 
 
-def as_script(data: object) -> str:
-    """Return JSON that is safe inside a <script> element."""
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-
-
 def _answer_set(study: Study, model: str, column: Column, cells: dict[str, Cell], budget: int) -> dict[str, Any]:
     correct = [each.correct[:, 0] for each in study.verdicts(list(cells.values()), column)]
     objectives = [
         {"label": label, "seed": cell.seed, "verdicts": "".join("01"[int(each)] for each in verdicts)}
         for (label, cell), verdicts in zip(cells.items(), correct, strict=True)
     ]
-    found: dict[str, Any] = {"model": model, "benchmark": column.name, "objectives": objectives, "problems": []}
+    benchmark = describe([column])
+    found: dict[str, Any] = {"model": model, "benchmark": benchmark, "objectives": objectives, "problems": []}
     wanted = _by_priority(correct)[:MAX_PROBLEMS]
     everything = (read_answers(cell, column.entries[cell]) for cell in cells.values())
     kept = [[problems[index][0] for index in wanted] for problems in everything]
@@ -74,10 +71,10 @@ def _by_priority(correct: Sequence[NDArray[np.bool_]]) -> list[int]:
 
 
 def _problem(index: int, rows: Sequence[Row]) -> dict[str, Any]:
-    texts = {key: truncated(str(rows[0].get(key, "")), MAX_CHARACTERS) for key in ("id", "question", "gold")}
+    texts = {key: text_of(rows[0].get(key, "")) for key in ("id", "question", "gold")}
     answers = [
         {
-            "text": truncated(str(row["response"]), MAX_CHARACTERS),
+            **reply_of(row),
             "found": row.get("extracted") and truncated(row["extracted"], 200),
             "tokens": row.get("tokens"),
             **({"cut": True} if row.get("finish_reason") == "length" else {}),
@@ -88,4 +85,4 @@ def _problem(index: int, rows: Sequence[Row]) -> dict[str, Any]:
 
 
 def _size(data: object) -> int:
-    return len(as_script(data).encode(errors="replace")) + 1
+    return len(orjson.dumps(data)) + 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ablate.analysis.inference.comparisons import describe
 from ablate.analysis.inference.pass_at_k import PassAtK
 from ablate.analysis.inference.progress import Progress
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
@@ -13,7 +14,7 @@ _NOTE = "Values are in percent, with a 95% confidence interval over seeds and pr
 def progress_sheet(curves: Sequence[Progress]) -> Sheet:
     rows = [
         [
-            *map(Entry, (curve.variant.model, curve.variant.label, curve.column.name)),
+            *map(Entry, (curve.variant.model, curve.variant.label, describe([curve.column]))),
             Entry.number(each.step),
             Entry.empty() if each.tokens is None else Entry.number(round(each.tokens), f"{each.tokens:,.0f}"),
             Entry.number(each.seeds),
@@ -30,7 +31,7 @@ def pass_at_k_sheet(curves: Sequence[PassAtK]) -> Sheet:
     ks = sorted({k for each in curves for k in each.by_k})
     rows = [
         [
-            *map(Entry, (each.variant.model, each.variant.label, each.column.name)),
+            *map(Entry, (each.variant.model, each.variant.label, describe([each.column]))),
             Entry.number(each.seeds),
             *(Entry.estimate(each.by_k[k], each.marks) if k in each.by_k else Entry.empty() for k in ks),
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from ablate.analysis.inference import changes
 from ablate.analysis.inference.comparisons import Comparison, DifferenceTest, describe, p_text, sign_tests
 from ablate.analysis.inference.effects import Factorial
 from ablate.analysis.inference.findings import Findings
@@ -121,6 +122,12 @@ def _effects_sheet(factorials: Sequence[Factorial]) -> Sheet:
     return Sheet("effects", "Effects of the crossed settings", headings, rows, notes)
 
 
+def changes_sheet(sentences: Mapping[Variant, str]) -> Sheet:
+    headings = [Heading("model"), Heading("objective"), Heading("changes", "what changed", kind="prose")]
+    rows = [[Entry(variant.model), Entry(variant.label), Entry(text)] for variant, text in sentences.items()]
+    return Sheet("changes", "What training changed", headings, rows, [changes.RULE])
+
+
 def tokens_sheet(study: Study) -> Sheet:
     headings, rows = _headings("model", "objective", "benchmark", "tokens", "accuracy"), []
     for variant in study.variants:
@@ -177,7 +184,7 @@ def _collapse_sheet(collapses: Mapping[Variant, Side]) -> Sheet:
 def selection_sheet(study: Study, selections: Sequence[Selection]) -> Sheet:
     headings, rows = _headings("model", "objective", "tried", "benchmark", "accuracy", "picked"), []
     for selection in selections:
-        benchmark = Entry(selection.column.name) if selection.column else Entry.empty()
+        benchmark = Entry(describe([selection.column])) if selection.column else Entry.empty()
         for variant, scores in selection.candidates.items():
             score = Entry.empty(mark=study.collapses(variant).collapse_mark or "not validated")
             if scores and selection.column:

@@ -7,6 +7,7 @@ work in two columns, so a long table becomes several floats.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 from rich.cells import cell_len, chop_cells
@@ -19,6 +20,7 @@ FLOAT_LINES, ENTRY_LINES = 42, 30
 NARROWEST_WRAP, PADDING = 14, 2
 PENDING_FLOATS = 12  # LaTeX holds only so many that wait for a page
 
+_NEEDS = "% Needs booktabs and graphicx."
 _ESCAPES = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "{}$&#_%"},
@@ -46,30 +48,88 @@ def latex(text: str) -> str:
     return printable(text).translate(_ESCAPES)
 
 
-def as_latex(sheet: Sheet) -> str:
-    is_stacked = _total(_widths(sheet, False)) > PAGE_CHARACTERS
-    natural = _widths(sheet, is_stacked)
-    widths = _narrowed(natural, sheet.headings)
-    wraps = [
-        width if width < own or heading.is_prose else None
-        for width, own, heading in zip(widths, natural, sheet.headings, strict=True)
-    ]
-    columns = "".join(_column(heading, wrap) for heading, wrap in zip(sheet.headings, wraps, strict=True))
-    head = _row([_heading(each, wrap, is_stacked) for each, wrap in zip(sheet.headings, wraps, strict=True)])
-    kind = "table" if _total(widths) <= COLUMN_CHARACTERS else "table*"
-    title = re.sub(r"^(?:Table|Figure) \d: ", "", sheet.title)  # LaTeX does the numbering
-    lines = ["% Needs booktabs and graphicx."]
-    for part, rows in enumerate(_floats(sheet.rows, wraps, is_stacked)):
-        caption = _caption(f"{title}, continued." if part else " ".join([f"{title}.", *sheet.notes]))
-        label = f"tab:{sheet.name}" + (f":{part + 1}" if part else "")
-        if part and part % PENDING_FLOATS == 0:
-            lines.append("\\clearpage")
-        lines += [f"\\begin{{{kind}}}[tp]", "\\centering", f"\\caption{{{caption}}}\\label{{{label}}}"]
+@dataclass(frozen=True)
+class LatexParts:
+    """A table in pieces, from which the page puts together the floats for any choice of its rows."""
+
+    opening: str
+    continuation: str  # opens each further float, and has no label
+    closing: str
+    rows: list[str]
+    heights: list[int]  # of the rows, in lines
+    float_lines: int = FLOAT_LINES
+    pending_floats: int = PENDING_FLOATS
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """How a sheet is set, so that it fits the page."""
+
+    sheet: Sheet
+    is_stacked: bool
+    wraps: list[int | None]  # each column's width in characters, if it is wrapped
+    kind: str  # of float
+
+    @classmethod
+    def of(cls, sheet: Sheet) -> "_Layout":
+        is_stacked = _total(_widths(sheet, False)) > PAGE_CHARACTERS
+        natural = _widths(sheet, is_stacked)
+        widths = _narrowed(natural, sheet.headings)
+        wraps = [
+            width if width < own or heading.is_prose else None
+            for width, own, heading in zip(widths, natural, sheet.headings, strict=True)
+        ]
+        return cls(sheet, is_stacked, wraps, kind="table" if _total(widths) <= COLUMN_CHARACTERS else "table*")
+
+    def opening(self, is_continued: bool, label: str | None) -> str:
+        headings = list(zip(self.sheet.headings, self.wraps, strict=True))
+        columns = "".join(_column(heading, wrap) for heading, wrap in headings)
+        head = _row([_heading(heading, wrap, self.is_stacked) for heading, wrap in headings])
+        title = re.sub(r"^(?:Table|Figure) \d: ", "", self.sheet.title)  # LaTeX does the numbering
+        caption = _caption(f"{title}, continued." if is_continued else " ".join([f"{title}.", *self.sheet.notes]))
+        labelled = f"\\label{{tab:{label}}}" if label else ""
+        lines = [f"\\begin{{{self.kind}}}[tp]", "\\centering", f"\\caption{{{caption}}}{labelled}"]
         lines += ["\\smallskip\\small\\setlength{\\tabcolsep}{4pt}"]
         lines += ["\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%"]
-        lines += [f"\\begin{{tabular}}{{{columns}}}", "\\toprule", head, "\\midrule"]
-        lines += [*_body(rows, wraps, is_stacked), "\\bottomrule", "\\end{tabular}}", f"\\end{{{kind}}}"]
+        return "\n".join([*lines, f"\\begin{{tabular}}{{{columns}}}", "\\toprule", head, "\\midrule"])
+
+    @property
+    def closing(self) -> str:
+        return "\n".join(["\\bottomrule", "\\end{tabular}}", f"\\end{{{self.kind}}}"])
+
+    def entries(self, row: Sequence[Entry]) -> list[str]:
+        return [_entry(entry, wrap, self.is_stacked) for entry, wrap in zip(row, self.wraps, strict=True)]
+
+    def height(self, row: Sequence[Entry]) -> int:
+        """Return the lines that a row takes."""
+
+        def of_entry(entry: Entry, wrap: int | None) -> int:
+            if wrap:
+                return len(_wrapped_lines(" ".join([entry.text, entry.detail, entry.mark]).strip(), wrap))
+            return 1 + (bool(entry.detail) + bool(entry.mark) if self.is_stacked else 0)
+
+        return min(max(map(of_entry, row, self.wraps)), ENTRY_LINES)
+
+
+def as_latex(sheet: Sheet) -> str:
+    layout, lines = _Layout.of(sheet), [_NEEDS]
+    for part, rows in enumerate(_floats(layout)):
+        if part and part % PENDING_FLOATS == 0:
+            lines.append("\\clearpage")
+        label = f"{sheet.name}:{part + 1}" if part else sheet.name
+        lines += [layout.opening(is_continued=part > 0, label=label), *_body(rows, layout), layout.closing]
     return "\n".join(lines) + "\n"
+
+
+def latex_parts(sheet: Sheet) -> LatexParts:
+    layout = _Layout.of(sheet)
+    return LatexParts(
+        opening=f"{_NEEDS}\n{layout.opening(is_continued=False, label=sheet.name)}",
+        continuation=layout.opening(is_continued=True, label=None),
+        closing=layout.closing,
+        rows=[_row(layout.entries(row)) for row in sheet.rows],
+        heights=[layout.height(row) for row in sheet.rows],
+    )
 
 
 def figure_as_latex(name: str, caption: str, is_wide: bool) -> str:
@@ -132,20 +192,12 @@ def _narrowed(natural: Sequence[int], headings: Sequence[Heading]) -> list[int]:
     return widths
 
 
-def _floats(
-    rows: Sequence[Sequence[Entry]], wraps: Sequence[int | None], stacked: bool
-) -> Iterator[list[Sequence[Entry]]]:
+def _floats(layout: _Layout) -> Iterator[list[Sequence[Entry]]]:
     """Yield as many rows at a time as fit on a page."""
-
-    def height(entry: Entry, wrap: int | None) -> int:
-        if wrap:
-            return len(_wrapped_lines(" ".join([entry.text, entry.detail, entry.mark]).strip(), wrap))
-        return 1 + (bool(entry.detail) + bool(entry.mark) if stacked else 0)
-
     part: list[Sequence[Entry]] = []
     lines = 0
-    for row in rows:
-        own = min(max(map(height, row, wraps)), ENTRY_LINES)
+    for row in layout.sheet.rows:
+        own = layout.height(row)
         if part and lines + own > FLOAT_LINES:
             yield part
             part, lines = [], 0
@@ -153,11 +205,11 @@ def _floats(
     yield part
 
 
-def _body(rows: Sequence[Sequence[Entry]], wraps: Sequence[int | None], is_stacked: bool) -> Iterator[str]:
+def _body(rows: Sequence[Sequence[Entry]], layout: _Layout) -> Iterator[str]:
     """Yield the rows. Where several share their first entry, such as a model, it stands once under a rule."""
     is_grouped = len({row[0].text for row in rows}) <= len(rows) / 2
     for before, row in zip([None, *rows], rows, strict=False):
-        entries = [_entry(each, wrap, is_stacked) for each, wrap in zip(row, wraps, strict=True)]
+        entries = layout.entries(row)
         if before and before[0].text == row[0].text:
             entries[0] = ""
         elif before and is_grouped:

@@ -49,12 +49,20 @@ def markdown(text: str) -> str:
 
 def as_csv(sheet: Sheet) -> str:
     """Return the sheet as CSV. Non-ASCII text gets a byte-order mark, without which Excel misreads UTF-8."""
+    text = "".join(csv_lines(sheet))
+    return text if text.isascii() else f"\ufeff{text}"
+
+
+def csv_lines(sheet: Sheet) -> list[str]:
+    """Return the CSV of the header, and then that of each row."""
     names, rows = sheet.records()
-    stream = io.StringIO()
-    csv.writer(stream, lineterminator="\n").writerows(
-        [map(_escape_formula, names), *(map(_escape_formula, row) for row in rows)]
-    )
-    return ("" if (text := stream.getvalue()).isascii() else "\ufeff") + text
+    table: list[Sequence[Value]] = [names, *rows]
+    lines = []
+    for row in table:
+        stream = io.StringIO()
+        csv.writer(stream, lineterminator="\n").writerow(map(_escape_formula, row))
+        lines.append(stream.getvalue())
+    return lines
 
 
 def _escape_formula(value: Value) -> Value:

@@ -1,0 +1,1 @@
+"""`ablate watch`: the report's page, served on loopback and kept current."""
