@@ -16,6 +16,7 @@ from ablate.analysis.inference.training_curves import WINDOW, lines_by_model
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.health import cell_health
 from ablate.analysis.study import Study
+from ablate.config.timeline import Timeline
 from ablate.store.folder import Row
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
@@ -59,17 +60,22 @@ def load_results(folder: Folders = "outputs", *more: Folder) -> pd.DataFrame:
 
 
 def load_curves(folder: Folders = "outputs", *more: Folder) -> pd.DataFrame:
-    """Return a row for each step of each cell, with every metric unsmoothed. A metric that was not logged is NaN."""
+    """Return a row for each step of each cell, with every metric unsmoothed. A metric that was not logged is NaN.
+
+    `stage` counts a cell's stages from 1, and so shows where a fork begins.
+    """
     study = _study(folder, *more)
     metrics = {
         name: None for cell in study.cells for row in cell.metrics for name in row if name not in (*_NAMES, "health")
     }
-    names = list(dict.fromkeys(["step", "reward", "length", *metrics]))
+    names = list(dict.fromkeys(["step", "reward", "length", *metrics, "stage"]))
 
     def steps(cell: Cell) -> list[Row]:
-        return [{**row, "health": cell.health().summary} for row in cell.metrics]
+        timeline, health = Timeline.of(cell.identity), cell.health().summary
+        return [{"stage": timeline.number_at(row["step"]) + 1, **row, "health": health} for row in cell.metrics]
 
-    return _frame(study, steps, [*names, "health"]).astype(dict.fromkeys(names, float) | {"step": int})
+    types = dict.fromkeys(names, float) | {"step": int, "stage": float if "stage" in metrics else int}
+    return _frame(study, steps, [*names, "health"]).astype(types)
 
 
 def load_comparisons(folder: Folders = "outputs", *more: Folder, pass_at_k: bool = False) -> pd.DataFrame:

@@ -1,8 +1,10 @@
 """One line on each objective, model and task of a study, for a reader who knows none of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ablate.analysis import paper
+from ablate.analysis.reading.stage_labels import staged_label
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
@@ -27,12 +29,27 @@ def _objectives(study: Study) -> Iterator[tuple[str, str, str]]:
     for name, variants in by_name.items():
         first = min(variants, key=lambda each: len(each.overridden))
         settings = first.settings or paper.OBJECTIVES.get(first.objective, {})
-        parts = {key.removeprefix("objective."): each for key, each in settings.items() if key.startswith("objective.")}
-        if parts:
-            text = in_words(ObjectiveConfig(**{key: each for key, each in parts.items() if key in PARTS}))
-            swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith("objective."))
+        if any(key.startswith("objective.") for key in settings):
+            text = _in_words(settings) + ("" if first.is_plain else _stages_in_words(first))
+            own = ("objective.", "then.", "anneal.")
+            swept = dict.fromkeys(key for each in variants for key in each.swept if key.startswith(own))
             others = f" That is the row {first.label}, and others change {listed([*swept])}." if swept else ""
             yield "objective", first.title if first.overridden else name, text + others
+
+
+def _in_words(settings: Mapping[str, Any]) -> str:
+    parts = {part: settings[f"objective.{part}"] for part in PARTS if f"objective.{part}" in settings}
+    return in_words(ObjectiveConfig(**parts))
+
+
+def _stages_in_words(variant: Variant) -> str:
+    """Return the sentences on each later objective, and on all that changes in the run."""
+    text, known = "", {variant.stages[0].objective}
+    for stage in variant.stages:
+        if stage.objective not in known:
+            known.add(stage.objective)
+            text += f" From step {stage.first_step}: {_in_words(stage.settings)}"
+    return f"{text} Its whole run is {staged_label(variant.stages, variant.stage_changes, variant.names)}."
 
 
 def _models(study: Study) -> Iterator[tuple[str, str, str]]:
@@ -53,7 +70,9 @@ def _finetuning(variant: Variant) -> str:
 
 
 def _tasks(study: Study) -> Iterator[tuple[str, str, str]]:
-    for settings in (each.settings for each in study.variants if "data.name" in each.settings):
+    for settings in (
+        stage.settings for each in study.variants for stage in each.stages if "data.name" in stage.settings
+    ):
         name, size = str(settings["data.name"]), settings.get("data.size")
         count = f" Training draws {size:,} of them." if size else ""
         own = settings.get("data.path") or settings.get("data.task") or name

@@ -91,7 +91,7 @@ def report_on(whole: Study, paths: Sequence[Path], options: Options) -> Report:
             f"--rows hides {hidden} of {len(whole.variants)} rows. The correction for many comparisons still counts "
             "theirs, so that choosing rows makes no difference look surer."
         )
-    dynamic_sampling = any(each.settings.get("objective.max_rounds", 1) > 1 for each in study.variants)
+    dynamic_sampling = any(variant.samples_dynamically for variant in study.variants)
     if dynamic_sampling and not options.by_tokens:
         warnings.append("Dynamic sampling adds rollouts to a step. `report --by-tokens` plots against tokens instead.")
 

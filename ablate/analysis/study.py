@@ -104,7 +104,7 @@ class Study:
             for cell in variant.cells
             if (cell in evaluated or cell.diverged) and (not seeds or cell.seed in seeds)
         ]
-        return Side(variant.label, runs, self.tuning_runs.get(variant.cells[0], ()))
+        return Side(variant.label, runs, self.tuning_runs.get(variant.cells[0], ()), variant.faults)
 
     def collapses(self, variant: Variant) -> Side:
         """Return all of a variant's runs that have begun, evaluated or not, to count their collapses."""
@@ -112,10 +112,12 @@ class Study:
         evaluated, begun = cells_with(variant, chosen), [cell for cell in variant.cells if cell.metrics]
         return Side(variant.label, [self._outcome(cell, chosen if cell in evaluated else ()) for cell in begun])
 
-    def judged_scores(self, variant: Variant, chosen: Sequence[Column]) -> SeedScores | None:
+    def judged_scores(
+        self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()
+    ) -> SeedScores | None:
         """Return the scores on which a verdict rests: without the runs that collapsed, unless most did."""
-        seeds = [run.seed for run in self.side(variant, chosen).judged]
-        return self.scores(variant, chosen, seeds) if seeds else None
+        judged = [run.seed for run in self.side(variant, chosen, seeds).judged]
+        return self.scores(variant, chosen, judged) if judged else None
 
     def marks(self, variant: Variant, chosen: Sequence[Column], seeds: Collection[int] = ()) -> Marks:
         """Return what must stand beside the accuracy that `scores` gives for the same arguments."""
@@ -128,6 +130,9 @@ class Study:
     def warnings(self) -> Iterator[str]:
         """Yield warnings about unhealthy, unfinished, damaged or inconsistent cells. Read the answers first."""
         yield from health_warnings(self.cells, self.columns)
+        for variant in self.variants:
+            for fault in variant.faults:
+                yield f"{variant.label} {fault.text}, so it gets no verdict: those may not be typical. {fault.fix}"
         yield from unfinished(self.cells)
         yield from self.read_errors
         for model in self.models:

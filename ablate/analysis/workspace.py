@@ -15,6 +15,7 @@ from ablate.config.keys import KEYS, flatten
 from ablate.config.metric_names import METRICS
 from ablate.internals.of_wandb import replace_saved_view
 from ablate.store.sweep_folder import SweepFolder
+from ablate.tracking.runs import run_config
 from ablate.tracking.server import FIRST_ID, SUPERSEDED, VARIANT, Folder, Project, first_run_id, run_id
 
 CURVES = ("reward", "length")
@@ -35,6 +36,8 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
     if any(config.get("label") is not None for config in configs):
         keys.append("label")
     swept = {key for variant in variants for key in (*variant.swept, *variant.overridden)}
+    for variant, config in zip(variants, configs, strict=True):  # the config's own keys are the first stage's
+        swept -= {key for stage in variant.stages[1:] for key in stage.listed if config.get(key) != stage.listed[key]}
     keys += sorted(key for key in swept if key in KEYS or key.startswith("objective.options."))
     groups = [repr([config.get(key) for key in keys]) for config in configs]
     if len(set(groups)) < len(groups):  # as after an edit to a data file or to a user's function
@@ -45,6 +48,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
     tables = dict.fromkeys(name for sweep in sweeps for name in sweep.summary()["tables"])
     sections: dict[str, list[Any]] = {
         "Reward and length": [_curve(metric) for metric in CURVES if metric in logged],
+        "Stages": [_curve("stage")] if any(variant.stages[1:] for variant in variants) else [],
         "Accuracy in training": [_curve(f"eval_steps/{name}", f"eval_steps/{name}_step") for name in in_training],
         "Your rewards and metrics": [_curve(metric) for metric in sorted(logged - {*METRICS, *DIAGNOSTICS})],
         "Diagnostics": [_curve(metric) for metric in DIAGNOSTICS if metric in logged],
@@ -89,7 +93,7 @@ def _runs_of(folders: Sequence[Folder], project: Project) -> Any:
 
 def _config(variant: Variant) -> dict[str, Any]:
     started = [cell.folder for cell in variant.cells if cell.folder and cell.folder.provenance()]
-    return flatten(started[0].config()) if started else {"objective.name": variant.label}
+    return flatten(run_config(started[0])) if started else {"objective.name": variant.label}
 
 
 def _curve(metric: str, axis: str = "step") -> panels.LinePlot:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ablate.analysis.reading.cells import Cell, read_cells
-from ablate.analysis.reading.variants import Variant, setting_text, variants
+from ablate.analysis.reading.names import setting_text
+from ablate.analysis.reading.variants import Variant, variants
 from ablate.store.folder import CellFolder, NewerFormatError, cell_folders
 from ablate.store.health import health
 from ablate.store.questions import TUNING, QuestionState, read_questions
@@ -65,7 +66,7 @@ def _counts(cells: Sequence[Status]) -> str:
 def _status(folder: CellFolder, cell: Cell | None = None, variant: Variant | None = None) -> Status:
     """Return a cell's status. A damaged one counts as failed, so that it does not hide the others."""
     try:
-        named = {**variant.overridden, **variant.swept} if variant else {}
+        named = variant.apart if variant else {}
         settings = {key: value for key, value in named.items() if key != "cell"}
         return replace(status(folder), health=_health(folder, cell), settings=settings)
     except NewerFormatError:

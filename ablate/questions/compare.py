@@ -1,21 +1,23 @@
 """`compare` on real cells: the cell of each run that the procedure asks for, the plan, and the progress."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from math import ceil
 from pathlib import Path
 from typing import Any
 
-from ablate.analysis.reading.variants import gradient_hash
+from ablate.analysis.reading.gradients import gradient_hash
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.schema import Config
+from ablate.config.stages import stages_of
 from ablate.questions.compare_answer import Findings, answer
 from ablate.questions.comparing import LEAST_RUNS, Comparing
 from ablate.questions.question import Answer, name_of, sizes_of_runs, tested_on
 from ablate.questions.recipes import Recipe
 from ablate.questions.runner import Runner, distinct_evaluations
+from ablate.questions.stages import at_rate, earlier_and_main, shortened, untuned_rates, untuned_text
 from ablate.questions.tuning import EARLY_SHARE, FIRST_RUNGS, TUNING_SEED_OFFSET, Results, Run
 from ablate.store.questions import TUNING
 from ablate.sweep.composer import Job
@@ -39,30 +41,29 @@ class Cells:
     def __init__(self, recipes: Sequence[Recipe], runner: Runner) -> None:
         self._recipes, self._runner = {recipe.name: recipe for recipe in recipes}, runner
         self.given_rates = {recipe.name: recipe.given_rate for recipe in recipes}
+        self.untuned_rates = {recipe.name: untuned_rates(runner.plan(recipe.job)) for recipe in recipes}
         self.picks: Mapping[str, int] = {}
         self.paths: dict[Run, str] = {}  # of the cells so far, within the output folder
 
     def rate(self, name: str, rung: int) -> float:
-        centre = self._recipes[name].config.train.learning_rate
+        centre = self._recipes[name].rate
         return float(f"{centre * RATE_FACTOR**rung:.3g}") if rung else centre
 
     def jobs(self, run: Run) -> list[Job]:
         """Return the jobs whose mean is the run's score. All are of one cell."""
         recipe = self._recipes[run.recipe]
         config = recipe.config
-        values: dict[str, Any] = {"seed": run.seed, "train.learning_rate": self.rate(run.recipe, run.rung)}
+        job, values = at_rate(recipe.job, self.rate(run.recipe, run.rung)), dict[str, Any](seed=run.seed)
         if run.rung != self.picks.get(run.recipe, 0) or run.seed == config.seed + TUNING_SEED_OFFSET:
             values["output_dir"] = str(Path(config.output_dir) / TUNING)
         if run.stage == "test":
-            return [recipe.job.with_values(values)]
-        if run.stage == "early" and config.train.max_tokens and config.objective.source == "rollouts":
-            values["train.max_tokens"] = ceil(EARLY_SHARE * config.train.max_tokens)
-        elif run.stage == "early":
-            values |= {"train.steps": ceil(EARLY_SHARE * self._runner.plan(recipe.job).steps), "train.epochs": None}
-        values |= _validation_settings(config)
+            return [job.with_values(values)]
+        if run.stage == "early":
+            job = shortened(job, self._runner.plan(recipe.job), EARLY_SHARE)
+        values |= _validation_settings(stages_of(job.config)[-1])
         # Validation is decoded like the test: at each of its temperatures, as often as the test has that one.
         temperatures = [evaluation.temperature for evaluation in distinct_evaluations(self._runner.plan(recipe.job))]
-        jobs = {value: recipe.job.with_values(values | {"eval.temperature": value}) for value in set(temperatures)}
+        jobs = {value: job.with_values(values | {"eval.temperature": value}) for value in set(temperatures)}
         return [jobs[value] for value in temperatures]
 
     def train(self, runs: Sequence[Run]) -> Results:
@@ -88,18 +89,23 @@ def plan(
     tuning_runs = [Run(recipe.name, 0, first_seed + TUNING_SEED_OFFSET, "tuning") for recipe in trained]
     tuning_jobs = {run.recipe: cells.jobs(run) for run in tuning_runs}
     splits = {name: runner.plan(jobs[0]).evaluations[0] for name, jobs in tuning_jobs.items()}
-    for name, split in splits.items():
+    # An early run of a recipe with stages may end on other data, and so be validated on another split.
+    early_runs = [replace(run, stage="early") for run in tuning_runs if plans[run.recipe].config.then]
+    early_jobs = {run.recipe: cells.jobs(run)[0] for run in early_runs}
+    for name, split in [
+        *splits.items(),
+        *((name, runner.plan(job).evaluations[0]) for name, job in early_jobs.items()),
+    ]:
         if any(split.benchmark == evaluation.benchmark for evaluation in plans[name].evaluations):
             raise AblateError(
                 f"The rates are tuned on {split.benchmark}, so it cannot test them too. Choose another eval."
             )
     validations = [job for jobs in tuning_jobs.values() for job in jobs]
-    runner.check([*(recipe.job for recipe in recipes), *validations])
+    runner.check([*(recipe.job for recipe in recipes), *validations, *early_jobs.values()])
 
     say(f"Plan: compare {listed(list(plans))} on {where}.")
-    for name, split in splits.items():
-        rates = ", ".join(f"{cells.rate(name, rung):g}" for rung in FIRST_RUNGS)
-        say(f"  Tune the learning rate of {name} on {name_of(split)}, starting with {rates}.")
+    for recipe in trained:
+        say(f"  {_tuning_sentences(recipe, cells, name_of(splits[recipe.name]))}")
     say(f"  Add runs until every pair is better, worse, or equal within {100 * margin:g} points.")
     same_gradient = [pair for pair in combinations(plans, 2) if _same_gradient(*(plans[name] for name in pair))]
     for first, second in same_gradient:
@@ -117,9 +123,23 @@ def plan(
         first_seed=first_seed,
         parallel=parallel or (PARALLEL_ON_A_CLUSTER if recipes[0].job.runs_elsewhere else 1),
         same_gradient=[frozenset(pair) for pair in same_gradient],
+        with_shared_steps=[name for name, stretches in cells.untuned_rates.items() if stretches],
     )
     cells.picks = comparing.picks
     return partial(_carry_out, comparing, cells, runner, where)
+
+
+def _tuning_sentences(recipe: Recipe, cells: Cells, split: str) -> str:
+    """Return which of a recipe's rates is tuned, and which is not."""
+    rates = ", ".join(f"{cells.rate(recipe.name, rung):g}" for rung in FIRST_RUNGS)
+    untuned = cells.untuned_rates[recipe.name]
+    steps = f" from step {untuned[-1]['last_step'] + 1}" if untuned else ""
+    sentences = [f"Tune the learning rate of {recipe.name}{steps} on {split}, starting with {rates}."]
+    if any(stage.train.learning_rate != recipe.rate for stage in earlier_and_main(recipe.config)[1]):
+        sentences.append("Its later rates keep their ratio to that one.")
+    if untuned:
+        sentences.append(f"Not tuned: {untuned_text(recipe.name, untuned)}.")
+    return " ".join(sentences)
 
 
 def _carry_out(comparing: Comparing, cells: Cells, runner: Runner, where: str) -> Answer:
@@ -131,6 +151,7 @@ def _carry_out(comparing: Comparing, cells: Cells, runner: Runner, where: str) -
         where=where,
         tokens=runner.tokens,
         given_rates=cells.given_rates,
+        untuned_rates=cells.untuned_rates,
     )
     return answer(found)
 
@@ -158,5 +179,5 @@ def _check(trained: Sequence[Recipe], budget: int) -> None:
             f"A budget of {budget} runs is too small to tune and test {counted(len(trained), 'recipe')}. "
             f"Give --budget {least} or more."
         )
-    if still := [recipe.name for recipe in trained if not recipe.config.train.learning_rate]:
+    if still := [recipe.name for recipe in trained if not recipe.rate]:
         raise AblateError(f"Tuning starts from train.learning_rate, which is 0 for {still[0]}. Give a rate above 0.")

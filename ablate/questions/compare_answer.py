@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any
 
@@ -14,6 +14,7 @@ from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
 from ablate.analysis.words import counted, in_points, listed
 from ablate.questions.comparing import Comparing
 from ablate.questions.question import Answer
+from ablate.questions.stages import untuned_text
 from ablate.questions.tuning import Run
 
 
@@ -27,6 +28,7 @@ class Findings:
     where: str  # what it was tested on
     tokens: int
     given_rates: Mapping[str, float | None]  # from which the user told the tuning to start
+    untuned_rates: Mapping[str, Sequence[dict[str, float]]] = field(default_factory=dict)  # before the main stages
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -66,9 +68,11 @@ def _sentence(found: Findings) -> str:
     body = "; ".join([body.removesuffix("."), *_tuning_clauses(comparing)]) + "."
     if all(verdict.kind == "no verdict" for verdict in verdicts):
         return body
+    kept = listed([untuned_text(name, stretches) for name, stretches in found.untuned_rates.items() if stretches])
     if untuned := [name for name in comparing.recipes if not comparing.is_tuned(name)]:
-        return f"On {found.where}, with the tuning of {listed(untuned)} unfinished, {body}"
-    return f"On {found.where}, with each learning rate tuned, {body}"
+        others = f" and the untuned rate {kept}" if kept else ""
+        return f"On {found.where}, with the tuning of {listed(untuned)} unfinished{others}, {body}"
+    return f"On {found.where}, with each learning rate tuned{f' except {kept}' if kept else ''}, {body}"
 
 
 def _tuning_clauses(comparing: Comparing) -> Iterator[str]:
@@ -198,6 +202,7 @@ def _recipe_data(found: Findings, name: str) -> dict[str, Any]:
         "learning_rate": found.picked_rate(name),
         "given_rate": found.given_rates[name],
         "tuned": comparing.is_tuned(name),
+        "untuned_rates": list(found.untuned_rates.get(name, ())),
         "accuracy": in_points(accuracy(scores)) if scores else None,
         "cut_off": in_percent(Marks.of(comparing.side(name).judged).cut_off),
         "cells": [found.paths[run] for run in sorted(tested, key=lambda run: run.seed)],

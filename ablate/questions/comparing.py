@@ -52,10 +52,12 @@ class Comparing:
         first_seed: int = 0,
         parallel: int = 1,
         same_gradient: Collection[frozenset[str]] = (),
+        with_shared_steps: Collection[str] = (),
     ) -> None:
         """`recipes` says of each whether it trains. `budget` is in whole runs, and `margin` is a share.
 
         `parallel` is the number of runs that are added at once. `same_gradient` has the pairs that only noise can part.
+        `with_shared_steps` has the recipes whose runs on one seed begin with the same steps, whatever their rate.
         """
         self.recipes, self.budget, self.margin = list(recipes), budget, margin
         tuning_seed = first_seed + TUNING_SEED_OFFSET
@@ -64,6 +66,7 @@ class Comparing:
         self.picks = {name: 0 for name, trains in recipes.items() if not trains}  # a rung, once tuning is over
         self.pairs: list[Pair] = []
         self._train, self._first_seed, self._parallel, self._same_gradient = train, first_seed, parallel, same_gradient
+        self._with_shared_steps = with_shared_steps
         self._tested: dict[tuple[str, int], list[Outcome]] = defaultdict(list)  # by recipe and rung
         self._rates: dict[tuple[str, int], Rate] = {}  # those that are in the race
 
@@ -103,7 +106,7 @@ class Comparing:
         if not pick or len(pick.runs) < 2:
             return None
         rivals = [rate for rate in self._rates.values() if rate.recipe == name and rate is not pick]
-        return Entrant(pick, rivals, trains=name in self.tunings)
+        return Entrant(pick, rivals, trains=name in self.tunings, shares_steps=name in self._with_shared_steps)
 
     def _live_tunings(self) -> list[Tuning]:
         """Return the tunings of the recipes that can still get a verdict."""

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from ablate.analysis.tables.text import as_markdown, for_terminal, markdown, wra
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
+from ablate.config.schema import Config
+from ablate.config.stages import stages_of
 from ablate.evaluation.episodes import return_text
 from ablate.evaluation.spec import Evaluation
 from ablate.plugins.code import code_pinned
@@ -123,14 +126,25 @@ def sizes_of_runs(plans: Mapping[str, Plan]) -> str:
     """Return sentences on the cost of one run of each recipe."""
     by_work: dict[str, list[str]] = {}
     for name, plan in plans.items():
-        train, has_rollouts = plan.config.train, plan.config.objective.source == "rollouts"
-        samples = counted(train.prompts_per_step * (train.group_size if has_rollouts else 1), "sample")
-        work = f"takes {counted(plan.steps, 'step')} of {samples}"
-        work = f"generates {train.max_tokens:,} tokens" if train.max_tokens and has_rollouts else work
-        by_work.setdefault(work, []).append(name)
+        by_work.setdefault(_work_of(plan), []).append(name)
     runs = [f"A run{f' of {listed(names)}' if len(by_work) > 1 else ''} {work}." for work, names in by_work.items()]
     answers = counted(sum(evaluation.answers for evaluation in plan.evaluations), "answer")
     return f"{' '.join(runs)} Each is tested with {answers}."
+
+
+def _work_of(plan: Plan) -> str:
+    """Return words such as "takes 10 steps of 8 samples, then 20 steps of 128 samples"."""
+    if plan.config.train.max_tokens and plan.config.objective.source == "rollouts":
+        return f"generates {plan.config.train.max_tokens:,} tokens"
+
+    def samples(stage: Config) -> int:
+        return stage.train.prompts_per_step * (stage.train.group_size if stage.objective.source == "rollouts" else 1)
+
+    stretches = []
+    for count, stages in groupby(stages_of(plan.config), samples):
+        steps = sum(stage.train.steps or 0 for stage in stages)
+        stretches.append(f"{counted(steps, 'step')} of {counted(count, 'sample')}")
+    return f"takes {', then '.join(stretches)}"
 
 
 def _files(answer: Answer, command: str) -> dict[str, bytes]:

@@ -53,6 +53,7 @@ class Entrant:
     pick: Rate
     rivals: Sequence[Rate]  # its other rates that were trained to the end
     trains: bool = True
+    shares_steps: bool = False  # its runs on one seed begin with the same steps, whatever their rate
 
     @property
     def rates(self) -> list[Rate]:
@@ -60,7 +61,9 @@ class Entrant:
 
     @cached_property
     def degrees_of_freedom(self) -> int:
-        return sum(len(rate.runs) - 1 for rate in self.rates)
+        """Those of `variance`. Where the rates share a seed's first steps, each may only repeat another's luck."""
+        by_rate = [len(rate.runs) - 1 for rate in self.rates]
+        return max(by_rate) if self.shares_steps else sum(by_rate)
 
     @cached_property
     def answer_noise(self) -> float:
@@ -72,7 +75,8 @@ class Entrant:
         """The variance between runs, pooled over the recipe's own rates."""
         if not self.trains:
             return 0.0
-        return max(sum(rate.squared_deviations for rate in self.rates) / self.degrees_of_freedom, self.answer_noise)
+        pooled = sum(rate.squared_deviations for rate in self.rates) / sum(len(rate.runs) - 1 for rate in self.rates)
+        return max(pooled, self.answer_noise)
 
     @cached_property
     def most_runs(self) -> int:

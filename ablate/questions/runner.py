@@ -48,7 +48,7 @@ class Runner:
 
     @property
     def tokens(self) -> int:
-        """The tokens that the cells so far have generated. Steps that a cell took from a shorter one count once."""
+        """The tokens that the cells so far have generated. Steps that a cell took from another count once."""
         return sum(self._tokens.values())
 
     def plan(self, job: Job) -> Plan:
@@ -100,9 +100,7 @@ class Runner:
         folder = plans[0].folder
         keys = [evaluation.key for plan in plans for evaluation in distinct_evaluations(plan)]
         outcome = read_outcome(folder, keys)
-        shared = folder.metrics()[: folder.provenance().get("continues_after", 0)]
-        copied = sum(row["tokens"] for row in shared) if outcome.training_tokens else 0
-        self._tokens[folder, None] = outcome.training_tokens - copied
+        self._tokens[folder, None] = outcome.training_tokens - outcome.copied_tokens
         for key, evaluated in zip(keys, outcome.evaluations, strict=False):  # a diverged cell has no evaluations
             self._tokens[folder, key] = evaluated.tokens
         return Result(folder, outcome)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ablate.questions.recipes import Recipe
 from ablate.questions.runner import Runner
+from ablate.questions.stages import at_rate
 from ablate.store.folder import CellFolder
 from ablate.store.questions import read_answers
 from ablate.system.errors import AblateError
@@ -45,13 +46,13 @@ def _tuned(recipe: Recipe, picks: Sequence[Pick], output_dir: Path, runner: Runn
     A rate that the user gave holds, unless `compare` was given the same one to start from.
     """
     for pick in picks:
-        if recipe.given_rate not in (None, pick["given_rate"]):
+        if not recipe.rate or recipe.given_rate not in (None, pick["given_rate"]):
             continue
         try:
             identity = CellFolder(output_dir / pick["cell"]).provenance().get("identity", {})
         except (AblateError, OSError):  # the cell was removed or damaged
             continue
-        job = recipe.job.with_values({"train.learning_rate": pick["learning_rate"]})
+        job = at_rate(recipe.job, pick["learning_rate"])
         if runner.plan(job).is_twin_of(identity):
             return replace(recipe, job=job)
     return None

@@ -33,6 +33,8 @@ def plan(recipes: Sequence[Recipe], runner: Runner, budget: int | None) -> Calla
         )
     chosen = design(settings, budget, first.seeds)
     distinct = {mixtures.cell_of(mixture): mixtures.job(mixture, first.seeds[0]) for mixture, _ in chosen.trials}
+    for job in distinct.values():  # a mixture's last stage may have data that neither recipe ends on
+        tested_on({first.name: plans[first.name], f"its mixture with {second.name}": runner.plan(job)})
     runner.check(list(distinct.values()))
 
     among = counted(len(settings), "setting")

@@ -16,6 +16,7 @@ from ablate.questions.attribution import MOST_LISTED, Attribution, Effect, attri
 from ablate.questions.mirrored import FEWEST_REPEATS, Design, Trial, full_budget
 from ablate.questions.mixtures import Mixtures, short_name
 from ablate.questions.question import Answer
+from ablate.questions.stages import untuned_rates, untuned_text
 from ablate.store.health import NO_GRADIENT, SELECTED_NOTHING
 
 MOST_NAMED_TOGETHER = 3  # settings, as the cause of a collapse
@@ -110,11 +111,14 @@ def answer(found: Findings) -> Answer:
 
 def rates_clause(mixtures: Mixtures, is_tuned: bool) -> str:
     """Return a clause such as "at the untuned learning rate 0.0015"."""
-    first, second = (f"{recipe.config.train.learning_rate:.3g}" for recipe in (mixtures.first, mixtures.second))
+    first, second = (f"{recipe.rate:.3g}" for recipe in (mixtures.first, mixtures.second))
     kind = "tuned" if is_tuned else "untuned"
+    earlier = [untuned_text(name, own) for name, plan in mixtures.plans.items() if (own := untuned_rates(plan))]
+    after = f", after the untuned {listed(earlier)}" if earlier else ""
     if first == second:
-        return f"at the {kind} learning rate {first}"
-    return f"at the {kind} learning rates {first} for {mixtures.first.name} and {second} for {mixtures.second.name}"
+        return f"at the {kind} learning rate {first}{after}"
+    names = mixtures.first.name, mixtures.second.name
+    return f"at the {kind} learning rates {first} for {names[0]} and {second} for {names[1]}{after}"
 
 
 def how_to_get_interactions(design: Design, seeds: Sequence[int]) -> str:
@@ -235,9 +239,8 @@ def _data(found: Findings, sentence: str) -> dict[str, Any]:
     collapse_shares = {setting: effect(share) for setting, share in attribution.collapse_shares.items()}
     return {
         "sentence": sentence,
-        "learning_rates": {
-            recipe.name: recipe.config.train.learning_rate for recipe in (mixtures.first, mixtures.second)
-        },
+        "learning_rates": {recipe.name: recipe.rate for recipe in (mixtures.first, mixtures.second)},
+        "untuned_rates": {name: untuned_rates(plan) for name, plan in mixtures.plans.items()},
         "tuned": found.is_tuned,
         "comparison": found.verdict.to_json(),
         "gap": in_points(found.gap.size),

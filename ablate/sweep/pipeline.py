@@ -214,5 +214,6 @@ def _write_queued_state(folder: CellFolder, plans: Sequence[Plan]) -> None:
     labels = {"model": config.model.name, "objective": config.variant, "seed": config.seed}
     wanted = {evaluation.key: evaluation.answers for plan in plans for evaluation in plan.evaluations}
     facts = {"identity": plans[0].identity, "data": asdict(config.data), "inputs": plans[0].inputs}
+    facts |= {"config": asdict(config)} if config.then or config.anneal else {}  # it names the stages
     queued_as = {} if folder.provenance() else facts
     update_state(folder, state=state, steps=plans[0].steps, wanted=wanted, queued_as=queued_as, **labels)

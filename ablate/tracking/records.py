@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ablate.config.timeline import Timeline
 from ablate.store.folder import SCORES, CellFolder
 
 TRAINING_AXIS = "step"
@@ -12,8 +13,11 @@ Points = dict[tuple[str, int], dict[str, Any]]
 def cell_points(folder: CellFolder) -> Points:
     """Return the values of the cell's curves, by their axis and their step on it."""
     points: Points = {}
+    timeline = Timeline.of(folder.provenance().get("identity", {}))
     for metrics in folder.metrics():
-        points[TRAINING_AXIS, metrics["step"]] = {name: value for name, value in metrics.items() if value is not None}
+        stage = {"stage": timeline.number_at(metrics["step"]) + 1} if timeline.stages[1:] else {}
+        logged = {name: value for name, value in metrics.items() if value is not None}
+        points[TRAINING_AXIS, metrics["step"]] = stage | logged
     for entry in folder.step_evaluations():
         curve = f"eval_steps/{entry['benchmark']}"
         points.setdefault((f"{curve}_step", entry["step"]), {curve: entry["accuracy"]})

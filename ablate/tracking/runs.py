@@ -10,6 +10,7 @@ from ablate.config.schema import WandbConfig, labelled, staged_name
 from ablate.store import logs
 from ablate.store.folder import CellFolder
 from ablate.store.sweep_folder import SweepFolder
+from ablate.store.training_names import training_name
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 from ablate.tracking.client import Mode, apart_from_other_runs, without_command_line
@@ -126,11 +127,11 @@ class CellRun(Run):
     """A cell's run. Resumed online, it gets only the points that it lacks. Offline, every start is blank."""
 
     def __init__(self, folder: CellFolder, config: WandbConfig, mode: Mode) -> None:
-        settings = folder.config()
+        settings = run_config(folder)
         name, group = folder.path.absolute().name, settings["sweep_name"]
         identity = folder.provenance().get("identity", {})
         settings[VARIANT] = json_sha256({key: value for key, value in identity.items() if key != "seed"})[:8]
-        job_type = labelled(staged_name(settings["objective"]["name"], settings.get("then")), settings.get("label"))
+        job_type = labelled(settings["objective"]["name"], settings.get("label"))
         super().__init__(folder, config, mode, name=name, group=group, job_type=job_type, settings=settings)
         self._cell, self._axes = folder, {"step"}
         # W&B drops points whose own step goes backwards, so each curve has an axis of ours.
@@ -181,6 +182,14 @@ class TablesRun(Run):
 
         for name, (columns, rows) in self._tables.items():
             self._log({f"tables/{name}": wandb.Table(columns, rows, allow_mixed_types=True)}, name)
+
+
+def run_config(folder: CellFolder) -> dict[str, Any]:
+    """Return a cell's config for W&B. Its `objective.name` is that of the whole run, since views group by it."""
+    config = folder.config()
+    objectives = staged_name(config["objective"]["name"], config.get("then"))
+    name = training_name(objectives, folder.provenance().get("identity", {}))
+    return config | {"objective": config["objective"] | {"name": name}}
 
 
 def open_run(folder: Folder, config: WandbConfig, mode: Mode) -> Run:

@@ -33,6 +33,7 @@ class World:
     collapse: float | tuple = 0  # the chance of it in a run
     diverges_above: float = 99  # rungs above the best
     shared_luck: float = 0  # the correlation of two runs on one seed
+    first_stage: float = 0  # the share of a run's variance from an untuned stage, which a recipe's rates share
     early_shift: float = 0  # by so many rungs, short runs favour higher rates
     validation_shift: float = 0  # by so many rungs, validation favours higher rates of the first recipe than the test
     tilt: float = 1  # a factor on the spread above the best rate, and a divisor below it
@@ -92,6 +93,9 @@ class World:
             luck = np.sqrt(1 - self.shared_luck) * self.draw_luck(training)
             if self.shared_luck:
                 luck += np.sqrt(self.shared_luck) * stream(2, run.seed + 1).standard_normal()
+            if self.first_stage:
+                inherited = stream(4, NAMES.index(run.recipe), run.seed + 1).standard_normal()
+                luck = np.sqrt(1 - self.first_stage) * luck + np.sqrt(self.first_stage) * inherited
             accuracy = self.accuracy(run.recipe, run.rung, run.stage)
             accuracy += self.of(run.recipe, "spread") * self.tilt ** float(np.sign(above)) * luck
             collapse = Collapse(7, "KL") if training.random() < self.of(run.recipe, "collapse") else None
@@ -111,6 +115,7 @@ class World:
             budget=budget or self.runs_for_each * sum(self.recipes.values()),
             margin=self.margin / 100,
             parallel=self.parallel,
+            with_shared_steps=self.recipes if self.first_stage else (),
         )
         comparing.run()
         return comparing
@@ -149,6 +154,7 @@ HELD_OUT = {
     "Untrained and three recipes, 100 and 40 problems": World(
         (30, 40, 55, 55), spread=(0, 3, 3, 6), drop=4, best=(0, 1, -1, 0), tests=100, validations=40
     ),
+    "A first stage brings nearly all luck, no best rate": World((50, 65), spread=(10, 1), drop=0, first_stage=0.99),
 }
 WORLDS = CALIBRATED | HELD_OUT
 

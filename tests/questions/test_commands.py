@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from ablate.config.private_hydra import Arguments, private_hydra
-from ablate.questions.recipes import differences, read_recipes
+from ablate.questions.recipes import read_recipes
+from ablate.questions.stages import differences
 from tests.support import GUESSES
 
 SMALL = ("model=tiny", "wandb.mode=disabled", "train.prompts_per_step=4", "eval=toy_greedy", "eval.limit=16", *GUESSES)

@@ -13,7 +13,8 @@ from ablate.analysis.inference.intervals import ALPHA, Estimate
 from ablate.analysis.inference.power import seeds_advice, seeds_to_decide
 from ablate.analysis.inference.training_curves import running_mean
 from ablate.analysis.inference.verdict import Verdict, collapse_counts, give_verdict
-from ablate.analysis.reading.variants import ON_POLICY, Variant
+from ablate.analysis.reading.gradients import ON_POLICY
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study
 from ablate.analysis.words import counted, listed, points
 from ablate.config.keys import CONTROLS

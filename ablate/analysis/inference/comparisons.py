@@ -10,6 +10,7 @@ from typing import TypeVar
 from scipy.stats import binomtest, false_discovery_control
 
 from ablate.analysis.inference.intervals import ALPHA, Estimate, Variance, difference, difference_variance
+from ablate.analysis.inference.matched_stages import forked_seeds, matched_differences
 from ablate.analysis.inference.verdict import Verdict, give_verdict, side_faults
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.names import usual_parts
@@ -153,6 +154,8 @@ def confounders(a: Variant, b: Variant) -> list[str]:
     """Return the settings in which two different objectives differ besides their definitions."""
     if a.objective == b.objective:
         return []
+    if not (a.is_plain and b.is_plain):
+        return list(dict.fromkeys(found.key for found in matched_differences(a, b)))
     keys = [key for key in a.shown if key in b.shown and a.shown[key] != b.shown[key]]
     return [key for key in keys if _is_shared(key, a, b) and not _defines(key, a, b)]
 
@@ -167,7 +170,12 @@ def _adjacent_pairs(variants: Sequence[Variant]) -> Iterator[tuple[Variant, Vari
 
 
 def _conflict(a: Variant, b: Variant) -> bool:
-    return any(key in b.swept and a.swept[key] != b.swept[key] and _is_shared(key, a, b) for key in a.swept)
+    """Return whether two objectives stand at different values of a setting over which both were swept."""
+    differing = [key for key in a.swept if key in b.swept and a.swept[key] != b.swept[key]]
+    if a.is_plain and b.is_plain:
+        return any(_is_shared(key, a, b) for key in differing)
+    is_matched = any(found.first_key in a.swept and found.second_key in b.swept for found in matched_differences(a, b))
+    return is_matched or any(key.startswith(("then.", "anneal.")) for key in differing)
 
 
 def sign_tests(comparisons: Sequence[Comparison]) -> list[SignTest]:
@@ -198,11 +206,12 @@ def p_text(p: float, name: str = "") -> str:
 def _of_pair(study: Study, first: Variant, second: Variant) -> Iterator[Comparison]:
     overall = tuple(study.overall_columns(first, second))
     same = first.gradient_hash is not None and first.gradient_hash == second.gradient_hash
+    seeds = forked_seeds(first, second)
     for columns in dict.fromkeys([overall, *((column,) for column in study.shared_columns(first, second))]):
-        a, b = study.judged_scores(first, columns), study.judged_scores(second, columns)
+        a, b = study.judged_scores(first, columns, seeds), study.judged_scores(second, columns, seeds)
         if a and b:
             gap, p = difference(a, b)
-            sides = study.side(first, columns), study.side(second, columns)
+            sides = study.side(first, columns, seeds), study.side(second, columns, seeds)
             yield Comparison(
                 gap=gap,
                 p=p,

@@ -19,6 +19,7 @@ _BRIEFLY = {
     "tokens": "training generated unequal numbers of tokens",
     "precision": "the precision differs",
     "engine": "the engine differs",
+    "start": "they start from different weights, whose own variation the intervals do not cover",
 }
 
 
@@ -26,7 +27,7 @@ _BRIEFLY = {
 class Confound:
     """One thing that a reader must know to read a gap rightly."""
 
-    kind: Literal["overlap", "cut-off", "decodes", "tokens", "precision", "engine"]
+    kind: Literal["overlap", "cut-off", "decodes", "tokens", "precision", "engine", "start"]
     text: str  # a clause that can follow "but"
     fix: str = ""
 
@@ -42,7 +43,7 @@ def confounds(first: Side, second: Side, gap: Estimate | None, margin: float | N
     # Where a side mostly collapses, its cut-off answers and its tokens follow from that.
     if gap and first.judged and second.judged and not (first.mostly_collapses or second.mostly_collapses):
         found += [*_cut_off(first, second, gap, margin), *_decodes(first, second, gap), *_tokens(first, second)]
-    return (*found, *_circumstances(first, second))
+    return (*found, *_circumstances(first, second), *_starts(first, second))
 
 
 def but(found: Sequence[Confound]) -> str:
@@ -113,3 +114,16 @@ def _circumstances(first: Side, second: Side) -> Iterator[Confound]:
     if own and other and own != other:
         text = f"{first.name} sampled with the {listed(own)} engine and {second.name} with {listed(other)}"
         yield Confound("engine", text, "Set the same engine for both.")
+
+
+def _starts(first: Side, second: Side) -> Iterator[Confound]:
+    """Yield a confound if the sides start from different weights. All seeds of a side share the luck of its start."""
+    own, other = ([run.start for run in side.runs if run.start] for side in (first, second))
+    if own and other and {start.revision for start in own}.isdisjoint(start.revision for start in other):
+        has_one_name = own[0].name == other[0].name
+        names = [start.name + (f"@{start.revision[:8]}" if has_one_name else "") for start in (own[0], other[0])]
+        text = (
+            f"{first.name} starts from {names[0]} and {second.name} from {names[1]}, and the interval does not cover "
+            "how much such a start varies from one training to the next"
+        )
+        yield Confound("start", text, "To judge how a start was trained, make that training a stage of the recipe.")

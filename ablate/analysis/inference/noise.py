@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ablate.analysis.inference.comparisons import describe
+from ablate.analysis.inference.matched_stages import share_steps
 from ablate.analysis.reading.columns import Column
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with
@@ -32,7 +33,9 @@ def noise_floors(study: Study, among: Sequence[Variant]) -> Iterator[NoiseFloor]
         if twin := study.same_gradient_as(variant):
             columns = tuple(study.overall_columns(variant, twin))
             own, other = (_by_seed(each, columns) for each in (variant, twin))
-            yield NoiseFloor(variant, twin, columns, tuple(own[seed] - other[seed] for seed in own if seed in other))
+            # Runs that share their first steps lack the noise of those, so their gap would be too low a floor.
+            seeds = [] if share_steps(variant, twin) else [seed for seed in own if seed in other]
+            yield NoiseFloor(variant, twin, columns, tuple(own[seed] - other[seed] for seed in seeds))
 
 
 def noise_sentences(study: Study, among: Sequence[Variant]) -> list[str]:

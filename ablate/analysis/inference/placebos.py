@@ -1,10 +1,12 @@
 """What the true reward adds: each objective's gain over its placebo, beside its gain over the untrained model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ablate.analysis.inference.comparisons import Comparison
+from ablate.analysis.reading.variants import Variant
 from ablate.analysis.words import points
+from ablate.config.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,20 @@ def placebo_gains(comparisons: Sequence[Comparison]) -> list[PlaceboGain]:
     return [
         PlaceboGain(each, over_base.get((each.first, each.columns)))
         for each in both_ways
-        if each.second.placebo and each.first.settings == {**each.second.settings, "reward.control": "none"}
+        if each.second.placebo and _is_with_true_reward(each.first, each.second)
     ]
+
+
+def _is_with_true_reward(variant: Variant, control: Variant) -> bool:
+    """Return whether a variant is the control with the true reward in every stage."""
+    if variant.is_plain and control.is_plain:
+        return variant.settings == {**control.settings, "reward.control": "none"}
+    stages = [
+        replace(stage, settings={key: value for key, value in stage.settings.items() if key != "reward.control"})
+        for stage in control.timeline.stages
+    ]
+    shared = Timeline(tuple(stages)).steps_shared_with(variant.timeline)
+    return shared == variant.timeline.steps == control.timeline.steps
 
 
 def placebo_sentences(gains: Sequence[PlaceboGain]) -> Iterator[str]:

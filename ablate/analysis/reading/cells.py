@@ -4,31 +4,23 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from ablate.config.keys import SETTINGS, flatten
+from ablate.analysis.reading.names import usual_parts
+from ablate.analysis.reading.stages import CellStage, read_stages, without_stage
 from ablate.config.schema import labelled, staged_name
 from ablate.store.folder import CellFolder, NewerFormatError, Row
 from ablate.store.health import Fault, Health, health, training_faults
-from ablate.store.identity import omitted_settings
 from ablate.store.outdated import outdated_reason
 from ablate.store.outdated_scores import with_flaw, without_replaced
 from ablate.store.state import read_state
 from ablate.store.status import status
+from ablate.store.training_names import is_plain, training_name
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 
 _TEMPLATE_KWARGS = "prompt.chat_template_kwargs."
-# Two exceptions to listing a neutral setting wherever it has an effect. Both decide which rows are compared.
-# A user's loss is compared with the row that has these neutral, although it replaces them.
-_REPLACED_BY_OWN_LOSS = ("objective.surrogate_function", "objective.tokens", "objective.importance_cap")
-# SFT serves as the reference for RL whatever RL has for these.
-_NOT_LISTED_FOR_SFT = (
-    "objective.surrogate_function",
-    "objective.loss_function",
-    "objective.dual_clip",
-    "objective.kl_in",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +40,25 @@ class Cell:
     folder: CellFolder | None = None
     step_evaluations: tuple[Row, ...] = ()  # those of `eval.every`, each with its step
     diverged: bool = False
+    stages: tuple[CellStage, ...] = ()  # none where its identity is not on record
+    recipe: str | None = None  # the name of its recipe's file, if its settings change in its run
+    copied_steps: int = 0  # that it took from another cell
+    forked_from: str | None = None  # the name of the cell that `fork` was given
+    parent_seeds: frozenset[int] = frozenset()  # all that the study has of that cell, and of those before it
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it has one stage, and anneals nothing."""
+        return is_plain(self.identity)
+
+    @property
+    def generated_tokens(self) -> list[int]:
+        """The tokens that each step has generated, steps that it shares with other cells included. SFT has none."""
+        return [
+            (row.get("tokens") or 0) if stage.source == "rollouts" else 0
+            for stage in self.stages
+            for row in self.metrics[stage.first_step - 1 : None if stage is self.stages[-1] else stage.last_step]
+        ]
 
     def health(self, evaluations: Sequence[Row] = ()) -> Health:
         """Return the health of its training and of these evaluations."""
@@ -79,7 +90,7 @@ def read_cells(folders: Sequence[CellFolder]) -> tuple[list[Cell], list[str]]:
             read_errors.append(f"{folder.path.name} is left out: {without_path(error, folder)}")
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             read_errors.append(f"{folder.path.name} is left out: its files are not those of a cell ({error!r}).")
-    cells = _with_missing_stops(_with_comparable_settings(cells))
+    cells = _with_parent_seeds(_with_missing_stops(_with_comparable_stages(_with_comparable_settings(cells))))
     known = list({json_sha256(cell.identity): cell for cell in cells if cell.identity}.values())
     return [cell if cell.identity else _with_inferred_settings(cell, known) for cell in cells], read_errors
 
@@ -91,8 +102,8 @@ def without_path(error: Exception, folder: CellFolder) -> str:
 
 def _read(folder: CellFolder) -> Cell:
     state, result, provenance = status(folder), folder.result(), folder.provenance()
-    config = folder.config() if (folder.path / "config.yaml").is_file() else {}
     queued = {} if provenance else read_state(folder).queued_as
+    config = folder.config() if (folder.path / "config.yaml").is_file() else queued.get("config", {})
     identity = dict((provenance or queued).get("identity", {}))
     identity.pop("seed", None)
     names: tuple[Any, ...] = state.model, state.objective, None, state.seed
@@ -111,24 +122,35 @@ def _read(folder: CellFolder) -> Cell:
         {"benchmark": name, **scores} for name, scores in result.get("benchmarks", {}).items()
     ]
     entries = without_replaced([with_flaw(folder, entry) for entry in entries])
-    data = flatten((config or queued).get("data", {}), "data.") if "data.content" in identity else {}
-    data = {key: value for key, value in data.items() if value != {}}
-    if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
-        data |= {
-            "data.columns": identity["data.content"],
-            "data.content": (provenance or queued).get("inputs", {}).get("problems"),
-        }
+    problems = (provenance or queued).get("inputs", {}).get("problems")
+    stages = read_stages(identity, config or queued, str(objective), problems) if identity else ()
     return Cell(
-        *(folder.path.absolute().name, str(model), labelled(str(objective), label), int(seed), state.state),
+        name=folder.path.absolute().name,
+        model=str(model),
+        objective=labelled(training_name(str(objective), identity), label),
+        seed=int(seed),
+        state=state.state,
         evaluations=tuple(map(checked_entry, entries)),
         identity=identity,
-        settings=_neutral_settings(identity) | identity | data,
+        settings={key: value for stage in stages for key, value in stage.listed.items()},
         runs=tuple(provenance.get("runs", ())),
         metrics=folder.metrics(),
         folder=folder,
         step_evaluations=tuple(map(checked_entry, folder.step_evaluations())),
         diverged=read_state(folder).diverged,
+        stages=stages,
+        recipe=None if is_plain(identity) else _recipe_name(config),
+        copied_steps=provenance.get("continues_after", 0),
+        forked_from=provenance.get("forked_from"),
     )
+
+
+def _recipe_name(config: Row) -> str | None:
+    """Return the name of a config's recipe. A file that is named after an objective keeps its extension."""
+    if not config.get("recipe"):
+        return None
+    file = Path(config["recipe"])
+    return labelled(file.name if usual_parts(file.stem) else file.stem, config.get("label"))
 
 
 def _unlisted_answers(cell: Cell, folder: CellFolder) -> list[str]:
@@ -180,12 +202,32 @@ def _with_comparable_settings(cells: Sequence[Cell]) -> list[Cell]:
     return found
 
 
-def _neutral_settings(identity: Row) -> dict[str, Any]:
-    """Return the settings that the report lists for a cell although its identity leaves them out."""
-    omitted, source = omitted_settings(identity) if identity else {}, identity.get("objective.source")
-    if source == "rollouts":
-        return omitted | {key: SETTINGS[key].neutral for key in _REPLACED_BY_OWN_LOSS}
-    return {key: value for key, value in omitted.items() if key not in _NOT_LISTED_FOR_SFT}
+def _with_comparable_stages(cells: Sequence[Cell]) -> list[Cell]:
+    """Give a later stage its value of each key that only other cells of its name change there."""
+    keys: dict[str, set[str]] = defaultdict(set)
+    for cell in cells:
+        keys[cell.objective].update(key for key in cell.settings if key.startswith("then."))
+    found = []
+    for cell in cells:
+        unchanged: dict[str, Any] = {}
+        for stage in cell.stages[1:]:
+            in_effect = {**stage.settings, "restart": [], "repeat": 1}
+            own = [key for key in keys[cell.objective] if key.startswith(stage.prefix)]
+            unchanged |= {key: in_effect[without_stage(key)] for key in own if without_stage(key) in in_effect}
+        found.append(replace(cell, settings={**unchanged, **cell.settings}))
+    return found
+
+
+def _with_parent_seeds(cells: Sequence[Cell]) -> list[Cell]:
+    """Tell each fork which seeds there were to choose from."""
+    by_name, found = {cell.name: cell for cell in cells}, []
+    for cell in cells:
+        ancestors = [cell]
+        while (parent := by_name.get(ancestors[-1].forked_from or "")) and parent not in ancestors:
+            ancestors.append(parent)
+        seeds = {other.seed for parent in ancestors[1:] for other in cells if other.identity == parent.identity}
+        found.append(replace(cell, parent_seeds=frozenset(seeds)))
+    return found
 
 
 def checked_entry(entry: Row) -> Row:
@@ -199,5 +241,5 @@ def _with_inferred_settings(cell: Cell, known: Sequence[Cell]) -> Cell:
     """Give a cell that has not started the settings of a known one, if its hash shows it to be another seed of that."""
     for other in known:
         if cell.name.endswith(json_sha256({**other.identity, "seed": cell.seed})[:8]):
-            return replace(cell, identity=other.identity, settings=other.settings)
+            return replace(cell, identity=other.identity, settings=other.settings, stages=other.stages)
     return cell

@@ -77,6 +77,7 @@ def _grid(factors: tuple[Factor, ...], first: str, by_objective: Mapping[str, Se
     for name, variants in by_objective.items():
         # An objective in which no factor is active would only dilute the others' effects.
         is_swept = any(factor.applies_to(each) for factor in factors for each in variants)
+        is_swept = is_swept and _has_like_stages(variants, by_objective[first])
         own = _variants_by_index(factors, variants) if is_swept else {}
         if own and all(_is_alike(own[index], pattern[index], factors) for index in pattern):
             whole[name] = own
@@ -104,6 +105,15 @@ def _levels(keys: Sequence[str], variants: Sequence[Variant]) -> Iterator[tuple[
     found = [tuple(each.settings[key] for key in keys) for each in variants if keys[0] in each.settings]
     levels = {repr(level): level for level in found}.values()
     yield from sorted(levels, key=lambda level: level[0] != usual.get(keys[0]))
+
+
+def _has_like_stages(ours: Sequence[Variant], theirs: Sequence[Variant]) -> bool:
+    """Whether a factor means the same for two objectives. In SFT followed by RL, `train.learning_rate` is SFT's."""
+    if ours[0].is_plain and theirs[0].is_plain:
+        return True
+    sources = [list(dict.fromkeys(stage.source for stage in variants[0].stages)) for variants in (ours, theirs)]
+    keys = [{factor.keys for factor in _factors(variants)} for variants in (ours, theirs)]
+    return sources[0] == sources[1] and keys[0] == keys[1]
 
 
 def _is_alike(a: Variant, b: Variant, factors: Sequence[Factor]) -> bool:

@@ -34,7 +34,9 @@ def health_warnings(cells: Sequence[Cell], columns: Sequence[Column]) -> Iterato
 
 
 def _is_false_control(cell: Cell) -> bool:
-    parts = {key.removeprefix("objective."): value for key, value in cell.identity.items()}
-    return (
-        cell.identity.get("reward.correct") == 0 and reads_correctness(parts) and "reward.control" not in cell.identity
-    )
+    for settings in (stage.settings for stage in cell.stages):
+        parts = {key.removeprefix("objective."): value for key, value in settings.items()}
+        has_placebo = settings.get("reward.control", "none") != "none"
+        if settings.get("reward.correct") == 0 and reads_correctness(parts) and not has_placebo:
+            return True
+    return False

@@ -30,6 +30,14 @@ class Evaluated:
     tokens: int = 0
 
 
+@dataclass(frozen=True)
+class Start:
+    """The weights from which a run started."""
+
+    name: str
+    revision: str  # a commit, or a hash of a folder's content
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """What one run gave."""
@@ -40,7 +48,9 @@ class Outcome:
     trains: bool = True
     collapse: Collapse | None = None  # or a divergence
     faults: tuple[Fault, ...] = ()  # of the set-up
-    training_tokens: int = 0  # generated in all of its steps. SFT generates none
+    training_tokens: int = 0  # generated in all of its steps, shared ones included. SFT generates none
+    copied_tokens: int = 0  # those of them in the steps that it took from another cell
+    start: Start | None = None
     precisions: frozenset[str] = frozenset()  # of the processes that worked on it
     engines: frozenset[str] = frozenset()
 
@@ -126,7 +136,7 @@ def read_outcome(folder: CellFolder, keys: Sequence[str]) -> Outcome:
 def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, GradedAnswers | None]]) -> Outcome:
     """Return a cell's outcome, from entries of its result.json and their graded answers where those are stored."""
     health = cell.health([entry for entry, _ in evaluations])
-    has_rollouts = cell.identity.get("objective.source") == "rollouts"
+    tokens, revision = cell.generated_tokens, cell.identity.get("model.revision")
     return Outcome(
         cell=cell.name,
         seed=cell.seed,
@@ -134,7 +144,9 @@ def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, GradedAnswers | None
         trains=cell.identity.get("objective.source", "none" if cell.objective == "base" else "") != "none",
         collapse=health.collapse,
         faults=health.faults,
-        training_tokens=sum(row.get("tokens") or 0 for row in cell.metrics) if has_rollouts else 0,
+        training_tokens=sum(tokens),
+        copied_tokens=sum(tokens[: cell.copied_steps]),
+        start=Start(cell.model, revision) if revision else None,
         precisions=frozenset(str(run["dtype"]) for run in cell.runs if "dtype" in run),
         engines=frozenset(str(run["engine"]) for run in cell.runs if "engine" in run),
     )
