@@ -42,7 +42,7 @@ def test_a_test_file_may_have_a_verifier(command):
 def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp_path, text):
     (tmp_path / "mine.yaml").write_bytes(text.encode())
     dapo, mine = recipes("dapo", str(tmp_path / "mine.yaml"), overrides=["model=tiny", "objective.kl_coef=0.5"])
-    assert differences(dapo.config, mine.config) == ["objective.kl_coef", "prompt.system"]
+    assert differences(dapo.config, mine.config) == ["recipe", "objective.kl_coef", "prompt.system"]
     assert (mine.name, mine.config.objective.kl_coef, mine.config.prompt.system) == ("mine", 0.01, "It's a, b = [c]")
 
 
