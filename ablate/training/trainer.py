@@ -138,8 +138,10 @@ class Trainer:
         torch.nn.utils.clip_grads_with_norm_(self.parameters, self._max_grad_norm, total)
         if not math.isfinite(norm := total.item()):
             raise NotFiniteError("The gradient")
-        change = self._over_shards(self.optimizer.step(learning_rate))
-        metrics = {"grad_norm": norm, "update_norm": change.item()} | self._scaler.after_update(self.version + 1)
+        change = self._over_shards(self.optimizer.step(learning_rate)).item()
+        metrics = {"grad_norm": norm} | self._scaler.after_update(self.version + 1)
+        if math.isfinite(change):  # JSON has no infinity. The next forward pass reports the divergence
+            metrics["update_norm"] = change
         self.set_version(self.version + 1)
         return metrics
 
