@@ -104,8 +104,8 @@ def tested_on(plans: Mapping[str, Plan]) -> str:
         if list(map(basis_of, other.evaluations)) != list(map(basis_of, plan.evaluations)):
             raise AblateError(
                 f"{first} and {name} would be tested on different problems or by different verifiers, since the "
-                "evaluation follows their data or their reward.verifier. Choose an eval that does not, or set "
-                "eval.options or eval.verifier in the command."
+                "evaluation follows their data, their reward.verifier or their env. Choose an eval that does not, or "
+                "set eval.options, eval.verifier or eval.max_turns in the command."
             )
     several = listed(names) if len(names) < 4 else f"{len(names)} benchmarks"
     return names[0] if len(names) == 1 else f"the mean of {several}"
@@ -117,9 +117,13 @@ def name_of(evaluation: Evaluation) -> str:
     return evaluation.benchmark + (f" ({', '.join(notes)})" if notes else "")
 
 
-def basis_of(evaluation: Evaluation) -> tuple[str, object]:
-    """Return what two evaluations must share for their scores to be compared: the problems and their judge."""
-    return evaluation.content, evaluation.settings["verifier"]
+def basis_of(evaluation: Evaluation) -> tuple[object, ...]:
+    """Return what two evaluations must share for their scores to be compared: the problems and their judge.
+
+    An environment's class makes its problems and judges them. Tools are only a means, so they may differ.
+    """
+    settings, has_class = evaluation.settings, evaluation.environment and evaluation.environment.factory
+    return evaluation.content, settings["verifier"], (settings["env"], settings["max_turns"]) if has_class else None
 
 
 def sizes_of_runs(plans: Mapping[str, Plan]) -> str:

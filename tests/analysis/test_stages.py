@@ -16,11 +16,13 @@ from ablate.analysis.inference.placebos import placebo_gains
 from ablate.analysis.options import Options
 from ablate.analysis.report import make_report
 from ablate.analysis.study import Study
+from ablate.analysis.workspace import view
 from ablate.cell.plan import make_plans
 from ablate.config.private_hydra import Arguments
 from ablate.store.state import update_state
 from ablate.sweep.compose import compose_sweep
 from ablate.sweep.pipeline import Sweep
+from ablate.tracking.server import Project
 from tests.analysis.made_up import answers, evaluate, first
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -109,6 +111,9 @@ def test_rl_is_matched_with_rl_and_only_its_tokens_count(tmp_path):
     curve = load_curves(tmp_path).query("objective == 'sft_then_grpo'").groupby("step").stage.first()
     assert curve.tolist() == [1] * 10 + [2] * 20
     assert set(load_results(tmp_path)["train.group_size"]) == {4, 8}
+    workspace = view(Study.of(tmp_path), "tiny", [], Project("", "team", "ablate"))
+    assert "Stages" in [section.name for section in workspace.sections]
+    assert "train.learning_rate" in [key.name for key in workspace.runset_settings.groupby]
     assert "From step 11" in str(make_report([tmp_path], Options()).glossary.rows)
 
 
@@ -172,5 +177,4 @@ def test_shared_first_steps_leave_false_verdicts_at_their_level(other_seeds):
             sides.append(SeedScores(seeds, (BenchmarkScores.of(right.astype(float)),)))
         gap, _ = difference(*sides)
         false += not gap.low <= 0 <= gap.high
-    print("FALSE", other_seeds, false / trials)
     assert false / trials <= ALPHA + 2 * np.sqrt(ALPHA / trials)

@@ -65,6 +65,7 @@ def test_a_recipe_may_have_any_of_our_forms_and_its_values_beat_the_commands(tmp
             ["different verifiers"],
         ),
         ("why grpo mine.yaml train.learning_rate=1e-3", "train.rl.learning_rate: 0.1", ["would replace"]),
+        ("why grpo mine.yaml env=guess eval.benchmarks=[env]", "env.max_turns: 2", ["different problems"]),
         ("why grpo rgra", "", ["same gradient"]),
         ("why base grpo", "", ["does not train"]),
         ("why grpo", "", ["two recipes"]),

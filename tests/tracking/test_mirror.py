@@ -73,6 +73,14 @@ def test_without_a_key_each_cell_has_an_offline_run_with_curves_samples_and_resu
 
 
 @pytest.mark.slow
+def test_a_run_with_stages_shows_where_each_begins_and_has_no_objectives_name(logged):
+    cell = logged("train.steps=1", "+then.0.train.learning_rate=1e-4").cell
+    history = [record["item"] for record in records(cell, "history")]
+    assert [(row["step"], row["stage"]) for row in history if "stage" in row] == [(1, 1), (2, 2)]
+    assert records(cell, "run")[0]["job_type"] == "grpo_staged"
+
+
+@pytest.mark.slow
 def test_a_later_evaluation_leaves_one_whole_run_and_keeps_the_full_result(logged):
     first = records(logged("eval.limit=null").cell, "run")[0]
     cell = logged("eval.benchmarks=[toy_validation,toy_greedy]").cell
