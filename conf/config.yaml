@@ -52,6 +52,7 @@ train:
     prompts_per_step: 8
     learning_rate: ${lora_or_full:${model.finetune},${by_optimizer:${train.optimizer},1.0e-4,0.1,1.0e-4},${by_optimizer:${train.optimizer},1.0e-5,0.01,1.0e-5}}
     schedule: linear
+  critic_learning_rate: ${lora_or_full:${model.finetune},1.0e-4,1.0e-5}
 
   warmup_steps: 5
   weight_decay: 0.0

@@ -14,7 +14,9 @@ from ablate.models.layers import hidden_matrices, text_parameters
 from ablate.models.loading import skeleton
 from ablate.models.sizes import Sizes
 from ablate.models.source import ModelSource
+from ablate.models.teacher_source import resolve_teacher
 from ablate.objectives.objective import Objective
+from ablate.objectives.parts import has_critic
 from ablate.training.optimizers import state_size
 
 RUNTIME = 1e9  # the libraries on a CPU; the context and the workspaces on a GPU
@@ -31,8 +33,10 @@ class Footprint:
     optimizer_state: float  # in fp32, of all ranks together
     shards: int  # the number of ranks over which they are split
     stored_copies: int  # of the trainable weights in the host's memory and a checkpoint: lagged, or a new reference
+    critic_state: float  # its trained weights and its optimiser's, which each rank holds and a checkpoint too
+    largest_second_model: float  # the weights of a teacher or a critic
     weights: float  # of the whole model, in its precision
-    resident: float  # at all times: the libraries, the weights, the reference policy and the optimiser's state
+    resident: float  # always: the libraries, the weights, the reference policy, the optimiser, a teacher and a critic
     in_update: float  # besides that and the activations: the gradients, and what FSDP gathers in a pass
     gathered_for_native: float  # besides `resident`, while a sharded cell generates
     gathered_for_vllm: float
@@ -73,6 +77,13 @@ class Footprint:
         own_weights = weights - itemsize * trainable if is_own_master else weights
         in_a_pass = _gathered_at_once(model) * (2 * itemsize + (itemsize + 4 if is_full else 0)) if shards > 1 else 0
 
+        has_a_critic = has_critic(config.objective)
+        critic_state = 12.0 * trainable if has_a_critic else 0  # with AdamW's two moments
+        critic_weights = weights - 4 * trainable if is_full and itemsize == 4 else weights
+        critic = critic_state + critic_weights if has_a_critic else 0
+        teacher_source = resolve_teacher(config)
+        teacher = itemsize * skeleton(teacher_source).num_parameters() if teacher_source else 0
+
         sizes, train = Sizes.of(model.config), config.train
         is_fused = config.fast_paths and shards == 1 and is_supported(model)
         rollout = train.max_new_tokens if config.objective.source == "rollouts" else 0
@@ -84,9 +95,11 @@ class Footprint:
             optimizer_state=optimizer_state,
             shards=shards,
             stored_copies=lagged_steps,
+            critic_state=critic_state,
+            largest_second_model=max(teacher, weights if has_a_critic else 0),
             weights=weights,
-            resident=RUNTIME + (state + reference + own_weights) / shards,
-            in_update=4.0 * trainable / shards + in_a_pass,
+            resident=RUNTIME + (state + reference + own_weights) / shards + critic + teacher,
+            in_update=4.0 * trainable / shards + in_a_pass + (4.0 * trainable if has_a_critic else 0),
             gathered_for_native=4 * adapter + weights if shards > 1 else 0,
             gathered_for_vllm=4 * adapter + (weights if is_full else 0) if shards > 1 else 0,
             vllm=RUNTIME + weights + itemsize * adapter + (VLLM_WORKSPACE if hardware.is_gpu else 0),

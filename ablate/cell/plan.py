@@ -3,6 +3,7 @@
 Making one loads no model, so a finished cell is recognised at once.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from ablate.cell.grader_checks import (
     trains_on_graded_file,
 )
 from ablate.config.effective import effective_training
+from ablate.config.samplers import own_sampler
 from ablate.config.schema import Config, staged_name
 from ablate.config.stages import in_stage, staged, stages_of
 from ablate.config.timeline import Timeline
@@ -27,12 +29,13 @@ from ablate.evaluation.selection import at_the_end, during_training
 from ablate.evaluation.spec import Evaluation
 from ablate.models.default_stop import stop_in_effect
 from ablate.models.source import ModelSource, resolve
+from ablate.models.teacher_source import resolve_teacher, teacher_kind
 from ablate.objectives.parts import FUNCTIONS, active_parts
 from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.rewards import UserFunction, load_function
 from ablate.rollouts.rewards import WeightedFunctions, reward_functions
 from ablate.store.folder import CellFolder
-from ablate.store.identity import data_identity, identity
+from ablate.store.identity import data_identity, identity, sampler_identity, teacher_identity
 from ablate.store.model_revisions import revision_in_identity
 from ablate.store.state import OPEN, read_state
 from ablate.system.errors import AblateError
@@ -70,6 +73,9 @@ class StagePlan:
     stop: StopSetting = None  # of the rollouts
     problems_hash: str | None = None  # which stages that go on through the same problems share
     environment: EnvironmentCode | None = None  # None is a single turn
+    teacher: ModelSource | None = None  # if that is a model of its own
+    sampler: UserCode | None = None  # the user's own
+    sampler_inputs: str | None = None  # the hash of the problems as that sees them, with their ids and columns
 
     @property
     def expert(self) -> UserCode | None:
@@ -136,7 +142,9 @@ class Plan(StagePlan):
         sampling = train.temperature, train.max_new_tokens, tests.temperature, tests.max_new_tokens, tests.benchmarks
         passes = config.fast_paths, train.micro_batch_tokens, train.gradient_checkpointing
         own = self.model, config.model, config.objective, config.engine, config.device
-        return repr((own, sharing, sampling, passes, train.optimizer, config.anneal, config.then, config.env))
+        return repr(
+            (own, sharing, sampling, passes, train.optimizer, config.anneal, config.then, config.env, config.teacher)
+        )
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -157,6 +165,11 @@ class Plan(StagePlan):
         return [*rewards, *(stage.verifier for stage in stages if stage.verifier)]
 
     @property
+    def teachers(self) -> list[ModelSource]:
+        """The teacher models of all stages."""
+        return [stage.teacher for stage in (self, *self.later_stages) if stage.teacher]
+
+    @property
     def may_read_length(self) -> bool:
         """Whether a user's function is told the run's length."""
         return any(function.accepts("trainer_state") for function in self.training_functions)
@@ -167,7 +180,9 @@ class Plan(StagePlan):
         evaluations = *self.evaluations, *self.step_evaluations
         judged = [code for evaluation in evaluations for code in (evaluation.verifier, evaluation.generator)]
         stages = self, *self.later_stages
-        trained = [code for stage in stages for code in (*stage.objective_functions.values(), stage.generator)]
+        trained = [
+            code for stage in stages for code in (*stage.objective_functions.values(), stage.generator, stage.sampler)
+        ]
         played = self.environment.user_code if self.environment else []
         return [code for code in (*self.training_functions, *trained, *judged, *played) if code]
 
@@ -320,8 +335,12 @@ def _stage(
         _once(shared, key, lambda: check_training_answers(config, split))
     objective_functions = _objective_functions(config)
     stop = _stop(config, model, split, shared)
+    config, teacher = _with_pinned_teacher(config, shared)
+    sampler, sampler_inputs = _own_sampler(config, split, shared)
 
     facts = identity(config, identified, data, functions, objective_functions, verifier, stop)
+    if split:
+        facts |= teacher_identity(teacher) | sampler_identity(config, sampler, sampler_inputs)
     if split and _once(shared, ("cues", config.data, config.prompt, model), lambda: _trains_on_cues(config, split)):
         facts["prompt.ends_in_cue"] = True  # no line break then follows the prompt
     stage = StagePlan(
@@ -335,6 +354,9 @@ def _stage(
         stop=stop,
         problems_hash=problems_hash,
         environment=environment,
+        teacher=teacher,
+        sampler=sampler,
+        sampler_inputs=sampler_inputs,
     )
     if split and environment:
         facts |= environment.fingerprints | ({"env.expert": stage.expert.fingerprint} if stage.expert else {})
@@ -389,6 +411,26 @@ def _rewards_and_verifier(config: Config, split: catalog.Split | None) -> tuple[
 def _objective_functions(config: Config) -> dict[str, UserCode]:
     parts = active_parts(config.objective)
     return {key: load_code(parts[key], f"objective.{key}") for key in FUNCTIONS if parts.get(key)}
+
+
+def _with_pinned_teacher(config: Config, shared: Shared) -> tuple[Config, ModelSource | None]:
+    """Return the teacher, and the config with a path and a revision that mean it in any folder and on any day."""
+    key = "teacher", config.teacher, teacher_kind(config)
+    if not (teacher := _once(shared, key, lambda: resolve_teacher(config))):
+        return config, None
+    revision = teacher.revision if teacher.kind == "hub" else None
+    return replace(config, teacher=replace(config.teacher, path=teacher.path, revision=revision)), teacher
+
+
+def _own_sampler(config: Config, split: catalog.Split | None, shared: Shared) -> tuple[UserCode | None, str | None]:
+    """Return the user's sampler, and the hash of the problems' ids and columns, by which it may go."""
+    if not split or not (name := own_sampler(config)):
+        return None, None
+    sampler = load_code(name, "data.sampler")
+    if not inspect.isclass(sampler.function):
+        raise AblateError(f"data.sampler names {sampler.name}, which is no class. Write one with a method next(count).")
+    key = "sampler inputs", config.data, config.needs_gold
+    return sampler, _once(shared, key, lambda: json_sha256([[own.id, dict(own.columns)] for own in split.train]))
 
 
 def _stop(config: Config, model: ModelSource, split: catalog.Split | None, shared: Shared) -> StopSetting:

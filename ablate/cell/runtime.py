@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from transformers import PreTrainedModel
 
+from ablate.cell.carried_parts import Carrier
 from ablate.cell.episodes import evaluation_environment, longest_episode, training_environment
 from ablate.cell.footprint import RUNTIME
 from ablate.cell.memory import MemoryPlan, plan_memory
@@ -35,15 +36,17 @@ from ablate.system.distributed import World
 from ablate.system.progress import say
 from ablate.tasks.formats import FORMATS
 from ablate.tasks.prompts import Reply, prompt_for
+from ablate.training.carried import CarriedParts
 from ablate.training.data_parallel import DataParallelEngine
 from ablate.training.lag import LaggedWeights
 from ablate.training.logprob_mismatch import CHECKED_COMPLETIONS, CHECKED_TOKENS, LogprobMismatchLimit, spot_check
 from ablate.training.method import Method
 from ablate.training.reference import Reference
 from ablate.training.schedule import Schedule
-from ablate.training.scorers import PolicyScorer, ReferenceScorer
+from ablate.training.scorers import PolicyScorer, ReferenceScorer, Scorer
 from ablate.training.stage import StageParts
 from ablate.training.step import Training
+from ablate.training.teachers import TeacherScorer
 from ablate.training.trainer import Trainer
 
 
@@ -64,13 +67,20 @@ class Runtime:
         """Put together the parts that train this cell."""
         assert self.trainer
         reference, stages, first_step, drawn = Reference(self.trainer), [], 1, Counter[str | None]()
+        carrier = Carrier(self.trainer)
         for plan in self.plan.stages:
             train, steps = plan.config.train, plan.config.train.steps or 0
             before = drawn[plan.problems_hash]
             schedule = Schedule(
-                plan.problems, train.prompts_per_step, plan.config.seed, first_step, before, train.drop_last
+                problems=plan.problems,
+                prompts_per_step=train.prompts_per_step,
+                seed=plan.config.seed,
+                first_step=first_step,
+                drawn_before=before,
+                drop_last=train.drop_last,
+                shuffles=plan.config.data.sampler != "in_order",
             )
-            stages.append(self._stage_parts(plan, schedule, reference))
+            stages.append(self._stage_parts(plan, schedule, reference, carrier.parts_of_next(plan, schedule)))
             first_step += steps
             drawn[plan.problems_hash] += steps * train.prompts_per_step
         return Training(
@@ -82,14 +92,20 @@ class Runtime:
             lag=LaggedWeights(self.trainer),
         )
 
-    def _stage_parts(self, plan: Plan, schedule: Schedule, reference: Reference) -> StageParts:
+    def _stage_parts(self, plan: Plan, schedule: Schedule, reference: Reference, carried: CarriedParts) -> StageParts:
         config, trainer = plan.config, self.trainer
         assert trainer
 
         def method_for(config: Config) -> Method:
             temperature = config.train.temperature
-            scorers = PolicyScorer(trainer, temperature), ReferenceScorer(reference, temperature)
-            return Method(build_objective(config.objective, plan.objective_functions), config, scorers, self.world)
+            scorers: list[Scorer] = [
+                PolicyScorer(trainer, temperature),
+                ReferenceScorer(reference, temperature),
+                TeacherScorer(carried.teacher, trainer, self.tokenizer, config),
+                *([carried.critic] if carried.critic else []),
+            ]
+            objective = build_objective(config.objective, plan.objective_functions, carried.objects)
+            return Method(objective, config, scorers, self.world)
 
         rewarder = Rewarder(
             weights=config.reward,
@@ -105,6 +121,7 @@ class Runtime:
             rewarder=rewarder,
             method_for=method_for,
             stop=plan.stop,
+            carried=carried,
         )
 
     def generate(

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from ablate.cell.plan import Plan
 from ablate.config.annealing import annealings, extremes
+from ablate.config.samplers import retirement_rate, retires_problems
 from ablate.environments.loading import EnvironmentCode
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton
-from ablate.objectives.parts import active_parts, reads_correctness
+from ablate.models.teacher_source import teacher_kind
+from ablate.objectives.parts import active_parts, has_critic, reads_correctness
 from ablate.tasks.stops import describe_stop
 
 MOST_SHOWN = 6  # stages
@@ -17,6 +19,7 @@ _REPLACED_BY = {
     "sign": "the advantage starts from +1 if right and −1 if wrong, in place of their sum",
     "normalised_parts": "each becomes its z-score in the group, so the sizes of correct and format do not count",
     "one": "they can only select samples, which are then weighted alike",
+    "zero": "they are only logged, and do not enter the advantage",
 }
 
 
@@ -80,6 +83,8 @@ def _reference_at(plan: Plan, step: int) -> str:
 def _stage_lines(stage: Plan, first_step: int) -> Iterator[str]:
     if stage.config.objective.source == "rollouts":
         yield from (f"Reward: {term}" for term in _reward_terms(stage))
+    yield from _second_models(stage)
+    yield from _sampler(stage)
     if stage.stop:
         yield f"Rollouts are {describe_stop(stage.stop)}"
     spans = stage.timeline.stage_at(first_step).spans
@@ -87,6 +92,25 @@ def _stage_lines(stage: Plan, first_step: int) -> Iterator[str]:
         if span := spans.get(f"anneal.{key}.steps"):
             ends = f"{annealing.start:g} at step {span.first_step} to {annealing.to:g} at step {span.last_step}"
             yield f"Annealed: {key}, {annealing.schedule} from {ends}"
+
+
+def _second_models(stage: Plan) -> Iterator[str]:
+    config = stage.config
+    if kind := teacher_kind(config):
+        teacher = config.teacher.path if kind == "model" else "the policy, with each problem's solution in its prompt"
+        yield f"Teacher: {teacher}, weight {config.objective.teacher_coef:g}"
+    if has_critic(config.objective):
+        yield f"Critic: a second copy of the model, with AdamW at a rate of {config.train.critic_learning_rate:g}"
+
+
+def _sampler(stage: Plan) -> Iterator[str]:
+    config = stage.config
+    if stage.sampler:
+        yield f"Problems are chosen by your sampler {stage.sampler.name}"
+    if config.data.sampler == "in_order":
+        yield "Problems come in their source's order"
+    if retires_problems(config):
+        yield f"A problem is retired once {retirement_rate(config):.0%} of one of its groups is right"
 
 
 def _reward_terms(plan: Plan) -> Iterator[str]:

@@ -19,6 +19,7 @@ def run(arguments: Sequence[str]) -> None:
     jobs = compose_sweep(Arguments.add_to(parser).parse_intermixed_args(arguments, Arguments()))
     plans = Sweep(jobs).plans  # planning fetches the training sets, the benchmarks and their examples
     models = {plan.model: plan.config.model.name for plan in plans}
+    models = {teacher: "teacher" for plan in plans for teacher in plan.teachers} | models
     for model in models:  # a missing token shows before the first gigabyte
         load_tokenizer(model)
         check_access(model)

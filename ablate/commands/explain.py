@@ -17,7 +17,8 @@ from ablate.config.keys import flatten
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
 from ablate.objectives.formula import formula
-from ablate.objectives.parts import ObjectiveConfig, active_parts
+from ablate.objectives.parts import ObjectiveConfig, active_parts, has_critic
+from ablate.plugins.objective import objects_among
 from ablate.sweep import preflight
 from ablate.sweep.compose import compose_sweep
 from ablate.system.errors import AblateError
@@ -131,6 +132,8 @@ def _gradients(plans: Mapping[str, Plan], updates: int) -> str:
     ]
     if len({active_parts(each.config.objective).get("max_rounds", 1) for each in plans.values()}) > 1:
         notes.append("These objectives differ in their refills, so they train differently even with the same gradient.")
+    if any(has_critic(own.config.objective) or objects_among(own.objective_functions) for own in plans.values()):
+        notes.append("A critic or an object of yours has seen no earlier step here, so a critic's values are all 0.")
     return for_terminal(Sheet("gradients", "Gradients", list(map(Heading, columns)), rows, notes))
 
 

@@ -8,6 +8,7 @@ from ablate.config.annealing import at_the_end_of_annealing
 from ablate.config.environment import ENV
 from ablate.config.escapes import check_prompt_texts
 from ablate.config.keys import SETTINGS, values_of
+from ablate.config.samplers import own_sampler
 from ablate.config.schema import GYM, Config
 from ablate.config.stages import in_stage, stages_of
 from ablate.objectives import parts
@@ -61,6 +62,8 @@ def _check_stage(config: Config) -> None:
     if config.objective.source == "rollouts":
         _check_groups(config)
         _check_controls(config)
+        _check_teacher(config)
+        _check_sampler(config)
     _check_functions(config.objective)
 
 
@@ -128,6 +131,29 @@ def _check_environment(config: Config) -> None:
     for key in ("env.expert", "env.max_turns", "env.max_turn_tokens", "eval.max_turns", "eval.return_range"):
         if not env.is_set and attrgetter(key)(config):
             raise AblateError(f"{key} would be ignored. Choose an env, or set env.factory or env.tools.")
+
+
+def _check_teacher(config: Config) -> None:
+    active, name = parts.active_parts(config.objective), config.objective.name
+    if active.get("teacher_source") == "model" and not config.teacher.path:
+        raise AblateError(f"{name} needs a teacher. Set teacher.path to a model with the policy's vocabulary.")
+    if active.get("teacher_source") == "self" and config.env.is_set:
+        raise AblateError(
+            f"{name} shows the teacher a solution of one turn, which an environment's episodes do not have. "
+            "Use objective=distill with a teacher.path."
+        )
+
+
+def _check_sampler(config: Config) -> None:
+    sampler, retire_at = config.data.sampler, config.objective.retire_at
+    if retire_at and own_sampler(config):
+        fix = "Your own sampler chooses every problem, so none can be retired. Set objective.retire_at=null"
+        raise _refusal("objective.retire_at", retire_at, fix)
+    if sampler == "skip_solved" and not (config.reward.correct or retire_at):
+        fix = (
+            "It goes by what is correct, which reward.correct=0 leaves out. To use that anyway, set objective.retire_at"
+        )
+        raise _refusal("data.sampler", sampler, fix)
 
 
 def _check_functions(objective: parts.ObjectiveConfig) -> None:

@@ -15,7 +15,7 @@ KEYS = tuple(SETTINGS)
 GROUPS = tuple(name for name in vars(Config()) if name not in KEYS)  # such as `model` and `train`
 CONTROLS = tuple(key for key, setting in SETTINGS.items() if setting.is_control)
 # A later stage may set the keys of these sections that define its training. All others hold for the whole run.
-STAGE_SECTIONS = ("objective", "data", "reward", "train", "anneal", "restart")
+STAGE_SECTIONS = ("objective", "teacher", "data", "reward", "train", "anneal", "restart")
 STAGE_KEYS = frozenset(
     key
     for key, setting in SETTINGS.items()

@@ -11,11 +11,19 @@ from typing import Any
 from omegaconf import MISSING
 
 from ablate.config.environment import EnvConfig
-from ablate.objectives.parts import IN_TRAINING, WITH_ROLLOUTS, ObjectiveConfig, has_own_function
+from ablate.objectives.parts import (
+    IN_TRAINING,
+    WITH_CRITIC,
+    WITH_ROLLOUTS,
+    WITH_TEACHER,
+    ObjectiveConfig,
+    has_own_function,
+)
 from ablate.setting import FILE_NAME, NOT_NEGATIVE, POSITIVE, SHARE, Affects, Condition, Rule, setting, where
 
 GYM = "reasoning_gym"  # as `data.name` and as a benchmark
 GRADER = "grader"  # as a verifier: the built-in grader, although the other verifier is set
+SAMPLERS = ("shuffle", "in_order", "skip_solved")
 
 _WITH_LORA = where("model.finetune", "lora", within=IN_TRAINING)
 _WITH_ADAM = where("train.optimizer", "adamw", "muon", within=IN_TRAINING)
@@ -24,6 +32,7 @@ _SEVERAL_UPDATES = Condition(
     lambda values: values.get("train.minibatches", 1) * values.get("train.updates_per_rollout", 1) > 1,
     within=WITH_ROLLOUTS,
 )
+_WITH_TEACHER_MODEL = where("objective.teacher_source", "model", within=WITH_TEACHER)
 _DECAY_FACTOR = Rule("0 or more, and less than 1", lambda beta: 0 <= beta < 1)
 _RESTARTS = ("optimizer", "reference")
 _STOP_STRINGS = Rule(
@@ -98,6 +107,35 @@ class ModelConfig:
         is_control=True,
     )
     lora: LoraConfig = field(default_factory=LoraConfig)
+
+
+@dataclass
+class TeacherConfig:
+    """A teacher scores the policy's tokens, for `distill`, `self_distill` and `objective.teacher_coef`."""
+
+    path: str | None = setting(
+        None,
+        "A Hugging Face id or a local folder, of a model or a PEFT adapter with the policy's vocabulary. It may be a "
+        "cell's `adapter/` or `model/`.",
+        affects=Affects.CONTENT,
+        active=_WITH_TEACHER_MODEL,
+    )
+    revision: str | None = setting(
+        None,
+        "A commit, branch or tag of it. With null, a commit that is already in the cache is used before the newest.",
+        affects=Affects.CONTENT,
+        active=_WITH_TEACHER_MODEL,
+    )
+    template: str = setting(
+        "{question}\n\nOne correct solution is:\n{solution}\n\nNow write a solution of your own.",
+        "The last message of the teacher's prompt. `{question}` is that of the policy's, and `{solution}` is what SFT "
+        "would train on.",
+        affects=Affects.CELL,
+        allowed=Rule(
+            "a text with {question} and {solution}", lambda text: "{question}" in text and "{solution}" in text
+        ),
+        active=where("objective.teacher_source", "self", within=WITH_TEACHER),
+    )
 
 
 @dataclass
@@ -195,6 +233,28 @@ class DataConfig(FileConfig):
             "last": "the last one, and the earlier ones belong to the prompt",
             "all": "every reply with its tool calls, like TRL's `assistant_only_loss`. The column `tools` is read too",
         },
+    )
+    sampler: str = setting(
+        "shuffle",
+        "What chooses each step's problems. `shuffle` gives each epoch a seeded order, `in_order` keeps the source's, "
+        "and `skip_solved` shuffles but passes over what `objective.retire_at` calls solved. A class of your own is "
+        "named as `file.py:Class`.",
+        affects=Affects.CONTENT,
+        allowed=Rule(f"{', '.join(SAMPLERS)} or file.py:Class", lambda name: name in SAMPLERS or ":" in name),
+        active=IN_TRAINING,
+        neutral="shuffle",
+    )
+    sampler_options: dict[str, Any] = setting(
+        {},
+        "Keyword arguments for your sampler, as in `+data.sampler_options.target=0.5`.",
+        affects=Affects.CELL,
+        active=Condition(
+            "with a sampler of your own",
+            lambda values: values.get("data.sampler", "shuffle") not in SAMPLERS,
+            within=IN_TRAINING,
+        ),
+        neutral={},
+        may_hold_secret=True,
     )
     task: str | None = setting(None, "The task of `data=reasoning_gym`, such as `chain_sum`.", affects=Affects.CONTENT)
     options: dict[str, Any] = setting(
@@ -605,6 +665,13 @@ class TrainConfig:
         allowed=NOT_NEGATIVE,
         active=IN_TRAINING,
     )
+    critic_learning_rate: float = setting(
+        1e-4,
+        "The constant rate of the critic's own AdamW. In full fine-tuning the default is a tenth of LoRA's.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=WITH_CRITIC,
+    )
     schedule: str = setting(
         MISSING,
         "The learning rate after the warm-up, like TRL's `lr_scheduler_type`.",
@@ -965,6 +1032,7 @@ class Config:
     )
     model: ModelConfig = field(default_factory=ModelConfig)
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)
+    teacher: TeacherConfig = field(default_factory=TeacherConfig)
     env: EnvConfig = field(default_factory=EnvConfig)
     data: DataConfig = field(default_factory=DataConfig)
     prompt: PromptConfig = field(default_factory=PromptConfig)
@@ -993,7 +1061,8 @@ class Config:
     def needs_gold(self) -> bool:
         """Whether every training problem must have a gold answer."""
         reward = self.reward
-        has_own_rewards = self.objective.source == "rollouts" and reward.functions and not reward.correct
+        has_other_signal = reward.functions or self.objective.teacher_coef
+        has_own_rewards = self.objective.source == "rollouts" and has_other_signal and not reward.correct
         may_be_judged = self.env.factory and self.objective.source != "solutions"  # the plan asks the class
         return not (self.training_verifier or has_own_rewards or may_be_judged or self.env.expert)
 

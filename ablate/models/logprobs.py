@@ -14,6 +14,8 @@ from ablate.system.errors import AblateError
 
 VOCABULARY_CHUNK = 2048
 
+Head = Callable[[Tensor], Tensor]  # from hidden states [N, hidden] to scores [N], in place of log-probabilities
+
 
 @dataclass(frozen=True)
 class TokenScores:
@@ -45,6 +47,7 @@ def score(
     temperature: float,
     with_entropy: bool = False,
     recompute: bool = False,
+    head: Head | None = None,
 ) -> TokenScores:
     """Score each completion after its prompt, in one padded batch. `recompute` is gradient checkpointing."""
     if model.training != recompute:
@@ -58,6 +61,8 @@ def score(
     predicting = [row * width + position for row, span in enumerate(spans) for position in span]
     tokens, ids, index = indices([[token for each in completions for token in each], flat, predicting], model.device)
     hidden = model.base_model(input_ids=ids.view(-1, width), use_cache=False).last_hidden_state.flatten(0, 1)[index]
+    if head:
+        return TokenScores.padded(head(hidden), None, completions)
     return TokenScores.padded(*chunked_logprobs(model, hidden, tokens, temperature, with_entropy), completions)
 
 

@@ -1,9 +1,14 @@
 """From a step's rewards to the samples that are trained on and the advantage A of each."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ablate.objectives.batch import Rollout
+from ablate.objectives.gae import generalised_advantages
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.objectives.turns import among_same_observation, by_token, turn_returns
 
@@ -11,15 +16,17 @@ from ablate.objectives.turns import among_same_observation, by_token, turn_retur
 def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Aᵢ = (rᵢ − mean r) / std r, or what `config` makes of it. [P, G, 1], or [P, G, T] where it differs by token."""
     scored = rollout.scored
-    if config.weight == "one" or not scored.any():
-        return scored.to(rollout.rewards.dtype)[..., None]
+    if config.weight in ("one", "zero") or not scored.any():
+        return (scored & (config.weight == "one")).to(rollout.rewards.dtype)[..., None]
     returns = _returns(config, rollout)
-    advantage = returns
-    for statistic in (config.baseline, config.scale):
-        if statistic.startswith("batch"):
-            advantage = _normalised(advantage, statistic, _peers(returns, rollout, config.batch_unit), config)
-        elif statistic != "none":
-            advantage = _normalised_in_groups(advantage, statistic, returns[..., :1], scored, config)
+    if config.baseline != "critic":
+        advantage = _by_statistics(returns, (config.baseline, config.scale), returns, config, rollout)
+    elif config.scale == "batch_std":  # PPO whitens the advantages themselves, over the step's tokens
+        advantage = _by_the_critic(returns, config, rollout)
+        of_tokens = replace(config, batch_unit="token")
+        advantage = _by_statistics(advantage, ("batch_mean", "batch_std"), advantage, of_tokens, rollout)
+    else:
+        advantage = _by_statistics(_by_the_critic(returns, config, rollout), (config.scale,), returns, config, rollout)
     if config.weight == "reward" and config.turn_credit == "same_observation":
         from_each_turn = turn_returns(_rewards(config, rollout), rollout, config.turn_discount)
         by_turn = among_same_observation(from_each_turn, rollout, config)
@@ -28,12 +35,41 @@ def advantages(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     return advantage.clamp(low, high).masked_fill(~scored[..., None], 0.0)
 
 
+def value_targets(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
+    """Return what the critic is to learn: its values plus their advantages, before any scaling. [P, G, T]."""
+    assert rollout.values is not None
+    return rollout.values + _by_the_critic(_returns(config, rollout), config, rollout)
+
+
+def _by_the_critic(returns: Tensor, config: ObjectiveConfig, rollout: Rollout) -> Tensor:
+    assert rollout.values is not None
+    counted = rollout.mask & rollout.scored[..., None]
+    return generalised_advantages(returns, rollout.values, counted, config.gae_gamma, config.gae_lambda)
+
+
+def _by_statistics(
+    advantage: Tensor, statistics: Sequence[str], of: Tensor, config: ObjectiveConfig, rollout: Rollout
+) -> Tensor:
+    """Subtract from the advantage, or divide it by, each of these statistics of the values `of`."""
+    for statistic in statistics:
+        if statistic.startswith("batch"):
+            advantage = _normalised(advantage, statistic, _peers(of, rollout, config.batch_unit), config)
+        elif statistic != "none":
+            advantage = _normalised_in_groups(advantage, statistic, of[..., :1], rollout.scored, config)
+    return advantage
+
+
 def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Return what each token's advantage starts from: [P, G, 1], or [P, G, T] where it differs by token."""
     rewards = _rewards(config, rollout)
     returns = rewards[..., None]
+    token_rewards = rollout.token_rewards if config.weight == "reward" else None
     if config.weight == "reward" and config.turn_credit == "return":
-        returns = by_token(turn_returns(rewards, rollout, config.turn_discount), rollout)
+        undiscounted = torch.zeros_like(rewards) if token_rewards is None else token_rewards.sum(dim=2)
+        returns = by_token(turn_returns(rewards - undiscounted, rollout, config.turn_discount), rollout)
+        returns = returns + undiscounted[..., None]
+    if token_rewards is not None:
+        returns = returns - pad(token_rewards.cumsum(dim=2), (1, -1))  # those of earlier tokens are no longer to come
     if config.kl_in == "loss" or not config.kl_coef:
         return returns
     assert rollout.log_ratios is not None

@@ -27,6 +27,12 @@ class Rollout:
     generator: torch.Generator = field(default_factory=torch.Generator)  # seeded by the cell's seed and the step
     reward_applies: Mapping[str, Tensor] = field(default_factory=dict)  # [P, G] bool: where a part was not None
     loss_mask: Tensor | None = None  # [P, G, T] bool, if completions hold tokens that were not sampled. Read `mask`
+    problem_ids: tuple[str, ...] = ()  # [P], as in samples.jsonl
+    completion_ids: Tensor | None = None  # [P, G, T] long, 0 beyond the end
+    sampler_logprobs: Tensor | None = None  # [P, G, T] as the engine reported them
+    token_rewards: Tensor | None = None  # [P, G, T]: the part of `rewards` that was given token by token, if any was
+    teacher_logprobs: Tensor | None = None  # [P, G, T], with a teacher
+    values: Tensor | None = None  # [P, G, T] the critic's value of the text before each token, with a critic
     # These three exist in an environment with several turns. K is the most turns that an episode has.
     turn_rewards: Tensor | None = None  # [P, G, K] the part of the reward that was paid after each turn
     turn_observations: Tensor | None = None  # [P, G, K] equal in a group where turns began alike; −1 beyond the end
@@ -79,6 +85,7 @@ class Batch:
     step: int
     denominators: Denominators
     token_weights: Tensor | None = None  # [B, T], if the objective has any
+    completion_ids: Tensor | None = None  # [B, T] long. Unlike the others, it also holds the tokens that were inserted
 
     @property
     def log_ratio(self) -> Tensor:

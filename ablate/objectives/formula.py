@@ -19,6 +19,7 @@ _BASELINES = {
     "group_mean": "r − mean(r of the group)",
     "others_mean": "r − mean(r of the group's others)",
     "batch_mean": "r − mean(r of the step's {unit}s)",
+    "critic": "GAE",
     "none": "r",
 }
 _SCALES = {
@@ -26,6 +27,7 @@ _SCALES = {
     "batch_std": "std(r of the step's {unit}s)",
     "mean_reward": "|mean(r of the group)|",
 }
+_TEACHERS = {"model": "a teacher model", "self": "the policy that has read the solution"}
 _NEGATIVES = {"keep": "{}", "zero": "max({}, 0)", "only": "min({}, 0)"}
 _KL_IN = {"reward": "Σₜ", "return": "Σ from this token on"}
 _SURROGATES = {
@@ -58,6 +60,7 @@ _IN_WORDS = {
         "group_mean": " minus the mean of the same problem's samples",
         "others_mean": " minus the mean of the same problem's other samples",
         "batch_mean": " minus the step's mean",
+        "critic": " minus a learned critic's value at each token",
     },
     "scale": {
         "group_std": ", over their standard deviation",
@@ -119,6 +122,8 @@ def in_words(config: ObjectiveConfig) -> str:
     active = active_parts(config)
     if config.advantage_function:
         weight = ", weighted by the experimenter's own advantage"
+    elif config.weight == "zero":
+        weight = ", without their rewards"
     elif "baseline" not in active:
         weight = ", all with the same weight"
     else:
@@ -126,6 +131,8 @@ def in_words(config: ObjectiveConfig) -> str:
         weight = f", weighted by {''.join(words)}"
     uses = [words[active[part]] for part, words in _USES.items() if active.get(part) in words]
     uses += [words for part, words in _USES_IF_SET.items() if active.get(part)]
+    if active.get("teacher_coef"):
+        uses.insert(0, f"each token's log-probability under {_TEACHERS[config.teacher_source]}")
     if "clip_high" in active and config.clip_high != config.clip_low:
         uses.insert(1, "unequal bounds for the clip")
     listed = " and ".join(filter(None, [", ".join(uses[:-1]), *uses[-1:]]))
@@ -175,13 +182,26 @@ def _token_weights(config: ObjectiveConfig) -> list[str]:
 
 
 def _advantage(config: ObjectiveConfig) -> list[str]:
+    first, *others = _reward_advantage(config)
+    if not active_parts(config).get("teacher_coef"):
+        return [first, *others]
+    term = f"{config.teacher_coef:g}·(log π_teacher − log π_sampler)"
+    line = f"A = {term}" if first == "A = 0" else f"{first} + {term}"
+    return [line, *others, f"π_teacher is {_TEACHERS[config.teacher_source]}"]
+
+
+def _reward_advantage(config: ObjectiveConfig) -> list[str]:
     if config.source == "rollouts" and config.advantage_function:
         return [f"A = {config.advantage_function}"]
     if config.source == "solutions" or config.weight == "one":
         return ["A = 1"]
+    if config.weight == "zero":
+        return ["A = 0"]
     advantage, reward = _BASELINES[config.baseline], _WEIGHTS[config.weight]
-    if config.scale != "none":
-        numerator = advantage if config.baseline == "none" else f"({advantage})"
+    if (config.baseline, config.scale) == ("critic", "batch_std"):
+        advantage = f"(GAE − mean(GAE of the step's tokens)) / (their std + {config.std_epsilon:g})"
+    elif config.scale != "none":
+        numerator = f"({advantage})" if " " in advantage else advantage
         advantage = f"{numerator} / ({_SCALES[config.scale]} + {config.std_epsilon:g})"
     if config.overlong_share:
         reward += (
@@ -199,7 +219,17 @@ def _advantage(config: ObjectiveConfig) -> list[str]:
         score = "(R − mean R) / std R" if config.scale.endswith("std") else "R − mean R"
         by_turn.insert(0, f"B = {score}, over the group's turns that began from the same observation")
     advantage = _NEGATIVES[config.negatives].format(advantage.format(unit=config.batch_unit))
-    return [f"A = {advantage}", f"r = {reward}", *by_turn]
+    return [f"A = {advantage}", f"r = {reward}", *by_turn, *(_critic(config) if config.baseline == "critic" else [])]
+
+
+def _critic(config: ObjectiveConfig) -> list[str]:
+    error = "(V − G)²"
+    if config.value_clip:
+        error = f"max({error}, (clip(V, V_old ± {config.value_clip:g}) − G)²)"
+    return [
+        f"GAEₜ = rₜ + γVₜ₊₁ − Vₜ + γλ·GAEₜ₊₁, with γ = {config.gae_gamma:g}, λ = {config.gae_lambda:g}",
+        f"the critic V minimises the mean over tokens of ½·{error}, with G = V_old + GAE",
+    ]
 
 
 def _samples(config: ObjectiveConfig) -> str:
@@ -209,4 +239,5 @@ def _samples(config: ObjectiveConfig) -> str:
     refills = f", refilled in up to {rounds} rounds" if rounds > 1 else ""
     masked = ", without the tokens of those that were cut off" if config.mask_truncated else ""
     masked += ", without the tokens of those with a void turn" if config.mask_void else ""
-    return _SELECTIONS[config.selection] + refills + masked
+    retired = f", of problems on which no group has reached {config.retire_at:.0%}" if config.retire_at else ""
+    return _SELECTIONS[config.selection] + refills + masked + retired

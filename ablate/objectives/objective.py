@@ -12,7 +12,7 @@ from ablate.objectives.advantages import advantages
 from ablate.objectives.aggregation import AGGREGATIONS, token_mean
 from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.kl import ESTIMATORS
-from ablate.objectives.parts import ObjectiveConfig, active_parts, reads_correctness
+from ablate.objectives.parts import ObjectiveConfig, active_parts, has_critic, reads_correctness
 from ablate.objectives.surrogates import BOUNDED, SURROGATES, Clipped
 from ablate.objectives.token_weights import TOKEN_SELECTIONS
 from ablate.objectives.unscored import on_scored_samples
@@ -46,12 +46,16 @@ class Objective:
 
     @cached_property
     def rollout_needs(self) -> set[str]:
-        """What a `Rollout` must hold of entropy, logprobs and reference. The trainer finds them before the update."""
+        """What a `Rollout` must hold of entropy, logprobs, reference, teacher and values. Scorers find them."""
         needs = {"top_entropy": {"entropy"}, "clip_cov": {"logprobs"}}.get(self._active.get("tokens", "all"), set())
         if self.advantage_function or self.token_weight_function:
             needs |= set(self._active.get("needs", ()))
         if self.needs_reference and (self.advantage_function or self.config.kl_in != "loss"):
             needs.add("reference")
+        if self._active.get("teacher_coef"):
+            needs.add("teacher")
+        if has_critic(self.config):
+            needs.add("values")
         return needs
 
     @property
@@ -88,8 +92,15 @@ class Objective:
     def advantages(self, rollout: Rollout) -> Tensor:
         """Return the advantages [P, G, 1], or [P, G, T] where they differ by token."""
         if self.advantage_function:
-            return on_scored_samples(self.advantage_function, rollout)
-        return advantages(self.config, rollout)
+            advantage = on_scored_samples(self.advantage_function, rollout)
+        else:
+            advantage = advantages(self.config, rollout)
+        if not self._active.get("teacher_coef"):
+            return advantage
+        assert rollout.teacher_logprobs is not None
+        assert rollout.sampler_logprobs is not None
+        log_ratios = (rollout.teacher_logprobs - rollout.sampler_logprobs) * rollout.scored[..., None]
+        return advantage + self.config.teacher_coef * log_ratios
 
     def token_weights(self, rollout: Rollout) -> Tensor | None:
         """Return the weights [P, G, T] on the surrogate, if there are any. The rollout has its advantages."""

@@ -20,7 +20,7 @@ from ablate.setting import (
     without,
 )
 
-NEEDS = ("entropy", "logprobs", "reference")
+NEEDS = ("entropy", "logprobs", "reference", "teacher")
 FUNCTIONS = ("advantage_function", "token_weight_function", "surrogate_function", "loss_function")
 
 IN_TRAINING = Condition("in training", lambda values: values.get("objective.source") in ("rollouts", "solutions"))
@@ -34,11 +34,12 @@ _OUR_SURROGATE = Condition(
     within=_OUR_LOSS,
 )
 _REWARDED = Condition(
-    "where `objective.weight` acts and is not `one`",
-    lambda values: values.get("objective.weight") != "one",
+    "where `objective.weight` acts and is not `one` or `zero`",
+    lambda values: values.get("objective.weight") not in ("one", "zero"),
     within=_OUR_ADVANTAGE,
 )
 _BY_TURN = where("objective.weight", "reward", within=_OUR_ADVANTAGE)
+WITH_CRITIC = where("objective.baseline", "critic", within=_REWARDED)
 _CLIPPED = where("objective.surrogate", "clipped_ratio", "sequence_ratio", within=_OUR_SURROGATE)
 _GATED = where("objective.surrogate", "soft_gate", within=_OUR_SURROGATE)
 _CLIP_COV = where("objective.tokens", "clip_cov", within=_OUR_LOSS_ON_ROLLOUTS)
@@ -60,6 +61,16 @@ def _kl_has_a_place(values: Values) -> bool:
     return (_OUR_LOSS if values.get("objective.kl_in") == "loss" else _REWARDED).holds(values)
 
 
+def _reads_a_teacher(values: Values) -> bool:
+    on_rollouts = values.get("objective.advantage_function") or values.get("objective.token_weight_function")
+    return bool(
+        values.get("objective.teacher_coef") or (on_rollouts and "teacher" in values.get("objective.needs", ()))
+    )
+
+
+WITH_TEACHER = Condition(
+    "with `objective.teacher_coef` above 0, or `teacher` in `objective.needs`", _reads_a_teacher, within=WITH_ROLLOUTS
+)
 _OWN_FUNCTION = Condition("with a function of your own", has_own_function)
 
 
@@ -117,6 +128,15 @@ class ObjectiveConfig:
         active=where("objective.selection", "mixed", within=WITH_ROLLOUTS),
         neutral=1,
     )
+    retire_at: float | None = setting(
+        None,
+        "A problem is drawn no more once this share of one of its groups is right, as in `scalerl`. null retires none, "
+        "unless `data.sampler=skip_solved`, which then does so at 0.9.",
+        affects=Affects.CELL,
+        allowed=SHARE,
+        active=WITH_ROLLOUTS,
+        neutral=None,
+    )
     mask_truncated: bool = setting(
         False,
         "With true, a completion that was cut off has a reward and counts as a sequence, but none of its tokens is "
@@ -141,6 +161,7 @@ class ObjectiveConfig:
             "normalised_parts": "the sum of the reward's parts, each normalised within its group, as in `gdpo`",
             "sign": "+1 if the sample is right, and −1 if it is wrong",
             "one": "1, which is plain likelihood",
+            "zero": "0, so that only a teacher counts, as in `distill`",
         },
         active=_OUR_ADVANTAGE,
     )
@@ -187,9 +208,32 @@ class ObjectiveConfig:
             "group_mean": "the group's mean",
             "others_mean": "the group's mean without the sample itself",
             "batch_mean": "the mean over all that the step selects",
+            "critic": "a learned critic's value at each token, by GAE, as in `ppo`",
             "none": "nothing",
         },
         active=_REWARDED,
+    )
+    gae_gamma: float = setting(
+        1.0,
+        "γ, the discount from one sampled token to the next.",
+        affects=Affects.CELL,
+        allowed=SHARE,
+        active=WITH_CRITIC,
+    )
+    gae_lambda: float = setting(
+        1.0,
+        "λ of GAE. At 1 the advantage is the return less the value, and at 0 it rests on the next token's value alone.",
+        affects=Affects.CELL,
+        allowed=Rule("a number from 0 to 1", lambda weight: 0 <= weight <= 1),
+        active=WITH_CRITIC,
+    )
+    value_clip: float | None = setting(
+        0.5,
+        "The critic's loss is clipped where a value has moved this far within a step, like verl's `cliprange_value`. "
+        "null clips nothing.",
+        affects=Affects.CELL,
+        allowed=POSITIVE,
+        active=WITH_CRITIC,
     )
     scale: str = setting(
         "group_std",
@@ -197,7 +241,8 @@ class ObjectiveConfig:
         affects=Affects.CELL,
         choices={
             "group_std": "the group's standard deviation",
-            "batch_std": "the standard deviation over all that the step selects",
+            "batch_std": "the standard deviation over all that the step selects. With a critic, the advantages are "
+            "whitened over its tokens",
             "mean_reward": "the group's mean reward",
             "none": "nothing",
         },
@@ -209,9 +254,10 @@ class ObjectiveConfig:
         affects=Affects.CELL,
         choices={"token": "each token", "sequence": "each completion"},
         active=Condition(
-            "with `objective.baseline=batch_mean` or `objective.scale=batch_std`",
+            "with `objective.baseline=batch_mean` or `objective.scale=batch_std`, and without a critic",
             lambda values: (
-                values.get("objective.baseline") == "batch_mean" or values.get("objective.scale") == "batch_std"
+                values.get("objective.baseline") == "batch_mean"
+                or (values.get("objective.scale") == "batch_std" and values.get("objective.baseline") != "critic")
             ),
             within=_REWARDED,
         ),
@@ -250,6 +296,25 @@ class ObjectiveConfig:
         affects=Affects.CELL,
         choices={"keep": "they stay", "zero": "they become 0", "only": "they stay, and the positive ones become 0"},
         active=_REWARDED,
+    )
+    teacher_coef: float = setting(
+        0.0,
+        "This times log π_teacher − log π_sampler is added to each token's advantage, after all of the above. It is "
+        "1 in `distill`.",
+        affects=Affects.CELL,
+        allowed=NOT_NEGATIVE,
+        active=WITH_ROLLOUTS,
+        neutral=0.0,
+    )
+    teacher_source: str = setting(
+        "model",
+        "Who the teacher is.",
+        affects=Affects.CELL,
+        choices={
+            "model": "the frozen model at `teacher.path`",
+            "self": "the policy as each step begins, with the data set's solution in its prompt",
+        },
+        active=WITH_TEACHER,
     )
     surrogate: str = setting(
         "clipped_ratio",
@@ -442,15 +507,15 @@ class ObjectiveConfig:
     )
     advantage_function: str | None = setting(
         None,
-        "Your own function from a `Rollout` to its advantages. It replaces `weight`, `overlong_share`, `baseline`, "
-        "`scale` and `negatives`.",
+        "Your own function or class from a `Rollout` to its advantages. It replaces `weight`, `overlong_share`, "
+        "`baseline`, `scale` and `negatives`.",
         affects=Affects.CONTENT,
         active=WITH_ROLLOUTS,
         neutral=None,
     )
     token_weight_function: str | None = setting(
         None,
-        "Your own function from a `Rollout` with its advantages to a weight on each token's surrogate.",
+        "Your own function or class from a `Rollout` with its advantages to a weight on each token's surrogate.",
         affects=Affects.CONTENT,
         active=WITH_ROLLOUTS,
         neutral=None,
@@ -495,7 +560,12 @@ PARTS = settings_of(ObjectiveConfig)
 
 def reads_correctness(parts: Mapping[str, Any]) -> bool:
     """Return whether these active parts use which samples are correct, whatever the reward for that is."""
-    return parts.get("selection") in ("best_correct", "correct", "mixed") or parts.get("weight") == "sign"
+    selects = parts.get("selection") in ("best_correct", "correct", "mixed") or parts.get("retire_at") is not None
+    return selects or parts.get("weight") == "sign"
+
+
+def has_critic(config: ObjectiveConfig) -> bool:
+    return active_parts(config).get("baseline") == "critic"
 
 
 def active_parts(config: ObjectiveConfig) -> dict[str, Any]:

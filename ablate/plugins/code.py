@@ -48,8 +48,7 @@ class UserCode:
         return {name: source for name, (_, source) in self.files.items()}
 
     def accepts(self, keyword: str) -> bool:
-        parameters = inspect.signature(self.function).parameters
-        return keyword in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        return takes(self.function, keyword)
 
     def run(self, *arguments: Any, **keywords: Any) -> Any:
         def fix(error: BaseException) -> str:
@@ -59,6 +58,12 @@ class UserCode:
         function = self.function
         with guarded(f"Your function {self.name}", fix):
             return function(*arguments, **keywords)
+
+
+def takes(function: Callable[..., Any], keyword: str) -> bool:
+    """Return whether a function or a class can be called with this keyword."""
+    parameters = inspect.signature(function).parameters
+    return keyword in parameters or any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """A user's advantage, token weights, surrogate or loss as a part of an objective. Each call's result is checked."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -14,22 +14,48 @@ from ablate.objectives.batch import Batch, Loss, Rollout
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import ObjectiveConfig
 from ablate.plugins.code import UserCode
+from ablate.plugins.objects import UserObject, is_object
 from ablate.system.errors import AblateError
 
+_OF_A_WHOLE_STEP = ("advantage_function", "token_weight_function")
 _TAKEN = set(METRICS) - {"kl", "clipped_share", "capped_share", *LATER_METRICS}
 
 
-def build_objective(config: ObjectiveConfig, functions: Mapping[str, UserCode]) -> Objective:
-    """Return the objective, with the user's functions by their config keys. Each gets the options that it takes."""
+def objects_among(functions: Mapping[str, UserCode]) -> dict[str, UserCode]:
+    """Return the user's parts that are objects, and so may have a state."""
+    for key, code in functions.items():
+        if key not in _OF_A_WHOLE_STEP and inspect.isclass(code.function):
+            raise AblateError(
+                f"objective.{key} names the class {code.name}, but it runs for each micro-batch, where a state would "
+                "depend on their size. Write a function, and keep any state in an advantage or in token weights."
+            )
+    return {key: code for key, code in functions.items() if key in _OF_A_WHOLE_STEP and is_object(code)}
+
+
+def build_objective(
+    config: ObjectiveConfig, functions: Mapping[str, UserCode], objects: Mapping[str, UserObject] | None = None
+) -> Objective:
+    """Return the objective, with the user's functions by their config keys. Each gets the options that it takes.
+
+    `objects` holds the run's own instances of those that are objects.
+    """
+    objects = objects or {}
+
+    def accepts(key: str, option: str) -> bool:
+        return objects[key].accepts(option, "__call__") if key in objects else functions[key].accepts(option)
+
     for option in config.options if functions else ():
-        if not any(code.accepts(option) for code in functions.values()):
+        if not any(accepts(key, option) for key in functions):
             names = " or ".join(code.name for code in functions.values())
             raise AblateError(f"objective.options has {option}, which is no argument of {names}. Correct or drop it.")
 
-    def bound(key: str, call: Callable[..., Any]) -> Any:
+    def bound(key: str, checked: Callable[..., Any]) -> Any:
         if not (code := functions.get(key)):
             return None
-        return partial(call, code, {name: value for name, value in config.options.items() if code.accepts(name)})
+        options = {name: value for name, value in config.options.items() if accepts(key, name)}
+        if key in objects:
+            return lambda rollout: checked(code, objects[key].call_in_step(rollout.step, options, rollout), rollout)
+        return lambda given: checked(code, code.run(given, **options), given)
 
     own = (
         bound("advantage_function", _advantage),
@@ -40,8 +66,8 @@ def build_objective(config: ObjectiveConfig, functions: Mapping[str, UserCode]) 
     return Objective(config, *own)
 
 
-def _advantage(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> Tensor:
-    values, shapes = code.run(rollout, **options), (rollout.rewards.shape, rollout.mask.shape)
+def _advantage(code: UserCode, values: Any, rollout: Rollout) -> Tensor:
+    shapes = rollout.rewards.shape, rollout.mask.shape
     if not isinstance(values, Tensor) or values.shape not in shapes:
         _refuse(code, values, f"a tensor [P, G] or [P, G, T], here {list(shapes[0])} or {list(shapes[1])}")
     values = values[..., None] if values.dim() == 2 else values.where(rollout.mask, 0)
@@ -53,8 +79,7 @@ def _advantage(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> 
     return values.double()
 
 
-def _token_weights(code: UserCode, options: Mapping[str, Any], rollout: Rollout) -> Tensor:
-    weights = code.run(rollout, **options)
+def _token_weights(code: UserCode, weights: Any, rollout: Rollout) -> Tensor:
     if not isinstance(weights, Tensor) or weights.shape != rollout.mask.shape:
         _refuse(code, weights, f"a tensor [P, G, T], here {list(rollout.mask.shape)}")
     if not (weights := weights.double().where(rollout.mask, 0.0)).isfinite().all():
@@ -64,15 +89,15 @@ def _token_weights(code: UserCode, options: Mapping[str, Any], rollout: Rollout)
     return weights
 
 
-def _surrogate(code: UserCode, options: Mapping[str, Any], batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-    gain, metrics = _with_metrics(code.run(batch, **options))
+def _surrogate(code: UserCode, returned: Any, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    gain, metrics = _with_metrics(returned)
     if not isinstance(gain, Tensor) or gain.shape != batch.mask.shape or not gain.requires_grad:
         _refuse(code, gain, f"a tensor [B, T], here {list(batch.mask.shape)}, with a gradient through batch.logprobs")
     return gain, _shares(code, metrics, batch)
 
 
-def _loss(code: UserCode, options: Mapping[str, Any], batch: Batch) -> Loss:
-    value, metrics = _with_metrics(code.run(batch, **options))
+def _loss(code: UserCode, returned: Any, batch: Batch) -> Loss:
+    value, metrics = _with_metrics(returned)
     if not isinstance(value, Tensor) or value.dim() or not value.requires_grad:
         _refuse(code, value, "a scalar tensor with a gradient through batch.logprobs, alone or with a dict of metrics")
     return Loss(value, _shares(code, metrics, batch))

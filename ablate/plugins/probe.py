@@ -1,6 +1,6 @@
 """Try a user's parts on made-up numbers, for the faults that would give a wrong result that looks right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ablate.config.schema import Config
 from ablate.objectives.batch import Batch, Denominators, Rollout
 from ablate.objectives.objective import Objective
+from ablate.objectives.unscored import gathered
+from ablate.plugins.objects import UserObject
+from ablate.plugins.sampler import UserSampler
 from ablate.system.errors import AblateError
 
 LENGTHS = (7, 1, 4, 7, 2, 5)
 ADVANTAGES = (1.3, -0.6, 0.0, -1.1, 0.4, 0.0)
 DRIFTS = {"at the first update of a step": 0.0, "at a later update": 0.3}  # of log π from log π_old
 LATE_STEP = 1000  # a term may fade in
+STEPS = (1, 2, 3, LATE_STEP)
 _DIVIDE = "Sum over batch.mask and divide by batch.denominators, as ablate.objectives.aggregation does."
 _STEP_WIDE = (
     "What needs the whole step, such as a quantile, a covariance or a random mask, belongs in "
@@ -24,20 +29,19 @@ _STEP_WIDE = (
 )
 
 
-def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_size: int, token_limit: int) -> None:
+def probe(
+    objective: Objective,
+    name: str,
+    reward_parts: Sequence[str],
+    group_size: int,
+    token_limit: int,
+    objects: Collection[UserObject] = (),
+) -> None:
     """Raise if the user's functions, called `name`, are not repeatable, finite and independent of the batching."""
-    by_token, rollout = (
-        objective.config.kl_in == "return",
-        partial(_rollout, objective, reward_parts, group_size, token_limit),
-    )
-    if objective.advantage_function:
-        by_token = _probe_repeats(objective.advantages, rollout, f"advantage of {name}").shape[2] > 1
-    if weights := objective.token_weight_function:
-        _probe_repeats(
-            lambda each: weights(replace(each, advantages=objective.advantages(each))),
-            rollout,
-            f"token weight of {name}",
-        )
+    by_token = objective.config.kl_in == "return" or not objective.rollout_needs.isdisjoint({"teacher", "values"})
+    if objective.advantage_function or objective.token_weight_function:
+        rollouts = partial(_rollouts, objective, reward_parts, group_size, token_limit)
+        by_token = _probe_repeats(objective, objects, rollouts, name).shape[2] > 1
     if objective.surrogate_function or objective.loss_function:
         for when, drift in DRIFTS.items():
             batch = _batch(objective, reward_parts, drift, token_limit)
@@ -45,15 +49,55 @@ def probe(objective: Objective, name: str, reward_parts: Sequence[str], group_si
             _probe_loss(objective, batch, f"of {name} {when}")
 
 
-def _probe_repeats(function: Callable[[Rollout], Tensor], rollout: Callable[[], Rollout], what: str) -> Tensor:
-    later = replace(other := rollout(), rewards=1 - other.rewards / 2, step=LATE_STEP)
-    first, _, again = (function(each).clone() for each in (rollout(), later, rollout()))
-    if not first.equal(again):
+def probe_sampler(sampler: UserSampler, config: Config, reward_parts: Sequence[str]) -> None:
+    """Raise if a user's sampler would draw other problems in a run that is resumed after each step."""
+    train, objective = config.train, Objective(config.objective)
+
+    def draws(resumes: bool) -> Iterator[list[str]]:
+        sampler.restore(b"")
+        for rollout in _rollouts(objective, reward_parts, train.group_size, train.max_new_tokens):
+            ids = [problem.id for problem in sampler.draw(config, rollout.step)]
+            yield ids
+            if reward_parts:
+                groups = torch.arange(len(ids))[:, None] % len(rollout.rewards)
+                shown = gathered(rollout, groups, torch.arange(train.group_size)[None])
+                sampler.observe(config, replace(shown, problem_ids=tuple(ids)))
+            if resumes:
+                sampler.restore(sampler.snapshot())
+
+    if list(draws(resumes=False)) != list(draws(resumes=True)):
         raise AblateError(
-            f"The {what} is not the same twice, so a run could not be resumed. Remove its state, and draw any random "
-            "numbers with generator=rollout.generator."
+            f"Your sampler {sampler.code.name} does not draw the same problems twice, so a run could not be resumed. "
+            "Let state_dict and load_state_dict hold all that it remembers, and draw any random numbers with the "
+            "argument `generator` of next."
         )
-    return first
+
+
+def _probe_repeats(
+    objective: Objective, objects: Collection[UserObject], rollouts: Callable[[], Iterator[Rollout]], name: str
+) -> Tensor:
+    """Raise unless a few steps give the same again in a run that is resumed after each. Return some advantages."""
+
+    def steps(resumes: bool) -> Iterator[dict[str, Tensor]]:
+        for part in objects:
+            part.restore(b"")
+        for rollout in rollouts():
+            found = {"advantage": objective.advantages(rollout).clone()}
+            if weights := objective.token_weight_function:
+                found["token weight"] = weights(replace(rollout, advantages=found["advantage"].clone())).clone()
+            yield found
+            for part in objects if resumes else ():
+                part.restore(part.snapshot())
+
+    unbroken = list(steps(resumes=False))
+    for expected, found in zip(unbroken, steps(resumes=True), strict=True):
+        for what in expected:
+            if not expected[what].equal(found[what]):
+                raise AblateError(
+                    f"The {what} of {name} is not the same twice, so a run could not be resumed. Remove its state, or "
+                    "keep all of it in the state_dict of a class. Draw random numbers with generator=rollout.generator."
+                )
+    return unbroken[0]["advantage"]
 
 
 def _probe_loss(objective: Objective, batch: Batch, where: str) -> None:
@@ -120,7 +164,17 @@ def _batch(objective: Objective, reward_parts: Sequence[str], drift: float, toke
         step=LATE_STEP if drift else 1,
         denominators=Denominators(len(LENGTHS), sum(LENGTHS), token_limit, (sum(LENGTHS[:3]), sum(LENGTHS[3:]))),
         token_weights=noise(1.0).abs() if objective.token_weight_function else None,
+        completion_ids=(50 * old.abs()).long(),
     )
+
+
+def _rollouts(
+    objective: Objective, reward_parts: Sequence[str], group_size: int, token_limit: int
+) -> Iterator[Rollout]:
+    """Yield a few made-up steps, of which every other one has other rewards."""
+    for number, step in enumerate(STEPS):
+        rollout = _rollout(objective, reward_parts, group_size, token_limit)
+        yield replace(rollout, rewards=1 - rollout.rewards / 2 if number % 2 else rollout.rewards, step=step)
 
 
 def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int, token_limit: int) -> Rollout:
@@ -145,4 +199,9 @@ def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int,
         entropy=noise if "entropy" in needs else None,
         old_logprobs=-noise if "logprobs" in needs else None,
         generator=random,
+        problem_ids=("0", "1", "2"),
+        completion_ids=(200 * noise).long(),
+        sampler_logprobs=-noise,
+        teacher_logprobs=-noise.square() if "teacher" in needs else None,
+        values=noise / 2 if "values" in needs else None,
     )

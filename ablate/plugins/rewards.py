@@ -37,11 +37,25 @@ class Logs:
             self.extras[str(column)].append(value if is_number else scrubbed(str(value)))
 
 
+class TokenRewards(float):
+    """A reward that was given token by token. As a number it is their sum."""
+
+    by_token: tuple[float, ...]
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> "TokenRewards":
+        by_token = tuple(map(float, values))
+        total = cls(sum(by_token))
+        total.by_token = by_token
+        return total
+
+
 @dataclass(frozen=True)
 class UserFunction(UserCode):
     """A reward function or a verifier."""
 
     conversational: bool | None  # whether it is given messages. None until `for_problems` has settled it
+    is_reward: bool = False  # it may then give a number for each token
 
     def for_problems(self, problems: Iterable["Problem"], has_turns: bool = False) -> "UserFunction":
         """Return the function with messages as its input for chats and for episodes, unless the config has chosen."""
@@ -58,12 +72,25 @@ class UserFunction(UserCode):
             is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | Set | str | bytes)
             values = list(returned) if is_series and getattr(returned, "ndim", None) != 0 else []
         with suppress(TypeError, ValueError, RuntimeError, OverflowError):  # torch raises the third
-            if len(values) == len(replies) and not any(value is not None and math.isinf(value) for value in values):
-                return [None if value is None else float(value) for value in values]
+            numbers = [self._number(value, reply) for value, reply in zip(values, replies, strict=True)]
+            if not any(number is not None and math.isinf(number) for number in numbers):
+                return numbers
+        or_by_token = " A list with a number for each of its completion_ids will do too." if self.is_reward else ""
         raise AblateError(
             f"Your function {self.name} returned {repr(returned)[:80]} for {len(replies)} "
-            "completions. Return a list with a finite number, or None, for each."
+            f"completions. Return a list with a finite number, or None, for each.{or_by_token}"
         )
+
+    def _number(self, value: Any, reply: "Reply") -> float | None:
+        """Return what the function gave one reply as a number. Raises TypeError or ValueError if it is none."""
+        if value is None:
+            return None
+        if isinstance(value, str | bytes):
+            raise TypeError(value)
+        is_row = isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+        if self.is_reward and is_row and len(value) == len(reply.tokens):
+            return TokenRewards.of(value)
+        return float(value)
 
     def _returned(self, replies: Sequence["Reply"], state: TrainerState, logs: Logs) -> Any:
         function = self.function
@@ -125,4 +152,12 @@ def _messages(reply: "Reply") -> list[dict[str, Any]]:
 
 def load_function(spec: str, key: str, conversational: bool | None) -> UserFunction:
     code = load_code(spec, key)
-    return UserFunction(code.name, code.sha256, code.place, code.is_installed, code.files, conversational)
+    return UserFunction(
+        code.name,
+        code.sha256,
+        code.place,
+        code.is_installed,
+        code.files,
+        conversational,
+        is_reward=key == "reward.functions",
+    )

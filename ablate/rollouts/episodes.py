@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TypeVar
 
 from ablate.models.tokenizer import Tokens
@@ -49,6 +50,10 @@ class Episode:
         if self.loss_mask is None:
             return tuple(values)
         return tuple(value if is_sampled else 0.0 for value, is_sampled in zip(values, self.loss_mask, strict=True))
+
+    def sampled(self, values: Iterable[float]) -> TokenValues:
+        """Return those of the completion's values that belong to tokens which the policy sampled."""
+        return tuple(values if self.loss_mask is None else compress(values, self.loss_mask))
 
 
 Group = list[Episode]  # the episodes of one problem

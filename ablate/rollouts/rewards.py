@@ -9,7 +9,7 @@ from typing import Any
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.config.schema import RewardConfig
 from ablate.grading.judging import judge
-from ablate.plugins.rewards import Logs, UserFunction, load_function
+from ablate.plugins.rewards import Logs, TokenRewards, UserFunction, load_function
 from ablate.plugins.trainer_state import TrainerState
 from ablate.rollouts.placebos import WITHOUT_VERDICT, seen_as_correct
 from ablate.system.errors import AblateError
@@ -39,6 +39,7 @@ class Reward:
     absent: tuple[str, ...] = ()  # the parts that were None, which add 0
     is_scored: bool = True  # if not, what it earned is unknown, and it is left out of training
     by_turn: tuple[float, ...] = ()  # what an environment paid after each turn, already weighted
+    by_token: tuple[float, ...] = ()  # the share of `parts` that a user's functions gave token by token
 
     @property
     def total(self) -> float:
@@ -85,6 +86,7 @@ class Rewarder:
                 truly_correct=verdict.correct,
                 absent=tuple(name for name, value in own.items() if value is None),
                 by_turn=tuple(self.weights.correct * value for value in by_turn[index]),
+                by_token=_by_token({name: value for name, value in own.items() if name not in nans}, weights),
             )
             conversation = replies[index].conversation
             has_crashed = conversation is not None and conversation.ending == ERROR
@@ -115,6 +117,16 @@ class Rewarder:
         if counted.intersection(reward.nans):
             return False
         return not counted or not counted.issubset(reward.absent)
+
+
+def _by_token(values: Mapping[str, float | None], weights: Mapping[str, float]) -> tuple[float, ...]:
+    """Return the weighted sum, for each token, of those rewards that were given token by token."""
+    rows = [
+        [weights[name] * earned for earned in value.by_token]
+        for name, value in values.items()
+        if isinstance(value, TokenRewards)
+    ]
+    return tuple(map(sum, zip(*rows, strict=True)))
 
 
 def reward_functions(config: RewardConfig) -> WeightedFunctions:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ablate.store.collapse import Collapse
+from ablate.store.collapse import Collapse, is_broken
 from ablate.store.folder import Row
 from ablate.store.late_collapse import find_late_collapse
 from ablate.store.phases import collapse_in, phases
@@ -40,7 +40,8 @@ class Health:
         begun = phases(steps, identity)
         last, has_one_data_set = begun[-1], len({phase.identity.get("data.content") for phase in begun}) == 1
         own_data = data if has_one_data_set else ""
-        collapse = self.collapse or last.in_the_run(find_late_collapse(last.steps, last.identity, own_data, entries))
+        late = find_late_collapse(last.steps, last.identity, own_data, entries)
+        collapse = self.collapse or last.in_the_run(late if last.starts_fairly or is_broken(last.steps) else None)
         faults = [*self.faults, *(fault for entry in entries for fault in evaluation_faults(entry))]
         return Health(collapse, ()).with_faults(faults)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from ablate.config.annealing import annealings, at_the_end_of_annealing
 from ablate.config.keys import SETTINGS, flatten, neutral_values, values_of
+from ablate.config.samplers import sampler_in_effect
 from ablate.config.schema import GYM, Config, PromptConfig
 from ablate.models.frozen_parts import frozen_parts_if_known
 from ablate.models.source import ModelSource
@@ -67,6 +68,21 @@ def identity(
         if functions or verifier:
             facts["reward.conversational"] = config.reward.conversational
     return facts
+
+
+def sampler_identity(config: Config, sampler: UserCode | None, inputs: str | None) -> dict[str, Any]:
+    """Return the sampler's part of the identity. `inputs` is the hash of what a user's sampler is shown."""
+    if sampler:
+        return {"data.sampler": sampler.fingerprint, "data.sampler_inputs": inputs}
+    name = sampler_in_effect(config)
+    return {} if name == SETTINGS["data.sampler"].neutral else {"data.sampler": name}
+
+
+def teacher_identity(teacher: ModelSource | None) -> dict[str, Any]:
+    """Return a teacher model's part of the identity. A folder's revision is its content."""
+    if not teacher:
+        return {}
+    return {"teacher.revision": teacher.revision} | ({} if teacher.kind == "folder" else {"teacher.path": teacher.path})
 
 
 def _defining_values(config: Config) -> dict[str, Any]:

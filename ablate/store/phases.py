@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ablate.config.timeline import Timeline
-from ablate.store.collapse import MIN_ACCURACY, RECENT, Collapse, find_collapse
+from ablate.store.collapse import MIN_ACCURACY, RECENT, Collapse, find_collapse, is_broken
 from ablate.store.folder import Row
 
 # A stage that changes one of these changes what the accuracy or the reward measures.
@@ -19,6 +19,16 @@ class Phase:
     steps_before: int
     identity: Row  # that of a cell with the first of these stages, and the length of them all
     steps: Sequence[Row]
+
+    @property
+    def starts_fairly(self) -> bool:
+        """Whether the problems of its first steps are a fair sample, and not perhaps the easiest."""
+        return self.identity.get("data.sampler", "shuffle") in ("shuffle", "skip_solved")
+
+    @property
+    def has_fair_draws(self) -> bool:
+        """Whether those of all its steps are. If not, a fall in accuracy may only show harder problems."""
+        return self.starts_fairly and not any(row.get("skipped_problems") for row in self.steps)
 
     def in_the_run(self, collapse: Collapse | None) -> Collapse | None:
         """Return a collapse that was found in these steps, dated within the whole run."""
@@ -44,6 +54,8 @@ def collapse_in(begun: Sequence[Phase], diverged: bool) -> Collapse | None:
     for phase in begun:
         is_last = phase is begun[-1]
         found = find_collapse(phase.steps, phase.identity.get("train.prompts_per_step", 1), diverged and is_last)
+        if found and not (phase.has_fair_draws or found.diverged or is_broken(phase.steps)):
+            continue
         if found and (is_last or not _has_recovered(phase.steps[: found.onset], begun[-1].steps[-RECENT:])):
             return phase.in_the_run(replace(found, diverged=diverged))
     return None

@@ -1,6 +1,7 @@
 """Checks that need a model's config and tokenizer, or this machine. They cover all cells before any starts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ablate.cell.episodes import check_episodes, check_training_episodes, evaluation_environment
 from ablate.cell.placement import place
@@ -16,13 +17,17 @@ from ablate.models.frozen_parts import frozen_parts
 from ablate.models.layers import adaptable_layers, kinds_of
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.source import check_access
+from ablate.models.teacher_source import teacher_kind
 from ablate.models.template_check import check_templates
 from ablate.models.tokenizer import ChatTokenizer
 from ablate.models.weight_checks import check_weights
-from ablate.plugins.objective import build_objective
-from ablate.plugins.probe import probe
+from ablate.plugins.objective import build_objective, objects_among
+from ablate.plugins.objects import UserObject
+from ablate.plugins.probe import probe, probe_sampler
+from ablate.plugins.sampler import UserSampler
 from ablate.rollouts.multi_turn import MultiTurn
 from ablate.sweep.costs.estimates import check_fit
+from ablate.sweep.teacher_checks import check_teacher
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError
 from ablate.system.progress import warn
@@ -124,16 +129,38 @@ def _check_stage(stage: Plan, tokenizer: ChatTokenizer, is_new: Callable[..., bo
     )
     if is_new(stage.model, training):
         _check_training(stage, tokenizer)
+    if teacher_kind(config) and is_new(stage.model, training, teacher_kind(config), config.teacher):
+        _check_teacher(stage, tokenizer)
+    if stage.sampler and is_new(stage.sampler, config.data, config.train, config.objective.source):
+        probe_sampler(UserSampler(stage.sampler, stage.problems), config, _reward_names(stage))
+
+
+def _check_teacher(stage: Plan, tokenizer: ChatTokenizer) -> None:
+    """Raise if the teacher does not fit the policy, or cannot hold a prompt with its completion."""
+    prompts, room = check_teacher(stage, tokenizer)
+    new = stage.config.train.max_new_tokens
+    for index in _suspects(replace(tokenizer, max_positions=room), prompts, [new] * len(prompts)):
+        if room and (length := len(tokenizer.encode_prompt(prompts[index]))) + new > room:
+            raise AblateError(
+                f"The teacher's prompt for problem {stage.problems[index].id} is too long: its {length} tokens and "
+                f"train.max_new_tokens={new} exceed the {room} that the teacher holds. Lower train.max_new_tokens."
+            )
+
+
+def _reward_names(stage: Plan) -> list[str]:
+    names = [*REWARD_PARTS, *(function.name for function, _ in stage.reward_functions)]
+    return names if stage.config.objective.source == "rollouts" else []
 
 
 def _check_objective_functions(plan: Plan, config: Config) -> None:
-    rewards = [*REWARD_PARTS, *(function.name for function, _ in plan.reward_functions)]
+    objects = {key: UserObject(code) for key, code in objects_among(plan.objective_functions).items()}
     probe(
-        build_objective(config.objective, plan.objective_functions),
+        build_objective(config.objective, plan.objective_functions, objects),
         " with ".join(code.name for code in plan.objective_functions.values()),
-        rewards if config.objective.source == "rollouts" else [],
+        _reward_names(plan),
         config.train.group_size,
         config.train.max_new_tokens,
+        objects.values(),
     )
 
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ablate.config.schema import PromptConfig
+from ablate.config.schema import Config, PromptConfig
 from ablate.system.errors import AblateError
 from ablate.tasks import labels, rendered
 from ablate.tasks.conversations import Conversation
@@ -97,6 +97,19 @@ def _verbatim_prompt(problem: Problem, config: PromptConfig, examples: Sequence[
         return Prompt(None, given, is_raw_text=True)
     has_system = given[0].role == "system" and bool(given[0].content)
     return Prompt(given[0].content if has_system else None, given[-1].content, given[has_system:-1])
+
+
+def prompt_with_solution(problem: Problem, config: Config) -> Prompt:
+    """Return a problem's prompt with the data set's solution in its last message, as `teacher.template` puts it."""
+    prompt = prompt_for(problem, config.prompt)
+    solution = FORMATS[config.prompt.format].write(problem.reasoning, problem.gold)
+    if prompt.is_rendered:
+        raise AblateError(
+            f"The prompt of problem {problem.id} already holds a chat template, so the teacher's solution cannot be "
+            "added to it. Store the question without its template."
+        )
+    parts = [part.replace("{solution}", solution) for part in config.teacher.template.split("{question}")]
+    return replace(prompt, user=prompt.user.join(parts))
 
 
 def _rendered_prompt(problem: Problem, config: PromptConfig, examples: Sequence[Problem]) -> Prompt:

@@ -33,6 +33,7 @@ def collate_batch(samples: Sequence[Sample], scores: TokenScores, update: Update
     part_names = list(rewards[0]) if rewards else []
     values |= {f"reward {name}": [parts[name] for parts in rewards] for name in part_names}
     values["groups"] = [sample.group for sample in samples]
+    values["completion_ids"] = [padded(sample.completion, width) for sample in samples]  # fp32 holds them exactly
     on_host = [torch.tensor(rows, dtype=scores.logprobs.dtype) for rows in values.values()]
     tensors = dict(zip(values, to_device(on_host, scores.logprobs.device), strict=True))
 
@@ -54,6 +55,7 @@ def collate_batch(samples: Sequence[Sample], scores: TokenScores, update: Update
         step=update.step,
         denominators=update.denominators,
         token_weights=tensors.get("weights"),
+        completion_ids=tensors["completion_ids"].long(),
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ablate.config.metric_names import REWARD_PARTS
 from ablate.config.schema import Config
-from ablate.objectives.advantages import is_mixed, select
+from ablate.objectives.advantages import is_mixed, select, value_targets
 from ablate.objectives.batch import Denominators, Rollout
 from ablate.objectives.objective import Objective
 from ablate.objectives.parts import active_parts
@@ -25,6 +25,9 @@ from ablate.training.scorers import (
     LAGGED_LOGPROBS,
     OLD_LOGPROBS,
     REFERENCE_LOGPROBS,
+    TEACHER_LOGPROBS,
+    VALUE_TARGETS,
+    VALUES,
     Scorer,
     with_scores,
 )
@@ -71,7 +74,10 @@ class Method:
         if REFERENCE_LOGPROBS in names:  # an advantage reads log π_old − log π_ref
             names = names | {OLD_LOGPROBS}
         episodes = with_scores(flattened(groups), names, self.scorers)
-        rollout = self._rollout(regrouped(episodes, like=groups), step)
+        rollout = self.rollout(regrouped(episodes, like=groups), step)
+        if rollout.values is not None:
+            targets = value_targets(self.objective.config, rollout).flatten(0, 1).tolist()
+            episodes = list(map(_with_value_targets, episodes, targets))
         advantages, weights = self.world.from_main(lambda: self._advantages_and_weights(rollout))
         selected = rollout.selected.flatten().tolist()
         return regrouped(map(_sample, episodes, selected, advantages, weights), like=groups)
@@ -130,7 +136,7 @@ class Method:
         weights = self.objective.token_weights(replace(rollout, advantages=advantages))
         return advantage_rows, [[] for _ in advantage_rows] if weights is None else weights.flatten(0, 1).tolist()
 
-    def _rollout(self, groups: Sequence[Group], step: int) -> Rollout:
+    def rollout(self, groups: Sequence[Sequence[Episode]], step: int) -> Rollout:
         """Return a whole step's rewarded groups, with the objective's selection, as an advantage reads them."""
         config, needs, episodes = self.config, self.objective.rollout_needs, flattened(groups)
         rewards = [episode.reward for episode in episodes if episode.reward]
@@ -149,6 +155,7 @@ class Method:
             for group in groups
         ]
         has_masks = any(episode.loss_mask for episode in episodes)
+        has_token_rewards = any(reward.by_token for reward in rewards)
         return Rollout(
             rewards=totals,
             reward_parts={name: table([reward.parts[name] for reward in rewards]) for name in part_names},
@@ -167,8 +174,18 @@ class Method:
                 name: table([name not in reward.absent for reward in rewards], torch.bool) for name in part_names
             },
             loss_mask=table([loss_mask(episode, width) for episode in episodes], torch.bool) if has_masks else None,
+            problem_ids=tuple(group[0].problem.id for group in groups),
+            completion_ids=table([padded(episode.completion, width) for episode in episodes]).long(),
+            sampler_logprobs=table([padded(episode.sampler_logprobs or (), width) for episode in episodes]),
+            token_rewards=table([padded(reward.by_token, width) for reward in rewards]) if has_token_rewards else None,
+            teacher_logprobs=by_token(TEACHER_LOGPROBS) if TEACHER_LOGPROBS in needs else None,
+            values=by_token(VALUES) if VALUES in needs else None,
             **turn_tables(groups),
         )
+
+
+def _with_value_targets(episode: Episode, targets: list[float]) -> Episode:
+    return replace(episode, scores={**episode.scores, VALUE_TARGETS: tuple(targets[: len(episode.completion)])})
 
 
 def _sample(episode: Episode, selected: bool, advantages: list[float], weights: list[float]) -> Sample:

@@ -33,8 +33,12 @@ def step_report(
     learning_rate: float,
     seconds: float,
     logged_samples: int,
+    of_other_parts: Mapping[str, Any],
 ) -> StepReport:
-    """Return the report of a step. `results` holds the metrics of each of its updates."""
+    """Return the report of a step. `results` holds the metrics of each of its updates.
+
+    The metrics of a sampler, a critic or a teacher exist only in the steps that have one.
+    """
     step, tokens = updates[0].step, sum(sample.length for sample in flattened(groups))
     metrics = {
         **dict.fromkeys(METRICS),
@@ -48,6 +52,7 @@ def step_report(
         "seconds": seconds,
         "tokens_per_second": tokens / seconds,
     }
+    metrics = _beside(of_other_parts, metrics) | dict(of_other_parts)
     metrics |= _beside(metrics, logged_metrics(groups))
     return StepReport(metrics, sample_rows(groups, step, logged_samples))
 

@@ -18,14 +18,21 @@ class Schedule:
     first_step: int = 1  # of the stage
     drawn_before: int = 0  # how many earlier stages have drawn from the same problems
     drop_last: bool = False  # whether an epoch ends with its last whole step
+    shuffles: bool = True  # if not, each epoch has the problems in their own order
 
     def problems_at(self, step: int) -> list[Problem]:
         """Return a step's problems. Each epoch has a new order, and a step may straddle two without `drop_last`."""
-        size, start = len(self.problems), self.drawn_before + (step - self.first_step) * self.prompts_per_step
-        per_epoch = size - size % self.prompts_per_step if self.drop_last else size
-        positions = [divmod(position, per_epoch) for position in range(start, start + self.prompts_per_step)]
-        orders = {epoch: _order(size, self.seed, epoch) for epoch in {epoch for epoch, _ in positions}}
-        return [self.problems[orders[epoch][index]] for epoch, index in positions]
+        start = self.first_position(step)
+        return [self.problem_at(position) for position in range(start, start + self.prompts_per_step)]
+
+    def first_position(self, step: int) -> int:
+        """Return how many problems the steps before this one have drawn."""
+        return self.drawn_before + (step - self.first_step) * self.prompts_per_step
+
+    def problem_at(self, position: int) -> Problem:
+        size = len(self.problems)
+        epoch, index = divmod(position, size - size % self.prompts_per_step if self.drop_last else size)
+        return self.problems[_order(size, self.seed, epoch)[index] if self.shuffles else index]
 
     def refills_at(self, step: int, first_group: int) -> list[Problem]:
         """Return a further round of problems for a step. They are drawn apart, so all objectives share one order."""

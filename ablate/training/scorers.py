@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from ablate.training.reference import Reference
     from ablate.training.trainer import Trainer
 
-# The names in `Episode.scores`. The first three are also those of `objective.needs`.
+# The names in `Episode.scores`. The first four are also those of `objective.needs`.
 OLD_LOGPROBS = "logprobs"  # log π_old
 ENTROPY = "entropy"  # of the policy before the step's first update
 REFERENCE_LOGPROBS = "reference"  # log π_ref
+TEACHER_LOGPROBS = "teacher"  # log π_teacher
+VALUES = "values"  # the critic's, before the step's first update
+VALUE_TARGETS = "value_targets"  # what the critic is to learn. They come from the objective, and from no model
 LAGGED_LOGPROBS = "lagged"  # the trainer's own at the weights that sampled, if those lag behind
 
 

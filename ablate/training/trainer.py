@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,10 @@ from ablate.models.fused import scoring as fused
 from ablate.models.fused.cpu import return_freed_memory
 from ablate.models.fused.decoder import Decoder, is_supported
 from ablate.models.layers import hidden_matrices, norms_and_biases
-from ablate.models.logprobs import TokenScores
+from ablate.models.logprobs import Head, TokenScores
 from ablate.models.trainable import Trainable
 from ablate.objectives.batch import Batch, Loss
-from ablate.rollouts.episodes import Episode, EpisodeT, TokenValues, flattened
+from ablate.rollouts.episodes import Episode, EpisodeT, TokenValues
 from ablate.system import signals
 from ablate.system.distributed import World
 from ablate.system.errors import AblateError, LostProcessError, NotFiniteError
@@ -33,6 +32,7 @@ from ablate.training.logprob_mismatch import LogprobMismatchLimit
 from ablate.training.loss_scaling import LossScaler
 from ablate.training.micro_batches import MicroBatch, MicroBatcher
 from ablate.training.optimizers import Optimizer, adam_steps
+from ablate.training.passes import scores_by_episode, take_passes
 from ablate.training.samples import Sample, Update
 from ablate.training.sums import RunningSums, Sums, over_ranks
 
@@ -50,13 +50,21 @@ class Trainer:
     is_sharded = False
 
     def __init__(
-        self, trainable: Trainable, config: Config, world: World, shards: dict[str, Parameter] | None = None
+        self,
+        trainable: Trainable,
+        config: Config,
+        world: World,
+        parameters: dict[str, Parameter] | None = None,
+        head: Head | None = None,
     ) -> None:
+        """`parameters` are what this rank updates, if not the model's own. A `head` gives a critic's scores."""
         self.trainable = trainable
         self.model = trainable.model
+        self.config = config
         self.world = world
-        self.named_parameters = shards or trainable.named_parameters  # what this rank's optimiser updates
+        self.named_parameters = parameters or trainable.named_parameters
         self.parameters = list(self.named_parameters.values())
+        self._head = head
         train = config.train
         self.restart_optimizer(train)
         self.version = 0  # the number of optimiser updates so far
@@ -95,26 +103,13 @@ class Trainer:
         """Call `logprobs.score`, the plain path, on this trainer's model."""
         return padded.score(self.model, *arguments)
 
-    @torch.no_grad()
     def forward(
         self, episodes: Sequence[Episode], temperature: float, with_entropy: bool = False, reference: bool = False
     ) -> tuple[list[TokenValues], list[TokenValues]]:
         """Return each completion's log-probabilities under π or π_ref, and its entropies if they are asked for."""
-
-        def compute(micro_batches: list[MicroBatch[Episode]]) -> list[tuple[TokenValues, TokenValues]]:
-            rows = {}
-            for micro, scores in self._passes(micro_batches, temperature, with_entropy, reference):
-                logprobs = scores.logprobs.tolist()
-                entropies = [[]] * len(logprobs) if scores.entropy is None else scores.entropy.tolist()
-                for row, (index, episode) in enumerate(zip(micro.indices, micro.samples, strict=True)):
-                    count = len(episode.completion)
-                    rows[index] = tuple(logprobs[row][:count]), tuple(entropies[row][:count])
-            return [rows[index] for index in sorted(rows)]
-
+        passes = partial(self._passes, temperature=temperature, with_entropy=with_entropy, reference=reference)
         with self.reference() if reference else nullcontext():
-            own_rows = self._batcher.run(compute, share_of(episodes, self.world))
-        rows = flattened(self.world.all_gather(own_rows))
-        return [logprobs for logprobs, _ in rows], [entropies for _, entropies in rows]
+            return scores_by_episode(episodes, passes, self._batcher, self.world)
 
     def forward_backward(self, update: Update, loss: LossFunction) -> dict[str, float]:
         """Leave the gradient of one update, summed over the ranks, in `.grad`. Return the loss and its metrics."""
@@ -146,7 +141,22 @@ class Trainer:
         return metrics
 
     @contextmanager
-    def all_or_nothing(self, updates: int) -> Iterator[None]:
+    def updating(
+        self, updates: Sequence[Update], loss: LossFunction, rates: Sequence[float]
+    ) -> Iterator[Callable[[], list[dict[str, float]]]]:
+        """Take a step's updates, all but the last change of the weights. The block makes that by calling what it gets.
+
+        The call returns each update's metrics. An interruption before it leaves the weights as the step found them.
+        """
+        with self._all_or_nothing(len(updates)):
+            results = []
+            for update, rate in zip(updates[:-1], rates[:-1], strict=True):
+                results.append(self.forward_backward(update, loss) | self.optim_step(rate))
+            of_the_last = self.forward_backward(updates[-1], loss)
+            yield lambda: [*results, of_the_last | self.optim_step(rates[-1])]
+
+    @contextmanager
+    def _all_or_nothing(self, updates: int) -> Iterator[None]:
         """Undo the block's updates if it is interrupted before the last of them, so that a whole step is saved."""
         goal, before = self.version + updates, None
         if updates > 1 and (self.world.is_main or self.is_sharded):
@@ -252,18 +262,11 @@ class Trainer:
         with_entropy: bool,
         reference: bool = False,
     ) -> Iterator[tuple[MicroBatch[EpisodeT], TokenScores]]:
-        """Score each micro-batch. A shared prompt's backward pass follows those of all its micro-batches."""
+        """Score each micro-batch."""
         return_freed_memory(self.model)
         decoder = None if reference else self._decoder
         if self.is_fused and not decoder:
             decoder = fused.for_training(self.model)
             if not reference:
                 self._decoder = decoder
-        for prompt, run in groupby(micro_batches, lambda micro: micro.shared_prompt):
-            shared = fused.SharedPrompt(decoder, prompt) if decoder and prompt else None
-            score = partial(fused.score, shared=shared, decoder=decoder) if decoder else padded.score
-            for micro in run:
-                recompute = self._batcher.needs_checkpointing(micro) and torch.is_grad_enabled()
-                yield micro, score(self.model, micro.prompts, micro.completions, temperature, with_entropy, recompute)
-            if shared:
-                shared.backward()
+        yield from take_passes(micro_batches, self.model, decoder, self._batcher, temperature, with_entropy, self._head)

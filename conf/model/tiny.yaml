@@ -22,3 +22,4 @@ train:
     learning_rate: ${lora_or_full:${model.finetune},${by_optimizer:${train.optimizer},1.5e-3,1.0,6.0e-3},${by_optimizer:${train.optimizer},3.0e-4,0.1,1.2e-3}}
   sft:
     learning_rate: ${lora_or_full:${model.finetune},${by_optimizer:${train.optimizer},3.0e-3,3.0,6.0e-3},${by_optimizer:${train.optimizer},6.0e-4,0.2,1.2e-3}}
+  critic_learning_rate: ${lora_or_full:${model.finetune},3.0e-3,1.0e-3}

@@ -164,7 +164,7 @@ def test_the_untrained_model_gives_step_0_also_on_a_benchmark_that_is_only_for_c
 
 def test_every_objective_has_its_bare_name_and_like_every_task_words_of_its_own():
     names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
-    objectives = [compose(f"objective={name}").objective for name in names]
+    objectives = [compose(f"objective={name}", "teacher.path=some").objective for name in names]
     assert len(set(map(in_words, objectives))) == len(names)
     assert [full_name(own.name, flatten(active_parts(own), "objective.")) for own in objectives] == names
     assert [name for name in (*BENCHMARKS, *TRAINING_SETS) if described(name) == described("mine")] == []

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from transformers import AutoConfig
 
 from ablate.cell import placement as placing
-from ablate.cell.footprint import VLLM_ASLEEP
+from ablate.cell.footprint import VLLM_ASLEEP, Footprint
 from ablate.cell.memory import plan_memory
 from ablate.cell.plan import make_plan
+from ablate.config.stages import with_values
 from ablate.engines import choice
 from ablate.engines.vllm.engine import cache_bytes, most_sequences
 from ablate.models.device import Hardware
@@ -178,3 +179,18 @@ def test_a_cell_on_a_crowded_card_takes_the_micro_batches_that_its_plan_chose(ab
         outcome = ablate(f"model.path={random_models['llama']}", *RANDOM_CELL)
     assert len(read_jsonl(outcome.cell / "metrics.jsonl")) == 2
     assert max(budgets) < 30
+
+
+def test_the_plan_counts_the_optimiser_a_critic_and_a_teacher(plans):
+    plan = changed(plans["qwen05"], engine="native", dtype="bfloat16")
+
+    def held(values):
+        config = with_values(plan.config, values)
+        return Footprint.of(plan.model, config, Hardware(torch.device("cuda", 0), 80e9, (9, 0), True), torch.bfloat16)
+
+    usual, critic = held({}), held({"objective.baseline": "critic"})
+    teacher = held({"objective.teacher_coef": 1.0, "teacher.path": plans["qwen15"].model.path})
+    assert usual.resident - held({"train.optimizer": "sgd"}).resident == 8 * usual.trainable
+    assert critic.resident - usual.resident == usual.weights + 12 * usual.trainable
+    assert critic.in_update == 2 * usual.in_update
+    assert teacher.resident - usual.resident == pytest.approx(2 * 1.54e9, rel=0.01)

@@ -38,12 +38,18 @@ def test_anything_but_the_objective_has_to_be_the_same(command):
 
 def test_every_shipped_objective_has_a_formula_of_its_own():
     names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
-    assert len({tuple(formula(compose(f"objective={name}").objective)) for name in names}) == len(names) == 25
+    assert (
+        len({tuple(formula(compose(f"objective={name}", "teacher.path=some").objective)) for name in names})
+        == len(names)
+        == 28
+    )
 
 
 @pytest.mark.parametrize("part", sorted({name for name in PARTS if PARTS[name].choices} - {"ties", "std_correction"}))
 def test_every_choice_shows_in_the_formula(part):
-    acting = {"batch_unit": {"scale": "batch_std"}}.get(part, {"importance_cap": 2.0})
+    acting = {"batch_unit": {"scale": "batch_std"}, "teacher_source": {"teacher_coef": 1.0}}.get(
+        part, {"importance_cap": 2.0}
+    )
     formulas = {tuple(formula(ObjectiveConfig(**{part: choice}, **acting))) for choice in PARTS[part].choices}
     assert len(formulas) == len(PARTS[part].choices)
 

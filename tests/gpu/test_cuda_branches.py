@@ -69,6 +69,7 @@ def test_the_native_engine_samples_from_the_trainers_policy(random_models, gpu, 
         *([f"objective={name}"] for name in ("rgra", "raft", "sft", "dapo", "dppo", "reinforce_pp")),
         ["objective=gspo", "train.updates_per_rollout=2", "train.minibatches=2"],
         ["objective=grpo", "fast_paths=false"],
+        ["objective=ppo", "objective.teacher_coef=0.1", "teacher.path=builtin:tiny"],
         ["objective=scalerl", "objective.tokens=top_entropy", "train.rollout_lag=1", "objective.importance_cap=2"],
         ["model.finetune=full", "objective=sapo", "objective.kl_coef=0.1", "eval.temperature=1", "eval.top_p=0.9"],
         [

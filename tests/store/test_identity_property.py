@@ -35,6 +35,7 @@ VALUES = {
     **{f"objective.{key}_function": f"own.py:{key}" for key in ("advantage", "surrogate", "loss", "token_weight")},
     **{"recipe": "null", "then": "null", "restart": "[reference]", "anneal": "{objective:{kl_coef:{to:0.1}}}"},
     **{"eval.return_range": "[0,1]", "env.name": "other"},
+    **{"data.sampler": "in_order", "teacher.path": "other", "teacher.template": "'{solution}{question}'"},
     **{"data.task": "chain_sum", "eval.task": "chain_sum", "data.options": "{a:1}", "eval.options": "{a:1}"},
 }
 SOURCE = """

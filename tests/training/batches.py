@@ -67,6 +67,16 @@ def make_groups(config, rewards=REWARDS, seed=0, trainer=None):
     return with_advantages(groups, config, trainer)
 
 
+def with_masked_turns(groups):
+    """The same samples as several turns: some tokens after the first were inserted, and were not sampled."""
+    rng = random.Random(0)
+
+    def masked(sample):
+        return replace(sample, loss_mask=(True, *(rng.random() < 0.6 for _ in sample.completion[1:])))
+
+    return [list(map(masked, group)) for group in groups]
+
+
 def with_advantages(groups, config, trainer=None):
     """An advantage that reads the KL needs the trainer."""
     method = trainer.method if trainer else Method(Objective(config.objective), config, (), World())
@@ -100,6 +110,10 @@ def take_step(trainer, groups, step, learning_rate):
 
     config = trainer.method.config
     rate = {"train.learning_rate": learning_rate, "train.warmup_steps": 0, "train.schedule": "constant"}
+    rate |= {
+        "train.minibatches": config.train.minibatches,
+        "train.updates_per_rollout": config.train.updates_per_rollout,
+    }
     stage = StageParts(
         config=replace(config, train=replace(config.train, rollout_lag=0)),
         schedule=Schedule([Problem("id", "question", "gold")], config.train.prompts_per_step, seed=0),

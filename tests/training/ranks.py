@@ -14,10 +14,22 @@ import torch.distributed as dist
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.models import tiny
+from ablate.models.source import resolve
+from ablate.system.distributed import World
 from ablate.training.data_parallel import DataParallelEngine
+from ablate.training.teachers import TeacherModel, TeacherScorer
 from tests.engines.turns import play
 from tests.support import compose, relative_difference
-from tests.training.batches import REWARDS, gradient, make_groups, make_trainer, take_step
+from tests.training.batches import (
+    REWARDS,
+    gradient,
+    make_groups,
+    make_trainer,
+    take_gradient,
+    take_step,
+    with_masked_turns,
+)
+from tests.training.test_critic import with_critic
 
 # Three groups of four, one group of three, and a single sample, which leaves some ranks with nothing.
 BATCHES = [("grpo", REWARDS), ("rgra", [[1.0, 0.0, 0.1]]), ("raft", REWARDS[:1]), ("sft", REWARDS)]
@@ -41,6 +53,8 @@ def compare_with_one_rank(folder, runtime):
             first, *others = world.all_gather(torch.cat([each.detach().flatten() for each in shared.parameters]))
             assert [each.equal(first) for each in others] == [True] * (world.size - 1)
             alone.load_state_dict({name: tensor.clone() for name, tensor in shared.state_dict().items()})
+
+    compare_second_models(folder, world)
 
     asked = [Request((5, 6, index), (index, 10 + index)) for index in range(4)], Sampling(1.0, 8)
     engines = runtime.engine, NativeEngine(runtime.model, runtime.tokenizer.end_tokens, None)
@@ -71,6 +85,22 @@ def check_that_episodes_stay_on_their_ranks(runtime):
     assert seen == [
         request.prompt[0] for request, _ in ours[:8:2] + ours[8:] if request.prompt[0] % world.size == world.rank
     ]
+
+
+def compare_second_models(folder, world):
+    """A critic and a teacher give the advantages, and the critic the gradient, of one process."""
+    config = compose("objective=ppo", "objective.teacher_coef=0.5", "teacher.path=some", "model.lora.rank=4")
+    found = []
+    for own_world in (world, World()):
+        policy, critic = with_critic(folder, config, own_world)
+        teacher = TeacherScorer(TeacherModel(resolve(str(folder), None), policy), policy, None, config)
+        method = replace(policy.method, scorers=[*policy.method.scorers, teacher])
+        groups = method.samples(with_masked_turns(make_groups(compose())), step=1)
+        advantages = torch.tensor([value for group in groups for sample in group for value in sample.token_advantages])
+        with critic.updating(groups, config, step=1):
+            found.append((advantages, take_gradient(critic.trainer.parameters)))
+    for ours, expected in zip(*found, strict=True):
+        assert relative_difference(ours, expected) < 1e-5
 
 
 def die_within_the_all_reduce(runtime):

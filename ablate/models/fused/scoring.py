@@ -11,7 +11,7 @@ from ablate.models.fused.attention import causal_attention
 from ablate.models.fused.decoder import Decoder
 from ablate.models.fused.head import EagerLogprobs
 from ablate.models.fused.projection import adapted, in_full
-from ablate.models.logprobs import TokenScores, chunked_logprobs, distance_from_forward
+from ablate.models.logprobs import Head, TokenScores, chunked_logprobs, distance_from_forward
 from ablate.models.tokenizer import Tokens
 from ablate.models.transfer import indices
 from ablate.system.errors import AblateError
@@ -59,6 +59,7 @@ def score(
     recompute: bool = False,
     shared: SharedPrompt | None = None,
     decoder: Decoder | None = None,
+    head: Head | None = None,
 ) -> TokenScores:
     """Return what `models.logprobs.score` does, from packed tokens. Equal samples go through the model once."""
     distinct: dict[tuple[Tokens, Tokens], int] = {}
@@ -66,7 +67,9 @@ def score(
     prompts, completions = zip(*distinct, strict=True)
     hidden = _packed_states(decoder or for_training(model), prompts, completions, recompute, shared)
     tokens, rows = indices([[token for completion in completions for token in completion], origins], model.device)
-    if hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
+    if head:
+        logprobs, entropy = head(hidden), None
+    elif hidden.is_cpu and hidden.dtype == torch.float32 and not with_entropy:
         logprobs, entropy = EagerLogprobs.apply(hidden, model.get_output_embeddings().weight, tokens, temperature), None
     else:
         logprobs, entropy = chunked_logprobs(model, hidden, tokens, temperature, with_entropy)

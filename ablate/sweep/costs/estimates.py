@@ -55,8 +55,8 @@ def estimate(plan: Plan, this_machine: bool = True) -> Estimate:
     answers = sum(
         each.answers * (BYTES_PER_ROW + BYTES_PER_TOKEN * min(each.max_new_tokens, ANSWER_TOKENS)) for each in answered
     )
-    trainable = memory.footprint.trainable
-    checkpoint = 4 * trainable * (1 + memory.footprint.stored_copies) + memory.footprint.optimizer_state
+    held, trainable = memory.footprint, memory.footprint.trainable
+    checkpoint = 4 * trainable * (1 + held.stored_copies) + held.optimizer_state + held.critic_state
     adapters = 4 * trainable * (1 + kept)
     return Estimate(
         trainable=trainable,

@@ -18,12 +18,12 @@ def host_memory(plan: Plan, placement: Placement, memory: MemoryPlan) -> float:
     held = memory.footprint
     policy = 4.0 * held.trainable / held.shards  # this rank's part of the trainable weights
     lagged = policy * (held.stored_copies + 1) if held.stored_copies else 0
-    checkpoint = policy + held.optimizer_state / held.shards  # it is copied from the GPU as a whole
+    checkpoint = policy + held.optimizer_state / held.shards + held.critic_state  # it is copied from the GPU as a whole
     has_undo_copy = any(stage.config.train.updates_per_step > 1 for stage in plan.stages)
     is_broadcast = config.processes > 1 and held.shards == 1
     merged_in_fp32 = 4 * held.weights / placement.dtype.itemsize if holds_adapter(plan.model) else 0
     phases = {
-        "loading": held.weights + merged_in_fp32,
+        "loading": max(held.weights + merged_in_fp32, held.largest_second_model),
         "saving a checkpoint": lagged + checkpoint + (checkpoint if has_undo_copy else 0),
         "resuming": (checkpoint + lagged) * (BROADCAST_COPIES if is_broadcast else 1),
     }

@@ -9,6 +9,7 @@ import torch
 
 from ablate.cell.plan import Plan
 from ablate.models.device import USUAL_GPU, Hardware, capacity
+from ablate.models.loading import skeleton
 from ablate.models.source import has_weights
 from ablate.sweep.costs.estimates import Estimate, fits_with, how_to_fit
 from ablate.sweep.costs.trial import Trials
@@ -31,6 +32,8 @@ def say_totals(plans: Sequence[Plan], costs: Sequence[Estimate], this_machine: b
     more = max(cost.disk_in_training for cost in costs)
     say(f"\nDisk: about {_size(disk)} in the end, and up to {_size(more)} more for each cell while it trains.")
     lacking = {p.config.model.name: c.download for p, c in zip(plans, costs, strict=True) if not has_weights(p.model)}
+    teachers = {teacher for plan in plans for teacher in plan.teachers if not has_weights(teacher)}
+    lacking |= {teacher.path: 2 * skeleton(teacher).num_parameters() for teacher in teachers}
     if lacking:
         names, size = ", ".join(lacking), _size(sum(lacking.values()))
         say(f"Still to fetch: {names}, about {size}. `python -m ablate download` does that ahead.")

@@ -14,6 +14,8 @@ from ablate.cell.shared_steps import branching_step, step_at_hand
 from ablate.evaluation.answers import blocks, grade_block
 from ablate.evaluation.spec import Evaluation
 from ablate.models.loading import local_folder
+from ablate.models.teacher_source import teacher_kind
+from ablate.objectives.parts import has_critic
 from ablate.system.progress import say
 from ablate.system.seeds import permutation
 
@@ -77,7 +79,8 @@ class Trials:
         return is_new
 
     def _measure(self, plan: Plan, with_steps: bool, evaluations: Sequence[Evaluation]) -> None:
-        local_folder(plan.model, weights=True)  # a download is no part of a cell's time
+        for model in (plan.model, *plan.teachers):
+            local_folder(model, weights=True)  # a download is no part of a cell's time
         if with_steps:  # of this one stage, whatever the timeline has at the start of the run
             kept = {key: value for key, value in plan.identity.items() if not key.startswith(("then.", "anneal."))}
             own = {"train.learning_rate": plan.config.train.learning_rate, "train.schedule": "constant"}
@@ -138,6 +141,7 @@ def _training(plan: Plan) -> str:
     """Return the settings that decide a step's time. With a KL term all samples run, so such objectives cost alike."""
     config, objective = plan.config, plan.config.objective
     passes: object = (objective.source, objective.selection, objective.max_rounds, objective.kl_in, objective.tokens)
-    passes = passes if objective.kl_coef and not plan.objective_functions else objective
+    has_more_work = plan.objective_functions or has_critic(objective) or teacher_kind(config)
+    passes = passes if objective.kl_coef and not has_more_work else (objective, config.teacher)
     train = replace(config.train, steps=None, learning_rate=0.0)
     return repr((_machine(plan), config.model, config.data, config.prompt, config.reward, train, passes))
