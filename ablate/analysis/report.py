@@ -99,7 +99,9 @@ def report_on(whole: Study, paths: Sequence[Path], options: Options) -> Report:
     at_k, comparisons = (_shown(each, study, references) for each in (pass_at_k_tests(whole, comparisons), comparisons))
     accuracies, findings = accuracy_sheets(study, references), make_findings(study, comparisons)
     has_budget = any(each.settings.get("train.max_tokens") for each in study.variants)
-    if (dynamic_sampling or options.by_tokens or has_budget) and (tokens := evidence.tokens_sheet(study)).rows:
+    has_second_model = any(cell.second_model_tokens for variant in study.variants for cell in variant.cells)
+    counts_tokens = dynamic_sampling or options.by_tokens or has_budget or has_second_model
+    if counts_tokens and (tokens := evidence.tokens_sheet(study)).rows:
         accuracies.append(tokens)
     in_training, passes, looks = progress(study), pass_at_k_curves(study), styles(study)
     more = pass_at_k_sheet(passes), evidence.pass_at_k_tests_sheet(at_k), progress_sheet(in_training)

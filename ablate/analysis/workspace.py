@@ -22,8 +22,10 @@ CURVES = ("reward", "length")
 DIAGNOSTICS = (
     *("reward_correct", "reward_format", "truncated_share", "equal_reward_share", "entropy", "kl", "clipped_share"),
     *("clipped_low_share", "clipped_high_share", "max_ratio", "reward_std", "update_norm"),
+    *("teacher_kl", "value_loss", "explained_variance", "value_clipped_share", "critic_grad_norm", "retired_share"),
     *("loss", "grad_norm", "logprob_gap", "loss_scale", "learning_rate", "tokens_per_second"),
 )
+COUNTS = ("teacher_tokens", "critic_tokens", "skipped_problems")  # ours too, but with no panel
 _OVER_SEEDS: dict[str, Any] = {"groupby_aggfunc": "mean", "groupby_rangefunc": "minmax"}
 _SMOOTHED: dict[str, Any] = {"smoothing_type": "average", "smoothing_factor": WINDOW}
 
@@ -50,7 +52,7 @@ def view(study: Study, model: str, sweeps: Sequence[SweepFolder], project: Proje
         "Reward and length": [_curve(metric) for metric in CURVES if metric in logged],
         "Stages": [_curve("stage")] if any(variant.stages[1:] for variant in variants) else [],
         "Accuracy in training": [_curve(f"eval_steps/{name}", f"eval_steps/{name}_step") for name in in_training],
-        "Your rewards and metrics": [_curve(metric) for metric in sorted(logged - {*METRICS, *DIAGNOSTICS})],
+        "Your rewards and metrics": [_curve(metric) for metric in sorted(logged - {*METRICS, *DIAGNOSTICS, *COUNTS})],
         "Diagnostics": [_curve(metric) for metric in DIAGNOSTICS if metric in logged],
         "Results": [
             *(panels.WeavePanelSummaryTable(table_name=f"tables/{name}") for name in tables),

@@ -38,6 +38,8 @@ _NO_SETTINGS = (
 _TOGETHER = {
     "own functions": (*(f"objective.{key}" for key in FUNCTIONS), "objective.options", "objective.needs"),
     "own rewards": ("reward.functions", "reward.weights"),
+    "teacher": ("teacher.", "objective.teacher_"),
+    "sampler": ("data.sampler",),
     "data": ("data.",),
     "prompt": ("prompt.",),
     START: ("model.path", "model.revision", "model.name"),

@@ -359,3 +359,11 @@ def test_an_undecided_claim_says_what_would_decide_it(root, report, ablated, adv
     claim = report().findings.claims[0]
     assert claim.verdict == "undecided"
     assert re.search(advice, claim.reason), claim.reason
+
+
+def test_a_second_models_passes_are_counted_and_stand_beside_the_verdict(root, report, table):
+    curves = {"reward": [0.5] * 2, "tokens": [1000] * 2}
+    seeds(root, "grpo", LOW, curves=curves)
+    seeds(root, "grpo", HIGH, settings={"objective.baseline": "critic"}, curves=curves | {"critic_tokens": [2000] * 2})
+    assert sorted(int(row["second_model_tokens"]) for row in table("tokens")) == [0, 4000]
+    assert "4,000 more tokens through a teacher or a critic" in repr(report())

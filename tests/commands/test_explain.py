@@ -38,11 +38,8 @@ def test_anything_but_the_objective_has_to_be_the_same(command):
 
 def test_every_shipped_objective_has_a_formula_of_its_own():
     names = [file.stem for file in (paths.CONF / "objective").glob("*.yaml")]
-    assert (
-        len({tuple(formula(compose(f"objective={name}", "teacher.path=some").objective)) for name in names})
-        == len(names)
-        == 28
-    )
+    formulas = {tuple(formula(compose(f"objective={name}", "teacher.path=some").objective)) for name in names}
+    assert len(formulas) == len(names) == 29
 
 
 @pytest.mark.parametrize("part", sorted({name for name in PARTS if PARTS[name].choices} - {"ties", "std_correction"}))

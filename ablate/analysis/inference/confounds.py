@@ -17,6 +17,7 @@ _BRIEFLY = {
     "cut-off": "cut-off answers could change that",
     "decodes": "the gap depends on the decoding settings",
     "tokens": "training generated unequal numbers of tokens",
+    "second model": "training made unequal use of a teacher or a critic",
     "precision": "the precision differs",
     "engine": "the engine differs",
     "start": "they start from different weights, whose own variation the intervals do not cover",
@@ -27,7 +28,7 @@ _BRIEFLY = {
 class Confound:
     """One thing that a reader must know to read a gap rightly."""
 
-    kind: Literal["overlap", "cut-off", "decodes", "tokens", "precision", "engine", "start"]
+    kind: Literal["overlap", "cut-off", "decodes", "tokens", "second model", "precision", "engine", "start"]
     text: str  # a clause that can follow "but"
     fix: str = ""
 
@@ -103,6 +104,11 @@ def _tokens(first: Side, second: Side) -> Iterator[Confound]:
     if own and other and max(own, other) > MAX_TOKEN_RATIO * min(own, other):
         text = f"{first.name} generated {own:,.0f} tokens in a training run and {second.name} {other:,.0f}"
         yield Confound("tokens", text, "Set train.max_tokens to compare at equal tokens.")
+    own, other = (fmean(run.second_model_tokens for run in side.judged) for side in (first, second))
+    if max(own, other) > MAX_TOKEN_RATIO * min(own, other):
+        more = first if own > other else second
+        text = f"{more.name} ran {abs(own - other):,.0f} more tokens through a teacher or a critic in a training run"
+        yield Confound("second model", text)
 
 
 def _circumstances(first: Side, second: Side) -> Iterator[Confound]:

@@ -52,6 +52,11 @@ class Cell:
         return is_plain(self.identity)
 
     @property
+    def second_model_tokens(self) -> int:
+        """The tokens that training ran through a teacher or a critic, counted once for each pass."""
+        return round(sum(row.get(name) or 0 for row in self.metrics for name in ("teacher_tokens", "critic_tokens")))
+
+    @property
     def generated_tokens(self) -> list[int]:
         """The tokens that each step has generated, steps that it shares with other cells included. SFT has none."""
         return [

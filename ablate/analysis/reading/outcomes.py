@@ -50,6 +50,7 @@ class Outcome:
     faults: tuple[Fault, ...] = ()  # of the set-up
     training_tokens: int = 0  # generated in all of its steps, shared ones included. SFT generates none
     copied_tokens: int = 0  # those of them in the steps that it took from another cell
+    second_model_tokens: int = 0  # that went through a teacher or a critic, once for each pass
     start: Start | None = None
     precisions: frozenset[str] = frozenset()  # of the processes that worked on it
     engines: frozenset[str] = frozenset()
@@ -146,6 +147,7 @@ def outcome_of(cell: Cell, evaluations: Sequence[tuple[Row, GradedAnswers | None
         faults=health.faults,
         training_tokens=sum(tokens),
         copied_tokens=sum(tokens[: cell.copied_steps]),
+        second_model_tokens=cell.second_model_tokens,
         start=Start(cell.model, revision) if revision else None,
         precisions=frozenset(str(run["dtype"]) for run in cell.runs if "dtype" in run),
         engines=frozenset(str(run["engine"]) for run in cell.runs if "engine" in run),

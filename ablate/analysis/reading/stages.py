@@ -124,7 +124,9 @@ def _stage_configs(config: Row, objective: str, first_steps: Sequence[int]) -> l
 
 
 def _data_keys(config: Row) -> dict[str, Any]:
-    return {key: value for key, value in flatten(config).items() if key.startswith("data.") and value != {}}
+    """Return the keys that chose the problems. The identity has the sampler, and a user's by its code."""
+    keys = {key: value for key, value in flatten(config).items() if key.startswith("data.") and value != {}}
+    return {key: value for key, value in keys.items() if not key.startswith("data.sampler")}
 
 
 def _settings_in_effect(identity: Row, config: Row, problems: str | None) -> dict[str, Any]:

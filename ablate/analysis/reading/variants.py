@@ -20,7 +20,9 @@ from ablate.system.files import json_sha256
 EXPLAINED_BY = {
     "data.content": "data.",
     "data.columns": "data.",
+    "data.sampler_inputs": "data.",
     "model.revision": "model.path",
+    "teacher.revision": "teacher.path",
     "reward.weights": "reward.functions",
     "train.steps": "train.max_tokens",
 }

@@ -129,16 +129,21 @@ def changes_sheet(sentences: Mapping[Variant, str]) -> Sheet:
 
 
 def tokens_sheet(study: Study) -> Sheet:
-    headings, rows = _headings("model", "objective", "benchmark", "tokens", "accuracy"), []
+    has_second_model, rows = any(cell.second_model_tokens for own in study.variants for cell in own.cells), []
+    counts = ["tokens", "second_model_tokens"] if has_second_model else ["tokens"]
+    headings = _headings("model", "objective", "benchmark", *counts, "accuracy")
     for variant in study.variants:
         columns = study.overall_columns(variant)
         cells = [cell for cell in cells_with(variant, columns) if cumulative_tokens(cell).size]
         if cells and (scores := study.scores(variant, columns, [cell.seed for cell in cells])):
-            tokens = round(fmean(cumulative_tokens(cell)[-1] for cell in cells))
+            tokens = [round(fmean(cumulative_tokens(cell)[-1] for cell in cells))]
+            tokens += [round(fmean(cell.second_model_tokens for cell in cells))] if has_second_model else []
             names = variant.model, variant.label, describe(columns).removeprefix("the ")
             accuracy = Entry.of_variant(variant, scores, study.marks(variant, columns, scores.seeds))
-            rows.append([*map(Entry, names), Entry.number(tokens, f"{tokens:,}"), accuracy])
+            rows.append([*map(Entry, names), *(Entry.number(count, f"{count:,}") for count in tokens), accuracy])
     note = "Tokens generated in training, including the extra rollouts of dynamic sampling, averaged over seeds."
+    if has_second_model:
+        note += " A teacher or a critic counts them once for each pass, and a critic's later passes also go backward."
     return Sheet("tokens", "Accuracy and tokens generated", headings, rows, [note])
 
 
