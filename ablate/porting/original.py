@@ -74,7 +74,9 @@ class Original:
 
     @property
     def ignored(self) -> list[str]:
-        return [name for name in self.values if isinstance(self.library.row(name), Ignored)]
+        """The settings that leave the updates alone. One within a section that was refused whole does not."""
+        names = [name for name in self.values if name.partition(".")[0] not in self.refusals]
+        return [name for name in names if isinstance(self.library.row(name), Ignored)]
 
     def plain_settings(self) -> Settings:
         """Return what the table's rows give without any rule, and refuse what it does not support or know."""

@@ -17,7 +17,7 @@ from ablate.system.errors import AblateError
 _SHARED = (
     *("model", "data", "prompt", "reward", "eval", "env"),
     *("train.steps", "train.epochs", "train.prompts_per_step", "train.group_size", "train.max_new_tokens"),
-    *("train.optimizer", "train.learning_rate"),
+    *("train.optimizer", "train.learning_rate", "train.critic_learning_rate"),
 )
 _FILE_KEYS = ("path", "subset", "split", "question_column", "files")
 _MODEL_KEYS = ("model", "model.path", "model.revision")

@@ -86,6 +86,8 @@ def _optimiser(verl: Original) -> Settings:
 
 def _advantage(verl: Original) -> Settings:
     estimator = verl.choice(_ESTIMATOR)
+    if estimator == "gae":
+        return _critic(verl)
     if estimator == "reinforce_plus_plus":
         if verl["algorithm.gamma"] != 1:
             verl.refuse("algorithm.gamma", "Without a critic, ablate does not discount a reward")
@@ -93,6 +95,20 @@ def _advantage(verl: Original) -> Settings:
     if verl[ROLLOUT + "n"] == 1:  # verl then takes the reward as it is
         return {"objective.baseline": "none", "objective.scale": "none"}
     return {} if verl["algorithm.norm_adv_by_std_in_grpo"] else {"objective.scale": "none"}
+
+
+def _critic(verl: Original) -> Settings:
+    reason = (
+        "ablate's critic is the policy's model with a head of zeros, trained at a constant rate on whole groups. "
+        "Dropping this gives that critic, with verl's critic.optim.lr and critic.cliprange_value and no other setting"
+    )
+    verl.refuse("critic", reason)
+    return {
+        "objective.gae_gamma": verl["algorithm.gamma"],
+        "objective.gae_lambda": verl["algorithm.lam"],
+        "objective.value_clip": verl["critic.cliprange_value"],
+        "train.critic_learning_rate": verl["critic.optim.lr"],
+    }
 
 
 def _surrogate(verl: Original) -> Settings:
@@ -123,7 +139,7 @@ def _kl(verl: Original) -> Settings:
         verl.refuse("algorithm.kl_ctrl.type", "objective.kl_coef does not follow the KL. Dropping it keeps it fixed")
     if verl["algorithm.kl_penalty"] not in ("kl", "k1"):
         verl.refuse("algorithm.kl_penalty", "A KL in ablate's reward is log π − log π_ref, which dropping it gives")
-    is_by_token = verl.choice(_ESTIMATOR) == "reinforce_plus_plus"
+    is_by_token = verl.choice(_ESTIMATOR) in ("reinforce_plus_plus", "gae")
     return {"objective.kl_coef": in_reward, "objective.kl_in": "return" if is_by_token else "reward"}
 
 

@@ -92,6 +92,7 @@ def random_run(seed):
         "reward_weights": [[1.0, 0.2], [0.5, 2.0]],
     }
     arguments |= {name: rng.choice(values) for name, values in optional.items() if rng.random() < 0.5}
+    arguments["shuffle_dataset"] = seed % 3 > 0
     if loss_type == "bnpo":
         arguments["entropy_coef"] = 0.05
     adapter = {"r": 4, "lora_alpha": 16, "target_modules": "all-linear", "use_rslora": rng.random() < 0.5}
@@ -161,12 +162,15 @@ def train_trl(model_folder, arguments, peft_config, data, ours):
         return [list(tokens) for group in groups for tokens in group], None, None
 
     drawn = [index for step in ours.problems for index in step]
+    rows = getattr(task, data)
+    if arguments.shuffle_dataset:
+        rows = rows.select(drawn if arguments.max_steps > 0 else [*drawn, 0][:9])
     arguments = deepcopy(arguments)
     arguments.shuffle_dataset = False
     trl = GRPOTrainer(
         model=str(model_folder),
         args=arguments,
-        train_dataset=getattr(task, data).select(drawn if arguments.max_steps > 0 else [*drawn, 0][:9]),
+        train_dataset=rows,
         reward_funcs=[task.parity, task.brevity],
         peft_config=peft_config,
         callbacks=[Recorder()],

@@ -83,6 +83,15 @@ def test_a_shell_script_is_read_as_far_as_its_text_tells(command):
     command("import", "run.sh").assert_refused("$MORE, which is no override")
 
 
+def test_gae_takes_our_critic_only_if_verls_is_dropped(command):
+    overrides = "algorithm.lam=0.95", "critic.optim.lr=2e-5", "critic.optim.weight_decay=0.1"
+    command("import", *overrides).assert_refused("--drop critic")
+    outcome = command("import", *overrides, "--drop", "critic")
+    expected = {"objective.baseline": "critic", "objective.gae_lambda": 0.95, "train.critic_learning_rate": 2e-5}
+    assert yaml.safe_load(outcome.out).items() >= expected.items()
+    assert "leave the updates alone" not in outcome.out
+
+
 def test_overrides_need_no_file(command):
     outcome = command("import", "algorithm.adv_estimator=grpo", ROLLOUT + "n=5", "reward.correct=1")
     assert yaml.safe_load(outcome.out).items() >= {"train.group_size": 5, "reward.functions": []}.items()
@@ -95,6 +104,7 @@ def test_overrides_need_no_file(command):
         ({ACTOR + "clip_ratio": 0.1}, {"objective.clip_low": 0.2}),
         ({ACTOR + "clip_ratio": 0.1, ACTOR + "clip_ratio_low": None}, {"objective.clip_low": 0.1}),
         ({ACTOR + "policy_loss.loss_mode": "gspo"}, {"objective.aggregation": "sequence_mean"}),
+        ({"data.shuffle": False}, {"data.sampler": "in_order"}),
         ({ROLLOUT + "n": 1}, {"objective.baseline": "none", "objective.scale": "none"}),
         ({OPTIM + "lr_warmup_steps_ratio": 0.1, "trainer.total_training_steps": 25}, {"train.warmup_steps": 2}),
         (

@@ -30,4 +30,5 @@ def _name_in(library: Library, typed: str) -> str | None:
     if library.row(typed):
         return typed
     endings = [name for name in library.rows if name.endswith(f".{typed}")]
+    endings = [name for name in endings if not name.startswith("critic.")] or endings  # `lr` is the policy's
     return endings[0] if len(endings) == 1 else None

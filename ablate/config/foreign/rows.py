@@ -73,6 +73,8 @@ class Ignored:
     hint: str = ""
 
 
+SHUFFLING = Chosen(True, {True: {}, False: {"data.sampler": "in_order"}}, "Use data.sampler=shuffle or in_order", FLAG)
+
 Row = Copied | Chosen | Converted | Unsupported | Ignored
 
 

@@ -7,6 +7,7 @@ from ablate.config.foreign.rows import (
     INTEGER,
     NUMBER,
     ON_POLICY,
+    SHUFFLING,
     TEXT,
     TEXTS,
     Chosen,
@@ -44,7 +45,7 @@ _LENGTH: dict[str, Row] = {
     "world_size": Converted(1, COUNT, "Use processes, which never changes the size of a step"),
     "num_generations": Copied(8, "train.group_size", COUNT),
     "num_iterations": Copied(1, "train.updates_per_rollout", COUNT),
-    "shuffle_dataset": Unsupported("ablate shuffles the problems", (True,)),
+    "shuffle_dataset": SHUFFLING,
     "accelerator_config.split_batches": Unsupported("It changes what the batch size counts", _OFF),
     **each_of(
         "accelerator_config accelerator_config.gradient_accumulation_kwargs*", Unsupported("It is not read", _UNSET)

@@ -7,6 +7,7 @@ from ablate.config.foreign.rows import (
     INTEGER,
     NUMBER,
     ON_POLICY,
+    SHUFFLING,
     TEXT,
     TEXTS,
     Chosen,
@@ -50,7 +51,7 @@ _LENGTH: dict[str, Row] = {
     ACTOR + "use_dynamic_bsz": Converted(False, FLAG, _MEMORY),
     "trainer.n_gpus_per_node": Converted(8, COUNT, "Use processes"),
     "trainer.nnodes": Converted(1, COUNT, "Use processes"),
-    "data.shuffle": Unsupported("ablate shuffles the problems", (True,)),
+    "data.shuffle": SHUFFLING,
     ACTOR + "shuffle": Unsupported("ablate takes the same minibatches in each pass", _OFF),
     "trainer.critic_warmup": Unsupported("ablate updates the policy from the first step", (0,)),
     "trainer.val_only": Unsupported("objective=base evaluates without training", _OFF),
@@ -117,11 +118,15 @@ _LOSS: dict[str, Row] = {
             "rloo": _OTHERS_MEAN,
             "rloo_vectorized": _OTHERS_MEAN,
             "reinforce_plus_plus": _WHITENED,
+            "gae": _WHITENED | {"objective.baseline": "critic"},
         },
         "Use objective.baseline and objective.scale, or an objective such as objective=rloo",
     ),
     "algorithm.norm_adv_by_std_in_grpo": Converted(True, FLAG, "Use objective.scale=group_std or none"),
-    "algorithm.gamma": Converted(1.0, NUMBER, "A reward is not discounted without a critic"),
+    "algorithm.gamma": Converted(1.0, NUMBER, "Use objective.gae_gamma, which needs a critic"),
+    "algorithm.lam": Converted(1.0, NUMBER, "Use objective.gae_lambda"),
+    "critic.optim.lr": Converted(1e-5, NUMBER, "Use train.critic_learning_rate"),
+    "critic.cliprange_value": Converted(0.5, NUMBER, "Use objective.value_clip"),
     ACTOR + "policy_loss.loss_mode": Chosen(
         "vanilla",
         {
@@ -184,7 +189,7 @@ _LOSS: dict[str, Row] = {
     "algorithm.use_pf_ppo": Unsupported("ablate does not resample by reward", _OFF),
     "algorithm.filter_groups.enable": Unsupported("objective.selection=mixed filters groups by correctness", _OFF),
     **each_of(
-        """algorithm.lam algorithm.kl_ctrl.horizon algorithm.kl_ctrl.target_kl algorithm.pf_ppo.* critic.*
+        """algorithm.kl_ctrl.horizon algorithm.kl_ctrl.target_kl algorithm.pf_ppo.* critic.*
         algorithm.filter_groups.* algorithm.rollout_correction.rollout_rs_threshold
         algorithm.rollout_correction.loss_type""",
         Ignored(),
