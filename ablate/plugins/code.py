@@ -51,13 +51,15 @@ class UserCode:
         return takes(self.function, keyword)
 
     def run(self, *arguments: Any, **keywords: Any) -> Any:
-        def fix(error: BaseException) -> str:
-            needs = "If it reads the entropy, the logprobs of a rollout or π_ref, list that in objective.needs. "
-            return needs + CORRECT_IT if "NoneType" in str(error) else CORRECT_IT
-
         function = self.function
-        with guarded(f"Your function {self.name}", fix):
+        with guarded(f"Your function {self.name}", fix_for):
             return function(*arguments, **keywords)
+
+
+def fix_for(error: BaseException) -> str:
+    """Return the advice for an error in a part of an objective, which may have read a field that is None."""
+    needs = "If it reads the entropy, the logprobs of a rollout, π_ref or a teacher, list that in objective.needs. "
+    return needs + CORRECT_IT if "NoneType" in str(error) else CORRECT_IT
 
 
 def takes(function: Callable[..., Any], keyword: str) -> bool:

@@ -66,7 +66,7 @@ def build_objective(
     return Objective(config, *own)
 
 
-def _advantage(code: UserCode, values: Any, rollout: Rollout) -> Tensor:
+def _advantage(code: UserCode, values: object, rollout: Rollout) -> Tensor:
     shapes = rollout.rewards.shape, rollout.mask.shape
     if not isinstance(values, Tensor) or values.shape not in shapes:
         _refuse(code, values, f"a tensor [P, G] or [P, G, T], here {list(shapes[0])} or {list(shapes[1])}")
@@ -79,7 +79,7 @@ def _advantage(code: UserCode, values: Any, rollout: Rollout) -> Tensor:
     return values.double()
 
 
-def _token_weights(code: UserCode, weights: Any, rollout: Rollout) -> Tensor:
+def _token_weights(code: UserCode, weights: object, rollout: Rollout) -> Tensor:
     if not isinstance(weights, Tensor) or weights.shape != rollout.mask.shape:
         _refuse(code, weights, f"a tensor [P, G, T], here {list(rollout.mask.shape)}")
     if not (weights := weights.double().where(rollout.mask, 0.0)).isfinite().all():

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from ablate.plugins import states
-from ablate.plugins.code import UserCode, takes
+from ablate.plugins.code import UserCode, fix_for, takes
 from ablate.plugins.guard import guarded
 from ablate.system.errors import AblateError
 
@@ -48,7 +48,7 @@ class UserObject:
         if not function:
             raise AblateError(f"Your {self.code.name} has no method {method}. Add it: see docs/own-parts.md.")
         keywords = {name: value for name, value in {**options, **offered}.items() if takes(function, name)}
-        with guarded(f"Your {self.code.name}.{method}"):
+        with guarded(f"Your {self.code.name}.{method}", fix_for):
             return function(*arguments, **keywords)
 
     def call_in_step(self, step: int, options: Mapping[str, Any], *arguments: Any) -> Any:
@@ -82,7 +82,7 @@ class UserObject:
         made = self.code.function
         with guarded(f"Making your {self.code.name}"):
             keywords = deepcopy(self._for_the_constructor({**options, **self._given}))
-            instance = made(**keywords) if inspect.isclass(made) else deepcopy(made)
+            instance: Any = made(**keywords) if inspect.isclass(made) else deepcopy(made)
             if self._stored:
                 instance.load_state_dict(states.decoded(self._stored))
         self._instance = instance

@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 
-from ablate.rollouts.episodes import Episode, Group, flattened
+from ablate.rollouts.episodes import Episode, flattened
 from ablate.tasks.conversations import Turn
 from ablate.training.collate import padded
 
 
-def turn_tables(groups: Sequence[Group]) -> dict[str, Any]:
+def turn_tables(groups: Sequence[Sequence[Episode]]) -> dict[str, Any]:
     """Return those fields of a `Rollout`, or none if the episodes have a single turn."""
     if not groups[0][0].conversation:
         return {}
@@ -23,7 +23,7 @@ def turn_tables(groups: Sequence[Group]) -> dict[str, Any]:
     }
 
 
-def _observations(group: Group, width: int) -> list[list[int]]:
+def _observations(group: Sequence[Episode], width: int) -> list[list[int]]:
     """Number a group's distinct observations, and return each episode's row of them."""
     numbers: dict[str, int] = {}
     rows = [[numbers.setdefault(turn.observation, len(numbers)) for turn in _turns(episode)] for episode in group]
