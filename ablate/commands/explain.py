@@ -141,7 +141,8 @@ def _compare(plans: Mapping[str, Plan], lead: str, updates: int, runtime: Runtim
     """Compare the objectives' gradients on one batch: at its first update, and at its last."""
     config, step = runtime.plan.config, WARM_STEPS + 1
     one_update = replace(config, train=replace(config.train, updates_per_rollout=1))
-    warm_up = replace(runtime, plan=replace(runtime.plan, config=one_update)).training()
+    identity = runtime.plan.identity | {"train.updates_per_rollout": 1}  # from which each update gets its rate
+    warm_up = replace(runtime, plan=replace(runtime.plan, config=one_update, identity=identity)).training()
     with track("warm up", WARM_STEPS) as advance:
         for number in range(1, step):
             warm_up.take_step(number)

@@ -134,3 +134,12 @@ def test_smollm2_360m_teaches_135m(ablate):
     print(steps)
     assert all(0 < row["teacher_kl"] < 3 for row in steps)
     assert all(row["grad_norm"] > 0 for row in steps)
+
+
+@pytest.mark.slow
+def test_check_times_each_stage_with_its_second_model_and_explain_takes_both(command):
+    later = "+then.0.objective=ppo", "+then.0.train.updates_per_rollout=2", "+then.1.objective=self_distill"
+    checked = command("check", "--measure", *BRIEF, "wandb.mode=disabled", *later)
+    assert checked.out.count("s for a step") == 3, checked.err
+    explained = command("explain", "objective=ppo,self_distill", "train.prompts_per_step=2", "train.max_new_tokens=11")
+    assert "critic or an object of yours" in explained.out, explained.err

@@ -83,7 +83,9 @@ class Trials:
             local_folder(model, weights=True)  # a download is no part of a cell's time
         if with_steps:  # of this one stage, whatever the timeline has at the start of the run
             kept = {key: value for key, value in plan.identity.items() if not key.startswith(("then.", "anneal."))}
-            own = {"train.learning_rate": plan.config.train.learning_rate, "train.schedule": "constant"}
+            train = plan.config.train
+            own = {"train.learning_rate": train.learning_rate, "train.schedule": "constant"}
+            own |= {"train.minibatches": train.minibatches, "train.updates_per_rollout": train.updates_per_rollout}
             plan = replace(plan, identity=kept | own | {"train.schedule_steps": None, "train.steps": STEPS})
         trial = partial(_trial, monotonic(), with_steps, evaluations)
         start, (step, tokens), answers = run_on_all_ranks(trial, plan)
