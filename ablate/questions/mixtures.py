@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from ablate.analysis.reading.gradients import gradient_hash
-from ablate.analysis.reading.names import setting_text
+from ablate.analysis.reading.names import learns_from, setting_text
 from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.config.annealing import annealings
@@ -159,12 +159,12 @@ def short_name(setting: str) -> str:
 
 def _check_same_kind(first: Recipe, second: Recipe) -> None:
     """Refuse stages that have no counterpart, as the RL of SFT followed by RL has none in SFT alone."""
-    ours, theirs = (earlier_and_main(recipe.config)[1][0].objective for recipe in (first, second))
-    if ours.source != theirs.source and (first.config.then or second.config.then):
+    endings = [earlier_and_main(recipe.config)[1][0].objective for recipe in (first, second)]
+    ours, theirs = (learns_from(objective.source, objective.weight) for objective in endings)
+    if ours != theirs and (first.config.then or second.config.then):
         raise AblateError(
-            f"{first.name} ends with {ours.name} and {second.name} with {theirs.name}, and only one of those trains on "
-            "rollouts, so their stages cannot be matched. Let both end with RL or both with SFT, or use "
-            "`ablate compare`."
+            f"{first.name} ends by learning from {ours} and {second.name} from {theirs}, so their stages cannot be "
+            "matched. Let both end in the same way, or use `ablate compare`."
         )
 
 

@@ -1,13 +1,14 @@
 """How a question reads a recipe with stages.
 
-Its *main stages* are the last ones that train in one way, on rollouts or on solutions. Those before them prepare the
-model, as SFT does before RL. `compare` tunes the main stages' rate, and `why` mixes their settings.
+Its *main stages* are the last ones that learn from one thing: rewards, solutions or a teacher. Those before them
+prepare the model, as SFT does before RL. `compare` tunes the main stages' rate, and `why` mixes their settings.
 """
 
 from collections.abc import Sequence
 from math import ceil
 from operator import attrgetter
 
+from ablate.analysis.reading.names import learns_from
 from ablate.cell.plan import Plan
 from ablate.config.keys import KEYS
 from ablate.config.schema import Config
@@ -18,8 +19,8 @@ from ablate.sweep.composer import Job
 def earlier_and_main(config: Config) -> tuple[list[Config], list[Config]]:
     """Return the stages before the main ones, and the main ones."""
     stages = stages_of(config)
-    source = stages[-1].objective.source
-    count = max((number for number, stage in enumerate(stages, 1) if stage.objective.source != source), default=0)
+    kinds = [learns_from(stage.objective.source, stage.objective.weight) for stage in stages]
+    count = max((number for number, kind in enumerate(kinds, 1) if kind != kinds[-1]), default=0)
     return stages[:count], stages[count:]
 
 

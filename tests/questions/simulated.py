@@ -154,9 +154,11 @@ HELD_OUT = {
     "Untrained and three recipes, 100 and 40 problems": World(
         (30, 40, 55, 55), spread=(0, 3, 3, 6), drop=4, best=(0, 1, -1, 0), tests=100, validations=40
     ),
+}
+STAGED = {
     "A first stage brings nearly all luck, no best rate": World((50, 65), spread=(10, 1), drop=0, first_stage=0.99),
 }
-WORLDS = CALIBRATED | HELD_OUT
+WORLDS = CALIBRATED | HELD_OUT | STAGED
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,7 @@ def test_why_matches_the_rl_stages_settings_and_keeps_the_earlier_stage_whole(co
     assert {plan.timeline.stages[0].settings["train.learning_rate"] for plan in planted if plan.config.then} == {3e-3}
 
 
+@pytest.mark.slow
 def test_every_mixture_with_resets_takes_as_many_steps_as_the_two_recipes(command, planted):
     answer, plan = ask(command, "why", "grpo_pos", RESETS, "seed=0,1")
     assert "later changes: none → restart 3 times" in plan
@@ -92,6 +93,14 @@ def test_recipe_is_an_axis_and_a_later_rate_keeps_its_ratio(command, planted):
     dropping = [plan.timeline.stages for plan in planted if plan.config.recipe == "drop.yaml" and plan.steps == 20]
     rates = {tuple(stage.settings["train.learning_rate"] for stage in stages) for stages in dropping}
     assert rates == {(1.5e-3, 1.5e-4), (4.5e-3, 4.5e-4), (1.35e-2, 1.35e-3)}
+
+
+@pytest.mark.usefixtures("planted")
+def test_distillation_is_an_earlier_stage_although_it_has_rollouts(command):
+    Path("taught.yaml").write_text(Path(WARM_START).read_text().replace("objective: sft", "objective: self_distill"))
+    plan = command("why", "grpo", "taught.yaml", *SMALL, "--plan").out
+    assert "among 1 setting" in plan
+    assert "earlier stages: none → 10 steps of self_distill" in plan
 
 
 @pytest.mark.usefixtures("planted")

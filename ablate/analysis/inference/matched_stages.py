@@ -22,8 +22,8 @@ def matched_differences(first: Variant, second: Variant) -> Iterator[MatchedDiff
     """Yield what differs besides the rows' definitions. RL is set against RL and SFT against SFT, where each begins."""
     if not (first.stages and second.stages):
         return
-    ours, theirs = ({stage.source: stage for stage in reversed(variant.stages)} for variant in (first, second))
-    matches = [(stage, theirs[source]) for source, stage in ours.items() if source in theirs]
+    ours, theirs = ({stage.learns_from: stage for stage in reversed(variant.stages)} for variant in (first, second))
+    matches = [(stage, theirs[kind]) for kind, stage in ours.items() if kind in theirs]
     for one, other in matches or [(first.stages[0], second.stages[0])]:
         own_values, other_values = _values(first, one), _values(second, other)
         modified = {key for stage in (one, other) for key in changed_parts(stage.objective, stage.settings)}
@@ -54,5 +54,6 @@ def forked_seeds(first: Variant, second: Variant) -> set[int]:
 
 def _values(variant: Variant, stage: CellStage) -> dict[str, Any]:
     """Return a stage's settings, with the steps of all the row's stages of its kind."""
-    steps = sum(other.last_step + 1 - other.first_step for other in variant.stages if other.source == stage.source)
+    alike = [other for other in variant.stages if other.learns_from == stage.learns_from]
+    steps = sum(other.last_step + 1 - other.first_step for other in alike)
     return {**stage.settings, "train.steps": steps}

@@ -111,7 +111,7 @@ def _has_like_stages(ours: Sequence[Variant], theirs: Sequence[Variant]) -> bool
     """Whether a factor means the same for two objectives. In SFT followed by RL, `train.learning_rate` is SFT's."""
     if ours[0].is_plain and theirs[0].is_plain:
         return True
-    sources = [list(dict.fromkeys(stage.source for stage in variants[0].stages)) for variants in (ours, theirs)]
+    sources = [list(dict.fromkeys(stage.learns_from for stage in variants[0].stages)) for variants in (ours, theirs)]
     keys = [{factor.keys for factor in _factors(variants)} for variants in (ours, theirs)]
     return sources[0] == sources[1] and keys[0] == keys[1]
 

@@ -35,6 +35,13 @@ def usual_parts(objective: str) -> dict[str, Any]:
     return {f"objective.{part}": value for part, value in _definitions().get(objective, {}).items()}
 
 
+def learns_from(source: str | None, weight: str | None) -> str | None:
+    """Return what an objective with these parts learns from. Stages of two recipes are matched by it."""
+    if source != "rollouts":
+        return source
+    return "a teacher" if weight == "zero" else "rewards"
+
+
 def setting_text(value: object) -> str:
     """Return a setting's value as one short line. A long value is cut, and ends in its hash."""
     text = "null" if value is None else str(value)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ablate.analysis.reading.names import changed_parts, usual_parts
+from ablate.analysis.reading.names import changed_parts, learns_from, usual_parts
 from ablate.config.keys import SETTINGS, flatten
 from ablate.config.schema import labelled
 from ablate.config.stages import may_change
@@ -51,6 +51,10 @@ class CellStage:
     @property
     def source(self) -> str | None:
         return self.settings.get("objective.source")
+
+    @property
+    def learns_from(self) -> str | None:
+        return learns_from(self.source, self.settings.get("objective.weight"))
 
     @property
     def overridden(self) -> dict[str, Any]:

@@ -48,8 +48,10 @@ def _settings(study: Study) -> tuple[Sheet, Sheet]:
             shared.append([Entry(key), Entry(next(iter(by_value)))])
     rows = Heading("rows", kind="prose")
     note = "A setting is listed only for the rows on which it has an effect. Those that are null in all are left out."
+    of_stages = ["In a row with stages, a setting has its first value here, and a later one under then.N."]
+    notes = of_stages if any(variant.stages[1:] for variant in study.variants) else []
     return (
-        Sheet("settings_that_differ", "Settings that differ", [Heading("setting"), _VALUE, rows], differing),
+        Sheet("settings_that_differ", "Settings that differ", [Heading("setting"), _VALUE, rows], differing, notes),
         Sheet("shared_settings", "Settings that are shared", [Heading("setting"), _VALUE], shared, [note]),
     )
 
