@@ -1,10 +1,10 @@
 # The steps of sft.yaml, and then gigpo in the game.
 objective: sft
-train.steps: 120
+train.steps: 200
 train.prompts_per_step: 16
 train.learning_rate: 1.0e-2
 then:
   - objective: gigpo
-    train.steps: 50
+    train.steps: 40
     train.learning_rate: 2.0e-3
     restart: [optimizer, reference]
