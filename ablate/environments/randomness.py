@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
 
 States = tuple[Any, np.random.BitGenerator, torch.Tensor]  # swapping NumPy's is far quicker than copying its state
 
@@ -60,10 +61,10 @@ def generators_restored() -> Iterator[None]:
 
 
 def _current() -> States:
-    return random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
+    return random.getstate(), get_bit_generator(), torch.get_rng_state()
 
 
 def _restore(states: States) -> None:
     random.setstate(states[0])
-    np.random.set_bit_generator(states[1])
+    set_bit_generator(states[1])
     torch.set_rng_state(states[2])

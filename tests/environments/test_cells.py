@@ -120,6 +120,26 @@ def test_a_class_of_trls_is_imitated_from_an_expert_and_then_trained_and_tested_
     assert entry_of(cell)["mean_return"] == -0.125
 
 
+@pytest.mark.parametrize("setting", ["env.options.high: 3", slow("env.max_turns: 9")])
+def test_recipes_that_would_be_tested_on_different_games_are_not_compared(command, tmp_path, setting):
+    (tmp_path / "easier.yaml").write_text(f"objective: grpo\n{setting}\n")
+    command("compare", "model=tiny", "env=guess", "objective=grpo,easier.yaml").assert_refused("all recipes must share")
+
+
+@pytest.mark.slow
+def test_why_explain_and_fork_work_on_episodes(ablate, command):
+    answer = command("why", "grpo", "gigpo", *DICE, "seed=0,1", "wandb.mode=disabled", "--json")
+    assert answer.code == 0, answer.err
+    assert "turn_credit" in answer.out
+    assert "same observation" in command("explain", "objective=grpo,gigpo", *DICE).out
+    assert ablate(*DICE, "output_dir=forks").code == 0
+    (parent,) = answer.output_dir.with_name("forks").glob("tiny-*")
+    assert command("fork", str(parent), "--step", "1", "objective.mask_void=true").code == 0
+    (fork,) = set(parent.parent.glob("tiny-*")) - {parent}
+    assert entry_of(fork)["key"] == entry_of(parent)["key"]
+    assert read_jsonl(fork / "samples.jsonl")[0] == read_jsonl(parent / "samples.jsonl")[0]
+
+
 @pytest.mark.slow
 def test_smollm2_plays_a_game_within_the_check_of_log_probabilities(ablate):
     real(lambda: download(make_plan(compose("model=smol135", "env=guess")).model, weights=True))

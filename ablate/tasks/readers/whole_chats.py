@@ -87,7 +87,7 @@ def _parse_message(item: Mapping[str, Any]) -> ChatMessage:
     if item.get("role") == "tool":
         content = item.get("content")
         text = content if isinstance(content, str) else json.dumps(json_of(content), ensure_ascii=False)
-        names = {name: str(fields[name]) for name in ("name", "tool_call_id") if name in fields}
+        names: dict[str, str] = {name: str(fields[name]) for name in ("name", "tool_call_id") if name in fields}
         return {"role": "tool", **names, "content": text}
     calls = fields.pop("tool_calls", None)
     calls = None if holds_nothing(calls) else calls
