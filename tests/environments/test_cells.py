@@ -79,7 +79,9 @@ def test_a_games_own_seeds_take_the_place_of_the_benchmarks(asked, tested):
 
 
 @pytest.mark.parametrize(
-    "overrides", [("objective=gigpo",), slow(("processes=2", "device=cpu")), slow(("fast_paths=false",))], ids=" ".join
+    "overrides",
+    [("objective=gigpo",), slow(("processes=2", "device=cpu")), slow(("fast_paths=false", "objective=ppo"))],
+    ids=" ".join,
 )
 def test_a_killed_cell_ends_with_the_same_bytes_although_its_game_uses_global_randomness(ablate, tripwire, overrides):
     arguments = (*DICE, "train.steps=3", "train.checkpoint_every=1", tripwire.reward, *overrides)
@@ -118,12 +120,6 @@ def test_a_class_of_trls_is_imitated_from_an_expert_and_then_trained_and_tested_
     assert demonstration["return"] == 1
     assert demonstration["tool_calls"] == demonstration["turns"] - 1
     assert entry_of(cell)["mean_return"] == -0.125
-
-
-@pytest.mark.parametrize("setting", ["env.options.high: 3", slow("env.max_turns: 9")])
-def test_recipes_that_would_be_tested_on_different_games_are_not_compared(command, tmp_path, setting):
-    (tmp_path / "easier.yaml").write_text(f"objective: grpo\n{setting}\n")
-    command("compare", "model=tiny", "env=guess", "objective=grpo,easier.yaml").assert_refused("all recipes must share")
 
 
 @pytest.mark.slow

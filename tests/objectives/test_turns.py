@@ -11,6 +11,7 @@ from ablate.objectives.parts import ObjectiveConfig
 from ablate.system import paths
 from ablate.system.distributed import World
 from ablate.training.method import Method
+from ablate.training.scorers import TEACHER_LOGPROBS, VALUES
 from tests.environments.scripted import environment, play
 from tests.support import compose, slow
 from tests.training.batches import backward, logprobs_of, make_trainer, take_gradient, updates_of
@@ -94,12 +95,13 @@ PRESETS = sorted(file.stem for file in (paths.CONF / "objective").glob("*.yaml")
 
 @pytest.mark.parametrize("recipe", [IMPORTANCE, *(name if name in QUICK else slow(name) for name in PRESETS)])
 def test_nothing_at_a_masked_position_changes_the_gradient(random_models, recipe, monkeypatch):
-    """Every pass of the model, the sampler and the advantages give nonsense between the turns."""
-    config = compose(*f"objective={recipe}".split(), "model.lora.rank=4", "train.updates_per_rollout=2")
+    """Every model, the sampler and the advantages give nonsense between the turns."""
+    teacher = ["teacher.path=stand_in"] if recipe == "distill" else []
+    config = compose(*f"objective={recipe}".split(), *teacher, "model.lora.rank=4", "train.updates_per_rollout=2")
     trainer = make_trainer(random_models["llama"], config)
     (played,) = play(environment("Obedient"), [["step", "win"], ["a", "b", "win"], ["foul", "late"], ["win"]])
     sampled = [episode.masked(row) for episode, row in zip(played, logprobs_of(trainer, played), strict=True)]
-    passes = trainer._passes
+    passes, scorers = trainer._passes, trainer.method.scorers
 
     def gradient(nonsense):
         def spoilt(episode, values):
@@ -113,7 +115,12 @@ def test_nothing_at_a_masked_position_changes_the_gradient(random_models, recipe
                 entropy = None if scores.entropy is None else scores.entropy - noise
                 yield micro, replace(scores, logprobs=scores.logprobs * (1 - noise) + noise, entropy=entropy)
 
+        def teacher_and_critic(episodes, wanted):
+            rows = [spoilt(own, [-token / 100 for token in own.completion]) for own in episodes]
+            return dict.fromkeys(wanted & {TEACHER_LOGPROBS, VALUES}, rows)
+
         monkeypatch.setattr(trainer, "_passes", spoilt_passes)
+        trainer.method = replace(trainer.method, scorers=[*scorers, teacher_and_critic])
         episodes = [replace(own, sampler_logprobs=spoilt(own, row)) for own, row in zip(played, sampled, strict=True)]
         (samples,) = trainer.method.samples([episodes], step=1)
         for index, sample in enumerate(samples):
