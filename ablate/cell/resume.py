@@ -97,7 +97,8 @@ def _copy_steps(plan: Plan, other: CellFolder, steps: int) -> None:
     runs = [run for run in theirs["runs"] if run["trains"]]
     inherited = {"continues": other.path.name, "continues_after": steps, "runs": runs}
     if plan.may_read_length:
-        inherited[READ_LENGTH] = theirs.get(READ_LENGTH, True)
+        began_with_own_reward = bool(plan.reward_functions or plan.verifier)
+        inherited[READ_LENGTH] = theirs.get(READ_LENGTH, began_with_own_reward)
     folder.write_json("provenance.json", folder.provenance() | inherited)
     for file in other.checkpoint_files(steps):  # last, since the checkpoint makes the rest count
         files.atomic_copy(file, folder.checkpoint(steps).with_name(file.name))

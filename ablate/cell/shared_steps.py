@@ -26,13 +26,16 @@ class Start:
 
 
 def possible_starts(plan: Plan) -> list[Start]:
-    """Return the checkpoints beside the cell from which it could go on, the latest first. None is opened."""
+    """Return the checkpoints beside the cell from which it could go on, the latest first. None is opened.
+
+    Of those of one step, a fork takes its own cell's. Another run of the same settings may have rounded otherwise.
+    """
     if plan.folder.checkpoint_steps() or not plan.needs_training():
         return []
     pattern = f"*-s{escape(str(plan.config.seed))}-{'[0-9a-f]' * 8}"
     others = {*map(CellFolder, plan.folder.path.parent.glob(pattern)), *filter(None, [plan.parent])} - {plan.folder}
     starts = [start for other in others for start in _starts_in(other, plan)]
-    return sorted(starts, key=lambda start: (-start.step, start.folder.path))
+    return sorted(starts, key=lambda start: (-start.step, start.folder != plan.parent, start.folder.path))
 
 
 def _starts_in(other: CellFolder, plan: Plan) -> Iterator[Start]:

@@ -20,6 +20,8 @@ MOST_STAGES = 1000
 _FORM = "A recipe has lines such as `objective: dapo` and `train.updates_per_rollout: 4`."
 _STAGE_FORM = "Under `then:`, each stage begins with a dash, as in `- objective: grpo`."
 _LENGTHS = {"train.steps", "train.epochs"}  # either replaces the other
+# The command's keys that are meant for every objective and every source of problems, as in a sweep.
+_LASTING = ("objective.", "anneal.objective.", "data.size", "data.seed", "data.validation", "data.sampler")
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,9 @@ def stage_overrides(command: Sequence[str], recipe: RecipeFile) -> list[list[str
     """
     general = [override for override in command if not key_of(override).startswith("then.")]
     general = [override for override in general if not is_among(override, recipe.first)]
+    _check_family_keys(general, recipe.first)
     stages = [[*general, *recipe.first]]
-    # The command's are meant for every objective, as in a sweep. A recipe's are meant for the one that they stand with.
-    lasting = [override for override in general if _group_of(key_of(override)) == "objective"]
+    lasting = [override for override in general if key_of(override).startswith(_LASTING)]
     for changes in _with_addressed(recipe.later, command):
         times = _repeats(changes)
         changes = [override for override in changes if key_of(override) != "repeat"]
@@ -77,21 +79,25 @@ def stage_overrides(command: Sequence[str], recipe: RecipeFile) -> list[list[str
         stages += [changed(inherited, changes, lasting)] * min(times, MOST_STAGES)
         if len(stages) > MOST_STAGES:
             raise AblateError(f"The recipe has over {MOST_STAGES} stages, which is the limit. Make them longer.")
-    _check_family_keys(general, [*recipe.first, *(override for stage in recipe.later for override in stage)])
     return stages
 
 
 def changed(earlier: Sequence[str], changes: Sequence[str], lasting: Sequence[str] = ()) -> list[str]:
-    """Return overrides with later ones on top. Choosing a group, such as `objective`, drops its earlier keys too."""
+    """Return overrides with later ones on top. Choosing a group, such as `objective`, drops its earlier keys too.
+
+    Those that are `lasting` stay.
+    """
     keys = set(map(key_of, changes))
 
     def is_replaced(override: str) -> bool:
         key = key_of(override)
         is_below = _group_of(key) in keys or any(key.startswith(f"{other}.") for other in keys)
-        is_chosen_anew = is_below and not (override in lasting and "objective" in keys)
+        is_chosen_anew = is_below and not (override in lasting and _group_of(key) in keys)
         return is_among(override, changes) or is_chosen_anew
 
-    return [*(override for override in earlier if not is_replaced(override)), *changes]
+    kept = [override for override in earlier if not is_replaced(override)]
+    _check_family_keys(kept, changes)
+    return [*kept, *changes]
 
 
 def override_for(key: str, value: Any) -> str:
@@ -144,11 +150,12 @@ def _repeats(changes: Sequence[str]) -> int:
     return int(text)
 
 
-def _check_family_keys(command: Sequence[str], own: Sequence[str]) -> None:
+def _check_family_keys(earlier: Sequence[str], own: Sequence[str]) -> None:
+    """Refuse a default for RL or SFT, such as `train.rl.learning_rate`, that an earlier value would leave unused."""
     for key in map(key_of, own):
         general = re.sub(r"^train\.(rl|sft)\.", "train.", key)
-        if general != key and general in map(key_of, command):
-            raise AblateError(f"The command's {general} would replace the recipe's {key}. Write {general} there.")
+        if general != key and general in map(key_of, earlier):
+            raise AblateError(f"{general} is set already, and would replace {key}. Write {general} in its place.")
 
 
 def overrides_of(settings: dict[Any, Any]) -> Iterator[str]:
@@ -157,8 +164,13 @@ def overrides_of(settings: dict[Any, Any]) -> Iterator[str]:
         for group, option in entry.items() if isinstance(entry, dict) else [("objective", entry)]:
             if option != "_self_":
                 yield f"{group.removeprefix('override ').lstrip('/')}={option}"
-    for key, value in flatten({key: value for key, value in settings.items() if key != "defaults"}).items():
+    seen: set[str] = set()
+    entries = [flatten({key: value}) for key, value in settings.items() if key != "defaults"]
+    for key, value in (item for entry in entries for item in entry.items()):
         key = f"objective.{key}" if key.partition(".")[0] in vars(ObjectiveConfig()) else key
+        if key in seen:
+            raise AblateError(f"A recipe sets {key} twice in one stage. Keep one of the two.")
+        seen.add(key)
         if key == "restart" and isinstance(value, str):
             value = [value]
         yield f"{key}={value}" if _is_group(key) else override_for(key, value)

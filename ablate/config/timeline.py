@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ablate.config.keys import neutral_values
+from ablate.config.keys import SETTINGS, neutral_values
 from ablate.system.errors import AblateError
 
 Settings = Mapping[str, Any]  # by dotted keys, as in an identity
@@ -180,7 +180,7 @@ class Timeline:
             ours, theirs = self.stage_at(first), other.stage_at(first)
             if _differences(ours.settings, theirs.settings) or ours.restart_at(first) != theirs.restart_at(first):
                 break
-            if reads_length and ours.planned_end != theirs.planned_end:
+            if reads_length and _has_own_reward(ours.settings) and ours.planned_end != theirs.planned_end:
                 break
             shared = min(ours.last_step, theirs.last_step)
             for step in range(first, shared + 1) if ours.spans != theirs.spans else ():
@@ -242,9 +242,13 @@ def _schedules(settings: Settings) -> dict[str, object]:
     """Return what defines each schedule, by the key that sets its length. A user's reward may be one too."""
     schedules: dict[str, object] = {f"anneal.{key}.steps": ends for key, ends in _annealings(settings).items()}
     schedule = settings.get("train.schedule", "constant")
-    if schedule != "constant" or settings.get("reward.functions") or settings.get("reward.verifier"):
+    if schedule != "constant" or _has_own_reward(settings):
         schedules[RATE_STEPS] = schedule
     return schedules
+
+
+def _has_own_reward(settings: Settings) -> bool:
+    return bool(settings.get("reward.functions") or settings.get("reward.verifier"))
 
 
 def _annealings(settings: Settings) -> dict[str, tuple[float, float, str]]:
@@ -262,9 +266,15 @@ def _annealings(settings: Settings) -> dict[str, tuple[float, float, str]]:
 
 def _differences(before: Settings, after: Settings, restart: Sequence[str] = ()) -> dict[str, Any]:
     """Return the settings that have changed. One that has left the identity gets its neutral value, or else null."""
+    before, after = _with_null_options_named(before), _with_null_options_named(after)
     changed = [key for key in {**before, **after} if before.get(key) != after.get(key)]
     changes = {key: after[key] if key in after else neutral_values().get(key) for key in changed}
     return changes | ({"restart": list(restart)} if restart else {})
+
+
+def _with_null_options_named(settings: Settings) -> Settings:
+    """Tell a user's option that is null from one that is left out, for which the function has its own default."""
+    return {key: "null" if value is None and key not in SETTINGS else value for key, value in settings.items()}
 
 
 def _changed(before: Settings, changes: Settings) -> dict[str, Any]:

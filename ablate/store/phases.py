@@ -9,7 +9,15 @@ from ablate.store.collapse import MIN_ACCURACY, RECENT, Collapse, find_collapse,
 from ablate.store.folder import Row
 
 # A stage that changes one of these changes what the accuracy or the reward measures.
-_MEASURED_BY = ("objective.source", "data.", "reward.", "train.max_new_tokens", "train.stop", "train.temperature")
+_MEASURED_BY = (
+    "objective.source",
+    "data.",
+    "reward.",
+    "train.max_new_tokens",
+    "train.stop",
+    "train.temperature",
+    "anneal.train.temperature.",
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,11 @@ class Phase:
     def has_fair_draws(self) -> bool:
         """Whether those of all its steps are. If not, a fall in accuracy may only show harder problems."""
         return self.starts_fairly and not any(row.get("skipped_problems") for row in self.steps)
+
+    @property
+    def heats_up(self) -> bool:
+        """Whether its temperature is annealed upwards. A fall in accuracy may then only show that."""
+        return bool(self.identity.get("anneal.train.temperature.to", 0) > self.identity.get("train.temperature", 1))
 
     def in_the_run(self, collapse: Collapse | None) -> Collapse | None:
         """Return a collapse that was found in these steps, dated within the whole run."""
@@ -54,7 +67,8 @@ def collapse_in(begun: Sequence[Phase], diverged: bool) -> Collapse | None:
     for phase in begun:
         is_last = phase is begun[-1]
         found = find_collapse(phase.steps, phase.identity.get("train.prompts_per_step", 1), diverged and is_last)
-        if found and not (phase.has_fair_draws or found.diverged or is_broken(phase.steps)):
+        has_another_cause = phase.heats_up or not phase.has_fair_draws
+        if found and has_another_cause and not (found.diverged or is_broken(phase.steps)):
             continue
         if found and (is_last or not _has_recovered(phase.steps[: found.onset], begun[-1].steps[-RECENT:])):
             return phase.in_the_run(replace(found, diverged=diverged))

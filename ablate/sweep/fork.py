@@ -40,13 +40,15 @@ class Forks:
 def compose_forks(hydra: Hydra, arguments: Arguments, parent: CellFolder, step: int, typed: str) -> Forks:
     """Return a fork for each combination of the overrides' values. `typed` is the command that the cells record."""
     timeline = _checked_timeline(parent, step)
-    for override in arguments.overrides:
-        _check_may_be_given(key_of(override))
     stored = _stored_stages(parent)
     secrets = _secrets_given_again(stored, arguments.overrides)
     own = [override for override in arguments.overrides if override not in secrets]
+    for override in own:
+        _check_may_be_given(key_of(override))
 
-    stages = [_overrides_of(hydra, arguments, settings, secrets) for settings in stored]
+    distinct = {repr(settings): settings for settings in stored}  # a stage may be repeated, and composing is slow
+    composed = {text: _overrides_of(hydra, arguments, settings, secrets) for text, settings in distinct.items()}
+    stages = [composed[repr(settings)] for settings in stored]
     unchanged = _with_overrides(hydra, arguments, _of_the_whole_run(stages[0]))
     _check_is_the_parent(make_plan(unchanged.composer([[]]).staged_job(0, stages).config), parent)
 
@@ -87,7 +89,7 @@ def _check_may_be_given(key: str) -> None:
         raise AblateError(f"A fork does not take {key}. Give its changes as overrides, and its end as train.steps.")
     section = key.partition(".")[0]
     defines_the_cell = key in SETTINGS and SETTINGS[key].affects is Affects.CELL and not may_change(key)
-    if defines_the_cell or section in ("model", "prompt"):
+    if defines_the_cell or section in ("model", "prompt", "env"):
         raise AblateError(
             f"{key} cannot change in a run, so a fork has that of its cell. "
             "A fork may change the objective, the data, the reward, and how training samples and optimises."

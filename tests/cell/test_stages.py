@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 import torch
@@ -81,6 +82,34 @@ def test_forks_share_their_first_steps_and_each_ends_as_it_would_alone(ablate, c
     assert trained(alone) == trained(parent.with_name(alone.name))
     rates = [row["learning_rate"] for row in read_jsonl(alone / "metrics.jsonl")]
     assert rates == pytest.approx([0.01, 0.01 * 2 / 3, 0.002 * 2 / 4, 0.002 / 4])
+
+
+def test_a_fork_that_adds_a_reward_goes_on_from_its_own_cell_and_not_from_a_repeat(ablate, command, tmp_path):
+    (tmp_path / "own.py").write_text("def short(completions, **rest):\n    return [-len(c) for c in completions]\n")
+    parent = ablate(*CELL, "train.keep_checkpoint_every=1").cell
+    shutil.copytree(parent, parent.with_name(f"a-{parent.name}"))
+    outcome = command("fork", str(parent), "--step", "1", "reward.functions=[own.py:short]", HERE)
+    (provenance,) = [
+        json.loads(file.read_text()) for file in tmp_path.glob("*/tiny-*/provenance.json") if file.parent != parent
+    ]
+    assert outcome.code == 0
+    assert provenance["continues"] == parent.name
+    assert provenance["read_run_length"] is False
+
+
+@pytest.mark.slow
+def test_a_fork_takes_a_secret_again_that_it_could_not_change(ablate, command, monkeypatch, tmp_path):
+    monkeypatch.setenv("KEY", "a-long-secret")
+    game = (
+        "class Game:\n    def __init__(self, key):\n        pass\n    def reset(self, seed):\n        return 'Go', {}\n"
+    )
+    (tmp_path / "own.py").write_text(
+        f"{game}    def step(self, text):\n        return '', len(text), True, False, {{}}\n"
+    )
+    secret = "+env.options.key=${oc.env:KEY}"
+    parent = ablate(*CELL, "data=env", "env.factory=own.py:Game", secret).cell
+    assert "Give that override again" in command("fork", str(parent), "--step", "1", IDLE).err
+    assert command("fork", str(parent), "--step", "1", IDLE, secret, HERE).code == 0
 
 
 @pytest.mark.slow
@@ -165,6 +194,8 @@ def test_a_fork_is_refused_before_any_work(ablate, command, tmp_path):
         ("--step", "1", "seed=1"): "seed cannot change in a run",
         ("--step", "1", "model.lora.rank=2"): "model.lora.rank cannot change in a run",
         ("--step", "1", "prompt=tags"): "prompt cannot change in a run",
+        ("--step", "1", "env=calculator"): "env cannot change in a run",
+        ("--step", "1", "train.rl.learning_rate=0.1"): "Write train.learning_rate in its place",
     }
     for arguments, words in refusals.items():
         assert words in command("fork", str(parent), *arguments).err

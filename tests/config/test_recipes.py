@@ -50,6 +50,13 @@ def test_a_stage_inherits_all_but_a_restart_and_the_parts_of_an_earlier_objectiv
     assert [stage.config.train.group_size for stage in plan.stages] == [1, 8, 8, 8]
 
 
+def test_the_commands_sampler_and_size_hold_where_a_stage_chooses_other_data_but_its_file_does_not(configs):
+    command = "data=file", "data.path=a.csv", "data.sampler=in_order", "data.size=50"
+    (config,) = configs("data.seed: 3\nthen: [{data: countdown}]", *command)
+    data = stages_of(config)[1].data
+    assert (data.name, data.path, data.sampler, data.size, data.seed) == ("countdown", None, "in_order", 50, 0)
+
+
 def test_a_recipe_without_stages_is_the_cell_of_its_overrides_and_its_values_hold(configs, capsys):
     (config,) = configs("objective: rloo\ntrain: {steps: 3}", "train.steps=9")
     plain = compose("model=tiny", "eval=none", "objective=rloo", "train.steps=3")
@@ -86,6 +93,8 @@ def test_epochs_take_the_place_of_steps():
         ("then: [{train.group_size: 1}]", "In stage 2: grpo compares the completions of a group"),
         slow("then: [{objective: base}]", "cannot be a stage"),
         slow("then: [{restart: [adam]}]", "any of optimizer, reference"),
+        ("train.learning_rate: 0.1\nthen: [{train.rl.learning_rate: 0.2}]", "would replace train.rl.learning_rate"),
+        ("train: {steps: 3}\ntrain.steps: 4", "sets train.steps twice"),
         ("restart: [optimizer]", "Put it in a stage"),
         ("then: {objective: grpo}", "not a list of stages"),
         ("then: [{repeat: 1000000000000}]", "over 1000 stages"),

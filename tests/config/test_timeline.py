@@ -69,6 +69,20 @@ def test_a_schedule_that_ends_before_its_stage_is_refused():
         timeline((LINEAR | {"train.schedule_steps": 3}, 4))
 
 
+def test_an_option_that_is_null_is_not_one_that_is_left_out():
+    capped, null = PLAIN | {"objective.options.cap": 2}, PLAIN | {"objective.options.cap": None}
+    assert timeline((null, 2)).steps_shared_with(timeline((PLAIN, 2))) == 0
+    for first in (PLAIN, capped):
+        to_null, to_default = (Timeline.of(timeline((first, 2), (later, 2)).identity()) for later in (null, PLAIN))
+        assert to_null.steps_shared_with(to_default) == 2
+
+
+def test_the_length_of_a_run_matters_only_in_stages_with_a_reward_that_could_read_it():
+    rewarded = PLAIN | {"reward.functions": ["mine"]}
+    assert timeline((PLAIN, 2), (rewarded, 2)).steps_shared_with(timeline((PLAIN, 4)), reads_length=True) == 2
+    assert timeline((rewarded, 2)).steps_shared_with(timeline((rewarded, 4)), reads_length=True) == 0
+
+
 def random_timeline(rng):
     options = {
         "train.schedule": ["constant", "linear", "cosine"],

@@ -23,6 +23,17 @@ def test_a_collapse_is_dated_within_the_run_and_counts_until_a_later_phase_recov
     assert health(rows(*[0.9] * 6, *[0.0] * 6, *[0.7] * 12), harder, [], False).collapse is None
 
 
+def test_a_fall_under_a_rising_temperature_is_a_collapse_only_if_the_policy_has_broken():
+    steps = rows(*[0.9] * 12, *(0.9 - 0.07 * step for step in range(1, 13)))
+    heating, cooling = (
+        RUN | {"train.temperature": 1.0, "then.0.anneal.train.temperature.to": end} for end in (2.0, 0.5)
+    )
+    assert health(steps, heating, [], False).collapse is None
+    assert health(steps, cooling, [], False).collapse
+    broken = [row | {"kl": 0.0 if step < 20 else 3.0} for step, row in enumerate(steps)]
+    assert health(broken, heating, [], False).collapse
+
+
 def test_sft_does_not_hide_that_the_next_stage_has_no_gradient():
     steps = [{"loss": 1.0, "grad_norm": 1.0}] * 12 + [row | {"grad_norm": 0.0} for row in rows(*[0.0] * 12)]
     assert health(steps, RUN | {"then.0.objective.source": "rollouts"}, [], False).faults == (NO_GRADIENT,)
