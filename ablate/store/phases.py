@@ -39,9 +39,11 @@ class Phase:
         return self.starts_fairly and not any(row.get("skipped_problems") for row in self.steps)
 
     @property
-    def heats_up(self) -> bool:
-        """Whether its temperature is annealed upwards. A fall in accuracy may then only show that."""
-        return bool(self.identity.get("anneal.train.temperature.to", 0) > self.identity.get("train.temperature", 1))
+    def may_explain_a_fall(self) -> bool:
+        """Whether its problems or its rising temperature could lower the accuracy, and the policy looks sound."""
+        if self.identity.get("anneal.train.temperature.to", 0) > self.identity.get("train.temperature", 1):
+            return not is_broken([{"kl": row.get("kl")} for row in self.steps])  # entropy and length rise with it
+        return not (self.has_fair_draws or is_broken(self.steps))
 
     def in_the_run(self, collapse: Collapse | None) -> Collapse | None:
         """Return a collapse that was found in these steps, dated within the whole run."""
@@ -67,8 +69,7 @@ def collapse_in(begun: Sequence[Phase], diverged: bool) -> Collapse | None:
     for phase in begun:
         is_last = phase is begun[-1]
         found = find_collapse(phase.steps, phase.identity.get("train.prompts_per_step", 1), diverged and is_last)
-        has_another_cause = phase.heats_up or not phase.has_fair_draws
-        if found and has_another_cause and not (found.diverged or is_broken(phase.steps)):
+        if found and not found.diverged and phase.may_explain_a_fall:
             continue
         if found and (is_last or not _has_recovered(phase.steps[: found.onset], begun[-1].steps[-RECENT:])):
             return phase.in_the_run(replace(found, diverged=diverged))

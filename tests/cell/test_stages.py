@@ -98,6 +98,14 @@ def test_a_fork_that_adds_a_reward_goes_on_from_its_own_cell_and_not_from_a_repe
 
 
 @pytest.mark.slow
+def test_a_shorter_fork_keeps_the_schedules_whose_lengths_it_is_given(ablate, command):
+    parent = ablate(*CELL, "train.steps=4", "train.schedule=linear", "+anneal.objective.kl_coef.to=0.1").cell
+    lengths = "train.steps=3", "train.schedule_steps=4", "+anneal.objective.kl_coef.steps=4"
+    (fork,) = set(command("fork", str(parent), "--step", "2", *lengths, HERE).cells) - {parent}
+    assert record(fork)["metrics"] == record(parent)["metrics"][:3]
+
+
+@pytest.mark.slow
 def test_a_fork_takes_a_secret_again_that_it_could_not_change(ablate, command, monkeypatch, tmp_path):
     monkeypatch.setenv("KEY", "a-long-secret")
     game = (

@@ -24,7 +24,8 @@ def test_a_collapse_is_dated_within_the_run_and_counts_until_a_later_phase_recov
 
 
 def test_a_fall_under_a_rising_temperature_is_a_collapse_only_if_the_policy_has_broken():
-    steps = rows(*[0.9] * 12, *(0.9 - 0.07 * step for step in range(1, 13)))
+    falling = rows(*[0.9] * 12, *(0.9 - 0.07 * step for step in range(1, 13)))
+    steps = [row | {"entropy": 4 * (1 - row["accuracy"])} for row in falling]
     heating, cooling = (
         RUN | {"train.temperature": 1.0, "then.0.anneal.train.temperature.to": end} for end in (2.0, 0.5)
     )
