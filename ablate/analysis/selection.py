@@ -7,6 +7,7 @@ from typing import Any
 
 from ablate.analysis.inference.intervals import SeedScores
 from ablate.analysis.reading.columns import VALIDATION, Column, main_columns
+from ablate.analysis.reading.stages import without_stage
 from ablate.analysis.reading.variants import Variant
 from ablate.analysis.study import Study, cells_with, unfinished
 from ablate.analysis.words import listed
@@ -93,7 +94,8 @@ def _tuned(selection: Selection) -> dict[str, list[Any]]:
 
 
 def _tuned_controls(selections: Sequence[Selection]) -> Iterator[str]:
-    if tuned := [key for key in CONTROLS if any(key in _tuned(each) for each in selections)]:
+    keys = dict.fromkeys(key for selection in selections for key in _tuned(selection))
+    if tuned := [key for key in keys if without_stage(key) in CONTROLS]:
         yield (
             f"The pick also chose {listed(tuned)}, so the report no longer compares its values. "
             "To keep them as rows, name what to "
@@ -107,7 +109,12 @@ def _edges(selections: Sequence[Selection]) -> Iterator[str]:
     for selection in selections:
         for key, values in _tuned(selection).items():
             picked, numbers = selection.pick.swept[key], [each for each in values if type(each) in (int, float)]
-            if key not in CONTROLS and len(numbers) > 1 and picked and picked in (min(numbers), max(numbers)):
+            if (
+                without_stage(key) not in CONTROLS
+                and len(numbers) > 1
+                and picked
+                and picked in (min(numbers), max(numbers))
+            ):
                 side = "largest" if picked == max(numbers) else "smallest"
                 found[key, side, picked].append(f"{selection.pick.objective} on {selection.pick.model}")
     for (key, side, value), names in found.items():

@@ -297,6 +297,8 @@ def make_plan(config: Config, shared: Shared | None = None) -> Plan:
         with in_stage(number if config.then else None):
             stage, facts = _stage(own, model, identified, environment, shared)
         stages.append(stage)
+        if stage.inputs and stage.inputs["conversational"] != stages[0].inputs.get("conversational", False):
+            facts["reward.gets_messages"] = stage.inputs["conversational"]  # the first stage's is in provenance.json
         identities.append(facts)
     config = staged([stage.config for stage in stages])
     facts = Timeline.of_stages(identities).identity() if stages[0].split else identities[0]

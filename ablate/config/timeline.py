@@ -137,11 +137,8 @@ class Timeline:
         for given, stage, usual in zip(identities, *_with_usual_spans(identities), strict=True):
             spans = {key: replace(span, steps=given.get(key) or span.steps) for key, span in usual.items()}
             stage = replace(stage, spans=spans)
-            if RATE_STEPS in spans and spans[RATE_STEPS].last_step < stage.last_step:
-                raise AblateError(
-                    f"{RATE_STEPS}={given[RATE_STEPS]} ends the schedule at step {spans[RATE_STEPS].last_step}, and "
-                    f"training goes on to step {stage.last_step}. Raise it, or set it to null."
-                )
+            if RATE_STEPS in spans:
+                _check_schedule(stage, stages[-1] if stages else stage)
             if stages and not stage.changes and spans == stages[-1].spans:
                 stages[-1] = replace(stages[-1], last_step=stage.last_step)
             else:
@@ -188,6 +185,22 @@ class Timeline:
                 if not has_same_rate or ours.annealed_at(step) != theirs.annealed_at(step):
                     return step - 1
         return shared
+
+
+def _check_schedule(stage: Stage, before: Stage) -> None:
+    """Refuse a stage through which the learning rate's schedule cannot run."""
+    span = stage.spans[RATE_STEPS]
+    if span.last_step < stage.last_step:
+        raise AblateError(
+            f"{RATE_STEPS}={span.steps} ends the schedule at step {span.last_step}, and training goes on to step "
+            f"{stage.last_step}. Raise it, or set it to null."
+        )
+    is_decaying = span.first_step < stage.first_step and stage.settings["train.schedule"] != "constant"
+    if is_decaying and stage.schedule_units_per_step != before.schedule_units_per_step:
+        raise AblateError(
+            f"The learning rate's decay counts updates, and from step {stage.first_step} on a step has another number "
+            "of them, so the rate would jump. Add restart=[optimizer] there, or use train.schedule_unit=step."
+        )
 
 
 def _with_usual_spans(identities: Sequence[Settings]) -> tuple[list[Stage], list[dict[str, Span]]]:

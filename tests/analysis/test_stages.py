@@ -67,6 +67,7 @@ def labels(root):
             ("objective=sft", "+then.0.objective=grpo", "+then.0.objective.kl_coef=0"),
             "sft (from step 21 grpo kl_coef=0.0)",
         ),
+        (("objective=ppo", *FROM_16, "+then.0.objective.value_clip=null"), "ppo (from step 16 value_clip=null)"),
         (("+anneal.objective.kl_coef.to=0",), "grpo (kl_coef annealed to 0)"),
         (
             ("train.steps=2", "+then.0.restart=[reference]", "+then.0.repeat=50"),

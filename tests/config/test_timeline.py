@@ -83,6 +83,13 @@ def test_the_length_of_a_run_matters_only_in_stages_with_a_reward_that_could_rea
     assert timeline((rewarded, 2)).steps_shared_with(timeline((rewarded, 4)), reads_length=True) == 0
 
 
+def test_a_decay_by_update_cannot_go_on_with_other_updates_in_a_step():
+    by_update = LINEAR | {"train.schedule_unit": "update"}
+    with pytest.raises(AblateError, match="the rate would jump"):
+        timeline((by_update, 2), (by_update | {"train.minibatches": 2}, 2))
+    assert timeline((by_update, 2), (by_update | {"train.minibatches": 2, "restart": ["optimizer"]}, 2)).steps == 4
+
+
 def random_timeline(rng):
     options = {
         "train.schedule": ["constant", "linear", "cosine"],

@@ -180,12 +180,7 @@ def _can_be_unset(key: str, settings: Row) -> bool:
     """Return whether it is a change of its own that a stage lacks this key, and not just that the key cannot act."""
     if key.startswith("anneal."):
         return key.endswith(".to")
-    return (
-        key in SETTINGS
-        and key != "train.steps"
-        and not key.startswith("objective.")
-        and SETTINGS[key].is_active(settings)
-    )
+    return key in SETTINGS and key != "train.steps" and SETTINGS[key].is_active(settings)
 
 
 def _as_series(before: CellStage, stage: CellStage) -> CellStage | None:
