@@ -17,7 +17,8 @@ from ablate.cell.plan import Plan
 from ablate.config.private_hydra import Arguments, private_hydra
 from ablate.plugins.snapshot import imports_restored
 from ablate.porting.port import port
-from ablate.porting.recipe_files import check_recipe, write_recipes
+from ablate.porting.recipe_check import check_recipe
+from ablate.porting.recipe_files import write_recipes
 from ablate.porting.trl_objects import read_trl_objects
 from ablate.sweep.compose import compose_command
 from ablate.sweep.launch import run_command

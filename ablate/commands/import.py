@@ -11,7 +11,8 @@ from ablate.config.foreign.verl import VERL
 from ablate.porting.original import Original
 from ablate.porting.overrides import parse_override
 from ablate.porting.port import port
-from ablate.porting.recipe_files import check_recipe, recipe_text, write_recipes
+from ablate.porting.recipe_check import check_recipe
+from ablate.porting.recipe_files import recipe_text, write_recipes
 from ablate.porting.sources import read_original
 from ablate.system.errors import AblateError
 from ablate.system.progress import say

@@ -1,5 +1,6 @@
 """The settings of another library's run, as the table in `ablate.config.foreign` understands them."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 from ablate.config.foreign.rows import NUMBER, Chosen, Converted, Copied, Ignored, Library, Unsupported
 from ablate.config.keys import flatten
 from ablate.system.errors import AblateError
+from ablate.system.secrets import hidden
 
 Settings = dict[str, Any]  # ours, by their dotted keys
 
@@ -64,12 +66,12 @@ class Original:
         self.refusals.setdefault(name, reason)
 
     def shown(self, name: str) -> str:
-        """Return a setting with its value. That of an unknown one is left out, since it may be a secret."""
-        row = self.library.row(name)
-        if row is None:
+        """Return a setting with its value, but for what may be a secret: an unknown one's, or a call's arguments."""
+        if name not in self.library.rows:
             return name
         if name in self.values:
-            return f"{name}={self.values[name]!s:.60}"
+            value = re.sub(r"\(.+\)", "(…)", str(self.values[name]), flags=re.DOTALL)
+            return f"{name}={hidden(value):.60}"
         return f"{name}={self[name]}, the default"
 
     @property

@@ -11,6 +11,7 @@ from ablate.config.foreign.trl import TRL
 from ablate.config.keys import GROUPS, KEYS, SETTINGS
 from ablate.porting import trl_rules, verl_rules
 from ablate.porting.original import Original, Settings
+from ablate.porting.prompt_limit import settle_prompt_limit
 from ablate.system.errors import AblateError
 
 # The baseline shares these with the recipe: what is learnt from, by which weights, for how long, and at what rate.
@@ -26,7 +27,7 @@ _REPLACES = {
     "model": _MODEL_KEYS,
     "model.path": _MODEL_KEYS,
     "data": tuple(f"data.{key}" for key in _FILE_KEYS),
-    "eval": tuple(f"eval.{key}" for key in _FILE_KEYS),
+    "eval": tuple(f"eval.{key}" for key in (*_FILE_KEYS, "overlap")),
     "train.steps": ("train.epochs",),
     "train.epochs": ("train.steps",),
 }
@@ -53,7 +54,11 @@ def port(original: Original, overrides: Mapping[str, Any], drop: Collection[str]
     original.update({name: value for name, value in overrides.items() if name not in own})
 
     rules = trl_rules if library is TRL else verl_rules
-    recipe = _with_own_settings(rules.translate(original), own)
+    translated = rules.translate(original)
+    if "eval" in translated:  # neither library refuses test problems that it trains on, and we do not count them
+        translated["eval.overlap"] = "drop"
+    recipe = _with_own_settings(translated, own)
+    settle_prompt_limit(original, _tidied(recipe), drop)
     _settle_refusals(original, [library.aliases.get(name, name) for name in drop])
 
     usual = rules.translate(rules.defaults(original))

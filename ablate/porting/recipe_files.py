@@ -1,4 +1,4 @@
-"""Check a port's recipes, and write them as YAML with what a reader must know about them."""
+"""Write a port's recipes as YAML, with what a reader must know about them."""
 
 import textwrap
 from pathlib import Path
@@ -6,26 +6,9 @@ from pathlib import Path
 import yaml
 from omegaconf import MISSING
 
-from ablate.config.private_hydra import Arguments, private_hydra
-from ablate.config.recipes import overrides_of
 from ablate.porting.original import Settings
 from ablate.porting.port import Port
-from ablate.sweep.compose import compose_command
 from ablate.system.errors import AblateError
-
-
-def check_recipe(recipe: Settings) -> None:
-    """Raise what a command would, if the recipe has a value out of range or a key that contradicts another."""
-    known = {key: value for key, value in recipe.items() if value != MISSING}
-    if "reward.functions" not in known:
-        known.pop("reward.weights", None)
-    arguments = Arguments()
-    arguments.overrides = list(overrides_of(known))
-    try:
-        with private_hydra(arguments) as hydra:
-            compose_command(hydra, arguments).jobs()
-    except AblateError as error:
-        raise AblateError(f"The imported recipe cannot run. {error}") from error
 
 
 def recipe_text(port: Port) -> str:

@@ -156,6 +156,8 @@ def _aggregation(verl: Original, of_mode: str) -> str:
             "verl takes it within each micro-batch, and ablate's gradient never depends on those. Dropping it gives "
             f"objective.aggregation={of_mode}, over a whole update"
         )
+        if of_mode == "token_mean" and verl["trainer.balance_batch"] and not verl[ACTOR + "use_dynamic_bsz"]:
+            reason += ". Since verl sorts its micro-batches by length, seq-mean-token-mean may be the closer match"
         verl.refuse(_AGGREGATION, reason)
     return aggregation or of_mode
 
@@ -195,6 +197,9 @@ def _data(verl: Original) -> Settings:
     settings: Settings = {"data": MISSING, "eval.max_new_tokens": verl["data.max_response_length"]}
     if verl["data.train_max_samples"] > 0:
         settings["data.size"] = verl["data.train_max_samples"]
+        if not verl["data.shuffle"]:
+            reason = "Without data.shuffle, verl takes the first rows. Dropping it draws as many at random"
+            verl.refuse("data.train_max_samples", reason)
     training_files, test_files = as_list(verl["data.train_files"]), as_list(verl["data.val_files"])
     if training_files[1:]:
         verl.refuse("data.train_files", "ablate trains on one file, so join them. Dropping it keeps the first")
@@ -212,6 +217,8 @@ def _data(verl: Original) -> Settings:
 
 def _reward(verl: Original) -> Settings:
     if path := verl["custom_reward_function.path"]:
+        if verl["data.val_files"]:
+            verl.notes.append("verl validates with this reward. ablate tests with its grader, or with eval.verifier.")
         return {"reward.functions": [f"{path}:{verl['custom_reward_function.name']}"]}
     verl.notes.append(
         "Without custom_reward_function.path, verl has a rule of its own for each data_source. For ablate's grader in "

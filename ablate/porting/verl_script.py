@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ablate.porting.overrides import parse_override
 from ablate.system.errors import AblateError
 
 _ASSIGNMENT = re.compile(r"^([ \t]*)(?:export\s+)?(\w+)=(.*)$", re.MULTILINE)
+_BINDING = re.compile(r"(?:^|[\s;&|()])(\w+)\+?=|\bfor\s+(\w+)\s+in\b")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)(?::-([^${}]*))?\}")
 _ALL_ARGUMENTS = ("$@", "${@}", "$*")
 _ENTRY_POINT = "verl.trainer.main_ppo"
@@ -51,14 +53,17 @@ def _words(file: Path, command: str) -> list[str]:
 
 def _variables(text: str) -> dict[str, str | None]:
     """Return the script's variables. One is None if it is set twice, under a condition, or to more than one word."""
-    variables: dict[str, str | None] = {"HOME": str(Path.home())}
+    code = re.sub(r"(?m)(^|\s)#.*", "", text)
+    bindings = Counter(assigned or looped for assigned, looped in _BINDING.findall(code))
+    variables: dict[str, str | None] = {"HOME": str(Path.home())} | dict.fromkeys(bindings)
     for indent, name, source in _ASSIGNMENT.findall(text):
         try:
             words = shlex.split(source, comments=True)
         except ValueError:
             words = []
-        is_plain = len(words) == 1 and not indent and name not in variables and not source.startswith("(")
-        variables[name] = _expanded(words[0], variables) if is_plain else None
+        is_plain = len(words) == 1 and not indent and bindings[name] == 1 and not source.startswith("(")
+        others = {other: value for other, value in variables.items() if other != name}  # as in N=${N:-1}
+        variables[name] = _expanded(words[0], others) if is_plain else None
     return variables
 
 

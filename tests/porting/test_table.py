@@ -13,7 +13,7 @@ from ablate.config.foreign.rows import Chosen, Converted, Copied, Ignored, Unsup
 from ablate.config.foreign.trl import PEFT_DEFAULTS, TRL
 from ablate.config.foreign.verl import VERL
 from ablate.config.keys import KEYS, SETTINGS, unknown_key_message
-from ablate.porting import trl_rules, verl_rules
+from ablate.porting import prompt_limit, trl_rules, verl_rules
 
 
 @pytest.mark.parametrize("config", [GRPOConfig, ModelConfig, GRPOScriptArguments, DatasetMixtureConfig, LoraConfig])
@@ -30,9 +30,9 @@ def test_it_has_every_setting_of_the_installed_trl_with_its_default(config):
             assert row.default == default, field.name
 
 
-@pytest.mark.parametrize(("library", "rules"), [(TRL, trl_rules), (VERL, verl_rules)])
+@pytest.mark.parametrize(("library", "rules"), [(TRL, [trl_rules]), (VERL, [verl_rules, prompt_limit])])
 def test_a_rule_reads_every_converted_setting(library, rules):
-    source = Path(rules.__file__).read_text()
+    source = "".join(Path(module.__file__).read_text() for module in rules)
     for name, row in library.rows.items():
         if isinstance(row, Converted):
             ending = name.removesuffix("*").removeprefix("actor_rollout_ref.").partition(".")[2] or name.rstrip("*")
@@ -66,6 +66,7 @@ def test_it_names_only_keys_and_values_that_exist(library):
         ("actor_rollout_ref.rollout.n", "It is verl's actor_rollout_ref.rollout.n. Use train.group_size."),
         ("data.train_batch_size", "Use train.prompts_per_step."),
         ("objective.entropy_coeff", "Use objective.entropy_coef."),
+        ("data.max_prompt_length", "It is verl's data.max_prompt_length."),
         ("train.lr", "Use train.learning_rate."),
         ("learning_rate", "Did you mean train.learning_rate?"),
         ("kl_coef", "Did you mean objective.kl_coef?"),

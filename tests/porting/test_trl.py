@@ -34,6 +34,14 @@ if __name__ == "__main__":
         max_steps=4, max_completion_length=11, top_p=0.95, beta=0.04, loss_type="dr_grpo", reward_weights=[0.5])
     GRPOTrainer("MODEL", [brevity], args=args, train_dataset=train_dataset, peft_config=LoraConfig(r=4)).train()
 """
+MAIN = 'if __name__ == "__main__":'
+LOADING_SCRIPT = """
+NAME = "owner/model"
+model = AutoModelForCausalLM.from_pretrained(NAME, torch_dtype=torch.float32, revision="v1", token="hf_made_up")
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+tokenizer.pad_token = tokenizer.eos_token
+GRPOTrainer(model, processing_class=tokenizer).train()
+"""
 ON_A_CPU = {"use_cpu": True, "bf16": False}
 
 
@@ -85,12 +93,45 @@ def test_why_takes_the_two_files(command):
         ("from trl import", "from trl.experimental.gspo_token import", "not TRL's usual one"),
         (".train()", ".add_callback(Mine())", "--drop top_p,callbacks"),
         ("args=args", "args=args, tools=[make_tool()]", "tools is [make_tool()], which only running"),
+        ("    GRPOTrainer(", "    adjust(args)\n    GRPOTrainer(", "or is changed later"),
+        ("    GRPOTrainer(", "    trainer.beta = 0\n    trainer = GRPOTrainer(", "--drop top_p,trainer"),
+        ("    GRPOTrainer(", "    GRPOTrainer._compute_loss = mine\n    GRPOTrainer(", "--drop top_p,trainer"),
+        (".train()", ".train(resume_from_checkpoint=True)", "--drop top_p,resume_from_checkpoint"),
+        ("    args =", "    train_dataset.pop()\n    args =", "script_variables=train_dataset: "),
+        ("100 for text in completions]\n\n" + MAIN, f"N]\nN = 1\n{MAIN}\n    N = 2", "script_variables=N: "),
         ("    GRPOTrainer(", "    MyTrainer(", "calls GRPOTrainer 0 times"),
     ],
 )
 def test_what_the_source_does_not_tell_is_refused(command, old, new, words):
-    Path("script.py").write_text(SCRIPT.replace(old, new))
+    script = SCRIPT.replace(old, new)
+    Path("script.py").write_text(script.replace(".train()", "") if "trainer =" in new else script)
     command("import", "script.py").assert_refused(words)
+
+
+def test_a_model_and_its_tokenizer_may_be_loaded_by_the_script(command):
+    Path("script.py").write_text(LOADING_SCRIPT)
+    outcome = command("import", "script.py")
+    assert printed(outcome).items() >= {"model.path": "owner/model", "model.revision": "v1"}.items()
+    assert "hf_made_up" not in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("torch_dtype=torch.float32, ", "", "model_init_kwargs.dtype"),
+        ("revision", "quantization_config", "model_init_kwargs.quantization_config"),
+        ("GRPOTrainer(", "adapted = get_peft_model(model, lora)\nGRPOTrainer(", "model"),
+        ("tokenizer.pad_token", "tokenizer.chat_template", "processing_class"),
+        ("from_pretrained(NAME)", "from_pretrained('other')", "processing_class"),
+    ],
+)
+def test_a_model_or_tokenizer_that_is_loaded_in_another_way_is_refused(command, old, new, name):
+    Path("script.py").write_text(LOADING_SCRIPT.replace(old, new))
+    command("import", "script.py").assert_refused(f"--drop {name}")
+
+
+def test_test_problems_that_are_trained_on_are_left_out():
+    assert recipe_of(eval_dataset="script.py:tests")["eval.overlap"] == "drop"
 
 
 def test_what_a_script_changes_as_it_runs_is_left_to_be_given(command):

@@ -1,5 +1,6 @@
 """`ablate import` on verl's configs and overrides."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,33 @@ def test_a_shell_script_is_read_as_far_as_its_text_tells(command):
     command("import", "run.sh").assert_refused("$MORE, which is no override")
 
 
+@pytest.mark.parametrize("line", ['[ -n "$FAST" ] && RATE=1e-5', "for RATE in 1e-5 1e-4; do", "RATE+=0"])
+def test_a_variable_that_is_set_again_is_not_guessed(command, line):
+    Path("run.sh").write_text(SCRIPT.replace("python3", f"{line}\npython3"))
+    command("import", "run.sh").assert_refused("optim.lr is $RATE, which only running")
+
+
+def test_a_limit_on_prompts_is_refused_only_if_one_is_over_it(command):
+    rows = [{"prompt": [{"role": "user", "content": text}]} for text in ("1+1", "1+" * 50)]
+    Path("train.json").write_text(json.dumps(rows))
+    overrides = "algorithm.adv_estimator=grpo", "data.filter_overlong_prompts=true", "data.train_files=train.json"
+    assert "so verl keeps them all" in command("import", *overrides, "model=tiny").out
+    command("import", *overrides, "model=tiny", "data.max_prompt_length=50").assert_refused("the 1 of 2 prompts")
+    command("import", *overrides).assert_refused("they cannot be counted")
+
+
+def test_no_secret_of_a_dropped_setting_is_printed(command):
+    secrets = {
+        "custom_reward_function.reward_kwargs.api_key": "made_up",
+        "reward_model.sandbox_fusion.url": "'https://user:made_up@example.com/run'",
+    }
+    overrides = "algorithm.adv_estimator=grpo", *map("=".join, secrets.items())
+    assert "made_up" not in command("import", *overrides).err
+    recipe = command("import", *overrides, "--drop", ",".join(secrets)).out
+    assert "Dropped: custom_reward_function.reward_kwargs.api_key." in recipe
+    assert "made_up" not in recipe
+
+
 def test_gae_takes_our_critic_only_if_verls_is_dropped(command):
     overrides = "algorithm.lam=0.95", "critic.optim.lr=2e-5", "critic.optim.weight_decay=0.1"
     command("import", *overrides).assert_refused("--drop critic")
@@ -125,6 +153,7 @@ def test_a_setting_depends_on_others_as_in_verl(values, expected):
         ({ACTOR + "use_dynamic_bsz": True}, ACTOR + "loss_agg_mode"),
         ({ACTOR + "use_kl_loss": True, "algorithm.use_kl_in_reward": True}, "algorithm.use_kl_in_reward"),
         ({"algorithm.adv_estimator": "remax"}, "algorithm.adv_estimator"),
+        ({"data.train_max_samples": 9, "data.shuffle": False}, "data.train_max_samples"),
         ({"data.filter_overlong_prompts": True}, "data.filter_overlong_prompts"),
     ],
 )

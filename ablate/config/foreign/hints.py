@@ -1,6 +1,7 @@
 """What to tell a user who types one of TRL's or verl's names as a key."""
 
 from collections.abc import Collection
+from itertools import product
 
 from ablate.config.foreign.rows import Library, Unsupported
 from ablate.config.foreign.trl import TRL
@@ -14,8 +15,8 @@ def foreign_hint(key: str, own_keys: Collection[str]) -> str | None:
     """Return whose setting a key is and what takes its place, or None if the table has nothing to say."""
     ending = next((key.removeprefix(section) for section in _SECTIONS if key.startswith(section)), key)
     is_own_name = any(own.endswith(f".{ending}") or own == ending for own in own_keys)
-    for library in (TRL, VERL):
-        name = _name_in(library, key) or _name_in(library, ending)
+    for typed, library in product((key, ending), (TRL, VERL)):
+        name = _name_in(library, typed)
         if not name or not (row := library.row(name)):
             continue
         if isinstance(row, Unsupported):

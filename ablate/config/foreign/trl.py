@@ -189,7 +189,11 @@ _MODEL: dict[str, Row] = {
     "fp16": Converted(False, FLAG, _PRECISION),
     "disable_dropout": Converted(False, FLAG, "ablate always trains without dropout"),
     "model_init_kwargs": Unsupported("Write it as a mapping", _UNSET),
-    **each_of("attn_implementation use_cache use_kernels device_map", Ignored(), under="model_init_kwargs."),
+    **each_of(
+        "attn_implementation use_cache use_kernels device_map low_cpu_mem_usage cache_dir token",
+        Ignored(),
+        under="model_init_kwargs.",
+    ),
     **each_of(
         "trust_remote_code model_init_kwargs.trust_remote_code", Unsupported("ablate runs no code of a model's", _OFF)
     ),
@@ -236,7 +240,13 @@ _DATA_AND_REWARDS: dict[str, Row] = {
     "reward_funcs": Converted(None, or_null(TEXTS), "Use reward.functions"),
     "reward_weights": Copied(None, "reward.weights", ANYTHING),
     "reward_model_name_or_path": Unsupported("Call the reward model in a function under reward.functions"),
-    "model": Unsupported("The script builds its model, perhaps with an adapter or quantised. Give model.path"),
+    "model": Unsupported(
+        "The script builds its model, perhaps with an adapter or quantised. Drop it, and give model.path"
+    ),
+    "trainer": Unsupported("The script changes its trainer there, and ablate reads only the trainer's arguments"),
+    "script_variables": Unsupported(
+        "The script changes these as it runs, and ablate would load its data and rewards without that change"
+    ),
     "processing_class": Unsupported("ablate takes the model's own tokenizer and chat template"),
     **each_of(
         "callbacks optimizers rollout_func reward_processing_classes quantization_config",

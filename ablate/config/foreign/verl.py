@@ -230,7 +230,8 @@ _DATA_AND_REWARDS: dict[str, Row] = {
     "data.val_files": Converted(None, or_null(TEXTS), "Use eval=file and eval.path"),
     "data.prompt_key": Converted("prompt", TEXT, "Use data.question_column"),
     "data.train_max_samples": Converted(-1, INTEGER, "Use data.size"),
-    "data.filter_overlong_prompts": Unsupported("ablate trains on long prompts too, so filter the file", _OFF),
+    "data.max_prompt_length": Converted(512, COUNT, "ablate neither cuts nor leaves out a long prompt"),
+    "data.filter_overlong_prompts": Unsupported("ablate trains on long prompts too", _OFF),
     "data.truncation": Unsupported("ablate never cuts a prompt", ("error",)),
     "data.reward_fn_key": Unsupported("A reward gets the column data_source", ("data_source",)),
     **each_of(
@@ -283,7 +284,7 @@ _WITHOUT_EFFECT: dict[str, Row] = {
         under="trainer.",
     ),
     **each_of(
-        """seed max_prompt_length use_shm val_batch_size tool_config_path return_* dataloader_num_workers image_*
+        """seed use_shm val_batch_size tool_config_path return_* dataloader_num_workers image_*
         video_* validation_shuffle filter_overlong_prompts_workers trust_remote_code custom_cls.name sampler.class_name
         datagen.name""",
         Ignored(),
