@@ -81,8 +81,7 @@ def _with_own_settings(settings: Settings, own: Settings) -> Settings:
     kept = {key: value for key, value in settings.items() if key not in replaced}
     if "eval" in own:
         kept = {key: value for key, value in kept.items() if not key.startswith("eval.files.")}
-    if "data.path" in own:
-        kept["data"] = "file"
+    kept |= {section: "file" for section in ("data", "eval") if f"{section}.path" in own}
     if kept["reward.functions"] == MISSING and own.get("reward.correct"):
         kept["reward.functions"] = []
     return kept | own

@@ -39,10 +39,9 @@ def settle_prompt_limit(verl: Original, recipe: Settings, drop: Collection[str])
 def _prompt_lengths(recipe: Settings) -> list[int]:
     if recipe.get("model") == MISSING or not Path(recipe.get("data.path", "")).expanduser().is_file():
         raise AblateError("Give the model, and a training file that is on this machine.")
-    from ablate.models.loading import load_tokenizer  # it imports torch
+    from ablate.models.loading import tokenizer_for  # it imports torch
 
     config = check_recipe(recipe)
-    tokenizer = load_tokenizer(resolve(config.model.path, config.model.revision))
-    tokenizer = tokenizer.configured(config.prompt.chat_template, config.prompt.chat_template_kwargs)
+    tokenizer = tokenizer_for(resolve(config.model.path, config.model.revision), config.prompt)
     problems = catalog.file_problems(config.data, "data", needs_gold=False)
     return [len(tokenizer.encode_prompt(prompt_for(problem, config.prompt))) for problem in problems]

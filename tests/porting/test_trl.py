@@ -134,6 +134,10 @@ def test_test_problems_that_are_trained_on_are_left_out():
     assert recipe_of(eval_dataset="script.py:tests")["eval.overlap"] == "drop"
 
 
+def test_a_test_file_that_the_user_adds_is_tested_on():
+    assert recipe_of(**{"eval.path": "test.csv"})["eval"] == "file"
+
+
 def test_what_a_script_changes_as_it_runs_is_left_to_be_given(command):
     changed = "    train_dataset = train_dataset[:2]\n    args ="
     Path("script.py").write_text(SCRIPT.replace("    args =", changed))
