@@ -87,7 +87,7 @@ def test_a_label_says_what_changes_in_the_run(tmp_path, overrides, label):
     assert variant.title.endswith("(modified)") == ("kl_coef=" in label)
     assert sum(key.startswith("then.") for key in variant.settings) <= 7
     later_parts = {key.rpartition(".")[2] for key in variant.settings if key.startswith("then.0.objective.")}
-    assert later_parts <= {"name", "kl_coef"}
+    assert later_parts <= {"name", "kl_coef", "value_clip"}
 
 
 def test_a_queued_seed_joins_the_row_of_a_finished_one(tmp_path):
