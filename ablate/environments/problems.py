@@ -28,7 +28,8 @@ def _with_seeds(config: Config) -> Config:
         return config
     if data.name == "file" and source == "rollouts":
         raise AblateError(f"{config.env.factory} is a game, which makes its own problems from seeds. Set data={ENV}.")
-    return replace(config, data=DataConfig(name=ENV, size=data.size, seed=data.seed, validation=data.validation))
+    seeds = DataConfig(name=ENV, size=data.size, seed=data.seed, validation=data.validation)
+    return replace(config, data=replace(seeds, sampler=data.sampler, sampler_options=data.sampler_options))
 
 
 def _own_tests(names: list[str]) -> list[str]:

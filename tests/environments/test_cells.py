@@ -78,6 +78,19 @@ def test_a_games_own_seeds_take_the_place_of_the_benchmarks(asked, tested):
     assert [evaluation.benchmark for evaluation in plan.evaluations if evaluation.environment] == tested[:1]
 
 
+def test_a_sampler_chooses_among_a_games_seeds(ablate, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "class One:\n"
+        "    def __init__(self, problems, index):\n"
+        "        self.id = problems[index].id\n"
+        "    def next(self, count):\n"
+        "        return [self.id] * count\n"
+    )
+    cell = *DICE, "eval=none", "data.size=8", "data.sampler=own.py:One", "+data.sampler_options.index=5"
+    samples = read_jsonl(ablate(*cell).cell / "samples.jsonl")
+    assert {row["id"] for row in samples} == {make_plan(compose(*cell)).problems[5].id}
+
+
 @pytest.mark.parametrize(
     "overrides",
     [("objective=gigpo",), slow(("processes=2", "device=cpu")), slow(("fast_paths=false", "objective=ppo"))],
