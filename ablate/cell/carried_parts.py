@@ -47,7 +47,7 @@ class Carrier:
             key = "sampler", stage.sampler.fingerprint, stage.problems_hash, stage.sampler_inputs
             return self._carried(key, partial(UserSampler, stage.sampler, stage.problems))
         if retires_problems(stage.config):
-            return SkipSolved(schedule, self._carried(("retired", stage.problems_hash), Retirements))
+            return SkipSolved(schedule, self._carried(("retired", stage.problems_hash, schedule.shuffles), Retirements))
         return None
 
     def _carried(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -66,23 +66,23 @@ class Runtime:
     def training(self) -> Training:
         """Put together the parts that train this cell."""
         assert self.trainer
-        reference, stages, first_step, drawn = Reference(self.trainer), [], 1, Counter[str | None]()
+        reference, stages, first_step, drawn = Reference(self.trainer), [], 1, Counter[tuple[str | None, bool]]()
         carrier = Carrier(self.trainer)
         for plan in self.plan.stages:
             train, steps = plan.config.train, plan.config.train.steps or 0
-            before = drawn[plan.problems_hash]
+            shuffles = plan.config.data.sampler != "in_order"  # a place in one order means nothing in the other
             schedule = Schedule(
                 problems=plan.problems,
                 prompts_per_step=train.prompts_per_step,
                 seed=plan.config.seed,
                 first_step=first_step,
-                drawn_before=before,
+                drawn_before=drawn[plan.problems_hash, shuffles],
                 drop_last=train.drop_last,
-                shuffles=plan.config.data.sampler != "in_order",
+                shuffles=shuffles,
             )
             stages.append(self._stage_parts(plan, schedule, reference, carrier.parts_of_next(plan, schedule)))
             first_step += steps
-            drawn[plan.problems_hash] += steps * train.prompts_per_step
+            drawn[plan.problems_hash, shuffles] += steps * train.prompts_per_step
         return Training(
             timeline=self.plan.timeline,
             stages=stages,

@@ -16,7 +16,7 @@ class Schedule:
     prompts_per_step: int
     seed: int
     first_step: int = 1  # of the stage
-    drawn_before: int = 0  # how many earlier stages have drawn from the same problems
+    drawn_before: int = 0  # how many earlier stages have drawn from the same problems, in the same order
     drop_last: bool = False  # whether an epoch ends with its last whole step
     shuffles: bool = True  # if not, each epoch has the problems in their own order
 

@@ -11,7 +11,10 @@ from safetensors.torch import load_file
 from ablate import load_results
 from ablate.analysis.reading.names import full_name
 from ablate.cell.plan import make_plan
+from ablate.cell.runtime import open_runtime
+from ablate.config.private_hydra import Arguments
 from ablate.plugins import states
+from ablate.sweep.compose import compose_sweep
 from ablate.system.files import read_jsonl
 from ablate.training.trainer import Trainer
 from tests.cell.test_stages import CELL, HERE, IDLE, trained
@@ -79,6 +82,16 @@ def test_a_part_starts_afresh_where_it_is_new_and_leaves_the_checkpoint_with_its
     assert ["state-sampler" in tensors for tensors in stored] == [False, True, True, True]
     pass_rates = states.decoded(stored[3]["state-sampler"].numpy().tobytes())
     assert sum(rate != 0.5 for rate in pass_rates.values()) > 4  # more than one step has drawn
+
+
+def test_a_curriculum_that_follows_shuffled_steps_begins_with_its_first_problem():
+    later = "+then.0.data.sampler=in_order", "+then.1.train.group_size=4"
+    (job,) = compose_sweep(Arguments(overrides=[*CELL, "train.steps=1", *later]))
+    plan = make_plan(job.config)
+    with open_runtime(plan) as runtime:
+        training = runtime.training()
+    drawn = [problem for step in (2, 3) for problem in training.stage_at(step).draw(step)]
+    assert drawn == list(plan.problems[: 2 * plan.config.train.prompts_per_step])
 
 
 def test_a_stored_scalerl_cell_is_found_without_retirement_and_is_named_so():
