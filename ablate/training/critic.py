@@ -19,6 +19,7 @@ from ablate.objectives.gae import value_loss
 from ablate.rollouts.episodes import Episode, TokenValues, flattened
 from ablate.system.distributed import World
 from ablate.training.metrics import update_metrics
+from ablate.training.minibatches import minibatches_of
 from ablate.training.samples import Sample, Update
 from ablate.training.scorers import OLD_LOGPROBS, VALUE_TARGETS, VALUES
 from ablate.training.trainer import Trainer
@@ -89,10 +90,8 @@ def value_trainer(trainable: Trainable, config: Config, world: World) -> Trainer
 def value_updates(groups: Sequence[Sequence[Sample]], config: Config, step: int) -> list[Update]:
     """Return as many updates as the policy takes. They hold every scored sample, since selection would bias V."""
     train, updates = config.train, []
-    for index in range(train.minibatches):
-        samples = [
-            _for_the_critic(sample) for sample in flattened(groups[index :: train.minibatches]) if sample.is_scored
-        ]
+    for minibatch in minibatches_of(groups, config, step):
+        samples = [_for_the_critic(sample) for sample in minibatch if sample.is_scored]
         denominators = Denominators(len(samples), sum(sample.length for sample in samples), train.max_new_tokens)
         updates.append(Update(samples=samples, denominators=denominators, step=step, temperature=1.0))
     return updates * train.updates_per_rollout

@@ -138,3 +138,14 @@ def test_the_critic_learns_from_every_scored_sample_and_from_no_other(random_mod
     (update,) = value_updates(groups, config, step=1)
     assert len(update.samples) == 11
     assert all(torch.tensor(sample.token_advantages).isfinite().all() for group in groups for sample in group)
+
+
+def test_the_critics_minibatches_are_dealt_as_the_policys_are(random_models):
+    config = compose(*SMALL, "train.minibatches=4", "train.minibatch_by=completion")
+    policy, _ = with_critic(random_models["llama"], config)
+    groups = policy.method.samples(rewarded(masked=False), step=1)
+
+    def completions(updates):
+        return [[sample.completion for sample in update.samples] for update in updates]
+
+    assert completions(value_updates(groups, config, step=1)) == completions(policy.method.updates(groups, step=1))
