@@ -63,7 +63,8 @@ def _returns(config: ObjectiveConfig, rollout: Rollout) -> Tensor:
     """Return what each token's advantage starts from: [P, G, 1], or [P, G, T] where it differs by token."""
     rewards = _rewards(config, rollout)
     returns = rewards[..., None]
-    token_rewards = rollout.token_rewards if config.weight == "reward" else None
+    has_token_rewards = config.weight == "reward" and rollout.token_rewards is not None and rollout.token_rewards.any()
+    token_rewards = rollout.token_rewards if has_token_rewards else None
     if config.weight == "reward" and config.turn_credit == "return":
         undiscounted = torch.zeros_like(rewards) if token_rewards is None else token_rewards.sum(dim=2)
         returns = by_token(turn_returns(rewards - undiscounted, rollout, config.turn_discount), rollout)

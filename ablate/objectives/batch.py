@@ -30,7 +30,7 @@ class Rollout:
     problem_ids: tuple[str, ...] = ()  # [P], as in samples.jsonl
     completion_ids: Tensor | None = None  # [P, G, T] long, 0 beyond the end
     sampler_logprobs: Tensor | None = None  # [P, G, T] as the engine reported them
-    token_rewards: Tensor | None = None  # [P, G, T]: the part of `rewards` that was given token by token, if any was
+    token_rewards: Tensor | None = None  # [P, G, T]: the part of `rewards` that was given token by token, else 0
     teacher_logprobs: Tensor | None = None  # [P, G, T], with a teacher
     values: Tensor | None = None  # [P, G, T] the critic's value of the text before each token, with a critic
     # These three exist in an environment with several turns. K is the most turns that an episode has.

@@ -202,6 +202,7 @@ def _rollout(objective: Objective, reward_parts: Sequence[str], group_size: int,
         problem_ids=("0", "1", "2"),
         completion_ids=(200 * noise).long(),
         sampler_logprobs=-noise,
+        token_rewards=torch.zeros_like(noise),
         teacher_logprobs=-noise.square() if "teacher" in needs else None,
         values=noise / 2 if "values" in needs else None,
     )

@@ -155,7 +155,6 @@ class Method:
             for group in groups
         ]
         has_masks = any(episode.loss_mask for episode in episodes)
-        has_token_rewards = any(reward.by_token for reward in rewards)
         return Rollout(
             rewards=totals,
             reward_parts={name: table([reward.parts[name] for reward in rewards]) for name in part_names},
@@ -177,7 +176,7 @@ class Method:
             problem_ids=tuple(group[0].problem.id for group in groups),
             completion_ids=table([padded(episode.completion, width) for episode in episodes]).long(),
             sampler_logprobs=table([padded(episode.sampler_logprobs or (), width) for episode in episodes]),
-            token_rewards=table([padded(reward.by_token, width) for reward in rewards]) if has_token_rewards else None,
+            token_rewards=table([padded(reward.by_token, width) for reward in rewards]),
             teacher_logprobs=by_token(TEACHER_LOGPROBS) if TEACHER_LOGPROBS in needs else None,
             values=by_token(VALUES) if VALUES in needs else None,
             **turn_tables(groups),

@@ -72,6 +72,9 @@ class Watching:
 def by_token(completion_ids):
     return [[token / 10 for token in ids] for ids in completion_ids]
 
+def as_given(rollout):
+    return rollout.token_rewards.clone()
+
 def too_short(completion_ids):
     return [ids[1:] for ids in completion_ids]
 """
@@ -162,6 +165,13 @@ def test_a_reward_for_each_token_gives_each_what_is_still_to_come():
     ((first, second),) = Method(Objective(config.objective), config, (), World()).samples([group], step=1)
     assert first.token_advantages == pytest.approx([1.2 - 3.6, 1.0 - 3.6, 0.6 - 3.6])
     assert second.token_advantages == pytest.approx([6 - 3.6, 4 - 3.6])
+
+
+def test_an_advantage_may_read_the_token_rewards_in_its_trial_and_in_a_step_that_has_none():
+    config = replace(compose().objective, advantage_function="as_given", kl_coef=0.0)
+    objective = build_objective(config, {KEY: load_code("own.py:as_given", KEY)})
+    probe(objective, "as_given", ["correct"], group_size=4, token_limit=8)
+    assert advantages(objective, make_groups(compose()), step=1) == {0}
 
 
 @pytest.mark.parametrize(("name", "key"), [("too_short", "reward.functions"), ("by_token", "reward.verifier")])
