@@ -8,7 +8,7 @@ from ablate.config.annealing import at_the_end_of_annealing
 from ablate.config.environment import ENV
 from ablate.config.escapes import check_prompt_texts
 from ablate.config.keys import SETTINGS, values_of
-from ablate.config.samplers import own_sampler
+from ablate.config.samplers import own_sampler, retires_problems
 from ablate.config.schema import GYM, Config
 from ablate.config.stages import in_stage, stages_of
 from ablate.objectives import parts
@@ -193,8 +193,13 @@ def _check_controls(config: Config) -> None:
     """Refuse a placebo that could not take effect."""
     objective, reward = config.objective, config.reward
     active = parts.active_parts(objective)
-    has_own_parts = any(active.get(key) for key in parts.FUNCTIONS)
-    if reward.control != "none" and not (reward.correct or has_own_parts or parts.reads_correctness(active)):
+    has_own_parts = own_sampler(config) or any(active.get(key) for key in parts.FUNCTIONS)
+    if reward.control == "none" or has_own_parts or parts.reads_correctness(active):
+        return
+    if objective.weight == "zero" and objective.selection == "all" and not retires_problems(config):
+        fix = f"{objective.name} learns from no reward with objective.weight=zero, so this would be no placebo. Drop it"
+        raise _refusal("reward.control", reward.control, fix)
+    if not reward.correct:
         raise AblateError(
             f"reward.control={reward.control} replaces correctness, which {objective.name} never reads with "
             "reward.correct=0, so this would be no placebo. Let reward.verifier decide what is correct with "

@@ -175,6 +175,8 @@ def harmless(completions, answer):
         (["reward.functions=[own.py:bare]"], "bare, which pays for the right answer"),
         (["reward.functions=[own.py:harmless]", "reward.correct=0"], "grpo never reads with reward.correct=0"),
         (["reward.functions=[own.py:harmless]"], None),
+        (["objective=self_distill"], "self_distill learns from no reward"),
+        (["objective=self_distill", "data.sampler=skip_solved"], None),
     ],
 )
 def test_a_placebo_that_would_be_none_is_refused(command, tmp_path, settings, refusal):
