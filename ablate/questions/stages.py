@@ -17,10 +17,11 @@ from ablate.sweep.composer import Job
 
 
 def earlier_and_main(config: Config) -> tuple[list[Config], list[Config]]:
-    """Return the stages before the main ones, and the main ones."""
+    """Return the stages before the main ones, and the main ones. Those begin only once the policy has a rate."""
     stages = stages_of(config)
     kinds = [learns_from(stage.objective.source, stage.objective.weight) for stage in stages]
     count = max((number for number, kind in enumerate(kinds, 1) if kind != kinds[-1]), default=0)
+    count = next((index for index in range(count, len(stages)) if stages[index].train.learning_rate), count)
     return stages[:count], stages[count:]
 
 

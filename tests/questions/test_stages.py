@@ -96,6 +96,15 @@ def test_recipe_is_an_axis_and_a_later_rate_keeps_its_ratio(command, planted):
 
 
 @pytest.mark.usefixtures("planted")
+def test_a_critics_warm_up_is_an_earlier_stage(command):
+    Path("vapo.yaml").write_text("objective: ppo\ntrain.learning_rate: 0\nthen:\n  - train.learning_rate: 1.5e-3\n")
+    plan = command("why", "ppo", "vapo.yaml", *SMALL, "--plan").out
+    assert "among 1 setting" in plan
+    assert "earlier stages: none → 20 steps of ppo" in plan
+    assert "Not tuned: 0 in steps 1 to 20" in command("compare", "objective=ppo,vapo.yaml", *SMALL, "--plan").out
+
+
+@pytest.mark.usefixtures("planted")
 def test_distillation_is_an_earlier_stage_although_it_has_rollouts(command):
     Path("taught.yaml").write_text(Path(WARM_START).read_text().replace("objective: sft", "objective: self_distill"))
     plan = command("why", "grpo", "taught.yaml", *SMALL, "--plan").out
