@@ -1,5 +1,6 @@
 """Reports on cells with stages, forks and annealing. Their identities are real, and their answers made up."""
 
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -88,6 +89,18 @@ def test_a_label_says_what_changes_in_the_run(tmp_path, overrides, label):
     assert sum(key.startswith("then.") for key in variant.settings) <= 7
     later_parts = {key.rpartition(".")[2] for key in variant.settings if key.startswith("then.0.objective.")}
     assert later_parts <= {"name", "kl_coef", "value_clip"}
+
+
+def test_teachers_in_folders_are_told_apart_by_their_names(tmp_path, random_models):
+    small = shutil.copytree(random_models["llama"], tmp_path / "small")
+    large = shutil.copytree(random_models["qwen2"], tmp_path / "large" / "model")
+    store(tmp_path / "outputs", "objective=distill", f"teacher.path={small},{large}")
+    store(tmp_path / "outputs", *FROM_16, "+then.0.objective=distill", f"+then.0.teacher.path={small}")
+    assert set(labels(tmp_path / "outputs")) == {
+        "distill teacher.path=small",
+        "distill teacher.path=large",
+        "grpo (from step 16 distill teacher.path=small)",
+    }
 
 
 def test_a_queued_seed_joins_the_row_of_a_finished_one(tmp_path):

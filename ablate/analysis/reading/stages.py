@@ -8,6 +8,7 @@ keys too, so that they stand beside those of a plain run.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 from ablate.analysis.reading.names import changed_parts, learns_from, usual_parts
@@ -33,6 +34,7 @@ _FOLLOWING = {
     "objective.source": ("train.learning_rate", "train.prompts_per_step", "train.schedule"),
     "data.name": ("data.size",),
     "reward.functions": ("reward.weights", "reward.conversational"),
+    "teacher.path": ("teacher.revision",),
 }
 
 
@@ -114,9 +116,10 @@ def read_stages(identity: Row, config: Row, objective: str, problems: str | None
 
 
 def _stage_configs(config: Row, objective: str, first_steps: Sequence[int]) -> list[dict[str, Any]]:
-    """Return the objective's name and the data's keys at these steps. A config also has stages that change nothing."""
+    """Return the objective's name and the teacher's and the data's keys at these steps. A stage may change nothing."""
     own = {f"data.{key}": value for key, value in config.get("data", {}).items()}
     own["objective.name"] = config.get("objective", {}).get("name", objective)
+    own["teacher.path"] = config.get("teacher", {}).get("path")
     own["train.steps"] = last_step = config.get("train", {}).get("steps") or 0
     later, found = list(config.get("then") or ()), []
     for step in first_steps:
@@ -143,7 +146,15 @@ def _settings_in_effect(identity: Row, config: Row, problems: str | None) -> dic
     data = _data_keys(config) if "data.content" in identity else {}
     if "reward.conversational" in identity:  # a user's function sees the other columns too, so the hash covers them
         data |= {"data.columns": identity["data.content"], "data.content": problems}
-    return omitted | dict(identity) | data
+    return omitted | dict(identity) | data | _teacher_name(identity, config)
+
+
+def _teacher_name(identity: Row, config: Row) -> dict[str, str]:
+    """Return the end of the teacher's path, or its cell's name, since the identity may have only a hash of it."""
+    if "teacher.revision" not in identity or not config["teacher.path"]:
+        return {}
+    path = PurePath(config["teacher.path"])
+    return {"teacher.path": path.parent.name if path.name in ("adapter", "model") else path.name}
 
 
 def _later_stage(stage: Stage, settings: Row, name: str | None, earlier: Sequence[CellStage], latest: Row) -> CellStage:
