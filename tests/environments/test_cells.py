@@ -1,6 +1,7 @@
 """Whole cells in an environment: their identity, their files, their refusals, and resuming."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -37,7 +38,9 @@ def test_a_game_needs_no_data_and_its_conversations_and_mean_return_are_stored(a
     study = Study.of(outcome.output_dir)
     (column,) = study.columns
     assert column.name == "env_dice (6 of 500, mean return in % of -1 to 3)"
-    assert f"{100 * entry['accuracy']:.1f} (" in outcome.out
+    shown, low, high = map(float, re.search(r"([\d.]+) \(([\d.]+)–([\d.]+)\)", outcome.out).groups())
+    assert shown == pytest.approx(100 * entry["accuracy"], abs=0.1)
+    assert low < shown < high
     assert command("regrade").code == 0
     assert entry_of(outcome.cell) == entry
 
