@@ -11,6 +11,7 @@ from ablate.config.keys import SETTINGS, flatten
 from ablate.config.timeline import Timeline
 from ablate.setting import Affects
 from ablate.store.folder import READ_LENGTH, CellFolder, Row
+from ablate.store.questions import TUNING
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
 
@@ -33,9 +34,16 @@ def possible_starts(plan: Plan) -> list[Start]:
     if plan.folder.checkpoint_steps() or not plan.needs_training():
         return []
     pattern = f"*-s{escape(str(plan.config.seed))}-{'[0-9a-f]' * 8}"
-    others = {*map(CellFolder, plan.folder.path.parent.glob(pattern)), *filter(None, [plan.parent])} - {plan.folder}
+    beside = [CellFolder(path) for folder in (_home(plan), _home(plan) / TUNING) for path in folder.glob(pattern)]
+    others = {*beside, *filter(None, [plan.parent])} - {plan.folder}
     starts = [start for other in others for start in _starts_in(other, plan)]
     return sorted(starts, key=lambda start: (-start.step, start.folder != plan.parent, start.folder.path))
+
+
+def _home(plan: Plan) -> Path:
+    """Return the output folder, to which the cells that a question tunes on belong too."""
+    folder = plan.folder.path.parent
+    return folder.parent if folder.name == TUNING else folder
 
 
 def _starts_in(other: CellFolder, plan: Plan) -> Iterator[Start]:
@@ -76,7 +84,7 @@ def trunks(plans: Sequence[Plan]) -> list[dict[int, Plan]]:
     for index, plan in enumerate(plans):
         if plan.needs_training():
             beginning = json_sha256(plan.timeline.stages[0].settings)
-            alike[plan.folder.path.parent, beginning].setdefault(plan.folder, index)
+            alike[_home(plan), beginning].setdefault(plan.folder, index)
     rounds: dict[int, dict[int, Plan]] = defaultdict(dict)
     for group in alike.values():
         if len(group) > 1:
@@ -113,7 +121,7 @@ def step_at_hand(plan: Plan) -> int:
 
 def branching_step(plan: Plan, trunk: Plan) -> int:
     """Return the last step that the two share and with which a stage of either ends. A warm-up is not worth a wait."""
-    is_beside = plan.folder.path.parent == trunk.folder.path.parent
+    is_beside = _home(plan) == _home(trunk)
     shared = plan.timeline.steps_shared_with(trunk.timeline, plan.may_read_length) if is_beside else 0
     ends = [stage.last_step for stage in (*plan.timeline.stages, *trunk.timeline.stages) if stage.last_step <= shared]
     return max(ends) if ends and _may_share(plan, trunk.identity, asdict(trunk.config)) else 0

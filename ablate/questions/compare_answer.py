@@ -172,7 +172,7 @@ def _advice(found: Findings) -> Iterator[str]:
             if runs := pair.standing.runs_to_decide(comparing.margin):
                 yield f"--budget {ceil(comparing.spent + runs)} would probably decide {names}."
             else:
-                yield f"More runs would probably not decide {names}. More test and validation problems might."
+                yield f"More runs alone would probably not decide {names}. It would take more test problems too."
     fixes = [fix for verdict in found.verdicts for fix in verdict.fixes]
     for name, tuning in comparing.tunings.items():
         is_judged = any(name in (pair.first.name, pair.second.name) and not pair.faults for pair in found.verdicts)

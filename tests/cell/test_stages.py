@@ -188,8 +188,9 @@ def test_a_stage_starts_from_a_plain_cell_but_a_label_still_trains_again(ablate,
     sft = ablate(*CELL, "objective=sft").cell
     outcome = ablate(*CELL, *WARM_START)
     assert f"continuing from {sft.name}" in outcome.out
-    assert ablate(*CELL, "objective=sft", "label=again", "engine.batch_tokens=999").code == 0
-    assert steps_taken == [1, 2, 3, 4, 1, 2]
+    assert ablate(*CELL, "objective=sft", "label=again").code == 0
+    assert ablate(*CELL, *WARM_START, "+then.0.train.steps=1", "output_dir=outputs/tuning").code == 0
+    assert steps_taken == [1, 2, 3, 4, 1, 2, 3]
 
 
 def test_a_fork_is_refused_before_any_work(ablate, command, tmp_path):

@@ -118,7 +118,7 @@ def test_test_scores_never_choose_the_pick():
     comparing = replace(STEADY.among_equals(), validation_shift=1).compare()
     assert comparing.picks["a"] == 1
     assert kinds(comparing) == ["undecided"]
-    assert "More runs would probably not decide b against a" in answered(comparing).notes[0]
+    assert "More runs alone would probably not decide b against a" in answered(comparing).notes[0]
 
 
 def test_rates_that_tie_are_climbed_past():

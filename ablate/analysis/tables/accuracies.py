@@ -152,6 +152,8 @@ def _notes(variants: Sequence[Variant], columns: Sequence[Column]) -> Iterator[s
         yield "Accuracy in percent: the mean over seeds, with a 95% confidence interval over seeds and problems."
     else:
         yield "Accuracy in percent, with a 95% confidence interval."
+    if any(column.settings.get("return_range") for column in columns):
+        yield "A column of mean returns has those in place of the accuracy, in percent of eval.return_range."
     if 1 in counts:
         yield "With one seed, training variance is unknown: the interval covers only the sampling of problems."
     if any(column.partial for column in columns):
