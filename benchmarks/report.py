@@ -18,13 +18,18 @@ def measure(folder: Path) -> None:
     files = list(folder.glob("*/eval/*.jsonl"))
     answers = sum(file.read_bytes().count(b"\n") for file in files)
     print(f"{answers:,} answers in {sum(file.stat().st_size for file in files) / 1e9:.2f} GB")
+    measure_report(folder)
+
+
+def measure_report(folder: Path) -> None:
     started = time.monotonic()
     process = subprocess.Popen([sys.executable, "-m", "ablate", "report", folder], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit("The report failed.")
     page = (folder / "report" / "index.html").stat().st_size
-    print(f"{time.monotonic() - started:.1f} s, peak {usage.ru_maxrss / 1e6:.2f} GB, page {page / 1e6:.1f} MB")
+    seconds = f"{time.monotonic() - started:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU)"
+    print(f"{seconds}, peak {usage.ru_maxrss / 1e6:.2f} GB, page {page / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ def test_every_logged_number_keeps_five_digits_and_a_gap_stays_a_gap():
         {"step": 2, "reward": 0.975, "loss": -0.0, "tokens": 10, "never": None, "own": 98765.4321},
     ]
     block = unpacked(runs.metrics_block(steps))
-    assert block["values"] == {
+    assert {name: json.loads(text) for name, text in block["values"].items()} == {
         "reward": [None, 0.975],
         "loss": [1.2346e-7, 0],
         "tokens": [1234567, 10],

@@ -9,7 +9,6 @@ from ablate.analysis.report import make_report
 from tests.analysis.made_up import first, grid, hostile_sweep, seeds
 from tests.analysis.made_up_runs import eventful_sweep, run
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 OFFLINE = {"network.dns.disabled": True, "network.connectivity-service.enabled": False}
 OFFLINE["browser.sessionhistory.max_total_viewers"] = 0  # Back then loads the page anew, as it does after a while
 
@@ -59,10 +58,13 @@ def playwright():
 @pytest.fixture(scope="session", params=["chromium", "firefox"])
 def browser(request, playwright):
     """Playwright drives the system's own Firefox through WebDriver BiDi."""
+    from tests.browser.pages import CHROMIUM_FLAGS
+
     name = request.param
     program = os.environ.get(name.upper()) or shutil.which(name) or shutil.which(f"{name}-esr")
     assert program, f"Install {name}, or set {name.upper()} to its path."
-    options = {"args": QUIET} if name == "chromium" else {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE}
+    firefox = {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE}
+    options = {"args": CHROMIUM_FLAGS} if name == "chromium" else firefox
     launched = getattr(playwright, name).launch(executable_path=program, **options)
     yield launched
     launched.close()

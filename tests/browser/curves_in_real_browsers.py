@@ -198,3 +198,15 @@ def test_a_page_that_cannot_hold_every_step_says_which_it_shows(page_of, tmp_pat
     page.locator("#run-early [type=number]").fill("9")
     expect(page.locator("#run-early .warning")).to_have_text("These are of step 1, the nearest that this page holds.")
     expect(page.locator("#run-note")).to_contain_text("the completions of 2 of 40 steps")
+
+
+def test_a_long_run_keeps_its_spikes_and_a_huge_value_leaves_no_trace_in_later_means(page_of, tmp_path):
+    norms = [0.25] * 3000
+    norms[1234] = 1e30
+    run(tmp_path, "grpo", 0, {"reward": [1] * 3000, "length": [1] * 3000, "grad_norm": norms})
+    page = page_of()
+    assert lines(chart(page, "grad_norm"))["grpo"][3000] == 0.25
+    choose(page, "curves.smoothing", "1")
+    drawn = lines(chart(page, "grad_norm"))["grpo"]
+    assert len(drawn) < 1000
+    assert drawn[1235] == 1e30

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 SCREENSHOTS = Path(__file__).parents[2] / "outputs" / "screenshots"
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def needs_chromium(browser):
@@ -37,7 +38,7 @@ def chart(page, title, within="#curves"):
         f"{within} .panel", has=page.locator("figcaption", has_text=re.compile(f"^{re.escape(title)}$"))
     )
     found.scroll_into_view_if_needed()
-    while not found.evaluate("own => own.chart.shown === own.chart.wanted"):
+    while found.evaluate("own => Boolean(own.chart.wanted)"):
         page.wait_for_timeout(20)
     return found
 

@@ -64,7 +64,7 @@ def test_a_new_step_is_served_at_once_and_new_results_follow(root, server):
     before = block(server, "state")["versions"][f"metrics/{name}"]
     folder.record_step({"step": 2, "seconds": 1.0, "reward": 0.975, "length": 9}, [sample(2, "x" * 5000)])
     assert block(server, "state")["versions"][f"metrics/{name}"] != before
-    assert block(server, f"metrics/{name}")["values"]["reward"] == [0.5, 0.975]
+    assert json.loads(block(server, f"metrics/{name}")["values"]["reward"]) == [0.5, 0.975]
     assert block(server, f"completions/{name}", step=2)["steps"]["2"][0]["text"] == "x" * 5000
     evaluate(folder, "test", answers(first(150)))
     assert page_gets(server, "grpo scores 75.0%")
@@ -89,7 +89,7 @@ def test_it_survives_a_half_written_file(root, server, name):
     whole = file.read_bytes()
     file.write_bytes(whole[: len(whole) * 3 // 4])
     assert len(block(server, "state")["cells"]) == 2
-    assert block(server, f"metrics/{folder.path.name}")["values"]["reward"][0] == 0.5
+    assert json.loads(block(server, f"metrics/{folder.path.name}")["values"]["reward"])[0] == 0.5
     assert block(server, f"completions/{folder.path.name}", step=1)["steps"]["1"]
     assert b"raft" in builder.build(root).html
     file.write_bytes(whole)

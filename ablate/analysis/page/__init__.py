@@ -25,7 +25,10 @@ from ablate.store import collapse
 MAX_BYTES = 24_000_000  # of a saved page, which completions fill up. Mail takes 25 MB
 MAX_COMPLETION_BYTES = 8_000_000
 _HERE = Path(__file__).parent
-_SCRIPTS = ("elements", "address", "blocks", "tables", "texts", "answers", "charts", "curves", "run", "live", "start")
+_SCRIPTS = (
+    *("elements", "address", "blocks", "tables", "texts", "answers"),
+    *("series", "charts", "curves", "run", "live", "start"),
+)
 _WORD_BREAK = re.compile(r"(?<=[_=/,])(?=\w)|(?<=[^\W\d]\.)(?=\w)")
 _LONG_WORD = re.compile(r"(\S{17,})")
 

@@ -1,21 +1,12 @@
-// Line charts, drawn by uPlot. A chart is given as { title, xLabel, lines, marks, zoom, xTicks, onZoom, onPick }.
-// A line is { label, row, colour, dashes, x, y, logged, band, isThin }, where `row` is its entry in the legend, and
-// `logged` its values before smoothing. A mark is { kind, x, text, colour }.
+// Line charts, drawn by uPlot. A chart is given as { title, xLabel, makeLines, marks, zoom, xTicks, onZoom, onPick }.
+// A line is { label, row, colour, dashes, x, y, loggedAt, band, isThin }, where `row` is its entry in the legend, and
+// `loggedAt(index)` its value before smoothing. A mark is { kind, x, text, colour }.
 
+const PIXELS_PER_STRETCH = 3; // within which a long line keeps only its lowest and highest point
 const MOST_READ_OUT = 10; // lines, the nearest to the pointer
 const MOST_DASHED_POINTS = 500; // in a longer line, dashes are lost in the noise, and slow to draw
 const colourOf = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 const dashesOf = (line) => (line.x.length <= MOST_DASHED_POINTS ? line.dashes ?? [] : []);
-
-function nearestIndex(sorted, value) {
-  let [low, high] = [0, sorted.length - 1];
-  while (high - low > 1) {
-    const middle = (low + high) >> 1;
-    if (sorted[middle] < value) low = middle;
-    else high = middle;
-  }
-  return value - sorted[low] <= sorted[high] - value ? low : high;
-}
 
 function swatch(line) {
   const [svg, stroke] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
@@ -28,7 +19,7 @@ function swatch(line) {
 }
 
 function axisText(value) {
-  const [size, suffix] = [[1e9, "B"], [1e6, "M"], [1e3, "k"]].find(([own]) => Math.abs(value) >= Math.max(own, 1e4)) ?? [1, ""];
+  const [size, suffix] = [[1e9, "B"], [1e6, "M"], [1e3, "k"]].find(([own]) => Math.abs(value) >= Math.max(own, 1e4) && Math.abs(value) < 1e12) ?? [1, ""];
   return numberText(value / size) + suffix;
 }
 
@@ -41,7 +32,7 @@ function rangesOf({ lines, zoom, xTicks }) {
     for (const values of [line.y, ...(line.band ?? [])]) {
       for (let index = 0; index < values.length; index++) {
         const value = values[index];
-        if (value == null || line.x[index] < left || line.x[index] > right) continue;
+        if (line.x[index] < left || line.x[index] > right) continue;
         if (value < low) low = value;
         if (value > high) high = value;
       }
@@ -49,6 +40,20 @@ function rangesOf({ lines, zoom, xTicks }) {
   }
   const x = left < right ? [left, right] : xTicks ? [1, 2] : lines.length ? [left - 1, left + 1] : [0, 1];
   return { x, y: low <= high ? uPlot.rangeNum(low, high, 0.05, true) : [0, 1] };
+}
+
+const undrawn = new Set();
+
+// Draws one chart after each frame, so that the page answers the reader in between.
+function drawLater(chart) {
+  const afterAFrame = () => requestAnimationFrame(() => setTimeout(() => {
+    const [next] = undrawn;
+    undrawn.delete(next);
+    if (undrawn.size) afterAFrame();
+    next.draw();
+  }));
+  if (!undrawn.size) afterAFrame();
+  undrawn.add(chart);
 }
 
 class Chart {
@@ -63,30 +68,40 @@ class Chart {
     this.figure.chart = this;
     this.area.addEventListener("keydown", (event) => this.onKey(event));
     this.area.addEventListener("blur", () => this.plot?.setCursor({ left: -10, top: -10 }));
-    new ResizeObserver(() => this.plot?.setSize(this.size())).observe(this.area);
+    new ResizeObserver(() => {
+      this.measure();
+      this.plot?.setSize(this.size);
+    }).observe(this.area);
   }
 
-  size() {
-    return { width: this.area.clientWidth || 300, height: this.area.clientHeight || 200 };
+  measure() {
+    this.size = { width: this.area.clientWidth || 300, height: this.area.clientHeight || 200 };
   }
 
   // A chart that is off the screen is drawn a moment later, so that it does not hold up those that are on it.
-  show(wanted) {
+  show(wanted, isOnScreen) {
     this.wanted = wanted;
     fill(this.figure.firstChild, breakable(wanted.title));
     this.area.setAttribute("aria-label", `${wanted.title} against ${wanted.xLabel}`);
+    if (isOnScreen) this.draw();
+    else drawLater(this);
+  }
+
+  isOnScreen() {
+    this.measure();
     const { top, bottom } = this.area.getBoundingClientRect();
-    clearTimeout(this.timer);
-    if (bottom > 0 && top < innerHeight) this.draw();
-    else requestAnimationFrame(() => { this.timer = setTimeout(() => this.draw()); });
+    return bottom > 0 && top < innerHeight;
   }
 
   // The plot is made anew only if its lines are others, so that new steps leave the pointer's place as it is.
   draw() {
-    if (this.shown === this.wanted || !this.figure.isConnected) return;
-    const { lines, xLabel, xTicks } = (this.shown = this.wanted);
+    if (!this.wanted || !this.figure.isConnected) return;
+    [this.shown, this.wanted] = [{ ...this.wanted, lines: this.wanted.makeLines() }, null];
+    const { lines, xLabel, xTicks } = this.shown;
     this.ranges = rangesOf(this.shown);
-    const data = [null, ...lines.map((line) => [line.x, line.y])];
+    const points = (x, y) => thinned(x, y, this.ranges.x, Math.ceil(this.size.width / PIXELS_PER_STRETCH));
+    const data = [null, ...lines.map((line) => points(line.x, line.y))];
+    this.bands = lines.map((line) => line.band?.map((edge) => points(line.x, edge)));
     const looks = JSON.stringify([xLabel, xTicks, lines.map((line) => [line.label, line.colour, dashesOf(line), line.isThin])]);
     if (looks === this.looks) {
       this.plot?.setData(data);
@@ -114,7 +129,7 @@ class Chart {
     const whole = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11].flatMap((power) => [1, 2, 5].map((own) => own * 10 ** power));
     const xAxis = xTicks ? { splits: () => xTicks, filter: (_, ticks) => ticks } : this.shown.isFractional ? {} : { incrs: whole };
     return {
-      ...this.size(),
+      ...this.size,
       mode: 2, // each line has x values of its own
       padding: [10, 16, 0, 0],
       legend: { show: false },
@@ -159,13 +174,12 @@ class Chart {
 
   drawBands(plot) {
     const { ctx } = plot;
-    this.shown.lines.forEach(({ x, band, colour }, series) => {
-      if (!band) return;
-      const indices = [...x.keys()].filter((index) => band[0][index] != null);
-      const corner = (index, edge) => ctx.lineTo(plot.valToPos(x[index], "x", true), plot.valToPos(edge[index], "y", true));
+    const corners = ([x, y]) => x.map((own, index) => [own, y[index]]).filter(([, value]) => value !== null);
+    this.shown.lines.forEach(({ colour }, series) => {
+      if (!this.bands[series]) return;
+      const [low, high] = this.bands[series].map(corners);
       ctx.beginPath();
-      indices.forEach((index) => corner(index, band[0]));
-      indices.reverse().forEach((index) => corner(index, band[1]));
+      for (const [x, y] of [...low, ...high.reverse()]) ctx.lineTo(plot.valToPos(x, "x", true), plot.valToPos(y, "y", true));
       ctx.globalAlpha = 0.13 * plot.series[series + 1].alpha;
       ctx.fillStyle = colour;
       ctx.fill();
@@ -175,7 +189,8 @@ class Chart {
   // A line of few points shows them, and any line shows those that have no neighbour to join.
   drawDots(plot) {
     const { ctx } = plot;
-    this.shown.lines.forEach(({ x, y, colour }, series) => {
+    this.shown.lines.forEach(({ colour }, series) => {
+      const [x, y] = plot.data[series + 1];
       ctx.globalAlpha = plot.series[series + 1].alpha;
       ctx.fillStyle = colour;
       y.forEach((value, index) => {
@@ -225,13 +240,13 @@ class Chart {
     const y = plot.posToVal(plot.cursor.top, "y");
     // Against tokens, no two lines have a point at the same x, and each gives its nearest.
     const points = lines.map((line) => ({ line, index: nearestIndex(line.x, x) }))
-      .filter(({ line, index }) => line.y[index] != null && (hasOwnX ? line.x[0] <= x && x <= line.x.at(-1) : line.x[index] === x))
+      .filter(({ line, index }) => !Number.isNaN(line.y[index]) && (hasOwnX ? line.x[0] <= x && x <= line.x.at(-1) : line.x[index] === x))
       .map((point) => ({ ...point, value: point.line.y[point.index] }))
       .sort((a, b) => Math.abs(a.value - y) - Math.abs(b.value - y));
     const entries = points.slice(0, MOST_READ_OUT).sort((a, b) => b.value - a.value).map((point) => {
       const { line, index, value } = point;
       const notes = [
-        line.logged && `logged ${numberText(line.logged[index])}`,
+        line.loggedAt && `logged ${numberText(line.loggedAt(index))}`,
         line.band && `${numberText(line.band[0][index], 3)} to ${numberText(line.band[1][index], 3)}`,
         hasOwnX && `step ${index + 1}`,
       ].filter(Boolean);
@@ -264,7 +279,7 @@ class Chart {
     if (!move || !this.plot) return;
     event.preventDefault();
     const [left, right] = this.ranges.x;
-    const xs = distinct(this.shown.lines.flatMap((line) => line.x)).filter((x) => left <= x && x <= right).sort((a, b) => a - b);
+    const xs = distinct(this.shown.lines.flatMap((line) => [...line.x])).filter((x) => left <= x && x <= right).sort((a, b) => a - b);
     const index = this.plot.cursor.left < 0 ? -1 : nearestIndex(xs, this.pointedAt(this.plot));
     const x = xs[Math.min(Math.max(index + move, 0), xs.length - 1)];
     this.plot.setCursor({ left: Math.max(this.plot.valToPos(x, "x"), 0), top: 1 });
@@ -288,7 +303,8 @@ function showCharts(container, wanted) {
     chart.plot?.destroy();
     chart.figure.remove();
   }
-  chartsIn(container).forEach((chart, index) => chart.show(wanted[index]));
+  const areOnScreen = chartsIn(container).map((chart) => chart.isOnScreen()); // all at once, since each asks for a layout
+  chartsIn(container).forEach((chart, index) => chart.show(wanted[index], areOnScreen[index]));
 }
 
 // Draws a legend whose boxes show and hide rows, and returns the rows that are hidden. `lines` has one for each row.
@@ -313,5 +329,6 @@ function drawLegend(container, charts, choice, lines) {
 
 function startCharts() {
   const repaint = () => chartsIn(document).forEach((chart) => chart.plot?.redraw(false, true));
+  addEventListener("beforeprint", () => chartsIn(document).forEach((chart) => chart.draw()));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", repaint);
 }

@@ -3,56 +3,7 @@
 const USUAL_METRICS = ["reward", "accuracy", "length", "entropy", "kl", "grad_norm"];
 const WINDOWS = [1, 3, 5, 10, 20, 50, 100];
 const MOST_BANDS = 8;
-const NO_STEPS = { steps: 0, tokens: null, values: {} };
 const fittingWindow = (steps) => Math.min(Math.max(Math.floor(steps / 25), 1), 50); // as in the static figures
-const stepsUpTo = (last) => Array.from({ length: last }, (_, index) => index + 1);
-const withMetrics = async (run) => ({ ...run, ...(await block(`metrics/${run.id}`) ?? NO_STEPS) });
-
-// Returns the trailing mean over up to `window` steps. A step without a value stays without one.
-function runningMean(values, window) {
-  const means = new Array(values.length);
-  for (let index = 0; index < values.length; index++) {
-    let sum = 0;
-    let count = 0;
-    // Each window is summed anew, since a running sum would carry the rounding of a huge value to the end.
-    for (let earlier = Math.max(index - window + 1, 0); earlier <= index; earlier++) {
-      const value = values[earlier];
-      if (value != null) {
-        sum += value;
-        count++;
-      }
-    }
-    means[index] = values[index] == null ? null : sum / count;
-  }
-  return means;
-}
-
-const smoothedSeries = new WeakMap();
-
-function smoothed(values, window) {
-  if (window === 1) return values;
-  if (!smoothedSeries.has(values)) smoothedSeries.set(values, {});
-  return (smoothedSeries.get(values)[window] ??= runningMean(values, window));
-}
-
-// Returns the mean, the lowest and the highest of several series at each step that all of them have.
-function acrossSeeds(series, steps) {
-  const [mean, low, high] = [0, 1, 2].map(() => new Array(steps).fill(null));
-  for (let index = 0; index < steps; index++) {
-    let [sum, least, most] = [0, Infinity, -Infinity];
-    for (const values of series) {
-      const value = values[index] ?? NaN;
-      sum += value;
-      if (value < least) least = value;
-      if (value > most) most = value;
-    }
-    if (Number.isNaN(sum)) continue;
-    mean[index] = sum / series.length;
-    low[index] = least;
-    high[index] = most;
-  }
-  return { mean, band: [low, high] };
-}
 
 // Returns the runs of a row in groups, each of which is one line. The end of a shorter run would bend a mean, so a run
 // that lags behind or has diverged gets a thin line of its own.
@@ -69,16 +20,24 @@ function groupsOf(row, seeds) {
 
 function positionsOf({ runs, steps }, axis) {
   if (axis === "steps") return stepsUpTo(steps);
-  return runs.every((run) => run.tokens) ? acrossSeeds(runs.map((run) => run.tokens), steps).mean : null;
+  return runs.every((run) => run.tokens) ? meanOf(runs.map((run) => run.tokens), steps) : null;
 }
 
 function lineOf(group, metric, hasBand) {
   const { row, runs, steps, label, isThin, x, window } = group;
-  const series = runs.map((run) => run.values[metric]);
-  const { mean, band } = acrossSeeds(series.map((values) => smoothed(values, window)), steps);
-  const logged = window > 1 ? acrossSeeds(series, steps).mean : null;
-  const look = { row: row.label, colour: row.colour, dashes: row.dashes, isThin };
-  return { ...look, label, x, y: mean, logged, band: hasBand && runs.length > 1 ? band : null };
+  const seeds = runs.map((run) => runningMean(run.series(metric), window));
+  const loggedAt = (index) => runs.reduce((sum, run) => sum + run.series(metric)[index], 0) / runs.length;
+  return {
+    row: row.label,
+    colour: row.colour,
+    dashes: row.dashes,
+    label,
+    isThin,
+    x,
+    y: meanOf(seeds, steps),
+    loggedAt: window > 1 ? loggedAt : null,
+    band: hasBand && runs.length > 1 ? rangeOf(seeds, steps) : null,
+  };
 }
 
 // A collapse that only the test shows may be dated just after the last step.
@@ -93,9 +52,9 @@ function marksOf({ row, runs, x }) {
 
 // Draws a view's list of all metrics that these runs have logged, and returns the chosen ones.
 function chooseMetrics(view, runs) {
-  const logged = distinct(runs.flatMap((run) => Object.keys(run.values)));
+  const logged = distinct(runs.flatMap((run) => run.metrics));
   const offered = distinct([...USUAL_METRICS.filter((metric) => logged.includes(metric)), ...logged]);
-  const isSupervised = runs.some((run) => run.steps && !run.values.reward);
+  const isSupervised = runs.some((run) => run.steps && !run.metrics.includes("reward"));
   const usual = [...USUAL_METRICS, "turns", ...(isSupervised ? ["loss"] : [])];
   const chosen = offered.filter((metric) => (chosenList(`${view}.metrics`) ?? usual).includes(metric));
   const list = byId(`${view}-metrics`).lastElementChild;
@@ -122,7 +81,7 @@ function curvesNote(groups, seeds, hasBands, leftOut) {
 }
 
 function csvField(value) {
-  if (typeof value !== "string") return value ?? "";
+  if (typeof value !== "string") return Number.isFinite(value) ? value : "";
   const text = /^\s*[=+\-@＝＋－＠]/.test(value) ? `'${value}` : value; // a spreadsheet would run a formula
   return /[",\n\r]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
@@ -134,8 +93,8 @@ function saveCurves(groups, metrics) {
   const table = [["model", "objective", "seed", "cell", "step", "tokens_so_far", ...names]];
   for (const { row, runs, window } of groups) {
     for (const run of runs) {
-      const columns = metrics.map((metric) => run.values[metric] ?? [])
-        .flatMap((values) => (isSmoothed ? [values, smoothed(values, window).map((mean) => mean && Number(mean.toPrecision(6)))] : [values]));
+      const columns = metrics.map((metric) => (run.metrics.includes(metric) ? run.series(metric) : []))
+        .flatMap((values) => (isSmoothed ? [values, runningMean(values, window).map((mean) => Number(mean.toPrecision(6)))] : [values]));
       for (const step of stepsUpTo(run.steps)) {
         table.push([row.model, row.label, run.seed, run.id, step, run.tokens?.[step - 1], ...columns.map((values) => values[step - 1])]);
       }
@@ -170,8 +129,9 @@ async function drawCurves() {
   const hasBands = shown.length <= MOST_BANDS;
   const common = { xLabel: axis === "steps" ? "Step" : "Tokens", hasOwnX: axis === "tokens", ...zoomOf(`curves.zoom_${axis}`) };
   showCharts(byId("curves-charts"), metrics.map((metric) => {
-    const having = groups.filter((group) => group.runs.every((run) => run.values[metric]));
-    return { ...common, title: metric, lines: having.map((group) => lineOf(group, metric, hasBands)), marks: having.flatMap(marksOf) };
+    const having = groups.filter((group) => group.runs.every((run) => run.metrics.includes(metric)));
+    const makeLines = () => having.map((group) => lineOf(group, metric, hasBands));
+    return { ...common, title: metric, makeLines, marks: having.flatMap(marksOf) };
   }));
   const leftOut = distinct(all.filter((group) => !group.x).map((group) => group.row.label));
   byId("curves-note").textContent = runs.some((run) => run.steps) ? curvesNote(groups, seeds, hasBands, leftOut) : "No step has been logged yet.";
@@ -192,7 +152,7 @@ function drawPlot(card, plot) {
       xLabel: panel.x_label,
       xTicks: panel.x_ticks.length ? panel.x_ticks : null,
       isFractional: panel.lines.some((line) => !line.x.every(Number.isInteger)),
-      lines: lines.map((line) => (lines.length > MOST_BANDS ? { ...line, band: null } : line)),
+      makeLines: () => lines.map((line) => (lines.length > MOST_BANDS ? { ...line, band: null } : line)),
       marks: lines.flatMap((line) => line.marks.map((mark) => ({ ...mark, colour: line.colour }))),
     };
   }));

@@ -17,12 +17,15 @@ function breakable(name) {
   return element("span", "", ...parts.flatMap((part, index) => (index ? [element("wbr"), part] : [part])));
 }
 
+const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 12 });
+
 // Five significant digits, as the page holds a metric, and all digits of a whole number.
 function numberText(value, digits = 5) {
   if (value == null) return "–";
   const rounded = Math.abs(value) >= 10 ** (digits - 1) ? Math.round(value) : Number(value.toPrecision(digits));
+  if (Math.abs(value) >= 1e12) return value.toExponential(digits - 1).replace(/\.?0+e/, "e").replace("-", "−");
   if (rounded !== 0 && Math.abs(rounded) < 1e-3) return rounded.toExponential().replace("-", "−");
-  return rounded.toLocaleString("en", { maximumFractionDigits: 12 }).replace("-", "−");
+  return NUMBERS.format(rounded).replace("-", "−");
 }
 
 // Makes the children of `shown` like those of `wanted`, and touches only what differs. So the focus, a selection, and

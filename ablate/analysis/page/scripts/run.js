@@ -22,11 +22,15 @@ function chosenStep(side, run) {
   return Math.min(typed > 0 ? typed : side === "early" ? 1 : followed.step, run.steps);
 }
 
+function metricsAt(run, step) {
+  return new Map(run.metrics.map((name) => [name, run.series(name)[step - 1]]).filter(([, value]) => Number.isFinite(value)));
+}
+
 // Returns { step, completions, note }. A saved page may hold only some steps, and gives the nearest.
 async function completionsAt(run, side, step) {
   const name = `completions/${run.id}`;
   // A step that is taken again after a resume has other metrics, if only in its seconds.
-  const version = JSON.stringify([run.id, step, Object.values(run.values).map((values) => values[step - 1])]);
+  const version = JSON.stringify([run.id, step, [...metricsAt(run, step)]]);
   const stored = await (isLive ? cached(side, version, () => askForBlock({ name, step })) : block(name));
   const held = Object.keys(stored?.steps ?? {}).map(Number);
   const nearest = held.length ? held[nearestIndex(held, step)] : step;
@@ -61,10 +65,10 @@ async function drawSide(side, run, step) {
     const isBeingTyped = control.type === "number" && control === document.activeElement && unfinishedChoice;
     if (!isBeingTyped) control.value = step;
   }
-  const logged = Object.entries(run.values).filter(([, values]) => values[step - 1] != null);
-  fill(card.querySelector("dl"), ...logged.flatMap(([name, values]) => [element("dt", "", breakable(name)), element("dd", "", numberText(values[step - 1]))]));
+  const entries = [...metricsAt(run, step)].flatMap(([name, value]) => [element("dt", "", breakable(name)), element("dd", "", numberText(value))]);
+  fill(card.querySelector("dl"), ...entries);
   const found = await completionsAt(run, side, step);
-  const hasRollouts = ["reward", "length"].some((metric) => run.values[metric]?.[found.step - 1] != null);
+  const hasRollouts = ["reward", "length"].some((metric) => metricsAt(run, found.step).has(metric));
   fill(card.querySelector(".completions"),
     found.step !== step && element("p", "warning", `These are of step ${found.step}, the nearest that this page holds.`),
     !found.completions.length && element("p", "note", "No completion of this step is logged. train.logged_samples sets how many are."),
@@ -103,7 +107,7 @@ async function drawRun() {
     marks: [...marksOf(group), ...steps.map((x) => ({ kind: "step", x }))],
     onPick: (step) => choose(Math.abs(step - steps[0]) < Math.abs(step - steps[1]) ? "run.early" : "run.late", step),
   };
-  showCharts(byId("run-charts"), chooseMetrics("run", [run]).map((metric) => ({ ...common, title: metric, lines: [lineOf(group, metric, false)] })));
+  showCharts(byId("run-charts"), chooseMetrics("run", [run]).map((metric) => ({ ...common, title: metric, makeLines: () => [lineOf(group, metric, false)] })));
   SIDES.forEach((side) => { byId(`run-${side}`).hidden = !run.steps; });
   const notes = run.steps ? [await drawSide("early", run, steps[0]), await drawSide("late", run, steps[1])] : [];
   byId("run-note").textContent = `A step logs a few of its completions, which are chosen without regard to their reward. ${distinct(notes).join(" ")}`;
