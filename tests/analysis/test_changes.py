@@ -42,10 +42,23 @@ def test_sft_is_told_by_its_loss_and_its_test_and_never_by_the_data_sets_solutio
     ending = {"finish_reason": lambda index: "length" if index % 4 == 0 else "stop"}
     evaluate(folder, "test", answers(first(90), response=WORKED, tokens=40, **ending))
     assert sentences() == {
-        "sft": "In training, from step 2, the loss fell from 2 to 0.5. On test, against the untrained model, length "
-        "rose from 5 to 40 tokens, the share cut off rose from 0% to 25% and the share without working fell from 100% "
-        "to 0%."
+        "sft": "In training, from step 2, the loss of SFT fell from 2 to 0.5. On test, against the untrained model, "
+        "length rose from 5 to 40 tokens, the share cut off rose from 0% to 25% and the share without working fell "
+        "from 100% to 0%."
     }
+
+
+def test_rambling_that_is_cut_off_does_not_pass_for_working(root, sentences):
+    def rambling(step):
+        return [sample(step, BARE) if step < 10 else sample(step, "d}" * 100, truncated=True)] * 4
+
+    evaluate(cell(root, "base"), "test", answers(first(50), response=BARE))
+    folder = run(root, "grpo", 0, {"reward": [1] * 40, "truncated_share": ramp(0, 1, 10)}, rambling)
+    evaluate(folder, "test", answers(first(0), response="d}" * 100, finish_reason="length"))
+    assert sentences()["grpo"] == (
+        "In training, from step 10, the share cut off rose from 0% to 100%. On test, against the untrained model, the "
+        "share cut off rose from 0% to 100%."
+    )
 
 
 def test_only_what_was_measured_is_called_unchanged(root, sentences):

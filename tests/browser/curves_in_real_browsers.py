@@ -210,3 +210,6 @@ def test_a_long_run_keeps_its_spikes_and_a_huge_value_leaves_no_trace_in_later_m
     drawn = lines(chart(page, "grad_norm"))["grpo"]
     assert len(drawn) < 1000
     assert drawn[1235] == 1e30
+    choose(page, "curves.scale", "log")
+    height = "({ chart: { plot } }) => 1 - plot.valToPos(1e15, 'y') / plot.over.clientHeight"
+    assert chart(page, "grad_norm").evaluate(height) == pytest.approx(0.5, abs=0.05)

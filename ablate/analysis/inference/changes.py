@@ -56,7 +56,7 @@ class Measure:
 LENGTH = Measure("length", "tokens", smallest_change=1)
 CUT_OFF = Measure("the share cut off", "%")
 BARE = Measure("the share without working", "%")
-LOSS = Measure("the loss", smallest_change=0.01)
+LOSS = Measure("the loss of SFT", smallest_change=0.01)
 _LOGGED = {
     "accuracy": Measure("accuracy", "%"),
     "length": LENGTH,
@@ -95,13 +95,13 @@ def _in_training(variant: Variant) -> str:
     cells = [cell for cell in variant.cells if cell.metrics]
     if not cells:
         return ""
-    metrics = _LOGGED if any(map(has_rollouts, cells[0].metrics)) else {"loss": LOSS}
-    series = {measure: [logged(cell, metric) for cell in cells] for metric, measure in metrics.items()}
+    series = {measure: [logged(cell, metric) for cell in cells] for metric, measure in _LOGGED.items()}
+    series[LOSS] = [np.where(list(map(has_rollouts, cell.metrics)), np.nan, logged(cell, "loss")) for cell in cells]
     shift_of = dict.fromkeys(series, shift_in_training)
     bare = [_bare_by_step(cell) for cell in cells]
     series[BARE] = [shares for shares, _ in bare]
     shift_of[BARE] = partial(shift_in_training, draws=max(draws for _, draws in bare))
-    judged = [measure for measure, seeds in series.items() if any(_has_enough_steps(seed) for seed in seeds)]
+    judged = [measure for measure, seeds in series.items() if any(_has_enough_points(seed) for seed in seeds)]
     if not judged:
         return "Training has too few steps to tell a change from noise."
     changes = [change for measure in judged for change in _changes(measure, series[measure], shift_of[measure])]
@@ -109,7 +109,7 @@ def _in_training(variant: Variant) -> str:
     return _sentence("In training", changes, judged, len(cells))
 
 
-def _has_enough_steps(values: Floats) -> bool:
+def _has_enough_points(values: Floats) -> bool:
     return bool(np.count_nonzero(~np.isnan(values)) >= MIN_POINTS)
 
 
@@ -120,7 +120,8 @@ def _in_test(study: Study, gain: Comparison, by_problem: Callable[[Cell, Column]
     if column.problems < MIN_POINTS or not study.verdicts([*trained, *untrained], column):
         return ""
     changes: list[_Change] = []
-    measures = [measure for measure in by_problem(untrained[0], column) if measure in by_problem(trained[0], column)]
+    seeds = [by_problem(cell, column) for cell in (*trained, *untrained)]
+    measures = [measure for measure in seeds[0] if all(_has_enough_points(seed[measure]) for seed in seeds)]
     for measure in measures:
         before = np.mean([by_problem(cell, column)[measure] for cell in untrained], axis=0)
         after = [by_problem(cell, column)[measure] for cell in trained]
@@ -172,7 +173,7 @@ def _bare_by_step(cell: Cell) -> tuple[Floats, int]:
     except AblateError:  # the view of the run says that the file is damaged
         samples = []
     verdicts: dict[int, list[bool]] = defaultdict(list)
-    for sample in filter(_is_one_reply, samples):
+    for sample in filter(_is_one_whole_reply, samples):
         verdicts[sample["step"]].append(is_bare(sample["response"]))
     shares = [
         fmean(verdicts[row["step"]]) if has_rollouts(row) and row["step"] in verdicts else np.nan
@@ -183,15 +184,18 @@ def _bare_by_step(cell: Cell) -> tuple[Floats, int]:
 
 def _by_problem(cell: Cell, column: Column) -> dict[Measure, Floats]:
     problems = read_answers(cell, column.entries[cell])
-    values: dict[Measure, Callable[[Row], float]] = {
-        LENGTH: lambda row: row.get("tokens") or 0,
-        CUT_OFF: lambda row: row.get("finish_reason") == "length",
+    whole = [[is_bare(row["response"]) for row in rows if _is_one_whole_reply(row)] for rows in problems]
+    return {
+        LENGTH: np.array([fmean(row.get("tokens") or 0 for row in rows) for rows in problems]),
+        CUT_OFF: np.array([fmean(map(_is_cut_off, rows)) for rows in problems]),
+        BARE: np.array([fmean(verdicts) if verdicts else np.nan for verdicts in whole]),
     }
-    if all(_is_one_reply(row) for rows in problems for row in rows):
-        values[BARE] = lambda row: is_bare(row["response"])
-    return {measure: np.array([fmean(map(value, rows)) for rows in problems]) for measure, value in values.items()}
 
 
-def _is_one_reply(row: Row) -> bool:
-    """Return whether a stored answer is a single reply. The working of a conversation may lie in its tool calls."""
-    return "messages" not in row and isinstance(row.get("response"), str)
+def _is_cut_off(row: Row) -> bool:
+    return bool(row.get("truncated")) or row.get("finish_reason") == "length"
+
+
+def _is_one_whole_reply(row: Row) -> bool:
+    """Return whether its working can be judged. Rambling would pass for working, and tool calls may stand for it."""
+    return "messages" not in row and not _is_cut_off(row) and isinstance(row.get("response"), str)

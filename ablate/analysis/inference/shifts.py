@@ -50,7 +50,9 @@ def shift_in_training(by_step: Floats, draws: int | None = None) -> Shift | None
 
 
 def shift_in_test(before: Floats, after: Floats) -> Shift | None:
-    """Return the shift between two models' values on the same problems."""
+    """Return the shift between two models' values on the same problems. NaN marks a problem without one."""
+    has_both = ~np.isnan(before + after)
+    before, after = before[has_both], after[has_both]
     if len(before) < MIN_POINTS:
         return None
     error = (after - before).std(ddof=1) / len(before) ** 0.5

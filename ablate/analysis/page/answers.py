@@ -77,6 +77,7 @@ def _problem(index: int, rows: Sequence[Row]) -> dict[str, Any]:
             **reply_of(row),
             "found": row.get("extracted") and truncated(row["extracted"], 200),
             "tokens": row.get("tokens"),
+            **({"return": row["return"]} if "return" in row else {}),
             **({"cut": True} if row.get("finish_reason") == "length" else {}),
         }
         for row in rows

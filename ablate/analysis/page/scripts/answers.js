@@ -8,7 +8,8 @@ function answerCard(set, problem, side, pattern) {
   const answer = problem.answers[side];
   const verdict = objective.verdicts[problem.index] === "1" ? "right" : "wrong";
   const facts = [
-    answer.found ? `extracted: ${answer.found}` : "no answer extracted",
+    answer.found ? `extracted: ${answer.found}` : !answer.messages && "no answer extracted",
+    answer.return != null && `return ${numberText(answer.return)}`,
     answer.tokens && `${answer.tokens} tokens${answer.cut ? ", truncated" : ""}`,
     ...episodeFacts(answer),
     `seed ${objective.seed}`,
@@ -21,7 +22,7 @@ function answerCard(set, problem, side, pattern) {
 
 function problemCard(set, problem, sides, pattern) {
   const card = element("article", "card problem",
-    element("p", "note", "Problem ", ...highlighted(problem.id, pattern), " · gold answer: ", ...highlighted(problem.gold, pattern)),
+    element("p", "note", "Problem ", ...highlighted(problem.id, pattern), problem.gold && " · gold answer: ", ...highlighted(problem.gold, pattern)),
     element("p", "question", ...highlighted(problem.question, pattern)),
     element("div", "halves", ...distinct(sides).map((side) => answerCard(set, problem, side, pattern))));
   card.tabIndex = -1;

@@ -1,4 +1,4 @@
-// Line charts, drawn by uPlot. A chart is given as { title, xLabel, makeLines, marks, zoom, xTicks, onZoom, onPick }.
+// Line charts, drawn by uPlot. A chart is given as { title, xLabel, makeLines, marks, zoom, isLog, xTicks, onZoom, onPick }.
 // A line is { label, row, colour, dashes, x, y, loggedAt, band, isThin }, where `row` is its entry in the legend, and
 // `loggedAt(index)` its value before smoothing. A mark is { kind, x, text, colour }.
 
@@ -23,8 +23,14 @@ function axisText(value) {
   return numberText(value / size) + suffix;
 }
 
+function powersOfTen([low, high]) {
+  const [first, last] = [low, high].map((value) => Math.round(Math.log10(value)));
+  const stride = Math.ceil((last - first) / 5) || 1;
+  return Array.from({ length: Math.floor((last - first) / stride) + 1 }, (_, index) => Number(`1e${first + index * stride}`));
+}
+
 // Returns the ranges of both axes. That of y covers what lies within that of x.
-function rangesOf({ lines, zoom, xTicks }) {
+function rangesOf({ lines, zoom, xTicks, isLog }) {
   const ends = lines.flatMap((line) => [line.x[0], line.x.at(-1)]);
   const [left, right] = zoom ?? [Math.min(...ends), Math.max(...ends)];
   let [low, high] = [Infinity, -Infinity];
@@ -32,14 +38,15 @@ function rangesOf({ lines, zoom, xTicks }) {
     for (const values of [line.y, ...(line.band ?? [])]) {
       for (let index = 0; index < values.length; index++) {
         const value = values[index];
-        if (line.x[index] < left || line.x[index] > right) continue;
+        if (line.x[index] < left || line.x[index] > right || (isLog && value <= 0)) continue;
         if (value < low) low = value;
         if (value > high) high = value;
       }
     }
   }
   const x = left < right ? [left, right] : xTicks ? [1, 2] : lines.length ? [left - 1, left + 1] : [0, 1];
-  return { x, y: low <= high ? uPlot.rangeNum(low, high, 0.05, true) : [0, 1] };
+  if (low > high) return { x, y: [1, 10] };
+  return { x, y: isLog ? uPlot.rangeLog(low, high, 10, true) : uPlot.rangeNum(low, high, 0.05, true) };
 }
 
 const undrawn = new Set();
@@ -97,12 +104,13 @@ class Chart {
   draw() {
     if (!this.wanted || !this.figure.isConnected) return;
     [this.shown, this.wanted] = [{ ...this.wanted, lines: this.wanted.makeLines() }, null];
-    const { lines, xLabel, xTicks } = this.shown;
+    const { lines, xLabel, xTicks, isLog } = this.shown;
     this.ranges = rangesOf(this.shown);
-    const points = (x, y) => thinned(x, y, this.ranges.x, Math.ceil(this.size.width / PIXELS_PER_STRETCH));
+    const drawable = (values) => (isLog ? values.map((value) => (value > 0 ? value : NaN)) : values);
+    const points = (x, y) => thinned(x, drawable(y), this.ranges.x, Math.ceil(this.size.width / PIXELS_PER_STRETCH));
     const data = [null, ...lines.map((line) => points(line.x, line.y))];
     this.bands = lines.map((line) => line.band?.map((edge) => points(line.x, edge)));
-    const looks = JSON.stringify([xLabel, xTicks, lines.map((line) => [line.label, line.colour, dashesOf(line), line.isThin])]);
+    const looks = JSON.stringify([xLabel, xTicks, isLog, lines.map((line) => [line.label, line.colour, dashesOf(line), line.isThin])]);
     if (looks === this.looks) {
       this.plot?.setData(data);
       return;
@@ -117,7 +125,7 @@ class Chart {
   }
 
   options() {
-    const { lines, xLabel, xTicks, onZoom } = this.shown;
+    const { lines, xLabel, xTicks, isLog, onZoom } = this.shown;
     const axis = {
       stroke: () => colourOf("soft"),
       grid: { stroke: () => colourOf("rule"), width: 1 },
@@ -128,6 +136,7 @@ class Chart {
     };
     const whole = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11].flatMap((power) => [1, 2, 5].map((own) => own * 10 ** power));
     const xAxis = xTicks ? { splits: () => xTicks, filter: (_, ticks) => ticks } : this.shown.isFractional ? {} : { incrs: whole };
+    const yAxis = isLog ? { splits: () => powersOfTen(this.ranges.y), filter: (_, ticks) => ticks } : {};
     return {
       ...this.size,
       mode: 2, // each line has x values of its own
@@ -135,9 +144,9 @@ class Chart {
       legend: { show: false },
       scales: {
         x: { time: false, range: () => this.ranges.x, ...(xTicks ? { distr: 3, log: 2 } : {}) },
-        y: { range: () => this.ranges.y },
+        y: { range: () => this.ranges.y, ...(isLog ? { distr: 3, log: 10 } : {}) },
       },
-      axes: [{ ...axis, ...xAxis, label: xLabel, size: 22, labelSize: 16 }, { ...axis, size: 52, space: 28 }],
+      axes: [{ ...axis, ...xAxis, label: xLabel, size: 22, labelSize: 16 }, { ...axis, ...yAxis, size: 52, space: 28 }],
       series: [{}, ...lines.map((line) => ({
         auto: false,
         stroke: line.colour,

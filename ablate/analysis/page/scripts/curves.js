@@ -54,7 +54,7 @@ function marksOf({ row, runs, x }) {
 function chooseMetrics(view, runs) {
   const logged = distinct(runs.flatMap((run) => run.metrics));
   const offered = distinct([...USUAL_METRICS.filter((metric) => logged.includes(metric)), ...logged]);
-  const isSupervised = runs.some((run) => run.steps && !run.metrics.includes("reward"));
+  const isSupervised = runs.some((run) => run.steps && !(run.metrics.includes("reward") && Number.isFinite(run.series("reward")[0])));
   const usual = [...USUAL_METRICS, "turns", ...(isSupervised ? ["loss"] : [])];
   const chosen = offered.filter((metric) => (chosenList(`${view}.metrics`) ?? usual).includes(metric));
   const list = byId(`${view}-metrics`).lastElementChild;
@@ -118,6 +118,7 @@ async function drawCurves() {
   const windows = distinct([...WINDOWS, contents.smoothing ?? 1]).sort((a, b) => a - b).map(String);
   const smoothing = offer("curves.smoothing", ["fitting", ...windows], String(contents.smoothing ?? "fitting"),
     (value) => ({ fitting: "to suit each run's length", 1: "none" })[value] ?? `${value} steps`);
+  const isLog = restore("curves.scale", "linear") === "log";
   const metrics = chooseMetrics("curves", runs);
   const legend = rows.map((row) => ({ ...row, row: row.label, x: { length: Math.max(...row.runs.map((run) => run.steps)) } }));
   const hidden = drawLegend(byId("curves-legend"), byId("curves-charts"), "curves.hidden", legend);
@@ -127,7 +128,7 @@ async function drawCurves() {
     .map((group) => ({ ...group, x: positionsOf(group, axis), window: Number(smoothing) || fittingWindow(group.steps) }));
   const groups = all.filter((group) => group.x);
   const hasBands = shown.length <= MOST_BANDS;
-  const common = { xLabel: axis === "steps" ? "Step" : "Tokens", hasOwnX: axis === "tokens", ...zoomOf(`curves.zoom_${axis}`) };
+  const common = { xLabel: axis === "steps" ? "Step" : "Tokens", hasOwnX: axis === "tokens", isLog, ...zoomOf(`curves.zoom_${axis}`) };
   showCharts(byId("curves-charts"), metrics.map((metric) => {
     const having = groups.filter((group) => group.runs.every((run) => run.metrics.includes(metric)));
     const makeLines = () => having.map((group) => lineOf(group, metric, hasBands));

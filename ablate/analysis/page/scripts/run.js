@@ -47,10 +47,10 @@ function completionElements(completion, before, hasRollouts) {
   const scores = `reward ${reward == null ? "not scored" : numberText(reward, 3)} · advantage ${advantage > 0 ? "+" : ""}${numberText(advantage, 3)}`;
   return [
     isOfAnotherProblem && element("p", "note", `Problem ${id}${gold ? ` · gold answer: ${gold}` : ""}`),
-    isOfAnotherProblem && element("p", "question", question),
+    isOfAnotherProblem && !completion.messages && element("p", "question", question),
     element("div", "completion",
       element("p", "facts",
-        element("b", "", hasRollouts ? scores : "the data set's solution"),
+        element("b", "", hasRollouts ? scores : "a solution to imitate"),
         element("span", "note", ...facts.filter(Boolean).map((fact) => ` · ${fact}`)), " ",
         truncated && element("span", "badge wrong", "cut off"), " ",
         selected === false && element("span", "badge", "not trained on")),
@@ -104,6 +104,7 @@ async function drawRun() {
   const group = { row: { ...row, dashes: [] }, runs: [run], steps: run.steps, label: `seed ${run.seed}`, x: stepsUpTo(run.steps), window: 1 };
   const common = {
     xLabel: "Step",
+    isLog: restore("run.scale", "linear") === "log",
     marks: [...marksOf(group), ...steps.map((x) => ({ kind: "step", x }))],
     onPick: (step) => choose(Math.abs(step - steps[0]) < Math.abs(step - steps[1]) ? "run.early" : "run.late", step),
   };
