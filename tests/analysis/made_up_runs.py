@@ -17,7 +17,8 @@ CONVERSATION = [
     {"role": "tool", "content": f"391 {HOSTILE}"},
     {"role": "assistant", "content": "It is \\boxed{391}."},
 ]
-EPISODE = {"messages": CONVERSATION, "turns": 2, "ending": "answered"}
+EPISODE = {"messages": CONVERSATION, "turns": 2, "ending": "answered", "return": 1.0}
+EPISODE |= {"void_turns": 0, "tool_calls": 1, "bad_calls": 0, "tool_errors": 0}
 
 
 def sample(step, response=WORKED, **fields):

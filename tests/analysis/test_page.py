@@ -65,7 +65,7 @@ def test_a_conversation_keeps_its_calls_and_damaged_samples_are_named(root, repo
     (completion,) = unpacked(runs.completions_of_step(folder, 1))["steps"]["1"]
     assert [message["role"] for message in completion["messages"]] == ["user", "assistant", "tool", "assistant"]
     assert completion["messages"][1]["calls"] == ['calculate({"expression": "17*23"})']
-    assert completion["extras"] == {"judge": "fair"}
+    assert completion["extras"]["judge"] == "fair"
     (folder.path / "samples.jsonl").write_text("{\n")
     error = unpacked(runs.completions_within(folder, 10**6))["error"]
     assert error.startswith(f"{folder.path.name}/samples.jsonl is damaged")

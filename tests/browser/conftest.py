@@ -8,6 +8,7 @@ from ablate.analysis.publishing import report_files, write_folder
 from ablate.analysis.report import make_report
 from tests.analysis.made_up import first, grid, hostile_sweep, seeds
 from tests.analysis.made_up_runs import eventful_sweep, run
+from tests.watching import eventually
 
 OFFLINE = {"network.dns.disabled": True, "network.connectivity-service.enabled": False}
 OFFLINE["browser.sessionhistory.max_total_viewers"] = 0  # Back then loads the page anew, as it does after a while
@@ -30,7 +31,7 @@ class Sweeps(dict):
         self._factory = factory
 
     def __missing__(self, name):
-        self[name] = root = self._factory.mktemp(name)
+        root = self._factory.mktemp(name)
         makers = {
             "grid": lambda root: grid(root, ["qwen05", "llama1b"], seed_count=3, problems=120),
             "hostile": hostile_sweep,
@@ -39,6 +40,7 @@ class Sweeps(dict):
         }
         report = makers[name](root) or make_report([root], Options())
         write_folder(root / "report", report_files(report))
+        self[name] = root
         return root
 
 
@@ -55,8 +57,30 @@ def playwright():
         yield started
 
 
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture
+def saved(downloads):
+    """Click something that saves a file, and return the file's text. Firefox does not announce each to Playwright."""
+
+    def click(page, selector):
+        def finished():
+            new = list(set(downloads.iterdir()) - earlier)
+            is_whole = len(new) == 1 and new[0].suffix not in (".part", ".crdownload") and new[0].stat().st_size
+            return new[0] if is_whole else None
+
+        earlier = set(downloads.iterdir())
+        page.click(selector)
+        return eventually(finished, seconds=30).read_text(encoding="utf-8-sig")
+
+    return click
+
+
 @pytest.fixture(scope="session", params=["chromium", "firefox"])
-def browser(request, playwright):
+def browser(request, playwright, downloads):
     """Playwright drives the system's own Firefox through WebDriver BiDi."""
     from tests.browser.pages import CHROMIUM_FLAGS
 
@@ -65,7 +89,7 @@ def browser(request, playwright):
     assert program, f"Install {name}, or set {name.upper()} to its path."
     firefox = {"channel": "moz-firefox", "firefox_user_prefs": OFFLINE}
     options = {"args": CHROMIUM_FLAGS} if name == "chromium" else firefox
-    launched = getattr(playwright, name).launch(executable_path=program, **options)
+    launched = getattr(playwright, name).launch(executable_path=program, downloads_path=downloads, **options)
     yield launched
     launched.close()
 

@@ -14,7 +14,7 @@ from ablate.analysis.report import make_report
 from ablate.store.folder import CellFolder
 from tests.analysis.made_up import HOSTILE
 from tests.analysis.made_up_runs import BARE, WORKED, run
-from tests.browser.pages import chart, choose, lines, point_at, position, saved, settled
+from tests.browser.pages import chart, choose, lines, point_at, position, settled
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_pointing_at_the_legend_fades_the_other_lines(opened):
     assert reward.evaluate("({ chart }) => chart.plot.series.slice(1).map(own => own.alpha)") == [0.15, 1, 0.15, 0.15]
 
 
-def test_any_logged_metric_is_drawn_against_steps_or_tokens_and_is_saved(opened, logged):
+def test_any_logged_metric_is_drawn_against_steps_or_tokens_and_is_saved(opened, logged, saved):
     page = opened("eventful")
     page.click("#curves-metrics summary")
     page.locator("#curves-metrics").get_by_label("my_own_metric").check()
@@ -115,7 +115,7 @@ def test_any_logged_metric_is_drawn_against_steps_or_tokens_and_is_saved(opened,
     assert float(rows[6]["reward"]) == pytest.approx(logged("grpo", 1, "reward")[6], rel=1e-4)
 
 
-def test_a_name_that_starts_like_a_formula_is_saved_as_text(page_of, tmp_path):
+def test_a_name_that_starts_like_a_formula_is_saved_as_text(page_of, tmp_path, saved):
     run(tmp_path, "grpo", 0, {"reward": [-1], "length": [1]})
     (row,) = csv.DictReader(saved(page_of(names=['grpo==SUM(1,"2")']), "#curves-save").splitlines())
     assert row["objective"] == '\'=SUM(1,"2")'
@@ -130,7 +130,7 @@ def test_collapses_and_stages_are_marked(opened):
     expect(point_at(reward, 20)).to_contain_text("after step 20: train.learning_rate=0.5")
 
 
-def test_a_drag_zooms_all_charts_and_a_double_click_undoes_it(opened):
+def test_a_drag_zooms_all_charts_and_a_button_undoes_it(opened):
     def x_range(title):
         settled(page)
         return chart(page, title).evaluate("({ chart: { plot } }) => [plot.scales.x.min, plot.scales.x.max]")
@@ -142,7 +142,7 @@ def test_a_drag_zooms_all_charts_and_a_double_click_undoes_it(opened):
     page.mouse.move(*position(reward, 30), steps=3)
     page.mouse.up()
     assert x_range("length") == pytest.approx([10, 30], abs=0.2)
-    chart(page, "reward").locator(".u-over").dblclick()
+    page.click("#curves-unzoom")
     assert x_range("length") == [1, 40]
 
 

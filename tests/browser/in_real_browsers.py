@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from ablate.system.files import read_jsonl
 from tests.analysis.made_up import HOSTILE
-from tests.browser.pages import SCREENSHOTS, choose, needs_chromium, saved, settled
+from tests.browser.pages import SCREENSHOTS, choose, needs_chromium, settled
 
 
 def filter_by(page, table="differences", **choices):
@@ -191,7 +191,7 @@ def test_a_baselines_figure_comes_first_and_names_reach_the_list_of_benchmarks(o
     assert page.locator("#benchmark option").all_text_contents() == ["other", "The test"]
 
 
-def test_save_takes_the_rows_that_the_filters_leave(opened, sweeps):
+def test_save_takes_the_rows_that_the_filters_leave(opened, sweeps, saved):
     stored = list(csv.DictReader((sweeps["grid"] / "report" / "differences.csv").read_text("utf-8-sig").splitlines()))
     page = opened("grid")
     filter_by(page, model="qwen05", objective="raft", against="grpo", benchmark="")

@@ -25,13 +25,6 @@ def choose(page, name, value):
     settled(page)
 
 
-def saved(page, selector):
-    """Click something that saves a file, and return the file's text."""
-    with page.expect_download() as download:
-        page.click(selector)
-    return download.value.path().read_text(encoding="utf-8-sig")
-
-
 def chart(page, title, within="#curves"):
     """Return the chart of that title, once it is on the screen and drawn."""
     found = page.locator(

@@ -136,6 +136,7 @@ async function drawCurves() {
   }));
   const leftOut = distinct(all.filter((group) => !group.x).map((group) => group.row.label));
   byId("curves-note").textContent = runs.some((run) => run.steps) ? curvesNote(groups, seeds, hasBands, leftOut) : "No step has been logged yet.";
+  Object.assign(byId("curves-unzoom"), { hidden: !common.zoom, onclick: () => common.onZoom(null) });
   byId("curves-save").onclick = () => saveCurves(groups, metrics);
 }
 
