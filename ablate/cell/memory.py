@@ -14,6 +14,7 @@ from ablate.cell.plan import Plan
 from ablate.engines.continuous import MAX_ROWS
 from ablate.engines.native import cache_tokens
 from ablate.engines.vllm.engine import MAX_SEQUENCES, spare_tokens
+from ablate.environments.loading import EnvironmentCode
 from ablate.evaluation.spec import BLOCK_SIZE
 from ablate.models.dry_run import merged_parameters
 from ablate.models.loading import skeleton, tokenizer_for
@@ -160,7 +161,7 @@ def _work_of_stage(plan: Plan, state_tokens: int, most_rows: int) -> _Work:
         answers += [longest_episode(plan.environment, own.max_new_tokens, tokenizer) for own in evaluations]
         sample = sample and max(sample, longest_episode(plan.environment, config.train.max_new_tokens, tokenizer))
     answer_row, rollout_row = max(answers, default=1) + state_tokens, sample + state_tokens if has_rollouts else 0
-    rollouts = min(config.train.prompts_per_step * config.train.group_size, most_rows)
+    rollouts = _cached_rows(config.train.prompts_per_step * config.train.group_size, most_rows, plan.environment)
     return _Work(
         sample=sample,
         step=config.train.prompts_per_step * config.train.group_size * sample,
@@ -198,8 +199,14 @@ def _fastest_within(size: float, updates: list[Passes]) -> Passes:
 
 def _fillable(plan: Plan, work: _Work, block: int, most_rows: int) -> int:
     """Return the most tokens that a step or an evaluation could put into the KV cache."""
-    rows = [min(evaluation.answers, block, most_rows) for evaluation in (*plan.evaluations, *plan.step_evaluations)]
+    evaluations = (*plan.evaluations, *plan.step_evaluations)
+    rows = [_cached_rows(min(own.answers, block), most_rows, own.environment) for own in evaluations]
     return max(work.step_cache, max(rows, default=0) * work.answer_row)
+
+
+def _cached_rows(rows: int, most_rows: int, environment: EnvironmentCode | None) -> int:
+    """Return how many rows can be in the KV cache at once. Episodes stay there while they wait for their next turn."""
+    return rows if environment else min(rows, most_rows)
 
 
 def _block_size(plan: Plan, placement: Placement, rows_at_once: int) -> int:

@@ -194,3 +194,12 @@ def test_the_plan_counts_the_optimiser_a_critic_and_a_teacher(plans):
     assert critic.resident - usual.resident == usual.weights + 12 * usual.trainable
     assert critic.in_update == 2 * usual.in_update
     assert teacher.resident - usual.resident == pytest.approx(2 * 1.54e9, rel=0.01)
+
+
+def test_the_cache_holds_all_episodes_that_wait_for_their_next_turn():
+    def generating(prompts):
+        settings = f"train.prompts_per_step={prompts}", "train.group_size=8", "engine.batch_tokens=100000000"
+        plan = make_plan(compose("model=tiny", "env=guess", "eval=none", "device=cpu", *settings))
+        return plan_memory(plan, placing.place(plan, 0)).generating
+
+    assert generating(192) - generating(128) == generating(128) - generating(64) > 0
