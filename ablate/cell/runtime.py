@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, repeat
 
 import torch
 from transformers import PreTrainedModel
@@ -141,7 +142,9 @@ class Runtime:
         environment = evaluation_environment(self.plan, evaluation, self.tokenizer, self.world)
         if not evaluation.environment:
             return environment.answer(tasks, lambda requests: self.generate_checked(requests, sampling, on_finished))
-        replies = environment.answer(tasks, lambda requests: self.generate_checked(requests, sampling))
+        # Only the first round is checked: later ones follow their caches to other ranks, and a check may drop those.
+        rounds = chain([self.generate_checked], repeat(self.generate))
+        replies = environment.answer(tasks, lambda requests: next(rounds)(requests, sampling))
         if on_finished:  # the engine would count turns
             on_finished(len(block))
         return replies

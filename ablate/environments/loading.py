@@ -11,8 +11,10 @@ from ablate.plugins.code import UserCode, load_code
 from ablate.plugins.guard import awaited, guarded
 from ablate.system.errors import AblateError
 from ablate.system.files import json_sha256
+from ablate.tasks.problems import Problem
 
 _NO_TOOLS = ("reset", "get_reward")
+_ASKED = ("prompt", "question", "answer")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class EnvironmentCode:
     expert: UserCode | None
     is_game: bool  # it has Gym's interface, and not TRL's
     gives_rewards: bool  # as a game, or with `get_reward`
+    reset_arguments: tuple[str, ...] = ()  # those that have a name
 
     @property
     def name(self) -> str:
@@ -47,6 +50,11 @@ class EnvironmentCode:
         config = self.config
         settings = [config.options, config.max_turn_tokens, config.timeout, config.success_return]
         return json_sha256([self.fingerprints, settings])[:16]
+
+    def task_of(self, problem: Problem) -> tuple[str, ...]:
+        """Return the values of the columns that `reset` names, by which rows with one question are different tasks."""
+        names = [name for name in self.reset_arguments if name in problem.columns and name not in _ASKED]
+        return tuple(f"{name}={problem.columns[name]}" for name in names)
 
     def constructor(self) -> Callable[[], Any]:
         """Return a function that makes a new instance, which is None if there are only tools."""
@@ -72,7 +80,7 @@ def load_environment(config: EnvConfig) -> EnvironmentCode | None:
     if not config.is_set:
         return None
     factory = load_code(config.factory, "env.factory") if config.factory else None
-    is_game, gives_rewards = _shape(factory, config.options) if factory else (False, False)
+    is_game, gives_rewards, reset_arguments = _shape(factory, config.options) if factory else (False, False, ())
     if is_game and config.tools:
         raise AblateError(
             f"{config.factory} is a game, which gets each reply as text and runs no env.tools. Drop them."
@@ -84,21 +92,28 @@ def load_environment(config: EnvConfig) -> EnvironmentCode | None:
         expert=load_code(config.expert, "env.expert") if config.expert else None,
         is_game=is_game,
         gives_rewards=gives_rewards,
+        reset_arguments=reset_arguments,
     )
 
 
-def _shape(factory: UserCode, options: dict[str, Any]) -> tuple[bool, bool]:
-    """Return whether the factory makes games, and whether its instances give rewards."""
+def _shape(factory: UserCode, options: dict[str, Any]) -> tuple[bool, bool, tuple[str, ...]]:
+    """Return whether the factory makes games, whether its instances give rewards, and the arguments of `reset`."""
     with guarded(f"Your environment {factory.name}"):
         instance = factory.function(**deepcopy(options))
     if not callable(getattr(instance, "reset", None)):
         raise AblateError(f"env.factory: {factory.name} has no method reset. Add one, which may do nothing.")
-    if inspect.isfunction(getattr(type(instance), "get_reward", None)):
-        return False, True
-    is_game = _is_game(instance, factory.name)
+    parameters = inspect.signature(instance.reset).parameters
+    arguments = tuple(name for name, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD)
+    has_get_reward = inspect.isfunction(getattr(type(instance), "get_reward", None))  # a game's helper may be so named
+    try:
+        is_game = ("seed" in arguments or not has_get_reward) and _is_game(instance, factory.name)
+    except AblateError:
+        if not has_get_reward:
+            raise
+        is_game = False  # its reset needs a row
     if is_game:
         close(instance, factory.name)
-    return is_game, is_game
+    return is_game, is_game or has_get_reward, arguments
 
 
 def _is_game(instance: Any, name: str) -> bool:

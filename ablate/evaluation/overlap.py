@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from ablate.config.environment import ENV
 from ablate.config.schema import GYM, Config, DataConfig
+from ablate.environments.loading import EnvironmentCode
 from ablate.evaluation.selection import Selected
 from ablate.evaluation.spec import Evaluation, evaluation
 from ablate.system.errors import AblateError
@@ -35,7 +37,7 @@ def checked_evaluation(selected: Selected, config: Config, trained: Trained) -> 
     drawn = evaluation(selected, config)
     shared_ids: set[str] = set()
     for source in sources:
-        shared = _shared(drawn.problems, source)
+        shared = _shared(drawn.problems, source, selected.environment)
         if shared and config.eval.overlap == "refuse":
             raise AblateError(
                 f"{len(shared)} of the {len(drawn.problems)} test problems of {selected.name} are "
@@ -50,7 +52,7 @@ def checked_evaluation(selected: Selected, config: Config, trained: Trained) -> 
 def _without(sources: Sequence[Seen], selected: Selected, config: Config) -> Evaluation:
     """Draw from the problems that were not seen. The result counts as a part of the benchmark, not as the whole."""
     everything = selected.benchmark.problems()
-    shared_ids = {problem.id for source in sources for problem in _shared(everything, source)}
+    shared_ids = {problem.id for source in sources for problem in _shared(everything, source, selected.environment)}
     unseen = [problem for problem in everything if problem.id not in shared_ids]
     if not unseen:
         raise AblateError(
@@ -61,8 +63,15 @@ def _without(sources: Sequence[Seen], selected: Selected, config: Config) -> Eva
     return replace(evaluation(narrowed, config), total=len(everything), dropped=len(everything) - len(unseen))
 
 
-def _shared(problems: Sequence[Problem], source: Seen) -> list[Problem]:
-    return [problem for problem, found in zip(problems, found_among(problems, source.problems), strict=True) if found]
+def _shared(problems: Sequence[Problem], source: Seen, environment: EnvironmentCode | None) -> list[Problem]:
+    """Return the problems whose question was seen, but for those that the environment makes a new task of."""
+    shared = list(compress(problems, found_among(problems, source.problems)))
+    if not environment:
+        return shared
+    seen_tasks = set(map(environment.task_of, source.problems))
+    if () in seen_tasks:  # without the columns, only the questions can be compared
+        return shared
+    return [problem for problem in shared if not (task := environment.task_of(problem)) or task in seen_tasks]
 
 
 def _seen(selected: Selected, config: Config, trained: Trained) -> list[Seen]:

@@ -72,13 +72,15 @@ class Evaluation:
     def contexts(self) -> dict[str, str]:
         """By id, a hash of the earlier turns of each problem whose question also ends a different chat.
 
+        The task that an environment reads from a row's columns counts as such a turn.
         Seeds are independent draws also where their games open with the same text, so each is a context of its own.
         """
         if self.problems[0].kind == SEEDED:
             return {problem.id: problem.question for problem in self.problems}
         by_question: dict[str, dict[str, str]] = defaultdict(dict)
         for problem in self.problems:
-            turns = [astuple(message) for message in problem.chat[:-1]]
+            task = self.environment.task_of(problem) if self.environment else ()
+            turns = [*map(astuple, problem.chat[:-1]), *task]
             by_question[problem.question][problem.id] = json_sha256(turns)[:16] if turns else ""
         return {id: each for own in by_question.values() if len(set(own.values())) > 1 for id, each in own.items()}
 

@@ -7,7 +7,9 @@ import shutil
 import pytest
 
 from ablate.analysis.study import Study
+from ablate.cell import runtime as runtimes
 from ablate.cell.plan import make_plan
+from ablate.evaluation.answers import blocks
 from ablate.models.source import download
 from ablate.system.errors import AblateError
 from ablate.system.files import read_jsonl, write_jsonl
@@ -79,6 +81,33 @@ def test_a_games_own_seeds_take_the_place_of_the_benchmarks(asked, tested):
     plan = make_plan(compose("model=tiny", "env=guess", asked))
     assert [evaluation.benchmark for evaluation in plan.evaluations] == tested
     assert [evaluation.benchmark for evaluation in plan.evaluations if evaluation.environment] == tested[:1]
+
+
+def test_rows_with_one_prompt_are_different_problems_if_reset_reads_a_column_in_which_they_differ(tmp_path):
+    def plan_for(*targets):
+        for name, own_targets in (("train", (1, 2, 3)), ("test", targets)):
+            rows = [{"prompt": "Use the counter.", "target": target, "source": name} for target in own_targets]
+            write_jsonl(tmp_path / f"{name}.jsonl", rows)
+        files = "data=file", f"data.path={tmp_path}/train.jsonl", "eval=file", f"eval.path={tmp_path}/test.jsonl"
+        return make_plan(compose(*SMALL, *files, f"env.factory='{own('Counter')}'"))
+
+    (evaluation,) = plan_for(4, 5, 5).evaluations
+    assert len(evaluation.contexts) == 3
+    assert len(set(evaluation.contexts.values())) == 2
+    with pytest.raises(AblateError, match="1 of the 2 test problems of test are among the training problems"):
+        plan_for(3, 4)
+
+
+def test_an_evaluation_checks_the_log_probabilities_of_its_first_round_alone(monkeypatch):
+    plan, checked = make_plan(compose(*DICE, "objective=base", "eval.top_p=0.9")), []
+    monkeypatch.setattr(runtimes, "spot_check", lambda _, __, requests, *___: checked.append(requests))
+    (evaluation,) = plan.evaluations
+    with runtimes.open_runtime(plan) as runtime:
+        runtime.engine.shares_model = False
+        (block,) = blocks(evaluation, runtime.tokenizer, runtime.block_size)
+        replies = runtime.answer(block, evaluation)
+    assert [len(reply.conversation.turns) for reply in replies] == [3] * 6
+    assert list(map(len, checked)) == [6]
 
 
 def test_a_sampler_chooses_among_a_games_seeds(ablate, tmp_path):
