@@ -28,9 +28,10 @@ class Games:
         observations = []
         for result in call_all(calls):
             start = result.or_raise(f"The reset of your game {self.code.name}")
-            if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[0], str) and start[0]):
+            has_shape = isinstance(start, tuple) and len(start) == 2 and isinstance(start[0], str)
+            if not (has_shape and (observation := _observation(*start))):
                 raise self._wrong_shape("reset", start, "(text, info), with some text")
-            observations.append(as_text(start[0]))
+            observations.append(observation)
         return observations
 
     def respond(self, sessions: Sequence[Session], replies: Sequence[ChatMessage]) -> list[Feedback]:
@@ -52,9 +53,10 @@ class Games:
             raise self._wrong_shape("step", outcome, "(text, reward, terminated, truncated, info)")
         text, reward, is_terminated, is_truncated, info = outcome
         info = info if isinstance(info, Mapping) else {}
+        text = _observation(text or "", info)
         ending = FINISHED if is_terminated else TURN_LIMIT if is_truncated else None
         return Feedback(
-            messages=({"role": "user", "content": as_text(text or "")},) if text or not ending else (),
+            messages=({"role": "user", "content": text},) if text or not ending else (),
             ending=ending,
             reward=as_reward(reward, f"The step of your game {self.code.name}"),
             is_success=bool(info["is_success"]) if "is_success" in info else None,
@@ -65,3 +67,10 @@ class Games:
         return AblateError(
             f"The {method} of your game {self.code.name} returned {repr(returned)[:80]}. Return {expected}."
         )
+
+
+def _observation(text: str, info: Any) -> str:
+    """Return a game's text between the `prefix` and the `suffix` of its info, where GEM's games show their boards."""
+    prefix, suffix = ((info.get(key) or "") if isinstance(info, Mapping) else "" for key in ("prefix", "suffix"))
+    bare = text.removeprefix(str(prefix)).removesuffix(str(suffix))  # a wrapper may have added them already
+    return as_text(f"{prefix}{bare}{suffix}")

@@ -56,10 +56,16 @@ def new_sessions(code: EnvironmentCode, problems: Sequence[Problem]) -> list[Ses
     """Make an instance for each episode. Those of one problem start from the same random state."""
     create = code.constructor()
     calls = [Call(create, Randomness(reset_seed(problem))) for problem in problems]
-    return [
+    sessions = [
         Session(problem, result.or_raise(f"Your environment {code.name}"), call.randomness)
         for problem, call, result in zip(problems, calls, call_all(calls), strict=True)
     ]
+    if code.factory and len({id(session.instance) for session in sessions}) < len(sessions):
+        raise AblateError(
+            f"env.factory: {code.factory.name} returned the same instance twice, but episodes are played side by "
+            "side. Make a new one in each call."
+        )
+    return sessions
 
 
 def as_reward(value: Any, source: str) -> float:

@@ -78,6 +78,8 @@ def tool_schemas(code: EnvironmentCode) -> tuple[dict[str, Any], ...]:
         return ()
     (session,) = new_sessions(code, [Problem("0", "", "")])
     fix = "Give each argument a type hint, and describe it under `Args:` in the docstring. A private name is no tool."
+    if callable(getattr(session.instance, "step", None)):
+        fix += " If this is a game, its reset must take `seed`, and return (text, info)."
     schemas = []
     for name, tool in code.tools_of(session.instance).items():
         with guarded(f"Describing your tool {name}", lambda error: fix):

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from ablate.system.errors import AblateError
-from ablate.tasks.conversations import ENDINGS, ERROR, Conversation
+from ablate.tasks.conversations import ENDINGS, Conversation
 
 Row = Mapping[str, Any]
 TIE = 1e-9
@@ -33,7 +33,7 @@ def return_text(return_range: Sequence[float]) -> str:
 def scaled_return(conversation: Conversation, return_range: Sequence[float]) -> float:
     """Return an episode's return as a share of its range. The intervals rest on scores from 0 to 1."""
     (low, high), value = return_range, conversation.total_return or 0.0
-    if conversation.ending == ERROR:  # a crash must not spare it the penalties that were still to come
+    if conversation.is_broken_off:  # that must not spare it the penalties that were still to come
         return 0.0
     if not low - TIE <= value <= high + TIE:
         raise AblateError(

@@ -51,7 +51,8 @@ def accuracy_text(entry: Row) -> str:
     """Return the accuracy in an entry of result.json with its marks, such as "40.0% (44% cut off)"."""
     marks = marks_text(entry.get("truncated", 0) / entry["n"], entry.get("overlap", 0))
     if "return_range" in entry:
-        marks = ", ".join(filter(None, [f"mean return {entry['mean_return']:.3g}", marks]))
+        low, high = entry["return_range"]  # unlike `mean_return`, the score has the lowest for a broken-off episode
+        marks = ", ".join(filter(None, [f"mean return {low + entry['accuracy'] * (high - low):.3g}", marks]))
     return f"{entry['accuracy']:.1%}" + (f" ({marks})" if marks else "")
 
 

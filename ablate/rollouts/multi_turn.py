@@ -264,12 +264,15 @@ class MultiTurn:
     def _conversation(self, play: Play, last_reward: float | None) -> Conversation:
         turns = (*play.turns[:-1], replace(play.turns[-1], reward=play.turns[-1].reward + (last_reward or 0.0)))
         total = fsum(turn.reward for turn in turns)
-        is_enough = last_reward is not None and total >= self.code.config.success_return - TIE
+        ending = ERROR if last_reward is None else play.ending or FINISHED
+        is_broken_off = ending == ERROR or (ending == TOKEN_LIMIT and self.code.is_game)
+        is_enough = not is_broken_off and total >= self.code.config.success_return - TIE
         return Conversation(
             prompt=tuple(play.prompt.messages()),
             messages=tuple(play.messages),
             turns=turns,
-            ending=ERROR if last_reward is None else play.ending or FINISHED,
+            ending=ending,
             total_return=total if self.code.gives_rewards else None,
             is_success=is_enough if play.is_success is None else play.is_success,
+            is_broken_off=is_broken_off,
         )

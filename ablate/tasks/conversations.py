@@ -35,6 +35,7 @@ class Conversation:
     ending: str
     total_return: float | None = None  # the sum of the turns' rewards. None if the environment gives no rewards
     is_success: bool = False  # by the environment's own judgement
+    is_broken_off: bool = False  # by an error, or in a game by the token limit. More rewards may have been due
 
     @property
     def has_void_turn(self) -> bool:

@@ -155,3 +155,39 @@ def solver(messages, environment):
     if environment.value == environment.target:
         return "Done."
     return {"tool_calls": [{"type": "function", "function": {"name": "add", "arguments": {"amount": 1}}}]}
+
+
+class Board(Obedient):
+    """Like GEM's Sudoku, it shows its board in `info` alone. Its `get_reward` is only a helper."""
+
+    def reset(self, seed=None):
+        return "Rules.", {"prefix": "Easy. ", "suffix": " Board 0"}
+
+    def step(self, action):
+        text = "Wrapped. Board 1" if action == "wrapped" else "Moved."
+        return text, self.get_reward(), action == "win", False, {"suffix": " Board 1"}
+
+    def get_reward(self):
+        return 0.5
+
+
+class SeededStepper(Stepper):
+    """It is TRL's kind too, and its `reset` fails without a row."""
+
+    def reset(self, seed=None, start=None):
+        self.place = int(start)
+
+    def get_reward(self):
+        return self.place
+
+
+class Seedless(Obedient):
+    def reset(self):
+        return "Go", {}
+
+
+ONLY_GAME = Obedient()
+
+
+def the_only_game():
+    return ONLY_GAME

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 import torch
 
+from ablate.environments.tools import tool_schemas
+from ablate.evaluation.episodes import scaled_return
+from ablate.evaluation.scores import accuracy_text
 from ablate.models.turns import TurnFormat
 from ablate.plugins.rewards import load_function
 from ablate.store.health import GAME_ERRORS, TOOL_ERRORS, evaluation_faults, training_faults
@@ -184,6 +187,39 @@ def test_the_token_limit_covers_the_whole_episode_and_each_ending_is_recorded(re
     assert episode.truncated == (ending == "token_limit")
     assert episode.reward.correct is False
     assert episode_metrics([episode])[f"ended_{ending}_share"] == 1
+
+
+def test_a_game_that_is_cut_off_gains_nothing_from_the_penalties_that_it_was_spared():
+    env = environment("Obedient", limit=40, max_turns=2, success_return=-0.5)
+    ((played, rambled, crashed),) = play(env, [["step", "step"], ["long" * 20], ["crash"]])
+    episodes = played, rambled, crashed
+    assert [episode.conversation.total_return for episode in episodes] == [-0.5, 0, 0]
+    assert [episode.reward.correct for episode in episodes] == [True, False, False]
+    assert [scaled_return(episode.conversation, (-1, 0)) for episode in episodes] == [0.5, 0, 0]
+    entry = {"n": 3, "accuracy": 0.5 / 3, "mean_return": -0.5 / 3, "return_range": [-1, 0]}
+    assert accuracy_text(entry) == "16.7% (mean return -0.833)"
+
+
+def test_the_model_sees_the_prefix_and_the_suffix_of_a_games_info_once():
+    episode = play_one(environment("Board"), "move", "wrapped", "win")
+    observations = [turn.observation for turn in episode.conversation.turns]
+    assert episode.problem.question == "Easy. Rules. Board 0"
+    assert observations[1:] == ["Moved. Board 1", "Wrapped. Board 1"]
+    assert episode.conversation.total_return == 1.5
+
+
+def test_a_class_with_get_reward_is_a_game_only_if_it_resets_like_one():
+    assert [environment(name).code.is_game for name in ("Board", "SeededStepper")] == [True, False]
+
+
+def test_episodes_that_would_share_an_instance_are_refused():
+    with pytest.raises(AblateError, match="the same instance"):
+        play(environment("the_only_game"), [["a"], ["b"]])
+
+
+def test_a_game_whose_reset_takes_no_seed_is_told_so():
+    with pytest.raises(AblateError, match="If this is a game, its reset must take `seed`"):
+        tool_schemas(environment("Seedless").code)
 
 
 def test_a_call_in_the_last_turn_is_not_run_and_is_no_answer():
