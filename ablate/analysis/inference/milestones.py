@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from ablate.analysis.reading.cells import Cell
 from ablate.analysis.reading.names import setting_text
+from ablate.analysis.words import listed
 from ablate.config.timeline import Timeline
 from ablate.store.collapse import Collapse
+
+MAX_NAMED = 4  # of a stage's changes. Another objective changes twenty
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,10 @@ def later_stages(cell: Cell) -> list[LaterStage]:
     """Return the stages that follow the cell's first."""
     stages = []
     for stage in Timeline.of(cell.identity).stages[1:]:
-        changes = ", ".join(f"{key}={setting_text(value)}" for key, value in stage.changes.items())
-        stages.append(LaterStage(after_step=stage.first_step - 1, changes=changes))
+        changes = [f"{key}={setting_text(value)}" for key, value in stage.changes.items()]
+        if len(changes) > MAX_NAMED + 1:
+            changes[MAX_NAMED:] = [f"{len(changes) - MAX_NAMED} more settings"]
+        stages.append(LaterStage(after_step=stage.first_step - 1, changes=listed(changes)))
     return stages
 
 

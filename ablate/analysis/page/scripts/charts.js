@@ -268,8 +268,9 @@ class Chart {
       ...entries,
       points.length > MOST_READ_OUT && element("div", "note", `and ${points.length - MOST_READ_OUT} more, further from the pointer`),
       ...distinct(marks.filter(isNear).map((mark) => mark.text)).slice(0, 4).map((text) => element("div", "mark", breakable(text))));
-    const isOnTheLeft = plot.cursor.left < plot.over.clientWidth / 2;
-    Object.assign(this.readout.style, isOnTheLeft ? { left: "auto", right: "0" } : { left: "0", right: "auto" });
+    // It lies outside the axes, so that it hides no line.
+    const { top, bottom } = this.figure.getBoundingClientRect();
+    this.readout.classList.toggle("above", innerHeight - bottom < Math.min(this.readout.offsetHeight, top));
   }
 
   zoom(plot) {
