@@ -22,6 +22,10 @@ print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_t
 _WITH_TEMPLATE = """messages = [{earlier}{{"role": "user", "content": question}}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")"""
 _WITHOUT_TEMPLATE = 'inputs = tokenizer({earlier}question + "\\n", return_tensors="pt")'
+_PLAYED = (
+    "It was trained on episodes of several turns, in the environment that the `env.` settings below name. The code "
+    "above shows only how to ask for one reply: put that environment's observations or tools in place of the question."
+)
 _HIDDEN_PROMPT = f"Part of the prompt was a secret. Put it back in place of the text that begins with `{HIDDEN}`."
 
 
@@ -46,6 +50,7 @@ def model_card(folder: CellFolder, source: ModelSource, dtype: str, step: int | 
             "## Use",
             "With `path` as this folder, and the prompt that it was trained with. Generation is greedy by default.",
             _fenced(_usage(config, has_template), "python"),
+            *([_PLAYED] if any(key.startswith("env.") for key in identity) else []),
             *([_HIDDEN_PROMPT] if holds_placeholder(config["prompt"]) else []),
             *_results(folder, step),
             "## Settings",

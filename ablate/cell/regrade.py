@@ -78,10 +78,11 @@ def retry_errors(plan: Plan) -> tuple[int, int]:
 
 
 def _regraded(folder: CellFolder, entry: Row) -> Change:
-    return _rescored(folder, entry, _graded(folder.answers(entry)) if _is_by_grader(entry) else None)
+    return _rescored(folder, entry, _graded(folder.answers(entry)) if is_by_grader(entry) else None)
 
 
-def _is_by_grader(entry: Row) -> bool:
+def is_by_grader(entry: Row) -> bool:
+    """Return whether the built-in grader judged an evaluation, and not a verifier or an environment."""
     return not entry.get("verifier") and "mean_return" not in entry
 
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 
-from ablate.cell.regrade import Change, regrade
+from ablate.cell.regrade import Change, is_by_grader, regrade
 from ablate.grading import GRADER_VERSION
 from ablate.store.folder import cell_folders
 from ablate.system.errors import AblateError, report
@@ -25,7 +25,7 @@ def run(arguments: Sequence[str]) -> None:
         except (AblateError, OSError) as error:
             failed.append(folder.path.name)
             report(error)
-    graded = [change for change in changes if not change.after.get("verifier")]
+    graded = [change for change in changes if is_by_grader(change.after)]
     answers, changed = sum(change.after["n"] for change in graded), sum(change.verdicts for change in graded)
     say(f"Grader version {GRADER_VERSION}: {changed} of {answers} verdicts changed.")
     if failed:
@@ -37,7 +37,7 @@ def run(arguments: Sequence[str]) -> None:
 def _described(change: Change) -> str:
     before, after = change.before, change.after
     name = after["benchmark"] + (f" at step {after['step']}" if "step" in after else "")
-    if after.get("verifier"):
-        return f"{name}: judged by your verifier, left as it is"
+    if not is_by_grader(after):
+        return f"{name}: judged by {'your verifier' if after.get('verifier') else 'its environment'}, left as it is"
     failures = "".join(f", {after[kind]} {kind}" for kind in ("timeouts", "errors") if after[kind])
     return f"{name}: {before['correct']} -> {after['correct']} of {after['n']} correct{failures}"
