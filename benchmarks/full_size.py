@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from safetensors import safe_open
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.models.tiny import byte_tokenizer
 from ablate.sweep.costs.estimates import estimate
 from benchmarks.architectures import ARCHITECTURES, saved

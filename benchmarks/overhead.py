@@ -11,7 +11,7 @@ from time import perf_counter
 import psutil
 import yaml
 
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.config.private_hydra import Arguments
 from ablate.store.state import update_state
 from ablate.sweep.compose import compose_sweep

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.sweep.costs.estimates import estimate
 from benchmarks.full_size import SHORT
 from benchmarks.speed.side import composed

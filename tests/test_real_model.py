@@ -4,7 +4,7 @@ import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.models.fused import scoring as fused

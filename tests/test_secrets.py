@@ -11,7 +11,7 @@ import pytest
 import submitit
 import yaml
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.plugins.rewards import Logs
 from ablate.store.folder import CellFolder
 from ablate.sweep.launchers import slurm

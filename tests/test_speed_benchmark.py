@@ -2,7 +2,7 @@
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.models.tiny import byte_tokenizer
 from benchmarks.architectures import saved
 from benchmarks.speed import episodes, ours, peers

@@ -10,7 +10,8 @@ from typing import Any
 
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
 from ablate.analysis.tables.text import for_terminal
-from ablate.cell.plan import Plan, make_plans
+from ablate.cell.plan import Plan
+from ablate.cell.planning import make_plans
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.runtime import Runtime
 from ablate.config.keys import flatten

@@ -8,7 +8,8 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 
 from ablate.analysis.reading.outcomes import Outcome, read_outcome
-from ablate.cell.plan import Plan, make_plan, make_plans
+from ablate.cell.plan import Plan
+from ablate.cell.planning import make_plan, make_plans
 from ablate.evaluation.spec import Evaluation
 from ablate.internals.of_hydra import Callbacks
 from ablate.questions.timing import measured_time

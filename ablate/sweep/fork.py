@@ -5,7 +5,8 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ablate.cell.plan import Plan, make_plan, make_plans
+from ablate.cell.plan import Plan
+from ablate.cell.planning import make_plan, make_plans
 from ablate.config.keys import SETTINGS, flatten, values_of
 from ablate.config.loading import model_files
 from ablate.config.private_hydra import Arguments

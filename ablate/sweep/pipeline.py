@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Protocol
 
-from ablate.cell.plan import Plan, check_reward_inputs, make_plans
+from ablate.cell.plan import Plan
+from ablate.cell.planning import check_reward_inputs, make_plans
 from ablate.cell.regrade import has_errors, is_outdated, record_overlap, regrade, retry_errors
 from ablate.cell.shared_steps import trunks
 from ablate.store.folder import CellFolder

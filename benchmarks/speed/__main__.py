@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from ablate.cell.placement import place
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.models.fused.cpu import prefers_onednn
 from ablate.models.loading import load_tokenizer
 from ablate.models.source import resolve

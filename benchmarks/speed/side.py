@@ -6,7 +6,7 @@ from importlib import import_module
 
 import torch
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.private_hydra import Arguments
 from ablate.config.schema import Config
 from ablate.sweep.compose import compose_sweep

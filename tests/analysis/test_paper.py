@@ -7,7 +7,7 @@ from ablate.analysis import paper
 from ablate.analysis.options import Options
 from ablate.analysis.reading.score_table import read_score_table
 from ablate.analysis.report import make_report
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.store.identity import omitted_settings
 from ablate.system.errors import AblateError
 from ablate.tasks.catalog import BENCHMARKS

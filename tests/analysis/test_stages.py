@@ -18,7 +18,7 @@ from ablate.analysis.options import Options
 from ablate.analysis.report import make_report
 from ablate.analysis.study import Study
 from ablate.analysis.workspace import view
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.config.private_hydra import Arguments
 from ablate.store.state import update_state
 from ablate.sweep.compose import compose_sweep

@@ -12,7 +12,7 @@ from ablate.analysis.reading.names import full_name
 from ablate.analysis.reading.outcomes import Evaluated, Outcome, Side, read_outcome
 from ablate.analysis.tables.latex import as_latex
 from ablate.analysis.tables.sheet import Entry
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.store.collapse import Collapse
 from ablate.store.health import EVALUATION_CUT_OFF, EVALUATION_ERRORS, NOT_FINITE_UNTRAINED
 from ablate.store.state import update_state

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from ablate import load_results
 from ablate.analysis.reading.names import full_name
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.config.private_hydra import Arguments
 from ablate.plugins import states

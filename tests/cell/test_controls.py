@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ablate import load_results
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.engines.native import NativeEngine
 from ablate.system.files import read_jsonl

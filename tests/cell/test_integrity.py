@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from ablate import load_results
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.system.files import file_sha256, json_sha256
 from tests.support import BRIEF, QUICK, compose, record
 

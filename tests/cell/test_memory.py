@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from ablate.cell import placement as placing
 from ablate.cell.footprint import VLLM_ASLEEP, Footprint
 from ablate.cell.memory import plan_memory
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.stages import with_values
 from ablate.engines import choice
 from ablate.engines.vllm.engine import cache_bytes, most_sequences

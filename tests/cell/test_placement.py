@@ -7,7 +7,7 @@ import torch
 
 from ablate.cell.memory import plan_memory
 from ablate.cell.placement import place
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.engines import choice
 from ablate.engines.vllm.engine import cache_bytes
 from ablate.models import gpu_checks

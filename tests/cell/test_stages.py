@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.cell.runtime import open_runtime
 from ablate.config.private_hydra import Arguments
 from ablate.sweep.compose import compose_sweep

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ablate import load_results
-from ablate.cell.plan import make_plan, make_plans
+from ablate.cell.planning import make_plan, make_plans
 from ablate.models.loading import load_tokenizer
 from ablate.models.source import download, resolve
 from ablate.models.tiny import byte_tokenizer

@@ -1,4 +1,4 @@
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.training_summary import training_summary
 from tests.support import BRIEF, compose
 

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.models.dry_run import check_head_ahead, merged_parameters
 from ablate.models.sizes import Sizes
 from ablate.models.source import resolve

@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.sweep import pipeline
 from ablate.system import paths
 from tests.support import BRIEF, compose, real

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ablate.cell.plan import make_plans
+from ablate.cell.planning import make_plans
 from ablate.config.private_hydra import Arguments
 from ablate.config.stages import stages_of
 from ablate.sweep.compose import compose_sweep

@@ -7,7 +7,7 @@ import pytest
 
 from ablate.analysis.study import Study
 from ablate.analysis.tables.setup import setup_sheets
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.checks import check
 from ablate.config.keys import SETTINGS, neutral_values
 from ablate.config.schema import Config, TrainConfig

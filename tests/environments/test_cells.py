@@ -8,7 +8,7 @@ import pytest
 
 from ablate.analysis.study import Study
 from ablate.cell import runtime as runtimes
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.evaluation.answers import blocks
 from ablate.models.source import download
 from ablate.system.errors import AblateError

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.schema import DataConfig
 from ablate.system.errors import AblateError
 from ablate.system.seeds import permutation

@@ -1,6 +1,6 @@
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.system.errors import AblateError
 from ablate.tasks import gsm8k
 from ablate.tasks.problems import Message, Problem

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.grading.suitability import check_suitable
 from ablate.system.errors import AblateError
 from ablate.tasks.problems import Problem

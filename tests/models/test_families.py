@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.schema import LoraConfig
 from ablate.models.dry_run import trainable_parameters
 from ablate.models.layers import kinds_of

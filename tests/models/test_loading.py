@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.models.loading import load_model, load_tokenizer, local_folder
 from ablate.models.source import resolve
 from ablate.models.weight_checks import check_weights

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.plugins.code import load_code
 from ablate.system.errors import AblateError
 from tests.support import compose

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.plugins.objective import build_objective
 from ablate.system.files import read_jsonl
 from tests.support import BRIEF, compose, relative_difference

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.grading import GRADER_VERSION
 from ablate.plugins.rewards import load_function
 from ablate.system.files import read_jsonl

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ablate import load_comparisons, load_results
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.system.files import read_jsonl, write_jsonl
 from tests.support import BRIEF, compose
 

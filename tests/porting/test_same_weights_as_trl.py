@@ -20,7 +20,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import permute_sequence_dict
 
 import ablate
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.config.recipes import read_recipe
 from ablate.engines.interface import Completion

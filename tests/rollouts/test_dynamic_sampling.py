@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.training.metrics import step_report
 from tests.support import BRIEF, compose, record

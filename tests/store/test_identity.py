@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ablate.cell.plan import make_plan, make_plans
+from ablate.cell.planning import make_plan, make_plans
 from ablate.config.keys import SETTINGS
 from ablate.setting import Affects
 from tests.support import compose

@@ -7,7 +7,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.config.keys import SETTINGS
 from ablate.config.loading import load
 from ablate.setting import Affects

@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.sweep.launchers.forked import ForkedProcess
 from ablate.sweep.launchers.slots import Demand, Machine, Slots
 from ablate.system import signals

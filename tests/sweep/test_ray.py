@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.sweep.launchers.ray import RayLauncher
 from tests.support import BRIEF, compose
 

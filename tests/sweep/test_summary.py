@@ -1,7 +1,7 @@
 import pytest
 from matplotlib.image import imread
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.evaluation.scores import scores
 from ablate.sweep.summary import show_summary
 from tests.analysis.made_up import answers, first

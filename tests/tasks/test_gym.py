@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.grading import Attempt, grade_all
 from ablate.system.files import read_jsonl
 from ablate.tasks import gym

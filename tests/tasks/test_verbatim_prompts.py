@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ablate import AblateError
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.tasks.prompts import prompt_for
 from tests.support import compose
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.system import signals
 from ablate.system.errors import AblateError, LostProcessError

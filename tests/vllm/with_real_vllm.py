@@ -11,7 +11,7 @@ import psutil
 import pytest
 import torch
 
-from ablate.cell.plan import make_plan
+from ablate.cell.planning import make_plan
 from ablate.cell.runtime import open_runtime
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.vllm.engine import ServerConfig, VllmEngine
