@@ -49,6 +49,12 @@ def own_cache_and_wandb_settings(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def no_secrets_of_other_tests(monkeypatch):
+    """A process hides every secret that it has seen, and one test's may be a word in another's message."""
+    monkeypatch.setattr("ablate.system.secrets._known", set())
+
+
 @pytest.fixture(scope="session")
 def random_models(tmp_path_factory):
     """Folders with small random weights, by architecture."""

@@ -284,3 +284,17 @@ def real(fetch):
         if os.environ.get("ABLATE_TEST_REQUIRE_REAL"):
             raise
         pytest.skip(f"needs real data: {error}")
+
+
+def steps_taken_by_forks(folder, steps, fork_at, forks, *launcher):
+    """Fork a finished cell that has kept no checkpoint on the way, and count the steps that all the forks take."""
+    count = "print(file=open('steps.txt', 'a'), end='.' * (len(completions) == 32))"  # a trial has fewer
+    (folder / "own.py").write_text(f"def note(completions):\n    {count}\n    return [0.0] * len(completions)\n")
+    settings = "eval=none", "wandb.mode=disabled", f"train.steps={steps}", "reward.functions=[own.py:note]"
+    parent = ablate_process(folder, *BRIEF, *settings).cell
+    (folder / "steps.txt").unlink()
+    change = f"objective.kl_coef={','.join(str(number / 100) for number in range(forks))}"
+    outcome = ablate_process(folder, "fork", str(parent), "--step", str(fork_at), change, *launcher)
+    assert outcome.code == 0, outcome.err
+    assert len(list(folder.glob("outputs/*/result.json"))) == forks + 1
+    return len((folder / "steps.txt").read_text())

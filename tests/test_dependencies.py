@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 OURS = {"ablate", "benchmarks", "tests"}
-OPTIONAL = {"gym", "ray", "vllm"}
+OPTIONAL = {"gym", "ray", "tensorboard", "vllm"}
 
 
 def normalised(name):

@@ -37,11 +37,7 @@ class Health:
 
     def with_evaluations(self, entries: Sequence[Row], steps: Sequence[Row], identity: Row, data: str) -> "Health":
         """Return the health with what these evaluations show, of a cell that was trained on `data`."""
-        begun = phases(steps, identity)
-        last, has_one_data_set = begun[-1], len({phase.identity.get("data.content") for phase in begun}) == 1
-        own_data = data if has_one_data_set else ""
-        late = find_late_collapse(last.steps, last.identity, own_data, entries)
-        collapse = self.collapse or last.in_the_run(late if last.starts_fairly or is_broken(last.steps) else None)
+        collapse = self.collapse or _late_collapse(entries, steps, identity, data)
         faults = [*self.faults, *(fault for entry in entries for fault in evaluation_faults(entry))]
         return Health(collapse, ()).with_faults(faults)
 
@@ -90,6 +86,15 @@ def health(steps: Sequence[Row], identity: Row, evaluations: Sequence[Row], dive
     collapse = collapse_in(phases(steps, identity), diverged)
     faults = [NOT_FINITE_UNTRAINED] if diverged and not collapse else training_faults(steps, identity)
     return Health(collapse, ()).with_faults(faults).with_evaluations(evaluations, steps, identity, data)
+
+
+def _late_collapse(entries: Sequence[Row], steps: Sequence[Row], identity: Row, data: str) -> Collapse | None:
+    """Return a collapse that only the evaluations show, against the first steps of the run's last phase."""
+    begun = phases(steps, identity)
+    last, has_one_data_set = begun[-1], len({phase.identity.get("data.content") for phase in begun}) == 1
+    if not (last.starts_fairly or is_broken(last.steps)):
+        return None
+    return last.in_the_run(find_late_collapse(last.steps, last.identity, data if has_one_data_set else "", entries))
 
 
 def training_faults(steps: Sequence[Row], identity: Row) -> list[Fault]:

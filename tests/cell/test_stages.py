@@ -13,7 +13,7 @@ from ablate.config.private_hydra import Arguments
 from ablate.sweep.compose import compose_sweep
 from ablate.system.files import read_jsonl
 from ablate.training.step import Training
-from tests.support import BRIEF, record, slow
+from tests.support import BRIEF, record, slow, steps_taken_by_forks
 
 CELL = (*BRIEF, "eval=none", "train.learning_rate=0.01", "data.size=10", "train.warmup_steps=0")
 HERE = "hydra/launcher=basic"  # in this process
@@ -121,15 +121,8 @@ def test_a_fork_takes_a_secret_again_that_it_could_not_change(ablate, command, m
 
 
 @pytest.mark.slow
-def test_a_sweep_of_8_forks_at_step_15_of_20_trains_55_steps_in_processes_of_their_own(ablate, command, tmp_path):
-    source = "def note(completions):\n    print(file=open('steps.txt', 'a'), end='.' * (len(completions) == 32))\n"
-    (tmp_path / "own.py").write_text(f"{source}    return [0.0] * len(completions)\n")
-    parent = ablate(*CELL, "train.steps=20", "reward.functions=[own.py:note]").cell
-    (tmp_path / "steps.txt").unlink()
-    outcome = command("fork", str(parent), "--step", "15", "objective.kl_coef=0,0.01,0.02,0.03,0.04,0.05,0.06,0.07")
-    assert outcome.code == 0
-    assert len(outcome.cells) == 9
-    assert len((tmp_path / "steps.txt").read_text()) == 55
+def test_a_sweep_of_8_forks_at_step_15_of_20_trains_55_steps_in_processes_of_their_own(tmp_path):
+    assert steps_taken_by_forks(tmp_path, steps=20, fork_at=15, forks=8) == 55
 
 
 @pytest.mark.parametrize(

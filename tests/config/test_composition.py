@@ -124,8 +124,10 @@ def test_the_objectives_differ_only_where_the_paper_says():
     "file", sorted(paths.CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}={file.stem}"
 )
 def test_every_option_composes_under_its_own_name(file):
-    section = getattr(compose(f"{file.parent.name}={file.stem}"), file.parent.name)
-    assert getattr(section, "name", file.stem) == file.stem
+    option = f"{file.parent.name}={file.stem}"
+    needed = {"data=env": ["env=guess"], "objective=distill": ["teacher.path=builtin:tiny"]}.get(option, [])
+    section = getattr(compose(option, *needed), file.parent.name)
+    assert getattr(section, "name", file.stem) == (None if option == "env=none" else file.stem)
 
 
 def test_help_lists_the_groups_without_importing_torch(tmp_path):

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import BRIEF, CALLBACK, NOTING, WHY, ablate_process, record
+from tests.support import BRIEF, CALLBACK, NOTING, WHY, ablate_process, record, steps_taken_by_forks
 
 PAUSE = """
 import os, pathlib, time
@@ -197,3 +197,7 @@ def test_a_question_has_the_same_answer_as_with_the_local_launcher(tmp_path):
     here, there = (ablate_process(tmp_path, *WHY, each) for each in ("output_dir=here", "hydra/launcher=ray"))
     assert (there.code, "Sending 4 cells to Ray" in there.err) == (0, True), there.err
     assert json.loads(there.out) | {"command": ""} == json.loads(here.out) | {"command": ""}
+
+
+def test_forks_train_their_shared_steps_once(tmp_path):
+    assert steps_taken_by_forks(tmp_path, 5, 3, 2, "hydra/launcher=ray") == 3 + 2 * 2

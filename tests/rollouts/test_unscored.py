@@ -89,7 +89,10 @@ def with_unscored(groups):
 def made_up_scores(samples, wanted):
     rows = [tuple(-token / 100 for token in sample.completion) for sample in samples]
     entropies = [tuple(-value for value in row) for row in rows]
-    return {"logprobs": rows, "reference": [row[::-1] for row in rows], "entropy": entropies}
+    return {"logprobs": rows, "reference": [row[::-1] for row in rows], "entropy": entropies} | {
+        "teacher": [tuple(2 * value for value in row) for row in rows],
+        "values": entropies,
+    }
 
 
 def trained_on(groups, objective, config):
@@ -139,7 +142,9 @@ def test_nor_is_a_users_function(config, advantage):
 def groups_with(totals):
     def sample(group, total):
         reward = UNSCORED if total is None else Reward({"all": total}, total >= 1)
-        return Sample(None, group, (1,), (2, 3), "", sampler_logprobs=(-1.0, -1.0), reward=reward)
+        return Sample(
+            Problem("id", "question", "gold"), group, (1,), (2, 3), "", sampler_logprobs=(-1.0, -1.0), reward=reward
+        )
 
     return [[sample(group, total) for total in row] for group, row in enumerate(totals)]
 

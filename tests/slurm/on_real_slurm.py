@@ -7,7 +7,7 @@ import sys
 import time
 
 from tests.slurm.cluster import cluster, slurm, wait_for
-from tests.support import BRIEF, CALLBACK, NOTING, QUICK, WHY, ablate_process, record
+from tests.support import BRIEF, CALLBACK, NOTING, QUICK, WHY, ablate_process, record, steps_taken_by_forks
 
 PAUSE = """
 import os, pathlib, time
@@ -151,3 +151,8 @@ def test_a_question_has_the_same_answer_as_with_the_local_launcher(command, monk
         there = command(*WHY, *SMALL)
     assert (there.code, "Submitting 4 cells to Slurm" in there.err) == (0, True), there.err
     assert json.loads(there.out) | {"command": ""} == json.loads(here.out) | {"command": ""}
+
+
+def test_forks_train_their_shared_steps_once(tmp_path, monkeypatch):
+    with cluster(monkeypatch):
+        assert steps_taken_by_forks(tmp_path, 5, 3, 2, *SMALL) == 3 + 2 * 2
