@@ -48,6 +48,17 @@ def test_sft_is_told_by_its_loss_and_its_test_and_never_by_the_data_sets_solutio
     }
 
 
+def test_harder_problems_in_a_later_stage_are_no_change_by_training(root, sentences):
+    curves = {"reward": [1] * 40, "length": [9] * 40, "accuracy": [0.9] * 20 + list(ramp(0.2, 0.5, 30)[20:])}
+    run(root, "grpo", 0, curves, settings={"then.0.after_step": 20, "then.0.data.path": "hard.jsonl"})
+    assert list(sentences().values()) == ["Within the stages of training, from step 30, accuracy rose from 20% to 50%."]
+
+
+def test_the_turns_of_the_solutions_are_not_the_models(root, sentences):
+    run(root, "sft", 0, {"loss": ramp(2, 0.5, 2), "turns": ramp(2, 6, 10)}, test=first(90))
+    assert sentences()["sft"] == "In training, from step 2, the loss of SFT fell from 2 to 0.5."
+
+
 def test_rambling_that_is_cut_off_does_not_pass_for_working(root, sentences):
     def rambling(step):
         return [sample(step, BARE) if step < 10 else sample(step, "d}" * 100, truncated=True)] * 4

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from statistics import fmean
 
 import numpy as np
@@ -20,6 +21,7 @@ from ablate.analysis.reading.verdicts import read_answers
 from ablate.analysis.study import Study, cells_with
 from ablate.analysis.words import listed
 from ablate.store.folder import Row
+from ablate.store.phases import Phase, phases
 from ablate.system.errors import AblateError
 
 RULE = (
@@ -95,18 +97,38 @@ def _in_training(variant: Variant) -> str:
     cells = [cell for cell in variant.cells if cell.metrics]
     if not cells:
         return ""
-    series = {measure: [logged(cell, metric) for cell in cells] for metric, measure in _LOGGED.items()}
-    series[LOSS] = [np.where(list(map(has_rollouts, cell.metrics)), np.nan, logged(cell, "loss")) for cell in cells]
+    series = {measure: [_logged(cell, metric, in_sft=False) for cell in cells] for metric, measure in _LOGGED.items()}
+    series[LOSS] = [_logged(cell, "loss", in_sft=True) for cell in cells]
     shift_of = dict.fromkeys(series, shift_in_training)
     bare = [_bare_by_step(cell) for cell in cells]
     series[BARE] = [shares for shares, _ in bare]
     shift_of[BARE] = partial(shift_in_training, draws=max(draws for _, draws in bare))
-    judged = [measure for measure, seeds in series.items() if any(_has_enough_points(seed) for seed in seeds)]
+    longest = max(cells, key=lambda cell: len(cell.metrics))
+    begun = phases(longest.metrics, longest.identity)
+    judged, changes = [], list[_Change]()
+    for measure, phase in product(series, begun):
+        seeds = [_within(phase, values) for values in series[measure]]
+        if any(map(_has_enough_points, seeds)):
+            judged.append(measure)
+            changes += _changes(measure, seeds, shift_of[measure])
     if not judged:
-        return "Training has too few steps to tell a change from noise."
-    changes = [change for measure in judged for change in _changes(measure, series[measure], shift_of[measure])]
+        return f"{'Each stage' if begun[1:] else 'Training'} has too few steps to tell a change from noise."
     changes.sort(key=lambda change: change.shift.onset or 0)
-    return _sentence("In training", changes, judged, len(cells))
+    where = "Within the stages of training" if begun[1:] else "In training"
+    return _sentence(where, changes, list(dict.fromkeys(judged)), len(cells))
+
+
+def _logged(cell: Cell, metric: str, in_sft: bool) -> Floats:
+    """Return a metric in the steps of SFT, or in the others. The turns of SFT are the solutions', not the model's."""
+    return np.where([has_rollouts(row) != in_sft for row in cell.metrics], logged(cell, metric), np.nan)
+
+
+def _within(phase: Phase, by_step: Floats) -> Floats:
+    """Return the values with NaN outside a phase. A jump to other problems or limits is nothing that was learned."""
+    own = np.full(len(by_step), np.nan)
+    steps = slice(phase.steps_before, phase.steps_before + len(phase.steps))
+    own[steps] = by_step[steps]
+    return own
 
 
 def _has_enough_points(values: Floats) -> bool:
