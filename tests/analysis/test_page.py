@@ -7,8 +7,9 @@ import numpy as np
 import orjson
 
 from ablate.analysis.page import answers as browser
-from ablate.analysis.page import breakable, forests, runs
+from ablate.analysis.page import breakable, forests, page, runs
 from ablate.analysis.page.blocks import embedded_size
+from ablate.analysis.publishing import table_files
 from tests.analysis.made_up import answers, cell, evaluate, first, seeds
 from tests.analysis.made_up_runs import EPISODE, ask_questions, run, sample
 
@@ -46,6 +47,7 @@ def test_every_logged_number_keeps_five_digits_and_a_gap_stays_a_gap():
         "own": [None, 98765],
     }
     assert block["tokens"] == [0, 10]  # a step without rollouts generates none
+    assert block["switches"] == [1]
 
 
 def test_completions_are_thinned_evenly_to_their_budget(root):
@@ -84,6 +86,15 @@ def test_the_answers_of_questions_are_drawn_without_what_has_no_verdict(root, re
         ("objective.negatives", True),
         ("objective.kl_coef", False),
     ]
+
+
+def test_neither_the_headline_nor_a_plain_interval_passes_for_that_of_compare(root, report):
+    seeds(root, "grpo", [100])
+    ask_questions(root)
+    made = report()
+    html = page(made, table_files(made), has_runs=False, has_answers=False, is_live=False)
+    assert "not the verdict of <code>compare" in html.partition("</header>")[0]
+    assert "allow for the tuning" in forests.differences_of(made.questions["compare-1"]).subject
 
 
 def test_a_long_name_may_break_between_its_parts_and_stays_text():

@@ -156,6 +156,15 @@ def test_a_seed_that_lags_does_not_bend_the_mean_and_a_stage_of_sft_is_a_gap(pag
     }
 
 
+def test_a_running_mean_does_not_mix_the_loss_of_sft_with_that_of_rl(page_of, tmp_path, saved):
+    rollouts = [None, None, 1, 1, None]
+    run(tmp_path, "grpo", 0, {"loss": [8, 6, 0, -1, 5], "reward": rollouts, "length": rollouts})
+    page = page_of(smoothing=3)
+    assert list(lines(chart(page, "loss"))["grpo"].values()) == [8, 7, 0, -0.5, 5]
+    rows = csv.DictReader(saved(page, "#curves-save").splitlines())
+    assert [float(row["loss_smoothed"]) for row in rows] == [8, 7, 0, -0.5, 5]
+
+
 def test_accuracy_in_training_and_pass_at_k_are_read_with_their_intervals(opened, page_of, tmp_path):
     accuracy = chart(opened("eventful"), "Accuracy (%) of m: test", "#plot-accuracy_by_step")
     expect(point_at(accuracy, 40).locator("div", has_text="grpo").locator("b")).to_contain_text("89.5 (")

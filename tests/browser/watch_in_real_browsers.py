@@ -119,6 +119,20 @@ def test_it_keeps_the_readers_place(visit, browser, tmp_path):
         page.close()
 
 
+def test_the_choices_follow_a_row_whose_label_grows(visit, tmp_path):
+    curves = {"reward": [0.5], "length": [9]}
+    run(tmp_path, "grpo", 0, curves, settings={"train.learning_rate": 0.1})
+    chosen = run(tmp_path, "raft", 0, curves, settings={"train.learning_rate": 0.1})
+    with watching(tmp_path) as server:
+        page = visit(f"http://127.0.0.1:{server.port}/", query="?run.row=raft&curves.hidden=raft")
+        run(tmp_path, "raft", 0, curves, settings={"train.learning_rate": 0.2})
+        expect(page.locator("#curves-legend input")).to_have_count(3, **PATIENT)
+        settled(page)
+        expect(page.locator("#run-facts")).to_contain_text(chosen.path.name)
+        expect(page.locator("#curves-legend").get_by_label("raft train.learning_rate=0.1")).not_to_be_checked()
+        page.close()
+
+
 def test_the_command_may_stop_and_start_again_under_an_open_page(visit, faults, tmp_path):
     folder = run(tmp_path, "grpo", 0, {"reward": [0.5], "length": [9]}, state="running")
     with watch_command(tmp_path) as address:

@@ -10,6 +10,7 @@ import pytest
 
 from ablate.analysis.watching import builder, progress, site
 from ablate.analysis.watching.server import Server
+from ablate.store.questions import QuestionRecord
 from ablate.store.state import update_state
 from ablate.system import files
 from tests.analysis.made_up import answers, cell, evaluate, first
@@ -77,6 +78,20 @@ def test_a_questions_tuning_runs_have_curves_and_no_findings(root, server):
     assert eventually(lambda: block(server, "state") and "tuning: raft" in str(block(server, "contents")["rows"]))
     assert block(server, f"metrics/tuning/{folder.path.name}")["steps"] == 1
     assert b"75.0" not in get(server, "/")[1]
+
+
+def test_a_tuning_run_does_not_look_like_the_row_that_it_tunes(tmp_path):
+    for folder in (tmp_path, tmp_path / "tuning"):
+        run(folder, "grpo", 0, {"reward": [0.5], "length": [9]})
+    tuned, tuning = json.loads(gzip.decompress(builder.build(tmp_path).blocks["contents"]))["rows"]
+    assert tuned["colour"] != tuning["colour"]
+    assert tuned["dashes"] != tuning["dashes"]
+
+
+def test_the_time_left_is_not_given_as_that_of_a_question(root, server):
+    with QuestionRecord(root, "mine", "python -m ablate compare").running():
+        assert block(server, "state")["summary"][1].endswith("which the time left does not count.")
+    assert block(server, "state")["summary"][1] == "Question mine: done."
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """One colour for each objective, in every figure, on the page and in W&B. Its further rows get other colours."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import cycle
 
@@ -38,11 +38,11 @@ def colours(objectives: Iterable[str]) -> dict[str, str]:
     return {name: (_PAPER_COLOURS | others)[name] for name in names}
 
 
-def styles(study: Study) -> dict[str, Style]:
-    """Return a style for each variant's label."""
-    palette = colours(variant.objective for variant in study.variants)
+def styles(study: Study, beside: Collection[Style] = ()) -> dict[str, Style]:
+    """Return a style for each variant's label. They go on from those `beside` which they are drawn."""
+    palette = {} if beside else colours(variant.objective for variant in study.variants)
     spare = [colour for colour in (*_PAPER_COLOURS.values(), *_OTHERS) if colour != _PAPER_COLOURS["base"]]
-    uses = Counter(palette.values())
+    uses = Counter([*palette.values(), *(style.colour for style in beside)])
     found: dict[str, Style] = {}
     for variant in sorted(study.variants, key=lambda variant: not variant.trains):  # the solid line is a trained one's
         if variant.label not in found:
@@ -50,7 +50,7 @@ def styles(study: Study) -> dict[str, Style]:
             if colour is None:
                 colour = min(spare, key=uses.__getitem__)
                 uses[colour] += 1
-            index = len(found)
+            index = len(beside) + len(found)
             dashes, marker = _DASHES[index % len(_DASHES)], _MARKERS[index % len(_MARKERS)]
             found[variant.label] = Style(colour, dashes, marker, row=variant.label)
     return found

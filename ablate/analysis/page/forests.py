@@ -65,10 +65,14 @@ def effects(factorial: Factorial) -> Intervals:
 def differences_of(answer: Row) -> Intervals:
     """Return the differences in a question's answer.json. One that has no verdict is left out."""
     if answer.get("question") == "why":
-        lines, subject = list(_shares(answer)), "The gap, and each setting's share of it. Filled marks are significant."
+        lines = list(_shares(answer))
+        subject = "The gap and each setting's share of it, in points, with 95% intervals. Filled marks are significant."
     else:
         lines = [_pair(pair) for pair in answer.get("comparisons", ()) if _has_difference(pair)]
-        subject = "Differences between the recipes. Filled marks are decided."
+        subject = (
+            "Differences in points of accuracy. Filled marks are decided. The intervals allow for the tuning, the "
+            "repeated looks and the other pairs, and so are wider than plain 95% intervals."
+        )
     return Intervals(subject, lines, shows_zero=True)
 
 

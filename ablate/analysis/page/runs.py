@@ -1,14 +1,14 @@
 """The data of the page's curves and of its view of one run: each cell's metrics, and its completions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 import orjson
 
-from ablate.analysis.figures.styles import styles
+from ablate.analysis.figures.styles import Style, styles
 from ablate.analysis.inference.intervals import Floats
 from ablate.analysis.inference.milestones import collapse_of, later_stages
 from ablate.analysis.inference.training_curves import has_rollouts
@@ -35,9 +35,11 @@ def run_ids(cells: Sequence[Cell], prefix: str = "") -> dict[Cell, str]:
     return {cell: name for name, cell in taken.items()}
 
 
-def rows_of_runs(study: Study, ids: Mapping[Cell, str], prefix: str = "") -> list[dict[str, Any]]:
+def rows_of_runs(
+    study: Study, ids: Mapping[Cell, str], prefix: str = "", beside: Collection[Style] = ()
+) -> list[dict[str, Any]]:
     """Return each row that has one of these cells, with its line's look and its runs. `prefix` starts each label."""
-    looks = styles(study)
+    looks = styles(study, beside)
     return [
         {
             "model": variant.model,
@@ -75,7 +77,9 @@ def metrics_block(steps: Sequence[Row], error: str | None = None) -> bytes:
         if not np.isnan(series).all():
             values[name] = orjson.dumps(_rounded(series), option=orjson.OPT_SERIALIZE_NUMPY).decode()
     tokens = np.cumsum([row.get("tokens") or 0 if has_rollouts(row) else 0 for row in steps], dtype=float)
-    return packed({"steps": len(steps), "tokens": tokens if tokens.any() else None, "values": values, "error": error})
+    switches = np.flatnonzero(np.diff(list(map(has_rollouts, steps)))) + 1  # after these steps SFT begins or ends
+    block = {"steps": len(steps), "tokens": tokens if tokens.any() else None, "switches": switches.tolist()}
+    return packed(block | {"values": values, "error": error})
 
 
 def _rounded(values: Floats) -> Floats:

@@ -21,11 +21,13 @@ class Built:
 
 def build(output_dir: Path) -> Built:
     """Return the page on a folder. A question's tuning runs join its curves, but no finding rests on them."""
-    from ablate.analysis.options import Options  # the server's own process needs none of these
+    from ablate.analysis.figures.styles import styles  # the server's own process needs none of these
+    from ablate.analysis.options import Options
     from ablate.analysis.page import page
     from ablate.analysis.page.contents import shared_blocks
     from ablate.analysis.page.runs import rows_of_runs, run_ids
     from ablate.analysis.publishing import table_files
+    from ablate.analysis.reading.cells import Cell
     from ablate.analysis.report import report_on
     from ablate.analysis.study import Study
 
@@ -35,13 +37,12 @@ def build(output_dir: Path) -> Built:
         except AblateError:  # it has no cell yet, or none that can be read, and the table of states says which
             return Study([])
 
-    report, rows = report_on(study_of(output_dir), [output_dir], Options()), []
-    for study, id_prefix, label_prefix in (
-        (report.study, "", ""),
-        (study_of(output_dir / TUNING), f"{TUNING}/", "tuning: "),
-    ):
-        trained = [cell for variant in study.variants if variant.trains for cell in variant.cells]
-        rows += rows_of_runs(study, run_ids(trained, id_prefix), label_prefix)
+    def ids_of(study: Study, prefix: str = "") -> dict[Cell, str]:
+        return run_ids([cell for variant in study.variants if variant.trains for cell in variant.cells], prefix)
+
+    report, tuning = report_on(study_of(output_dir), [output_dir], Options()), study_of(output_dir / TUNING)
+    rows = rows_of_runs(report.study, ids_of(report.study))
+    rows += rows_of_runs(tuning, ids_of(tuning, f"{TUNING}/"), prefix="tuning: ", beside=styles(report.study).values())
     blocks = shared_blocks(report, rows)
     html = page(report, table_files(report), has_runs=bool(rows), has_answers="answers" in blocks, is_live=True)
     return Built(html.encode(errors="replace"), blocks)

@@ -10,7 +10,7 @@ from typing import Any
 
 from ablate.store import logs
 from ablate.store.folder import CellFolder, cell_folders
-from ablate.store.questions import TUNING
+from ablate.store.questions import TUNING, QuestionState
 from ablate.store.status import Status, status
 from ablate.system.errors import AblateError, described
 from ablate.system.progress import duration
@@ -103,6 +103,12 @@ def summary(cells: dict[str, Watched]) -> str:
         return f"{text}."
     total = max(sum(known) / counts["running"], *known)
     return f"{text}. At this pace about {duration(total)} is left, besides the evaluations that have not begun."
+
+
+def question_summary(asked: QuestionState) -> str:
+    """Return where a question stands. It chooses its cells in rounds, so the folder does not show all its work."""
+    more = " It may add more cells, which the time left does not count." if asked.state == "running" else ""
+    return f"Question {asked.name}: {asked.state}.{more}"
 
 
 def _seconds_left(cells: dict[str, Watched]) -> dict[str, float]:

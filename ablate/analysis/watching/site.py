@@ -63,7 +63,7 @@ class Site:
             self._build_if_due()
             versions = self._block_versions | {f"metrics/{name}": cell.steps_version for name, cell in cells.items()}
             state = {"page": self._page_version, "versions": versions, "error": self._build_error}
-        questions = [f"Question {asked.name}: {asked.state}." for asked in read_questions(self._output_dir)]
+        questions = list(map(progress.question_summary, read_questions(self._output_dir)))
         return packed(state | {"cells": progress.as_rows(cells), "summary": [progress.summary(cells), *questions]})
 
     def _versions(self) -> tuple[object, object]:

@@ -25,7 +25,7 @@ function positionsOf({ runs, steps }, axis) {
 
 function lineOf(group, metric, hasBand) {
   const { row, runs, steps, label, isThin, x, window } = group;
-  const seeds = runs.map((run) => runningMean(run.series(metric), window));
+  const seeds = runs.map((run) => smoothed(run, metric, window));
   const loggedAt = (index) => runs.reduce((sum, run) => sum + run.series(metric)[index], 0) / runs.length;
   return {
     row: row.label,
@@ -93,8 +93,11 @@ function saveCurves(groups, metrics) {
   const table = [["model", "objective", "seed", "cell", "step", "tokens_so_far", ...names]];
   for (const { row, runs, window } of groups) {
     for (const run of runs) {
-      const columns = metrics.map((metric) => (run.metrics.includes(metric) ? run.series(metric) : []))
-        .flatMap((values) => (isSmoothed ? [values, runningMean(values, window).map((mean) => Number(mean.toPrecision(6)))] : [values]));
+      const columns = metrics.flatMap((metric) => {
+        if (!run.metrics.includes(metric)) return isSmoothed ? [[], []] : [[]];
+        const means = smoothed(run, metric, window).map((mean) => Number(mean.toPrecision(6)));
+        return isSmoothed ? [run.series(metric), means] : [run.series(metric)];
+      });
       for (const step of stepsUpTo(run.steps)) {
         table.push([row.model, row.label, run.seed, run.id, step, run.tokens?.[step - 1], ...columns.map((values) => values[step - 1])]);
       }

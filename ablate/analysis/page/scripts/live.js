@@ -67,11 +67,24 @@ async function patchPage() {
   returnToPlace();
 }
 
+// A row's label grows when a new cell differs from it in another setting. The reader's choices follow its runs.
+function followLabels(earlierRows, rows) {
+  const labels = new Map(rows.flatMap((row) => row.runs.map((run) => [run.id, row.label])));
+  const renamed = new Map(earlierRows.map((row) => [row.label, labels.get(row.runs[0].id)]));
+  const earlier = String(choices);
+  for (const name of [...choices.keys()].filter((own) => /^(run\.row|curves\.hidden|plots\.hidden_.*)$/.test(own))) {
+    choices.set(name, chosenList(name).map((label) => renamed.get(label) ?? label).join("\n"));
+  }
+  if (String(choices) !== earlier) history.replaceState(null, "", `?${choices}${location.hash}`);
+}
+
 async function refresh() {
   const [before, latest] = [state, await askForBlock({ name: "state" })];
+  const earlierContents = await block("contents");
   if (latest.page !== before?.page) await patchPage();
   const changed = Object.keys(latest.versions).filter((name) => latest.versions[name] !== before?.versions[name]);
   [state, versions] = [latest, latest.versions];
+  if (earlierContents && changed.includes("contents")) followLabels(earlierContents.rows, (await block("contents")).rows);
   warn(latest.error && `The findings and tables could not be brought up to date: ${latest.error}`);
   const stale = ["progress"];
   if (changed.some((name) => name === "contents" || name.startsWith("metrics/"))) stale.push("curves", "run");

@@ -1,6 +1,6 @@
 // Arithmetic on a metric's values by step. They are typed arrays, in which NaN marks a step without a value.
 
-const NO_STEPS = { steps: 0, tokens: null, values: {} };
+const NO_STEPS = { steps: 0, tokens: null, switches: [], values: {} };
 const stepsUpTo = (last) => new Float64Array(last).map((_, index) => index + 1);
 const parsed = new WeakMap();
 
@@ -13,7 +13,17 @@ async function withMetrics(run) {
     if (!known.has(name)) known.set(name, new Float64Array(JSON.parse(stored.values[name]).map((value) => value ?? NaN)));
     return known.get(name);
   }
-  return { ...run, steps: stored.steps, tokens: stored.tokens, error: stored.error, metrics: Object.keys(stored.values), series };
+  const { steps, tokens, switches, error } = stored;
+  return { ...run, steps, tokens, switches, error, metrics: Object.keys(stored.values), series };
+}
+
+// Returns a metric's running mean. It starts anew where SFT begins or ends, since the loss is then another one.
+function smoothed(run, metric, window) {
+  const means = new Float64Array(run.steps);
+  [0, ...run.switches].forEach((start, index) => {
+    means.set(runningMean(run.series(metric).subarray(start, run.switches[index]), window), start);
+  });
+  return means;
 }
 
 // Returns the trailing mean over up to `window` steps. A step without a value stays without one.
