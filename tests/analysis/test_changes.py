@@ -72,6 +72,11 @@ def test_rambling_that_is_cut_off_does_not_pass_for_working(root, sentences):
     )
 
 
+def test_a_change_under_a_sampler_that_skips_problems_is_not_put_down_to_training(root, sentences):
+    run(root, "grpo", 0, {"reward": [1] * 40, "length": ramp(100, 200, 10), "skipped_problems": range(40)})
+    assert sentences()["grpo"].endswith("That need not be learned, since the choice of problems changed too.")
+
+
 def test_only_what_was_measured_is_called_unchanged(root, sentences):
     steady = {"reward": [1] * 40, "length": ramp(100, 104, 10)}
     run(root, "grpo", 0, steady, lambda step: [sample(step, WORKED if step < 20 else BARE, **EPISODE)] * 4)

@@ -115,7 +115,10 @@ def _in_training(variant: Variant) -> str:
         return f"{'Each stage' if begun[1:] else 'Training'} has too few steps to tell a change from noise."
     changes.sort(key=lambda change: change.shift.onset or 0)
     where = "Within the stages of training" if begun[1:] else "In training"
-    return _sentence(where, changes, list(dict.fromkeys(judged)), len(cells))
+    causes = ["the choice of problems"] if not all(phase.has_fair_draws for phase in begun) else []
+    causes += ["the temperature"] if any("anneal.train.temperature.to" in phase.identity for phase in begun) else []
+    caution = f" That need not be learned, since {listed(causes)} changed too." if causes and changes else ""
+    return _sentence(where, changes, list(dict.fromkeys(judged)), len(cells)) + caution
 
 
 def _logged(cell: Cell, metric: str, in_sft: bool) -> Floats:
