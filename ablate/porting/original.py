@@ -52,7 +52,8 @@ class Original:
             )
         if isinstance(value, str) and not row.allowed.holds(value):
             with suppress(ValueError):  # TRL's command reads "1e-6" as a number
-                value = float(value) if NUMBER.holds(float(value)) else value
+                number = int(value) if value.isdecimal() else float(value)
+                value = number if NUMBER.holds(number) else value
         if not row.allowed.holds(value):
             raise AblateError(f"{name}={value!r:.80} is not allowed. {row.allowed.fix}.")
         return value

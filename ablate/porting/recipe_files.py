@@ -32,7 +32,7 @@ def baseline_text(port: Port) -> str:
 
 def write_recipes(port: Port, out: Path) -> Path:
     """Write the recipe to `out` and the baseline beside it, and return the baseline's path. No file is replaced."""
-    if out.suffix not in (".yaml", ".yml"):
+    if out.suffix.lower() not in (".yaml", ".yml"):
         raise AblateError(f"{out} would not be read as a recipe. Give a name that ends in .yaml.")
     baseline = out.with_stem(f"{out.stem}_baseline")
     texts = {out: recipe_text(port), baseline: baseline_text(port)}

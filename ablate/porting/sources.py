@@ -30,12 +30,12 @@ def read_original(path: Path) -> Original:
     file = path / SAVED_ARGUMENTS if path.is_dir() else path
     if not file.is_file():
         raise AblateError(f"{file} does not exist. Give a TRL or verl config, a script, or TRL's {SAVED_ARGUMENTS}.")
-    if file.suffix == ".bin":
+    if file.suffix.lower() == ".bin":
         return _of_saved_run(file)
-    if file.suffix == ".py":
+    if file.suffix.lower() == ".py":
         original = Original(TRL)
         original.update(read_trl_script(file))
-    elif file.suffix in (".yaml", ".yml", ".json"):
+    elif file.suffix.lower() in (".yaml", ".yml", ".json"):
         original = _of_config(file)
     else:
         original = Original(VERL)
@@ -92,9 +92,11 @@ def _of_config(file: Path) -> Original:
 def _mapping_in(file: Path) -> dict[str, Any]:
     text = _text_of(file)
     try:
-        values = json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
+        values = json.loads(text) if file.suffix.lower() == ".json" else yaml.safe_load(text)
     except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise AblateError(f"{file} cannot be parsed: {first_line(error)}. Correct it.") from error
+        mark = getattr(error, "problem_mark", None)  # the rest of YAML's message quotes the line, perhaps with a token
+        line = f" in line {mark.line + 1}" if mark else ""
+        raise AblateError(f"{file} cannot be parsed{line}: {first_line(error)}. Correct it.") from error
     if not isinstance(values, dict):
         raise AblateError(f"{file} holds no settings by name. Give a TRL or verl config.")
     return values

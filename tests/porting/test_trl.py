@@ -159,6 +159,14 @@ def test_tools_and_an_environment_are_carried_over_with_its_reward(command, meth
     assert recipe.items() >= expected.items()
 
 
+def test_a_suffix_in_capitals_and_a_quoted_count_change_nothing(command):
+    Path("a.yaml").write_text("num_generations: 4\nbeta: 0.04\n")
+    Path("b.YAML").write_text("num_generations: '4'\nbeta: '0.04'\n")
+    plain, other = (yaml.safe_load(command("import", name).out) for name in ("a.yaml", "b.YAML"))
+    assert plain["train.group_size"] == 4
+    assert other == plain
+
+
 def test_the_yaml_of_trls_command_has_that_commands_defaults(command):
     Path("run.yaml").write_text(
         "model_name_or_path: owner/model\ndataset_name: owner/data\nreward_funcs: [accuracy_reward, mine.brevity]\n"
