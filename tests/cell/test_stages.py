@@ -212,12 +212,13 @@ def test_a_fork_is_refused_before_any_work(ablate, command, tmp_path):
 def test_a_run_that_collapses_prints_the_fork_that_rescues_it(ablate, command):
     hot = "train.learning_rate=4e-2", "train.warmup_steps=25", "train.updates_per_rollout=2", "train.prompts_per_step=8"
     outcome = ablate("model=tiny", "train.steps=32", *hot, "train.checkpoint_every=2", "eval.limit=100")
+    parent = outcome.cell
     assert "collapsed from step" in outcome.err
     (printed,) = [shlex.split(line) for line in outcome.out.splitlines() if "ablate fork" in line]
-    assert (outcome.cell / "checkpoints" / f"step-{printed[-1]}.safetensors").is_file()
+    assert (parent / "checkpoints" / f"step-{printed[-1]}.safetensors").is_file()
     rescued = command(*printed[3:], "train.learning_rate=1e-3", HERE)
     assert rescued.err == ""
     assert f"resuming after step {printed[-1]}" in rescued.out
-    (fork,) = set(rescued.cells) - {outcome.cell}
-    before, after = (json.loads((cell / "result.json").read_text())["benchmarks"] for cell in (outcome.cell, fork))
+    (fork,) = set(rescued.cells) - {parent}
+    before, after = (json.loads((cell / "result.json").read_text())["benchmarks"] for cell in (parent, fork))
     assert after["toy_greedy"]["accuracy"] > before["toy_greedy"]["accuracy"] + 0.5
