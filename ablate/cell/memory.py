@@ -11,8 +11,8 @@ from ablate.cell.episodes import longest_episode
 from ablate.cell.footprint import VLLM_ASLEEP, Footprint
 from ablate.cell.placement import Placement
 from ablate.cell.plan import Plan
-from ablate.engines.continuous import MAX_ROWS
 from ablate.engines.native import cache_tokens
+from ablate.engines.scheduler import MAX_ROWS
 from ablate.engines.vllm.engine import MAX_SEQUENCES, spare_tokens
 from ablate.environments.loading import EnvironmentCode
 from ablate.evaluation.spec import BLOCK_SIZE

@@ -1,7 +1,7 @@
 """The private names of torch."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -29,3 +29,18 @@ def fsdp_collectives() -> tuple[Any, Any]:
     from torch.distributed.fsdp._fully_shard import _fsdp_collectives  # FSDP is slow to import
 
     return _fsdp_collectives.DefaultAllGather(), _fsdp_collectives.DefaultReduceScatter()
+
+
+def onednn_has_bf16() -> bool:
+    """Return whether oneDNN multiplies bf16 on this CPU."""
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())  # type: ignore[no-untyped-call]
+
+
+def packed_weight(weight: Tensor, rows: int) -> Tensor:
+    """Return a copy of a linear layer's weight in the layout that oneDNN likes best for so many rows."""
+    return cast(Tensor, torch.ops.mkldnn._reorder_linear_weight(weight, rows))
+
+
+def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return x Wᵀ + b, for any number of rows and a `packed_weight`."""
+    return cast(Tensor, torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], ""))

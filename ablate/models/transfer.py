@@ -1,9 +1,12 @@
 """Moving small tensors between the host and a GPU. Each ordinary transfer would wait for all queued kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+
+Nested = TypeVar("Nested")
 
 
 def to_device(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
@@ -13,6 +16,23 @@ def to_device(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     flat = torch.cat([each.flatten() for each in tensors]).pin_memory().to(device, non_blocking=True)
     parts = flat.split_with_sizes([each.numel() for each in tensors])
     return [part.view(each.shape) for part, each in zip(parts, tensors, strict=True)]
+
+
+def nested_to_device(nested: Nested, device: torch.device) -> Nested:
+    """Return nested tuples with their CPU tensors on the device, after one transfer. These must hold 64-bit numbers."""
+    if device.type == "cpu":
+        return nested
+    tensors: list[Tensor] = []
+    _map_tensors(nested, tensors.append)
+    moved = iter(to_device([tensor.view(torch.long) for tensor in tensors], device))
+    return cast(Nested, _map_tensors(nested, lambda tensor: next(moved).view(tensor.dtype)))
+
+
+def _map_tensors(nested: Any, function: Callable[[Tensor], Any]) -> Any:
+    if not isinstance(nested, tuple):
+        return function(nested) if isinstance(nested, Tensor) else nested
+    parts = [_map_tensors(part, function) for part in nested]
+    return tuple(parts) if type(nested) is tuple else type(nested)(*parts)
 
 
 def indices(lists: Sequence[Sequence[int]], device: torch.device) -> list[Tensor]:

@@ -55,6 +55,7 @@ TRAINING_SETS: dict[str, Loader] = {
 BENCHMARKS = {
     "gsm8k": Benchmark(partial(gsm8k.problems, "test"), examples=TRAINING_SETS["gsm8k"]),
     **{name: Benchmark(partial(published.problems, name)) for name in published.PUBLISHED},
+    "svamp_sampled": Benchmark(partial(published.problems, "svamp"), 1.0),
     "countdown": Benchmark(partial(countdown.problems, "test"), examples=TRAINING_SETS["countdown"]),
     "stories": Benchmark(partial(stories.problems, "test"), 1.0, TRAINING_SETS["stories"]),
     "stories_greedy": Benchmark(partial(stories.problems, "test"), 0.0, TRAINING_SETS["stories"]),

@@ -33,5 +33,5 @@ def described(name: str) -> str:
         return "Problems that the reasoning-gym library generates and judges."
     if name.partition("_")[0] == ENV:
         return _DESCRIPTIONS.get(name, "Problems that an environment makes from seeds.")
-    source = name.removesuffix("_greedy").removesuffix("_validation")
+    source = name.removesuffix("_greedy").removesuffix("_sampled").removesuffix("_validation")
     return _DESCRIPTIONS.get(source, "The experimenter's own problems.")

@@ -8,17 +8,15 @@ import pytest
 import torch
 from transformers import TopPLogitsWarper
 
-from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.sampling import sample_tokens
 from ablate.models.fused import cpu, projection
-from ablate.models.fused import kv_cache as cache
 from ablate.models.fused.attention import causal_attention
 from ablate.models.logprobs import score
 from ablate.system.errors import NotFiniteError
 from ablate.tasks.stops import StopStrings
-from tests.support import compose, open_model, slow
+from tests.support import compose, open_model
 from tests.training.batches import make_trainer
 
 END_TOKENS = tuple(range(0, 257, 16))  # many, so that random weights end at different times
@@ -94,24 +92,6 @@ def passes_of(model):
     return shapes
 
 
-@pytest.mark.parametrize("architecture", ["qwen2", slow("llama")])
-@pytest.mark.parametrize("batch_tokens", [1, 400, 10**6])
-@pytest.mark.parametrize("prefix", [(), PREFIX], ids=["unlike", "one prefix"])
-def test_the_fast_path_samples_what_the_plain_one_does(random_models, monkeypatch, architecture, batch_tokens, prefix):
-    monkeypatch.setattr(cache, "GROWTH", 2)
-    monkeypatch.setitem(cache.CALL_COST, "cpu", 300)
-    monkeypatch.setitem(continuous.PREFILL_TOKENS, "cpu", 20)
-    model = make_trainer(random_models[architecture], compose("model.lora.rank=4", "model.lora.alpha=8")).model
-    requests = [Request(prefix + prompt, tuple(range(i, 2 * i % 4 + i + 1))) for i, prompt in enumerate(prompts(20))]
-    fast, plain = (
-        NativeEngine(model, END_TOKENS, batch_tokens, fast).generate(requests, Sampling(0.9, 30))
-        for fast in (True, False)
-    )
-    assert tokens_of(fast) == tokens_of(plain)
-    for ours, expected in zip(chain(*fast), chain(*plain), strict=True):
-        assert (ours.logprobs, ours.truncated) == (pytest.approx(expected.logprobs, abs=1e-4), expected.truncated)
-
-
 @pytest.mark.parametrize(("rank", "copied"), [(1, False), (8, True)])
 def test_a_large_adapter_is_merged_in_a_copy_that_samples_alike(random_models, monkeypatch, rank, copied):
     monkeypatch.setattr(projection, "SMALL_LAYER", 0)
@@ -138,25 +118,14 @@ def test_idle_rows_fill_a_wide_models_pass_and_change_no_sample(random_models, m
         assert (ours.tokens, ours.logprobs) == (expected.tokens, pytest.approx(expected.logprobs, abs=1e-4))
 
 
-def test_the_fast_path_computes_no_token_twice_and_refills_freed_rows(model):
-    shapes, finished = passes_of(model), []
-    requests = [Request(prompt, (i, 100 + i)) for i, prompt in enumerate(prompts(30))]
-    groups = NativeEngine(model, END_TOKENS, 8 * 45).generate(requests, Sampling(1.0, 30), finished.append)
-    lengths = [len(completion.tokens) for completion in chain(*groups)]
-    assert sum(count for (count,) in shapes) == sum(map(len, prompts(30))) + sum(lengths) - 60
-    assert sum(lengths) / 8 <= len(shapes) <= sum(lengths) / 7 + 30  # 7 or 8 rows are busy until the last has begun
-    assert sum(finished) == 60
-
-
 @pytest.mark.parametrize("endings", [[(1, 2, 3), (4, 5), (6,)], [(1, 2), (1, 2)], [(), (1, 2)]], ids=str)
 def test_the_prefix_that_all_prompts_share_is_computed_once(model, endings):
     requests, sampling = [Request(PREFIX + each, (i, 9)) for i, each in enumerate(endings)], Sampling(1.0, 1)
     expected = NativeEngine(model, END_TOKENS, 10**6, fast=False).generate(requests, sampling)
     shapes = passes_of(model)
     groups = NativeEngine(model, END_TOKENS, 10**6).generate(requests, sampling)
-    (shared,), (rest,) = shapes
-    assert shared >= len(PREFIX) - 1
-    assert rest == sum(len(request.prompt) - shared for request in requests)
+    ((computed,),) = shapes
+    assert computed <= sum(len(request.prompt) for request in requests) - (len(requests) - 1) * (len(PREFIX) - 1)
     for ours, plain in zip(chain(*groups), chain(*expected), strict=True):
         assert (ours.tokens, ours.logprobs) == (plain.tokens, pytest.approx(plain.logprobs, abs=1e-4))
 

@@ -1,19 +1,17 @@
 """Requests that continue those of the call before, as the turns of episodes do."""
 
 import random
-import weakref
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from ablate.engines import continuous
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.prefixes import match_prefixes
-from ablate.models.fused import kv_cache
+from ablate.models.fused import kv_cache, pages
 from ablate.training.lag import LaggedWeights
 from tests.engines.test_native import END_TOKENS, PREFIX, passes_of, prompts
+from tests.engines.test_paging import vary_the_engine
 from tests.engines.turns import continued, play
 from tests.gpu.stand_in import stand_in_gpu
 from tests.support import compose, open_model, slow
@@ -26,21 +24,6 @@ ADAPTER = ("model.lora.rank=4", "model.lora.alpha=8")
 @pytest.fixture
 def model(random_models):
     return open_model(random_models["qwen2"])
-
-
-@pytest.fixture
-def caches(monkeypatch):
-    """Weak references to the KV caches that are made, and the tokens that they have room for in each pass."""
-    seen, reserve = SimpleNamespace(references=[], sizes=[]), kv_cache.KVCache.reserve
-
-    def noting(cache, slots, length):
-        capacity = reserve(cache, slots, length)
-        seen.references.append(weakref.ref(cache))
-        seen.sizes.append(capacity * cache._layers[0].shape[3])
-        return capacity
-
-    monkeypatch.setattr(kv_cache.KVCache, "reserve", noting)
-    return seen
 
 
 def openings(count, prefix=()):
@@ -60,22 +43,22 @@ def test_turns_on_the_fast_path_equal_those_of_the_plain_one_within_any_budget(
     random_models, monkeypatch, caches, seed
 ):
     rng = random.Random(seed)
-    monkeypatch.setattr(kv_cache, "GROWTH", rng.choice([1, 5, 256]))
-    monkeypatch.setitem(kv_cache.CALL_COST, "cpu", rng.choice([1, 2**18]))
-    monkeypatch.setitem(continuous.PREFILL_TOKENS, "cpu", rng.choice([10, 40, 1024]))
+    vary_the_engine(monkeypatch, rng)
     budget = [150, 300, 500, 10**6][seed % 4]
     model = open_model(random_models[rng.choice(["qwen2", "llama", "qwen3"])])
     requests = openings(5, rng.choice([(), PREFIX]))
     fast = play(NativeEngine(model, END_TOKENS, budget), requests, SAMPLING, seed)
     assert_alike(fast, play(NativeEngine(model, END_TOKENS, 10**6, fast=False), requests, SAMPLING, seed))
-    assert max(caches.sizes) <= budget
+    assert max(caches.tokens) <= budget
 
 
-def test_turns_with_an_adapter_on_a_gpu_equal_the_plain_ones(random_models):
+@pytest.mark.parametrize("small_cache", [0, 2**27])
+def test_turns_with_an_adapter_on_a_gpu_equal_the_plain_ones(random_models, monkeypatch, small_cache):
+    monkeypatch.setitem(kv_cache.SMALL_CACHE, "cuda", small_cache)
     with stand_in_gpu():
         model = make_trainer(random_models["qwen2"], compose(*ADAPTER), device="cuda").model
         fast, plain = (
-            play(NativeEngine(model, END_TOKENS, 300, fast), openings(2), SAMPLING) for fast in (True, False)
+            play(NativeEngine(model, END_TOKENS, 999, fast), openings(2), SAMPLING) for fast in (True, False)
         )
     assert_alike(fast, plain)
 
@@ -94,7 +77,8 @@ def test_no_token_of_an_episode_is_computed_twice(model):
     assert sum(count for (count,) in shapes) == sum(map(len, prompts(5))) + inserted + sampled - 15
 
 
-def test_a_budget_for_some_of_the_episodes_still_saves_their_prefixes(model):
+def test_a_budget_for_some_of_the_episodes_still_saves_their_prefixes(model, monkeypatch):
+    monkeypatch.setattr(pages, "PAGE_TOKENS", 4)
     shapes, computed = passes_of(model), []
     for keeps_cache in (True, False):
         engine = NativeEngine(model, END_TOKENS, 250)

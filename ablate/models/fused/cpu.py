@@ -17,10 +17,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ablate.internals.of_torch import onednn_has_bf16
+
 NARROW = 256  # a model with a smaller hidden size gains nothing from oneDNN, nor from a second thread
 FEW_ROWS = 64
 ROW_MULTIPLE = 16
 KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024 grow to 0.6 GB
+PACKED_BYTES = 1.5e9  # the weights of a larger model are not copied
 
 _CACHE_SIZES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, and that of torch's wrapper
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -43,6 +46,15 @@ def prefers_onednn() -> bool:
         os.environ.setdefault(variable, str(KEPT_KERNELS))
     with by_onednn():
         return keeps_every_bit()
+
+
+def packs_weights(model: Any, device: torch.device, dtype: torch.dtype) -> bool:
+    """Return whether generation copies the model's weights into oneDNN's layout. Else each product repacks them."""
+    if device.type != "cpu" or model.config.hidden_size < NARROW:
+        return False
+    if model.num_parameters() * dtype.itemsize > PACKED_BYTES:
+        return False
+    return prefers_onednn() and (dtype == torch.float32 or (dtype == torch.bfloat16 and onednn_has_bf16()))
 
 
 @contextmanager
@@ -73,9 +85,14 @@ def empty_rows(like: Tensor, width: int) -> Tensor:
     return like.new_empty_strided((rows, width), (1, rows) if by_column else (width, 1))
 
 
-def idle_rows(count: int, device: torch.device, width: int) -> int:
-    """Return how many rows to add to a pass of `count`. Column by column, 32 rows take a third less time than 29."""
-    return -count % ROW_MULTIPLE if device.type == "cpu" and width >= NARROW and 1 < count < FEW_ROWS else 0
+def row_multiple(device: torch.device, width: int) -> int:
+    """Return the number of rows whose multiples are fastest. Column by column, 32 take a third less time than 29."""
+    return ROW_MULTIPLE if device.type == "cpu" and width >= NARROW else 1
+
+
+def idle_rows(count: int, multiple: int) -> int:
+    """Return how many rows to add to a pass of `count`."""
+    return -count % multiple if 1 < count < FEW_ROWS else 0
 
 
 def return_freed_memory(model: Any) -> None:

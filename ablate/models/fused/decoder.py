@@ -70,8 +70,8 @@ class Decoder:
             if head_norm := self._head_norms[index]:
                 heads = head_norm(heads)
             q, kv = rotary(heads).split_with_sizes([queries, 2 * keys], dim=1)
-            hidden = o_proj(attend(index, q, kv.unflatten(1, (2, keys))).flatten(1)).add_(hidden)
-            return down_proj(gate_up_proj(hidden, mlp_norm), GATE).add_(hidden)
+            hidden = o_proj.added_to(hidden, attend(index, q, kv.unflatten(1, (2, keys))).flatten(1))
+            return down_proj.added_to(hidden, gate_up_proj(hidden, mlp_norm), GATE)
 
         for index in range(len(self._layers)):
             # The reentrant kind builds no graph on the way forward. A graph's small nodes would fragment the heap.

@@ -1,128 +1,93 @@
-"""The keys and values of the rows that are being generated, and attention over them. Rows fill the first slots."""
+"""The keys and values of the rows that are being generated, in pages, and the choice of how to attend to them."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from ablate.models.fused.attention import causal_attention, position_mask
 from ablate.models.fused.decoder import Attend
-from ablate.models.fused.resuming import ResumedRows
+from ablate.models.fused.gathered_attention import GatheredAttention, in_batches
+from ablate.models.fused.paged_attention import PagedAttention, own_pages
+from ablate.models.fused.pages import Pages, PageTable, Run
 
-GROWTH = 256  # positions
-CALL_COST = {"cpu": 2**18, "cuda": 2**26}  # of one more call to attention, in numbers read
+# These count the numbers in one layer's keys and values.
+CALL_COST = {"cpu": 2**18, "cuda": 2**26}  # reading so many takes as long as one more call to attention
+SMALL_CACHE = {"cpu": 2**19, "cuda": 2**27}  # copying so many takes as long as paged attention's further kernels
+LARGEST_COPY = {"cpu": 2**21, "cuda": 2**28}
+
+
+class CacheIndices(NamedTuple):
+    """How one pass uses the cache. The host works them out, and moves them to the device at once."""
+
+    swapped_to: Tensor  # the places of the pages that move before the pass
+    swapped_from: Tensor
+    positions: Tensor  # [tokens]
+    places: Tensor  # [tokens]: the page into which each token's key and value go
+    offsets: Tensor
+    attentions: tuple[PagedAttention | GatheredAttention, ...]  # for one stretch of the tokens after another
 
 
 class KVCache:
-    """A KV cache with a slot for each row. It grows as the rows do. `budget` is in tokens."""
+    """A paged KV cache. A page takes memory on a CPU only once it has been used."""
 
-    def __init__(self, model: Any, budget: int) -> None:
-        config, self._device, self._budget = model.config, model.device, budget
-        heads, width = config.num_key_value_heads, model.model.layers[0].self_attn.head_dim
-        self._longest = self._wanted_slots = 0
-        self._used = 0  # no row is longer
-        # For each layer: [keys and values, slots, key heads, positions, width].
-        self._layers = [model.lm_head.weight.new_zeros(2, 0, heads, 0, width)] * config.num_hidden_layers
-        self._spare = CALL_COST[self._device.type] // (2 * heads * width)
-        self._shared_prefix: list[Tensor] = []  # for each layer: [1, positions, keys and values, key heads, width]
+    def __init__(self, model: Any) -> None:
+        config, device = model.config, model.device.type
+        self.pages, self._heads, self._key_heads = Pages(), config.num_attention_heads, config.num_key_value_heads
+        width = model.model.layers[0].self_attn.head_dim
+        # For each layer: [keys and values, places, key heads, tokens of a page, width].
+        empty = model.lm_head.weight.new_empty(2, 0, self._key_heads, self.pages.page_tokens, width)
+        self._layers = [empty] * config.num_hidden_layers
+        self._cleared = 0  # places
+        self._spare, self._small, self._largest_copy = (
+            numbers[device] // (2 * self._key_heads * width) for numbers in (CALL_COST, SMALL_CACHE, LARGEST_COPY)
+        )
 
-    def begin(self, longest: int, wanted_slots: int) -> None:
-        """Get ready for rows of up to `longest` positions, and hold `wanted_slots` of them as long as they fit."""
-        self._shared_prefix, self._wanted_slots, self._used = [], wanted_slots, min(self._used, longest)
-        # Rows that are kept will be longer in the next call, which should not have to copy them all.
-        self._longest = max(longest, self._budget // wanted_slots) if wanted_slots else longest
-
-    def reserve(self, slots: int, length: int) -> int:
-        """Make room for so many rows of this length, and return how many slots there are. Any others are lost."""
-        self._used = max(self._used, length)
-        _, had_slots, heads, had_length, width = self._layers[0].shape
-        if length <= had_length and slots <= had_slots:
-            return int(had_slots)
-        length = min(self._used + max(GROWTH, self._used // 8), self._longest)
-        slots = max(slots, min(self._wanted_slots, self._budget // length))
-        kept_slots, kept_length = min(had_slots, slots), min(had_length, length)
+    def grow(self, pages: int) -> None:
+        """Make room for at least so many pages."""
+        if pages <= len(self.pages):
+            return
+        self.pages.grow(pages)
         for layer, cache in enumerate(self._layers):
-            self._layers[layer] = cache.new_zeros(2, slots, heads, length, width)  # a NaN would pass the mask
-            self._layers[layer][:, :kept_slots, :, :kept_length] = cache[:, :kept_slots, :, :kept_length]
-        return slots
+            self._layers[layer] = cache.new_empty(2, pages, *cache.shape[2:])
+            self._layers[layer][:, : self._cleared] = cache[:, : self._cleared]
 
-    @property
-    def prefix_length(self) -> int:
-        """The number of tokens at the start of every prompt that are cached already."""
-        return self._shared_prefix[0].shape[1] if self._shared_prefix else 0
+    def index(self, decoded: Sequence[Run], prefilled: Sequence[Run]) -> CacheIndices:
+        """Return the indices for a pass over these runs, on the CPU. `attention` must be given them next."""
+        tables, swaps = [], (np.zeros(0, np.int64),) * 2
+        attentions: list[PagedAttention | GatheredAttention] = []
+        if decoded:
+            tables.append(table := PageTable.of(decoded, self.pages))
+            if len(decoded) * table.positions.max() < self._small:
+                attentions.append(GatheredAttention.of(table, self.pages))
+            else:
+                swaps = self.pages.move_to_front(own_pages(table, self.pages))
+                attentions.append(PagedAttention.of(table, self.pages, self._key_heads))
+        for batch in in_batches(prefilled, self._spare, self._largest_copy):
+            tables.append(table := PageTable.of(batch, self.pages))
+            attentions.append(GatheredAttention.of(table, self.pages))
+        of_tables = [(table.positions, *table.destinations(self.pages)) for table in tables]
+        positions, places, offsets = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*of_tables, strict=True))
+        swapped_to, swapped_from = map(torch.from_numpy, swaps)
+        return CacheIndices(swapped_to, swapped_from, positions, places, offsets, tuple(attentions))
 
-    def attend_to_prefix(self, layer: int, queries: Tensor, kv: Tensor) -> Tensor:
-        """Attend over the prefix that all prompts share, and cache it. This pass comes before any new prompt."""
-        self._shared_prefix.append(kv[None].clone())
-        return causal_attention(queries[None], self._shared_prefix[layer])
-
-    def attention(
-        self, positions: Sequence[int], at: Tensor, resumed: Sequence[range], prompts: Sequence[tuple[int, int]]
-    ) -> Attend:
-        """Return the attention for one token of each row, at `positions`, then for resumed rows, then for new prompts.
-
-        `at` holds the positions on the device. `resumed` gives the positions that are new to each of the next slots.
-        `prompts` gives the whole length of each, and the number of rows that start from it, in the slots after those.
-        """
-        count, dtype = len(positions), self._layers[0].dtype
-        slots = torch.arange(count, device=self._device)
-        alike = [(shape, len(list(same))) for shape, same in groupby(prompts)]
-        runs = [
-            (run, length, position_mask(at[run, None], length, dtype)) for run, length in _runs(positions, self._spare)
-        ]
-        resumed_runs = ResumedRows.in_runs(resumed, first_slot=count, spare=self._spare, like=self._layers[0])
+    def attention(self, indices: CacheIndices) -> Attend:
+        """Return the attention of a pass. It stores all keys first, so a run can read those of one before it."""
+        for cache in self._layers:
+            if self._cleared < self.pages.touched:
+                cache[:, self._cleared : self.pages.touched].zero_()  # a NaN would pass the mask
+            if len(indices.swapped_to):
+                cache.index_copy_(1, indices.swapped_to, cache.index_select(1, indices.swapped_from))
+        self._cleared = self.pages.touched
+        parts = [attention.prepare(self._layers[0], self._heads) for attention in indices.attentions]
+        sizes = [attention.tokens for attention in indices.attentions]
 
         def attend(layer: int, queries: Tensor, kv: Tensor) -> Tensor:
-            cache, outputs = self._layers[layer], []
-            if count:
-                cache[:, slots, :, at] = kv[:count]
-            for run, length, mask in runs:
-                # The heads that share a key head stand as its queries, so that its cache is read once.
-                grouped = queries[run].unflatten(1, (kv.shape[2], -1))
-                k, v = cache[:, run, :, :length]
-                outputs.append(scaled_dot_product_attention(grouped, k, v, mask).flatten(1, 2))
-            token, slot = count, count + len(resumed)
-            for resumed_rows in resumed_runs:
-                span = slice(token, token + resumed_rows.tokens)
-                outputs.append(resumed_rows.attend(cache, queries[span], kv[span]))
-                token = span.stop
-            for (length, rows), number in alike:
-                span = slice(token, token + number * (length - self.prefix_length))
-                own_queries, own = (each[span].unflatten(0, (number, -1)) for each in (queries, kv))
-                if self._shared_prefix:
-                    own = torch.cat([self._shared_prefix[layer].expand(number, -1, -1, -1, -1), own], dim=1)
-                taken = cache[:, slot : slot + number * rows, :, :length].unflatten(1, (number, rows))
-                taken.copy_(own.permute(2, 0, 3, 1, 4)[:, :, None])
-                outputs.append(causal_attention(own_queries, own))
-                token, slot = span.stop, slot + number * rows
-            return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+            cache = self._layers[layer]
+            cache[:, indices.places, :, indices.offsets] = kv
+            if len(parts) == 1:
+                return parts[0](cache, queries)
+            return torch.cat([part(cache, own) for part, own in zip(parts, queries.split(sizes), strict=True)])
 
         return attend
-
-    def move(self, sources: Mapping[int, int]) -> None:
-        """Give each of these slots the keys and values that its source has now. Rows may swap places."""
-        for cache in self._layers if sources else ():
-            used, unread, overwritten = cache[:, :, :, : self._used], set(sources.values()), {}
-            for slot, source in sources.items():
-                if slot in unread:
-                    overwritten[slot] = used[:, slot].clone()
-                used[:, slot] = overwritten.pop(source) if source in overwritten else used[:, source]
-                unread.remove(source)
-
-
-def _runs(positions: Sequence[int], spare: int) -> Iterator[tuple[slice, int]]:
-    """Yield runs of neighbouring rows with their longest length. Each has at most about `spare` unused positions.
-
-    In one run, a single rambling answer would make every row read as many positions as it has.
-    """
-    start = longest = used = 0
-    for slot, position in enumerate(positions):
-        if max(longest, position + 1) * (slot + 1 - start) - (used + position + 1) > spare:
-            yield slice(start, slot), longest
-            start, longest, used = slot, 0, 0
-        longest, used = max(longest, position + 1), used + position + 1
-    if positions:
-        yield slice(start, len(positions)), longest

@@ -1,6 +1,6 @@
 """The linear layers of the fast paths, forward and backward, with their adapters or without."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from ablate.internals.of_torch import packed_linear, packed_weight
 from ablate.models.device import has_bf16
 from ablate.models.fused.cpu import empty_rows, fastest_matmul
 from ablate.models.fused.elementwise import IDENTITY, Elementwise
 from ablate.models.masters import gradient_of
 
 SMALL_LAYER = 2**19  # weights
+PACKED_FOR_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,15 @@ class Projection:
         """Project `prepare(x)`, which the backward pass recomputes. Not keeping it saves a third of the memory."""
         return _Projected.apply(x, prepare, self) if x.requires_grad else self.forward(prepare.forward(x))[0]
 
+    def added_to(self, residual: Tensor, x: Tensor, prepare: Elementwise = IDENTITY) -> Tensor:
+        """Return `residual` plus the projection. Generation on a GPU adds within the product, which saves a launch."""
+        (linear,) = self._linears
+        if not (x.is_cuda and torch.is_inference_mode_enabled() and linear.bias is None):
+            return self(x, prepare).add_(residual)
+        prepared = prepare.forward(x)
+        residual.addmm_(prepared, linear.weight.T)
+        return _add_adapter(residual, prepared, linear)
+
     def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the output, and x Aᵀ of each adapter."""
         y, lora_hidden = empty_rows(x, sum(self._widths)), []
@@ -101,6 +112,25 @@ class Projection:
         return y.split_with_sizes(self._widths, dim=1) if len(self._widths) > 1 else [y]
 
 
+class _PackedProjection(Projection):
+    """A projection for inference on a CPU, from a copy of the weight in oneDNN's layout."""
+
+    def __init__(self, linear: _Linear) -> None:
+        super().__init__([replace(linear, weight=packed_weight(linear.weight, PACKED_FOR_ROWS))])
+
+    def forward(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        (linear,) = self._linears
+        return _add_adapter(packed_linear(x, linear.weight, linear.bias), x, linear), []
+
+
+def _add_adapter(y: Tensor, x: Tensor, linear: _Linear) -> Tensor:
+    """Add to y what an adapter with one block gives for x, if there is one."""
+    if linear.a is None:
+        return y
+    (block,) = linear.blocks
+    return y.addmm_(x @ linear.a.T, block.b.T, alpha=block.scale)
+
+
 class _Projected(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, prepare: Elementwise, projection: Projection) -> Tensor:
@@ -134,12 +164,22 @@ def merged(*layers: Any) -> Projection:
     pays = all(map(is_worth_merging, (layer.weight.shape for layer in layers), ranks))
     if not pays or layers[0].weight.dtype != torch.float32:
         return Projection([_with_one_block(_linear(layers))]) if layers[0].weight.is_cuda else adapted(*layers)
-    weight = torch.cat([layer.weight for layer in layers])
+    return Projection([_merged_copy(layers)])
+
+
+def packed(*layers: Any) -> Projection:
+    """Return a projection for inference where `cpu.packs_weights`. It is a copy anyway, so in fp32 it is merged."""
+    if layers[0].weight.dtype == torch.float32:
+        return _PackedProjection(_merged_copy(layers))
+    return _PackedProjection(_with_one_block(_linear(layers, join=_copied)))
+
+
+def _merged_copy(layers: Sequence[Any]) -> _Linear:
+    weight = _copied([layer.weight for layer in layers])
     for layer, rows in zip(layers, weight.split([len(layer.weight) for layer in layers]), strict=True):
         if adapter := _adapter(layer):
             rows.addmm_(adapter.b, adapter.a, alpha=adapter.scale)
-    bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    return Projection([_Linear(weight, bias)])
+    return _Linear(weight, None if layers[0].bias is None else _copied([layer.bias for layer in layers]))
 
 
 def is_worth_merging(shape: Sequence[int], rank: int) -> bool:
@@ -150,7 +190,21 @@ def is_worth_merging(shape: Sequence[int], rank: int) -> bool:
     return shape[0] * shape[1] <= SMALL_LAYER or shape[0] * shape[1] < 4 * rank * sum(shape)
 
 
-def _linear(layers: Sequence[Any]) -> _Linear:
+@torch.inference_mode(False)  # the trainer may be given what the engine has joined
+def _joined(parameters: Sequence[Parameter]) -> Tensor:
+    """Return the parameters as one tensor. They become views of it, so it takes no memory of its own."""
+    first, lengths = parameters[0], [len(each) for each in parameters]
+    if len({each.untyped_storage().data_ptr() for each in parameters}) > 1:
+        for parameter, rows in zip(parameters, torch.cat([p.data for p in parameters]).split(lengths), strict=True):
+            parameter.data = rows
+    return first.data.as_strided((sum(lengths), *first.shape[1:]), first.stride())
+
+
+def _copied(parameters: Sequence[Parameter]) -> Tensor:
+    return torch.cat(list(parameters))
+
+
+def _linear(layers: Sequence[Any], join: Callable[[Sequence[Parameter]], Tensor] = _joined) -> _Linear:
     stacked: list[Tensor] = []
     blocks, start = [], 0
     for layer in layers:
@@ -160,29 +214,19 @@ def _linear(layers: Sequence[Any]) -> _Linear:
             blocks.append(_Block(adapter.b, adapter.scale, outputs, ranks, adapter.parameters))
             stacked.append(adapter.a)
         start += len(layer.weight)
-    bias = None if layers[0].bias is None else _joined([layer.bias for layer in layers])
+    bias = None if layers[0].bias is None else join([layer.bias for layer in layers])
     a = torch.cat(stacked) if len(stacked) > 1 else next(iter(stacked), None)
-    return _Linear(_joined([layer.weight for layer in layers]), bias, a, blocks)
+    return _Linear(join([layer.weight for layer in layers]), bias, a, blocks)
 
 
 def _with_one_block(linear: _Linear) -> _Linear:
-    """Put the Bs into one block-diagonal matrix. In decoding, a GPU gains more by the launches than the zeros cost."""
-    if linear.a is None or len(linear.blocks) == 1:
+    """Put the Bs into one block-diagonal matrix. In decoding, the fewer calls gain more than the zeros cost."""
+    if linear.a is None or len(linear.blocks[0].b) == len(linear.weight):
         return linear
     b = linear.a.new_zeros(len(linear.weight), len(linear.a))
     for block in linear.blocks:
         b[block.outputs, block.ranks] = block.b
     return replace(linear, blocks=[_Block(b, linear.blocks[0].scale, slice(None), slice(None))])
-
-
-@torch.inference_mode(False)  # the trainer may be given what the engine has joined
-def _joined(parameters: Sequence[Parameter]) -> Tensor:
-    """Return the parameters as one tensor. They become views of it, so it takes no memory of its own."""
-    first, lengths = parameters[0], [len(each) for each in parameters]
-    if len({each.untyped_storage().data_ptr() for each in parameters}) > 1:
-        for parameter, rows in zip(parameters, torch.cat([p.data for p in parameters]).split(lengths), strict=True):
-            parameter.data = rows
-    return first.data.as_strided((sum(lengths), *first.shape[1:]), first.stride())
 
 
 def _adapter(layer: Any) -> _Adapter | None:
