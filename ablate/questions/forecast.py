@@ -1,0 +1,188 @@
+"""`explain`'s forecast: sample batches until the objectives' ranking is clear or the budget is spent, and say which."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ablate.analysis.inference.forecast import Jackknife, Ranking, change_per_step, signal_to_noise
+from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.tables.sheet import Entry, Heading, Sheet
+from ablate.analysis.words import counted, in_points, listed
+from ablate.cell.plan import Plan
+from ablate.cell.ranks import run_on_all_ranks
+from ablate.cell.runtime import Runtime
+from ablate.config.schema import Config
+from ablate.objectives.parts import has_critic
+from ablate.system.progress import track
+from ablate.training.checkpoints import Checkpoint
+from ablate.training.gradient_samples import GradientSamples
+from ablate.training.step import Training
+
+LEAST_BATCHES, USUAL_BATCHES, MOST_BATCHES = 4, 8, 256
+LOOKS = (4, 8, 16, 32, 64, 128)  # the numbers of batches at which a clear ranking ends the sampling
+
+
+@dataclass(frozen=True)
+class ObjectiveForecast:
+    """What one step of an objective is expected to change. An outcome that hardly varied has no forecast."""
+
+    objective: str
+    learning_rate: float
+    accuracy: Estimate | None  # as a share
+    length: Estimate | None  # in tokens
+    signal_to_noise: Estimate | None
+    ahead_of: list[str]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The objectives' forecasts, from the highest gain down, and how the sampling ended."""
+
+    objectives: list[ObjectiveForecast]
+    step: int  # after which the weights were taken
+    batches: int
+    rollouts: int
+    open_pairs: int | None  # None if accuracy has no forecast
+
+    @property
+    def is_clear(self) -> bool:
+        return self.open_pairs == 0
+
+
+def why_no_forecast(config: Config, others: list[Config]) -> str | None:
+    """Return why an objective that trains gets no forecast beside these others, if it does not."""
+    if config.train.optimizer != "adamw":
+        return "the forecast knows only AdamW's step"
+    if has_critic(config.objective):
+        return "its gradient depends on a critic that it has yet to learn"
+    if not any(other.objective.source == "rollouts" and not has_critic(other.objective) for other in others):
+        return "accuracy is measured on the rollouts of an objective such as grpo, and none is given"
+    return None
+
+
+def forecast(plans: Mapping[str, Plan], budget: int, checkpoint: Checkpoint | None) -> Forecast:
+    """Forecast the last stage of each plan, at the checkpoint's weights or else at the untrained ones."""
+    return run_on_all_ranks(partial(_forecast, plans, budget, checkpoint), next(iter(plans.values())))
+
+
+def _forecast(plans: Mapping[str, Plan], budget: int, checkpoint: Checkpoint | None, runtime: Runtime) -> Forecast:
+    step = checkpoint.step if checkpoint else 0
+    trainings = {name: _training(replace(runtime, plan=plan), checkpoint) for name, plan in plans.items()}
+    configs = {name: training.stages[-1].config for name, training in trainings.items()}
+    samples = GradientSamples(trainings, step)
+    with track("forecast", budget) as advance:
+        while True:
+            samples.add_batch()
+            advance(1, "")
+            if samples.batches in (*LOOKS, budget):
+                found = _from_samples(samples, configs, step)
+                if found.is_clear or samples.batches == budget:
+                    return found
+
+
+def _training(runtime: Runtime, checkpoint: Checkpoint | None) -> Training:
+    """Return a plan's training as it stands before the step that follows the checkpoint."""
+    training = runtime.training()
+    if checkpoint:
+        training.restore(checkpoint.step, dict(checkpoint.tensors))
+        if "reference" in training.timeline.stage_at(checkpoint.step + 1).restart_at(checkpoint.step + 1):
+            training.reference.restart()
+    return training
+
+
+def _from_samples(samples: GradientSamples, configs: Mapping[str, Config], step: int) -> Forecast:
+    gains, lengths = _changes(samples, configs, "accuracy"), _changes(samples, configs, "length")
+    ranking = Ranking.of(gains) if gains else None
+    objectives = [
+        ObjectiveForecast(
+            objective=name,
+            learning_rate=configs[name].train.learning_rate,
+            accuracy=gains[name].estimate() if gains else None,
+            length=lengths[name].estimate() if lengths else None,
+            signal_to_noise=signal_to_noise(samples.objectives[name].sums),
+            ahead_of=list(ranking.ahead_of[name]) if ranking else [],
+        )
+        for name in (ranking.ahead_of if ranking else configs)
+    ]
+    return Forecast(objectives, step, samples.batches, samples.rollouts, ranking.open_pairs if ranking else None)
+
+
+def _changes(samples: GradientSamples, configs: Mapping[str, Config], outcome: str) -> dict[str, Jackknife]:
+    """Return each objective's change in an outcome. There is none if too few batches say anything about that."""
+    of_the_outcome = samples.outcomes[outcome]
+    if sum(bool(gradient.any()) for gradient in of_the_outcome) < LEAST_BATCHES:
+        return {}
+    changes = {}
+    for name, own in samples.objectives.items():
+        train = configs[name].train
+        scale = train.learning_rate * train.updates_per_rollout * samples.weights_per_kept
+        changes[name] = change_per_step(own.sums, own.mean_squares, of_the_outcome, scale, train.adam_epsilon)
+    return changes
+
+
+def as_data(found: Forecast | None) -> dict[str, Any]:
+    """Return the keys of `--json` that belong to the forecast."""
+    if found is None:
+        return {"forecast": [], "step": None, "batches": 0, "rollouts": 0, "clear": False}
+    rows = [
+        {
+            "objective": own.objective,
+            "learning_rate": own.learning_rate,
+            "accuracy": own.accuracy and in_points(own.accuracy),
+            "length": own.length and vars(own.length),
+            "signal_to_noise": own.signal_to_noise and vars(own.signal_to_noise),
+            "ahead_of": own.ahead_of,
+        }
+        for own in found.objectives
+    ]
+    sampling = {"step": found.step, "batches": found.batches, "rollouts": found.rollouts, "clear": found.is_clear}
+    return {"forecast": rows, **sampling}
+
+
+def as_sheet(found: Forecast) -> Sheet:
+    columns = ("objective", "rate", "accuracy, points", "length, tokens", "signal to noise", "ahead of")
+    rows = [
+        [
+            Entry(own.objective),
+            Entry(f"{own.learning_rate:g}"),
+            _entry(own.accuracy, "+.2f", scale=100),
+            _entry(own.length, "+.2f"),
+            _entry(own.signal_to_noise, ".2f"),
+            Entry(listed(own.ahead_of) or "–"),
+        ]
+        for own in found.objectives
+    ]
+    weights = f"the weights after step {found.step}" if found.step else "the untrained weights"
+    notes = [
+        f"The change in one step from {weights}, with 95% intervals. Accuracy and length are those of training: on its "
+        "problems, at its temperature and within its token limit.",
+        _how_it_ended(found),
+        "This is a forecast, and no verdict. It sees neither a clip nor a collapse, nor anything else that comes "
+        "later. `ablate compare` gives a verdict.",
+    ]
+    return Sheet("forecast", "Forecast", list(map(Heading, columns)), rows, notes)
+
+
+def _how_it_ended(found: Forecast) -> str:
+    spent = f"{counted(found.batches, 'batch', 'es')} ({counted(found.rollouts, 'rollout')})"
+    if found.open_pairs is None:
+        return (
+            f"The budget of {spent} is spent, and accuracy has no forecast: fewer than {LEAST_BATCHES} batches had a "
+            "prompt with both right and wrong answers. Raise --batches, or choose problems that the model sometimes "
+            "solves."
+        )
+    if len(found.objectives) == 1:
+        subject, unclear = "The sign of the change in accuracy", ""
+    else:
+        subject, unclear = "The ranking", f" for {counted(found.open_pairs, 'pair')}"
+    if found.is_clear:
+        return f"{subject} was clear after {spent}."
+    return f"{subject} is not clear{unclear}, and the budget of {spent} is spent. --batches raises it."
+
+
+def _entry(estimate: Estimate | None, form: str, scale: float = 1) -> Entry:
+    if estimate is None:
+        return Entry("–")
+    value, low, high = (format(scale * number + 0.0, form).replace("-", "−") for number in vars(estimate).values())
+    return Entry(value, f"({low} to {high})")
