@@ -28,7 +28,7 @@ from benchmarks.architectures import ARCHITECTURES, saved
 from benchmarks.speed.episodes import LENGTH
 from benchmarks.speed.floor import least_operations, operations_per_second
 from benchmarks.speed.side import MARK, composed
-from benchmarks.speed.tricks import TRICKS
+from benchmarks.speed.tricks import EVALUATION_TRICKS, STEP_TRICKS
 from benchmarks.speed.turns import Player, take_turns
 
 ROOT = Path(__file__).parents[2]
@@ -37,12 +37,12 @@ HEADLINE = ("model=smol135", "train.prompts_per_step=4", "train.max_new_tokens=2
 TRICKS_STEP = (*HEADLINE, "train.prompts_per_step=3", "train.group_size=7", "train.max_new_tokens=96")
 SECOND = ("train.prompts_per_step=2", "train.group_size=4", "train.max_new_tokens=64", *STEP)
 EVALUATION = ("model=smol135", "objective=base", "eval=gsm8k", "eval.limit=64", "eval.max_new_tokens=192")
-TRICKS_EVALUATION = (*EVALUATION, "engine=native", "eval.limit=16", "eval.shots=4", "eval.max_new_tokens=64")
+TRICKS_EVALUATION = (*EVALUATION, "engine=native", "eval.limit=16", "eval.shots=5")
 EPISODES = (*HEADLINE, "engine=native", "train.prompts_per_step=2", f"train.max_new_tokens={LENGTH}")
 PAPER = ("data=toy", "train.steps=2", "engine=native", *STEP)  # its step, on problems that need no download
 PAPER_ON_A_CPU = ("train.prompts_per_step=1", "train.max_new_tokens=8", "prompt=bare")
 PARTS = ("step", "second_shape", "qwen3", "full", "evaluation", "scaling", "episodes")
-PARTS += ("tricks", "steady", "architectures")
+PARTS += ("tricks", "evaluation_tricks", "steady", "architectures")
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,18 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
     """Ours comes first."""
     if part == "evaluation":
         with_vllm = sys.executable if find_spec("vllm") else str(ROOT / ".venv-vllm" / "bin" / "python")
-        sides = [Side("ablate", "ours:answers", (*EVALUATION, "engine=native"))]
-        sides.append(Side("transformers' generate", "peers:generate_answers", EVALUATION, turn=2))
+        native, shots = (*EVALUATION, "engine=native"), "eval.shots=5"
+        sides = [
+            Side("ablate", "ours:answers", native),
+            Side("transformers' generate", "peers:generate_answers", EVALUATION, turn=2.5),
+            Side("ablate with five shots", "ours:answers", (*native, shots), turn=0.8),
+            Side("generate with five shots", "peers:generate_answers", (*EVALUATION, shots), turn=8),
+            Side("ablate with the default limit", "ours:answers", (*native, "eval.max_new_tokens=2048"), turn=3),
+        ]
         vllm = Side("ablate with vLLM", "ours:answers", (*EVALUATION, "engine=vllm"), python=with_vllm)
         return [*sides, vllm] if Path(with_vllm).exists() else sides
+    if part == "evaluation_tricks":
+        return sides_of_evaluation_tricks()
     if part == "scaling":
         short = (*HEADLINE, "train.max_new_tokens=32")
         return [
@@ -87,13 +95,18 @@ def sides_of(part: str, trl: dict[str, Any]) -> list[Side]:
 
 def sides_of_tricks() -> Iterator[list[Side]]:
     """The fast path beside itself without each trick, in as few sides at once as fit in memory."""
-    names = [name for name in TRICKS if name != "prefix caching" and (name != "oneDNN" or prefers_onednn())]
+    unused = ("idle rows", "transposed products", "merged adapters in generation") if prefers_onednn() else ("oneDNN",)
+    names = [name for name in STEP_TRICKS if name not in unused]
     sides = [Side(f"without {name}", "ours:without", TRICKS_STEP, {"trick": name}) for name in names]
     sides.append(Side("fast_paths=false", "ours:step", (*TRICKS_STEP, "fast_paths=false"), turn=2))
     for start in range(0, len(sides), 5):
         yield [Side("ablate", "ours:step", TRICKS_STEP), *sides[start : start + 5]]
-    uncached = Side("without prefix caching", "ours:without", TRICKS_EVALUATION, {"trick": "prefix caching"})
-    yield [Side("ablate", "ours:answers", TRICKS_EVALUATION), uncached]
+
+
+def sides_of_evaluation_tricks() -> list[Side]:
+    names = [name for name in EVALUATION_TRICKS if name != "packed weights" or prefers_onednn()]
+    sides = [Side(f"without {name}", "ours:without", TRICKS_EVALUATION, {"trick": name}) for name in names]
+    return [Side("ablate", "ours:answers", TRICKS_EVALUATION), *sides]
 
 
 def measured(sides: Sequence[Side], overrides: Sequence[str], large: bool = False) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
-from ablate.models.fused import cpu, decoding, elementwise, projection, scoring
+from ablate.engines import drafts, scheduler
+from ablate.models.fused import cpu, decoding, elementwise, kv_cache, projection, scoring
 from ablate.models.logprobs import chunked_logprobs
 from ablate.training import micro_batches
 
@@ -55,14 +56,22 @@ def _chunked_head() -> Iterator[None]:
         yield
 
 
-TRICKS: dict[str, Callable[[], AbstractContextManager[Any]]] = {
+Tricks = dict[str, Callable[[], AbstractContextManager[Any]]]
+
+STEP_TRICKS: Tricks = {
     "recomputed norms and gates": partial(patch.object, projection._Projected, "apply", _projected),
     "the fused head": _chunked_head,
     "merged adapters in generation": partial(patch.object, decoding, "merged", projection.adapted),
-    "prefix caching": partial(patch.object, decoding, "SHORTEST_SHARED_PREFIX", 10**9),
     "transposed products": partial(patch.object, cpu, "FEW_ROWS", 0),
     "oneDNN": partial(patch.object, cpu, "prefers_onednn", lambda: False),
     "idle rows": partial(patch.object, cpu, "ROW_MULTIPLE", 1),
     "large micro-batches": partial(patch.object, micro_batches, "CPU_ACTIVATIONS", 0),
     "malloc_trim": partial(patch.object, cpu._GLIBC, "malloc_trim", lambda _: None),
 }
+EVALUATION_TRICKS: Tricks = {
+    "the shared prefix": partial(patch.object, scheduler, "SHORTEST_SHARED_PREFIX", 10**9),
+    "paged attention": partial(patch.dict, kv_cache.SMALL_CACHE, cpu=2**60),
+    "guesses": partial(patch.object, drafts, "MOST_GUESSES", 0),
+    "packed weights": partial(patch.object, cpu, "PACKED_BYTES", 0),
+}
+TRICKS = STEP_TRICKS | EVALUATION_TRICKS

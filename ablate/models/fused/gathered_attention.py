@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
-from ablate.models.fused.attention import causal_attention, position_mask
+from ablate.models.fused.attention import causal_attention, fused_attention, position_mask
 from ablate.models.fused.pages import Pages, PageTable, Run
 
 # From one layer's cache [keys and values, places, key heads, tokens of a page, width] and queries [N, heads, width].
@@ -60,9 +59,9 @@ class GatheredAttention(NamedTuple):
                 return causal_attention(queries.unflatten(0, (runs, -1)), kv.permute(1, 3, 0, 2, 4))
             if queries_of_run == 1:
                 grouped = queries.unflatten(1, (key_heads, -1))
-                return scaled_dot_product_attention(grouped, kv[0], kv[1], mask).flatten(1, 2)
+                return fused_attention(grouped, kv[0], kv[1], mask).flatten(1, 2)
             grouped = queries.index_select(0, self.padded.flatten()).view(runs, -1, heads, width).transpose(1, 2)
-            outputs = scaled_dot_product_attention(grouped.reshape(runs, key_heads, -1, width), kv[0], kv[1], mask)
+            outputs = fused_attention(grouped.reshape(runs, key_heads, -1, width), kv[0], kv[1], mask)
             return outputs.reshape(grouped.shape).transpose(1, 2).flatten(0, 1).index_select(0, self.unpadded)
 
         return attend

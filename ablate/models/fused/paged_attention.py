@@ -39,12 +39,17 @@ class PagedAttention(NamedTuple):
         tokens, columns = np.nonzero(table.starts[table.run_of] <= table.positions[:, None])
         pages = table.pages[table.run_of[tokens], columns]
         visible = np.minimum(table.positions[tokens] - pool.start[pages] + 1, pool.room[pages])
-        levels = np.searchsorted(TIER_RATIO ** np.arange(8), _runs_that_read(table, pool)[pages])
+        runs_that_read = _runs_that_read(table, pool)
+        levels = np.searchsorted(TIER_RATIO ** np.arange(8), runs_that_read[pages])
+        if np.median(table.counts) == 1:  # the few runs with further tokens must not make all pages' readers many
+            is_further = np.diff(table.run_of, prepend=-1) == 0
+            levels = np.maximum(levels, is_further[tokens])
         results = np.full((len(table.run_of), key_heads, table.pages.shape[1]), -1)
-        tiers, first_result = [], 0
+        tiers, first_result, own_places = [], 0, np.arange(np.count_nonzero(runs_that_read == 1))
         for level in np.unique(levels):
             reads = np.flatnonzero(levels == level)
-            places, page_of_read = np.unique(pool.place[pages[reads]], return_inverse=True)
+            places = np.unique(pool.place[pages[reads]]) if level else own_places
+            page_of_read = np.searchsorted(places, pool.place[pages[reads]])
             rank = _rank_among_equals(page_of_read)
             readers = np.zeros((len(places), rank.max() + 1), np.int64)
             seen = np.ones_like(readers)  # padding sees one token, since a softmax of none is NaN
