@@ -16,7 +16,7 @@ from ablate.engines import continuous, padded
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
 from ablate.engines.sampling import sample_tokens
-from ablate.models.fused import decoding, scoring
+from ablate.models.fused import scoring
 from ablate.models.logprobs import score
 from ablate.models.tiny import byte_tokenizer
 from ablate.system import paths
@@ -114,7 +114,7 @@ def test_a_stopped_cell_resumes_and_exports(ablate, command, random_models, trip
     [
         (collate, "to_device", lambda tensors, _: list(tensors), "same device"),
         (scoring, "indices", lambda lists, _: [torch.tensor(each) for each in lists], "same device"),
-        (decoding.Decoding, "append", lambda _, tokens: tokens.numpy(), "to numpy"),
+        (continuous, "sample_tokens", lambda logits, *_: [torch.tensor(logits.numpy()[:, 0] * 0)] * 2, "to numpy"),
     ],
     ids=["advantages left on the host", "positions left on the host", "numpy on the device"],
 )
