@@ -79,12 +79,12 @@ def train(world: World, folder: Path) -> float:
 
 def trained(folder: Path) -> pd.DataFrame:
     """Return each objective's test accuracy in percent, and the length in its last five steps, over its seeds."""
-    answers = ablate.load_results(folder)
-    answers["objective"] = answers.cell.map(lambda cell: last_objective(folder / cell))
-    answers["length"] = answers.cell.map(
+    rows = ablate.load_results(folder)
+    rows["objective"] = rows.cell.map(lambda cell: last_objective(folder / cell))
+    rows = rows[rows.objective != "sft"].copy()
+    rows["length"] = rows.cell.map(
         lambda cell: fmean(step["length"] for step in CellFolder(folder / cell).metrics()[-5:])
     )
-    rows = answers[answers.objective != "sft"]
     assert (rows.groupby("objective").size() == len(SEEDS)).all(), "a cell has failed"
     return rows.groupby("objective")[["accuracy", "length"]].mean() * [100, 1]
 

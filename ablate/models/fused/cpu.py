@@ -20,7 +20,7 @@ from torch import Tensor
 from ablate.internals.of_torch import onednn_has_bf16
 
 NARROW = 256  # a model with a smaller hidden size gains nothing from oneDNN, nor from a second thread
-FEW_ROWS = 64
+FEW_ROWS = 256  # up to so many are multiplied column by column
 ROW_MULTIPLE = 16
 KEPT_KERNELS = 128  # one for each shape, and enough for a pass. The usual 1,024 grow to 0.6 GB
 PACKED_BYTES = 1.5e9  # the weights of a larger model are not copied
@@ -79,7 +79,7 @@ def keeps_every_bit() -> bool:
 
 def empty_rows(like: Tensor, width: int) -> Tensor:
     """Return an empty tensor [N, width] with as many rows as `like`, in the layout that multiplies fastest."""
-    # A CPU multiplies a few rows over twice as fast if they lie column by column. Only the engine runs in inference
+    # A CPU multiplies a few rows up to twice as fast if they lie column by column. Only the engine runs in inference
     # mode: the trainer's passes must round alike, with a gradient or without.
     by_column = (rows := like.shape[0]) <= FEW_ROWS and like.is_cpu and torch.is_inference_mode_enabled()
     return like.new_empty_strided((rows, width), (1, rows) if by_column else (width, 1))
