@@ -183,6 +183,10 @@ class _Calls(TorchFunctionMode):
         with self._as_one_kernel("addmm"):
             return function(total, left.to(out_dtype), right.to(out_dtype), **keywords)
 
+    def _bmm(self, function, left, right, out_dtype=None, **keywords):
+        with self._as_one_kernel("bmm"):
+            return function(left.to(out_dtype or left.dtype), right.to(out_dtype or right.dtype), **keywords)
+
     def _rms_norm(self, function, *arguments, **keywords):
         with self._as_one_kernel("rms_norm"):
             return function(*arguments, **keywords)

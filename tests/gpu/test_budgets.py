@@ -7,6 +7,7 @@ import torch
 
 from ablate.engines.interface import Request, Sampling
 from ablate.engines.native import NativeEngine
+from ablate.models.fused import kv_cache
 from ablate.models.tiny import byte_tokenizer
 from benchmarks.architectures import saved
 from tests.support import compose
@@ -38,11 +39,13 @@ def added(counts, work, less, more):
     return [after - before for before, after in zip(*totals, strict=True)]
 
 
-def test_a_decoded_token_keeps_to_its_budget(trainer, gpu):
+@pytest.mark.parametrize(("small_cache", "budget"), [(2**27, 620), (0, 1280)], ids=["gathered", "paged"])
+def test_a_decoded_token_keeps_to_its_budget(trainer, gpu, monkeypatch, small_cache, budget):
+    monkeypatch.setitem(kv_cache.SMALL_CACHE, "cuda", small_cache)
     engine, requests = NativeEngine(trainer.model, (), 999, True), [Request((1, 2, 3), (0, 1)), Request((4, 5), (2, 3))]
     operations, syncs = added(gpu, lambda tokens: engine.generate(requests, Sampling(1.0, tokens)), 2, 3)
     print(operations.total(), "operations and", syncs.total(), "syncs")
-    assert 24 < operations.total() <= 620, operations
+    assert 24 < operations.total() <= budget, operations
     assert 0 < syncs.total() <= 2, syncs
 
 
