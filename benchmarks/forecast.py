@@ -120,10 +120,8 @@ def main(output_dir: Path, names: list[str]) -> None:
         print(f"\n## {name}\n\n{table.sort_values('trained accuracy', ascending=False).round(2).to_string()}\n")
         for outcome, found in correlations.items():
             print(f"Rank correlation in {outcome}, for the forecast of each seed:", *(f"{rho:.2f}" for rho in found))
-        cost = sum(costs) / len(costs)
-        print(
-            f"A forecast takes {cost:.1f} s, and the training {training_seconds:.0f} s: 1/{training_seconds / cost:.0f}."
-        )
+        cost, share = fmean(costs), f"1/{training_seconds / fmean(costs):.0f}"
+        print(f"A forecast takes {cost:.1f} s, and the training {training_seconds:.0f} s: {share}.", flush=True)
 
 
 if __name__ == "__main__":

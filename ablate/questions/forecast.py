@@ -70,13 +70,13 @@ def _forecast(plans: Mapping[str, Plan], budget: int, checkpoint: Checkpoint | N
     step = checkpoint.step if checkpoint else 0
     trainings = {name: _training(replace(runtime, plan=plan), checkpoint) for name, plan in plans.items()}
     configs = {name: training.stages[-1].config for name, training in trainings.items()}
-    samples = GradientSamples(trainings, step)
+    samples, looks = GradientSamples(trainings, step), [*(look for look in LOOKS if look < budget), budget]
     with track("forecast", budget) as advance:
         while True:
             samples.add_batch()
             advance(1, "")
-            if samples.batches in (*LOOKS, budget):
-                found = _from_samples(samples, configs, step)
+            if samples.batches in looks:
+                found = _from_samples(samples, configs, step, len(looks))
                 if found.is_clear or samples.batches == budget:
                     return found
 
@@ -91,9 +91,9 @@ def _training(runtime: Runtime, checkpoint: Checkpoint | None) -> Training:
     return training
 
 
-def _from_samples(samples: GradientSamples, configs: Mapping[str, Config], step: int) -> Forecast:
+def _from_samples(samples: GradientSamples, configs: Mapping[str, Config], step: int, looks: int) -> Forecast:
     gains, lengths = _changes(samples, configs, "accuracy"), _changes(samples, configs, "length")
-    ranking = Ranking.of(gains) if gains else None
+    ranking = Ranking.of(gains, looks) if gains else None
     objectives = [
         ObjectiveForecast(
             objective=name,

@@ -7,7 +7,7 @@ from ablate.objectives.parts import PARTS, ObjectiveConfig
 from ablate.system import paths
 from tests.support import compose
 
-SMALL = "train.prompts_per_step=6", "wandb.mode=disabled"
+SMALL = "train.prompts_per_step=6", "wandb.mode=disabled", "--batches=0"
 
 
 def figures(text, *start):

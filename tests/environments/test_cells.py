@@ -172,7 +172,7 @@ def test_why_explain_and_fork_work_on_episodes(ablate, command):
     answer = command("why", "grpo", "gigpo", *DICE, "seed=0,1", "wandb.mode=disabled", "--json")
     assert answer.code == 0, answer.err
     assert "turn_credit" in answer.out
-    assert "same observation" in command("explain", "objective=grpo,gigpo", *DICE).out
+    assert "same observation" in command("explain", "objective=grpo,gigpo", *DICE, "--batches=4").out
     assert ablate(*DICE, "output_dir=forks").code == 0
     (parent,) = answer.output_dir.with_name("forks").glob("tiny-*")
     assert command("fork", str(parent), "--step", "1", "objective.mask_void=true").code == 0

@@ -14,9 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from ablate.analysis.inference.intervals import Estimate
+from ablate.analysis.inference.intervals import ALPHA, Estimate
 
-RANKING_LEVEL = 0.02  # for all pairs together, at each look
 NEGLIGIBLE_SHARE = 0.1  # of the largest forecast. Two that are closer than this are level
 
 Floats = NDArray[np.floating]
@@ -24,10 +23,9 @@ Floats = NDArray[np.floating]
 
 @dataclass(frozen=True)
 class Jackknife:
-    """A statistic of all batches, and its value without each of them."""
+    """A statistic as the mean of one pseudo-value for each batch, which removes most of the bias of few batches."""
 
-    value: float
-    without_each: Floats
+    pseudo_values: Floats
 
     @classmethod
     def of(cls, statistic: Callable[..., float], *terms: Sequence[Floats]) -> "Jackknife":
@@ -37,14 +35,18 @@ class Jackknife:
             statistic(count - 1, *(total - term[batch] for total, term in zip(sums, terms, strict=True)))
             for batch in range(count)
         ]
-        return cls(statistic(count, *sums), np.array(without_each))
+        return cls(count * statistic(count, *sums) - (count - 1) * np.array(without_each))
+
+    @property
+    def value(self) -> float:
+        return float(self.pseudo_values.mean())
 
     def __sub__(self, other: "Jackknife") -> "Jackknife":
-        return Jackknife(self.value - other.value, self.without_each - other.without_each)
+        return Jackknife(self.pseudo_values - other.pseudo_values)
 
-    def estimate(self, level: float = 0.05) -> Estimate:
-        freedom = len(self.without_each) - 1
-        half_width = float(stdtrit(freedom, 1 - level / 2)) * sqrt(freedom * self.without_each.var())
+    def estimate(self, level: float = ALPHA) -> Estimate:
+        freedom = len(self.pseudo_values) - 1
+        half_width = float(stdtrit(freedom, 1 - level / 2)) * sqrt(self.pseudo_values.var() / freedom)
         return Estimate(self.value, self.value - half_width, self.value + half_width)
 
 
@@ -85,17 +87,17 @@ class Ranking:
     open_pairs: int  # those that are neither apart nor level
 
     @classmethod
-    def of(cls, gains: Mapping[str, Jackknife]) -> "Ranking":
-        """Compare all pairs on the same batches. A single objective is open while its sign is."""
+    def of(cls, gains: Mapping[str, Jackknife], looks: int) -> "Ranking":
+        """Compare all pairs at one of so many looks. A single objective is open while its sign is."""
         names = sorted(gains, key=lambda name: -gains[name].value)
         ahead_of: dict[str, list[str]] = {name: [] for name in names}
         if len(names) == 1:
-            gain = gains[names[0]].estimate(RANKING_LEVEL)
+            gain = gains[names[0]].estimate(ALPHA / looks)
             return cls(ahead_of, open_pairs=int(gain.low < 0 < gain.high))
         pairs, margin = list(combinations(names, 2)), NEGLIGIBLE_SHARE * max(abs(gain.value) for gain in gains.values())
         open_pairs = 0
         for higher, lower in pairs:
-            gap = (gains[higher] - gains[lower]).estimate(RANKING_LEVEL / len(pairs))
+            gap = (gains[higher] - gains[lower]).estimate(ALPHA / looks / len(pairs))
             if gap.high <= margin:
                 continue
             if gap.low > 0:
