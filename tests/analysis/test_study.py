@@ -200,6 +200,13 @@ def test_equal_evaluations_are_one_column_and_no_sampled_one_is_called_greedy(ro
     assert accuracies == ["toy", "toy_low", "toy_high", "toy_seeds"]
 
 
+def test_no_greedy_evaluation_is_called_sampled(root, table):
+    evaluate(cell(root), "svamp_sampled", answers([1, 0] * 50), data="problems", temperature=0.0)
+    (row,) = table("benchmarks")
+    assert "svamp" in row
+    assert "svamp_sampled" not in row
+
+
 def test_repeated_problems_get_the_interval_of_the_distinct_ones(root, table):
     evaluate(cell(root), "test", answers([1, 0, 0] * 32, question=lambda index: f"Question {index % 3}"))
     assert pick(table("benchmarks"), "test_low", "test_high") == [pytest.approx((0.84, 90.57), abs=0.05)]

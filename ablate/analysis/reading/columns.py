@@ -27,6 +27,7 @@ _DECODING = (
     "max_turns",
 )
 _SAMPLED_AS = {"toy_greedy": "toy", "stories_greedy": "stories"}  # the same problems
+_GREEDY_AS = {"svamp_sampled": "svamp"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +105,11 @@ def _identity(entry: Row) -> str:
 
 
 def _names(entries: Sequence[Row]) -> dict[str, str]:
-    """Return one benchmark's name for each set of equal evaluations. It says "greedy" only if they are."""
+    """Return one benchmark's name for each set of equal evaluations. It says "greedy" or "sampled" only if they are."""
     found: dict[str, set[str]] = defaultdict(set)
     for entry in entries:
-        name = str(entry["benchmark"])
-        found[_identity(entry)].add(_SAMPLED_AS.get(name, name) if entry.get("temperature") else name)
+        name, renamed = str(entry["benchmark"]), _SAMPLED_AS if entry.get("temperature") else _GREEDY_AS
+        found[_identity(entry)].add(renamed.get(name, name))
     return {
         key: min(names, key=lambda name: (name not in (*paper.BENCHMARKS, *_SAMPLED_AS), name))
         for key, names in found.items()
