@@ -16,7 +16,8 @@ from ablate.engines.scheduler import MAX_ROWS
 from ablate.engines.vllm.engine import MAX_SEQUENCES, spare_tokens
 from ablate.environments.loading import EnvironmentCode
 from ablate.evaluation.spec import BLOCK_SIZE
-from ablate.models.dry_run import merged_parameters
+from ablate.models.dry_run import copied_parameters
+from ablate.models.fused.decoder import is_supported
 from ablate.models.loading import skeleton, tokenizer_for
 from ablate.models.sizes import Sizes
 from ablate.tasks.prompts import prompt_for
@@ -63,7 +64,7 @@ class _Work:
     step: int  # all samples of a step, if each were that long
     answer_row: int  # of KV cache, for the longest question of an evaluation with its answer
     least_cache: int  # for the longest sequence that is generated
-    group_cache: int  # for one whole group, which the native engine keeps together on a CPU
+    group_cache: int  # for one whole group, which the plain path keeps together on a CPU
     step_cache: int  # for all of a step's rollouts at once
 
 
@@ -81,14 +82,16 @@ def _with_native_engine(plan: Plan, placement: Placement, held: Footprint, sizes
     update = _fastest_within(held.room - held.resident - held.in_update, updates)
 
     beside_cache = held.resident + held.gathered_for_native
-    if itemsize == 4 and config.fast_paths:
-        beside_cache += 4.0 * merged_parameters(plan.model, plan.adapter_rank or 0)
+    is_paged = config.fast_paths and is_supported(skeleton(plan.model))
+    if is_paged:
+        copied = copied_parameters(plan.model, plan.adapter_rank or 0, placement.hardware.device, placement.dtype)
+        beside_cache += itemsize * copied
     if placement.hardware.is_gpu:  # the other half is for the prefill and the logits
         most = config.engine.batch_tokens or max(int((held.room - beside_cache) / 2 / token), 1)
     else:
         most = cache_tokens(config.engine.batch_tokens, sizes, placement.dtype)
     block = _block_size(plan, placement, most // work.answer_row)
-    least = work.least_cache if placement.hardware.is_gpu else work.group_cache
+    least = work.least_cache if is_paged or placement.hardware.is_gpu else work.group_cache
     generating = beside_cache + token * max(min(most, _fillable(plan, work, block, MAX_ROWS)), least)
     updating = held.resident + held.in_update + update.activations
     is_fast = most >= work.step_cache and not (update.is_cut_down or update.recomputes)

@@ -415,8 +415,8 @@ class EngineConfig:
     )
     batch_tokens: int | None = setting(
         None,
-        "The native engine's batch size, as sequences × (prompt + new tokens). null fills 1.2 GB of KV cache on a "
-        "CPU, and on a GPU half of the memory that the weights and the optimiser leave.",
+        "The most tokens in the native engine's KV cache. null fills 1.2 GB on a CPU, and on a GPU half of the memory "
+        "that the weights and the optimiser leave.",
         affects=Affects.ROUNDING,
         allowed=POSITIVE,
     )

@@ -15,7 +15,7 @@ from ablate.tasks.problems import Problem
 from ablate.tasks.prompts import Prompt, Reply
 from ablate.tasks.stops import Stop, stop_for
 
-SAMPLES_PER_REQUEST = 8  # on a CPU no request is split, so a large one would pass the memory budget
+SAMPLES_PER_REQUEST = 8  # a request's rows begin together, so a large one would pass the memory budget
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ablate.models.fused.decoder import is_supported
+from ablate.models.fused.cpu import packs_weights
 from ablate.models.fused.projection import is_worth_merging
 from ablate.models.layers import adaptable_layers, text_parameters
 from ablate.models.loading import skeleton
@@ -26,12 +26,13 @@ def trainable_parameters(source: ModelSource, rank: int | None, targets: tuple[s
 
 
 @cache
-def merged_parameters(source: ModelSource, rank: int) -> int:
-    """Return the most weights that the native engine copies in fp32, to merge an adapter of this rank into them."""
-    if not is_supported(model := skeleton(source)):
-        return 0
+def copied_parameters(source: ModelSource, rank: int, device: torch.device, dtype: torch.dtype) -> int:
+    """Return the most weights that the fast path copies to generate: to pack them, or to merge an adapter into them."""
+    model: Any = skeleton(source)
     shapes = [layer.weight.shape for layer in adaptable_layers(model).values()]
-    return sum(shape.numel() for shape in shapes if is_worth_merging(shape, rank))
+    if packs_weights(model, device, dtype):
+        return sum(shape.numel() for shape in (*shapes, model.get_output_embeddings().weight.shape))
+    return sum(shape.numel() for shape in shapes if dtype == torch.float32 and is_worth_merging(shape, rank))
 
 
 @cache

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from ablate.cell.planning import make_plan
-from ablate.models.dry_run import check_head_ahead, merged_parameters
+from ablate.models import dry_run
+from ablate.models.dry_run import check_head_ahead, copied_parameters
 from ablate.models.sizes import Sizes
 from ablate.models.source import resolve
 from ablate.sweep.costs import estimates
@@ -72,10 +73,14 @@ def test_the_usual_micro_batch_follows_the_models_size_within_its_limits(layers,
     assert usual_budget(sizes, torch.device(device), torch.float32) == pytest.approx(tokens, rel=0.05)
 
 
-def test_the_weights_that_generation_copies_are_counted_without_loading_them(tmp_path):
+def test_the_weights_that_generation_copies_are_counted_without_loading_them(tmp_path, monkeypatch):
     source = make_plan(compose(*weightless("qwen05", tmp_path))).model
     attention, mlp = 24 * 896 * (2 * 896 + 2 * 128), 24 * 3 * 896 * 4864
-    assert [merged_parameters(source, rank) for rank in (128, 256)] == [attention, attention + mlp]
+    assert copied_parameters(source, 128, torch.device("cpu"), torch.float32) == attention
+    assert copied_parameters(source, 256, torch.device("cpu"), torch.float32) == attention + mlp
+    assert copied_parameters(source, 256, torch.device("cuda"), torch.bfloat16) == 0
+    monkeypatch.setattr(dry_run, "packs_weights", lambda *_: True)
+    assert copied_parameters(source, 1, torch.device("cpu"), torch.bfloat16) == attention + mlp + 896 * 151936
 
 
 def test_measuring_times_each_kind_of_cell_once_and_projects_the_sweep(command, tmp_path):

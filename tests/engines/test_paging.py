@@ -178,10 +178,12 @@ def test_paged_attention_in_bf16_is_as_close_to_fp32_as_the_plain_path(random_mo
     assert errors[0] < 1.5 * errors[1]
 
 
-@pytest.mark.skipif(not onednn_has_bf16(), reason="oneDNN has no bf16 on this CPU")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("targets", ["[q_proj,k_proj,v_proj,o_proj,down_proj]", "[q_proj]", "[v_proj,up_proj]"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_packed_weights_give_the_trainers_logprobs(random_models, monkeypatch, dtype, targets):
+    if dtype == torch.bfloat16 and not onednn_has_bf16():
+        pytest.skip("oneDNN has no bf16 on this CPU")
     monkeypatch.setattr(decoding, "packs_weights", lambda *_: True)
     config = compose("model.lora.rank=4", "model.lora.alpha=32", f"model.lora.targets={targets}")
     trainer = make_trainer(random_models["qwen2"], config, dtype=dtype)
