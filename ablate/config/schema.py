@@ -301,8 +301,8 @@ class EvalConfig(EvalFileConfig):
     )
     temperature: float | None = setting(
         None,
-        "The sampling temperature, where 0 is greedy. null is 1 for `stories`, `toy` and `toy_validation` or with "
-        "several samples, and 0 otherwise.",
+        "The sampling temperature, where 0 is greedy. null is 1 for `stories`, `svamp_sampled`, `toy` and "
+        "`toy_validation` or with several samples, and 0 otherwise.",
         affects=Affects.EVALUATION,
         allowed=NOT_NEGATIVE,
     )
