@@ -16,7 +16,6 @@ from statistics import fmean
 from time import process_time
 
 import pandas as pd
-from scipy.stats import spearmanr
 
 import ablate
 from ablate.store.folder import CellFolder
@@ -29,6 +28,8 @@ SHARED = ("model=tiny", "threads=1", "wandb.mode=disabled", "hydra/launcher=basi
 SHORT = (f"reward.verifier={ROOT}/benchmarks/short_answers.py:a_little_high", "data.validation=1000")
 AFTER_SFT = ("train.learning_rate=2e-3", "restart=[optimizer,reference]")  # as in examples/games/
 SFT_STEPS, GAME_STEPS = 200, 40
+EARLY = slice(2, 8)  # steps 3 to 8
+FORECAST_OF = {"accuracy": "accuracy", "early accuracy": "accuracy", "length": "length"}
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,19 @@ def train(world: World, folder: Path) -> float:
     return float(json.loads(record.read_text()))
 
 
-def trained(folder: Path) -> pd.DataFrame:
-    """Return each objective's test accuracy in percent, and the length in its last five steps, over its seeds."""
-    rows = ablate.load_results(folder)
-    rows["objective"] = rows.cell.map(lambda cell: last_objective(folder / cell))
-    rows = rows[rows.objective != "sft"].copy()
-    rows["length"] = rows.cell.map(
-        lambda cell: fmean(step["length"] for step in CellFolder(folder / cell).metrics()[-5:])
-    )
-    assert (rows.groupby("objective").size() == len(SEEDS)).all(), "a cell has failed"
-    return rows.groupby("objective")[["accuracy", "length"]].mean() * [100, 1]
+def trained(world: World, folder: Path) -> pd.DataFrame:
+    """Return a row for each run: its final test accuracy and length, and its training accuracy in its early steps."""
+    rows = []
+    for cell, seed, accuracy in ablate.load_results(folder)[["cell", "seed", "accuracy"]].itertuples(index=False):
+        if (objective := last_objective(folder / cell)) != "sft":
+            steps = CellFolder(folder / cell).metrics()[SFT_STEPS if world.is_game else 0 :]
+            early, length = (
+                fmean(step["accuracy"] for step in steps[EARLY]),
+                fmean(step["length"] for step in steps[-5:]),
+            )
+            rows.append((objective, seed, 100 * accuracy, 100 * early, length))
+    assert len(rows) == len(NAMES.split(",")) * len(SEEDS), "a cell has failed"
+    return pd.DataFrame(rows, columns=["objective", "seed", *FORECAST_OF])
 
 
 def last_objective(cell: Path) -> str:
@@ -94,32 +98,44 @@ def last_objective(cell: Path) -> str:
     return str((config.get("then") or [{}])[-1].get("objective.name", config["objective"]["name"]))
 
 
-def forecast(world: World, folder: Path, seed: int, options: Sequence[str] = ()) -> tuple[pd.DataFrame, float]:
+def forecast(world: World, folder: Path, seed: int) -> tuple[pd.DataFrame, float]:
     """Return the forecast of one seed with the default budget, and its CPU time."""
     if world.is_game:
         words = "--from", str(sft_cells(world, folder)[seed]), *AFTER_SFT
     else:
         words = (*SHARED, *world.overrides, f"seed={seed}")
-    printed, seconds = command("explain", *words, OBJECTIVES, "--json", *options)
+    printed, seconds = command("explain", *words, OBJECTIVES, "--json")
     rows = json.loads(printed)["forecast"]
-    values = {row["objective"]: {key: row[key]["value"] for key in ("accuracy", "length")} for row in rows}
-    return pd.DataFrame(values).T, seconds
+    values = {row["objective"]: (row["accuracy"]["value"], row["length"]["value"], row["ahead_of"]) for row in rows}
+    return pd.DataFrame.from_dict(values, orient="index", columns=["accuracy", "length", "ahead_of"]), seconds
+
+
+def summary(correlations: Sequence[float]) -> str:
+    return f"{fmean(correlations):.2f} ({min(correlations):.2f} to {max(correlations):.2f})"
+
+
+def print_agreement(runs: pd.DataFrame, forecasts: Sequence[pd.DataFrame]) -> None:
+    results = runs.drop(columns="seed").groupby("objective").mean()
+    table = results.join([own.drop(columns="ahead_of").add_suffix(f" {seed}") for seed, own in enumerate(forecasts)])
+    print(table.sort_values("accuracy", ascending=False).round(2).to_string(), end="\n\n")
+    for outcome, column in FORECAST_OF.items():
+        found = summary([own[column].corr(results[outcome], "spearman") for own in forecasts])
+        by_seed = runs.pivot(index="objective", columns="seed", values=outcome)
+        of_a_seed = summary([by_seed[seed].corr(by_seed.drop(columns=seed).mean(axis=1), "spearman") for seed in SEEDS])
+        print(f"Rank correlation in {outcome}: {found}. Of a trained seed with the others: {of_a_seed}.")
+    pairs = [(name, behind) for own in forecasts for name, ahead_of in own.ahead_of.items() for behind in ahead_of]
+    held = sum(results.accuracy[name] > results.accuracy[behind] for name, behind in pairs)
+    print(f"Of the {len(pairs)} pairs that the forecasts set apart, {held} end in that order.")
 
 
 def main(output_dir: Path, names: list[str]) -> None:
+    command("explain", "objective=grpo", "--batches=4")  # so that neither side pays for the imports
     for name in names or WORLDS:
         world, folder = WORLDS[name], output_dir / name
-        training_seconds, results = train(world, folder), trained(folder)
-        table, correlations, costs = results.add_prefix("trained "), {"accuracy": [], "length": []}, []
-        for seed in SEEDS:
-            forecasts, seconds = forecast(world, folder, seed)
-            table = table.join(forecasts.add_suffix(f" {seed}"))
-            costs.append(seconds)
-            for outcome, found in correlations.items():
-                found.append(spearmanr(forecasts[outcome][results.index], results[outcome]).statistic)
-        print(f"\n## {name}\n\n{table.sort_values('trained accuracy', ascending=False).round(2).to_string()}\n")
-        for outcome, found in correlations.items():
-            print(f"Rank correlation in {outcome}, for the forecast of each seed:", *(f"{rho:.2f}" for rho in found))
+        training_seconds = train(world, folder)
+        forecasts, costs = zip(*(forecast(world, folder, seed) for seed in SEEDS), strict=True)
+        print(f"\n## {name}\n")
+        print_agreement(trained(world, folder), forecasts)
         cost, share = fmean(costs), f"1/{training_seconds / fmean(costs):.0f}"
         print(f"A forecast takes {cost:.1f} s, and the training {training_seconds:.0f} s: {share}.", flush=True)
 

@@ -158,8 +158,8 @@ def as_sheet(found: Forecast) -> Sheet:
         f"The change in one step from {weights}, with 95% intervals. Accuracy and length are those of training: on its "
         "problems, at its temperature and within its token limit.",
         _how_it_ended(found),
-        "This is a forecast, and no verdict. It sees neither a clip nor a collapse, nor anything else that comes "
-        "later. `ablate compare` gives a verdict.",
+        "This is a forecast of the next few steps, and no verdict. It sees neither a clip nor a collapse, and an "
+        "objective that gains fastest at first can end last. `ablate compare` gives a verdict.",
     ]
     return Sheet("forecast", "Forecast", list(map(Heading, columns)), rows, notes)
 

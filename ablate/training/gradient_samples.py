@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from ablate.objectives.aggregation import sequence_sum
 from ablate.objectives.batch import Batch, Denominators, Loss
-from ablate.rollouts.episodes import Episode, Group, flattened
+from ablate.rollouts.episodes import Episode, Group, flattened, regrouped
 from ablate.system.seeds import derive_seed
 from ablate.training.gradients import gradient
 from ablate.training.samples import Sample, Update
+from ablate.training.scorers import REFERENCE_LOGPROBS, with_scores
 from ablate.training.step import Training
 from ablate.training.trainer import LossFunction
 
@@ -72,12 +73,17 @@ class GradientSamples:
             self.objectives[name].mean_squares.append(np.mean(np.square(gradients), axis=0))
 
     def _round(self, training: Training, first_group: int, rounds: dict[tuple[str, int], list[Group]]) -> list[Group]:
-        """Return the batch's episodes from `first_group` on. Objectives with one source share them."""
-        source, schedule = self._source(training), training.stage_at(self._step).schedule
+        """Return the batch's episodes from `first_group` on. Objectives with one source share them, and their π_ref."""
+        source, stage = self._source(training), training.stage_at(self._step)
+        schedule = stage.schedule
         if (source, first_group) not in rounds:
             problems = schedule.refills_at(self._step, first_group) if first_group else schedule.problems_at(self._step)
             rounds[source, first_group] = groups = training.roll_out(problems, self._step, first_group)
             self.rollouts += len(flattened(groups)) if source == "rollouts" else 0
+        if stage.method.objective.needs_reference:
+            groups = rounds[source, first_group]
+            scored = with_scores(flattened(groups), {REFERENCE_LOGPROBS}, stage.method.scorers)
+            rounds[source, first_group] = regrouped(scored, like=groups)
         return rounds[source, first_group]
 
     def _source(self, training: Training) -> str:
