@@ -152,7 +152,7 @@ def _check_alike(configs: Sequence[Config]) -> None:
     if any(config.anneal for config in configs):
         raise AblateError(
             "explain compares objectives on the same batches, which cannot show annealing. "
-            "Give each annealed setting one value, or use `ablate compare`."
+            "Add '~anneal' and give each annealed setting one value, or use `ablate compare`."
         )
     settings = [(flatten(asdict(config)), config.objective.source == "solutions") for config in configs]
     for (first, family), (second, other_family) in combinations(settings, 2):

@@ -1,6 +1,7 @@
 """The fast way to generate, for the models that models/fused/ supports."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -119,4 +120,4 @@ class ContinuousBatches:
 
 
 def _rows_of(request: Request, limit: int) -> list[Row]:
-    return [Row(request, limit, memoryview(uniform_draws(seed, limit))) for seed in request.seeds]
+    return [Row(request, limit, cast(Sequence[float], uniform_draws(seed, limit).data)) for seed in request.seeds]

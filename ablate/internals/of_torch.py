@@ -33,7 +33,7 @@ def fsdp_collectives() -> tuple[Any, Any]:
 
 def onednn_has_bf16() -> bool:
     """Return whether oneDNN multiplies bf16 on this CPU."""
-    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())  # type: ignore[no-untyped-call]
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
 def packed_weight(weight: Tensor, rows: int) -> Tensor:

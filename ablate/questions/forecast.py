@@ -1,14 +1,15 @@
 """`explain`'s forecast: sample batches until the objectives' ranking is clear or the budget is spent, and say which."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from math import floor, log10
 from typing import Any
 
-from ablate.analysis.inference.forecast import Jackknife, Ranking, change_per_step, signal_to_noise
+from ablate.analysis.inference.forecast import Jackknife, Ranking, change_along, change_per_step, signal_to_noise
 from ablate.analysis.inference.intervals import Estimate
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet
-from ablate.analysis.words import counted, in_points, listed
+from ablate.analysis.words import counted, listed
 from ablate.cell.plan import Plan
 from ablate.cell.ranks import run_on_all_ranks
 from ablate.cell.runtime import Runtime
@@ -29,10 +30,12 @@ class ObjectiveForecast:
 
     objective: str
     learning_rate: float
-    accuracy: Estimate | None  # as a share
+    updates: int  # of a step
+    accuracy: Estimate | None  # in points
     length: Estimate | None  # in tokens
     signal_to_noise: Estimate | None
     ahead_of: list[str]
+    level_with: list[str]
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,12 @@ def _from_samples(samples: GradientSamples, configs: Mapping[str, Config], step:
         ObjectiveForecast(
             objective=name,
             learning_rate=configs[name].train.learning_rate,
+            updates=configs[name].train.updates_per_step,
             accuracy=gains[name].estimate() if gains else None,
             length=lengths[name].estimate() if lengths else None,
             signal_to_noise=signal_to_noise(samples.objectives[name].sums),
             ahead_of=list(ranking.ahead_of[name]) if ranking else [],
+            level_with=list(ranking.level_with[name]) if ranking else [],
         )
         for name in (ranking.ahead_of if ranking else configs)
     ]
@@ -113,11 +118,13 @@ def _changes(samples: GradientSamples, configs: Mapping[str, Config], outcome: s
     of_the_outcome = samples.outcomes[outcome]
     if sum(bool(gradient.any()) for gradient in of_the_outcome) < LEAST_BATCHES:
         return {}
-    changes = {}
+    changes, decay = {}, samples.decay()
     for name, own in samples.objectives.items():
         train = configs[name].train
-        scale = train.learning_rate * train.updates_per_rollout * samples.weights_per_kept
-        changes[name] = change_per_step(own.sums, own.mean_squares, of_the_outcome, scale, train.adam_epsilon)
+        rate = train.learning_rate * samples.weights_per_kept
+        scale = rate * train.updates_per_rollout
+        by_gradient = change_per_step(own.sums, own.mean_squares, of_the_outcome, scale, train.adam_epsilon)
+        changes[name] = by_gradient + change_along(rate * train.updates_per_step * decay, of_the_outcome)
     return changes
 
 
@@ -125,42 +132,35 @@ def as_data(found: Forecast | None) -> dict[str, Any]:
     """Return the keys of `--json` that belong to the forecast."""
     if found is None:
         return {"forecast": [], "step": None, "batches": 0, "rollouts": 0, "clear": False}
-    rows = [
-        {
-            "objective": own.objective,
-            "learning_rate": own.learning_rate,
-            "accuracy": own.accuracy and in_points(own.accuracy),
-            "length": own.length and vars(own.length),
-            "signal_to_noise": own.signal_to_noise and vars(own.signal_to_noise),
-            "ahead_of": own.ahead_of,
-        }
-        for own in found.objectives
-    ]
+    rows = [asdict(own) for own in found.objectives]
     sampling = {"step": found.step, "batches": found.batches, "rollouts": found.rollouts, "clear": found.is_clear}
     return {"forecast": rows, **sampling}
 
 
 def as_sheet(found: Forecast) -> Sheet:
-    columns = ("objective", "rate", "accuracy, points", "length, tokens", "signal to noise", "ahead of")
-    rows = [
-        [
-            Entry(own.objective),
-            Entry(f"{own.learning_rate:g}"),
-            _entry(own.accuracy, "+.2f", scale=100),
-            _entry(own.length, "+.2f"),
-            _entry(own.signal_to_noise, ".2f"),
-            Entry(listed(own.ahead_of) or "–"),
-        ]
-        for own in found.objectives
-    ]
+    objectives = found.objectives
+    columns = {
+        "objective": [Entry(own.objective) for own in objectives],
+        "rate": [Entry(f"{own.learning_rate:g}") for own in objectives],
+        "accuracy, points": _entries([own.accuracy for own in objectives], sign="+"),
+        "length, tokens": _entries([own.length for own in objectives], sign="+"),
+        "signal to noise": _entries([own.signal_to_noise for own in objectives], sign=""),
+        "ahead of": [Entry(listed(own.ahead_of) or "–") for own in objectives],
+    }
     weights = f"the weights after step {found.step}" if found.step else "the untrained weights"
     notes = [
-        f"The change in one step from {weights}, with 95% intervals. Accuracy and length are those of training: on its "
-        "problems, at its temperature and within its token limit.",
+        f"The change in one step from {weights}, at the full rate and without a lag, with 95% intervals. Accuracy and "
+        "length are those of training: on its problems, at its temperature and within its token limit.",
         _how_it_ended(found),
         "This is a forecast of the next few steps, and no verdict. It sees neither a clip nor a collapse, and an "
         "objective that gains fastest at first can end last. `ablate compare` gives a verdict.",
     ]
+    if any(own.level_with for own in objectives):
+        columns["level with"] = [Entry(listed(own.level_with) or "–") for own in objectives]
+        notes.insert(2, "Level objectives may still differ in what acts only later, such as a clip or a KL penalty.")
+    if (updates := max(own.updates for own in objectives)) > 1:
+        notes.insert(1, f"A step with rollouts has {updates} updates. Each is taken to gain as much as the first.")
+    rows = [list(row) for row in zip(*columns.values(), strict=True)]
     return Sheet("forecast", "Forecast", list(map(Heading, columns)), rows, notes)
 
 
@@ -176,13 +176,22 @@ def _how_it_ended(found: Forecast) -> str:
         subject, unclear = "The sign of the change in accuracy", ""
     else:
         subject, unclear = "The ranking", f" for {counted(found.open_pairs, 'pair')}"
+    if found.is_clear and len(found.objectives) > 1 and not any(own.ahead_of for own in found.objectives):
+        return f"After {spent} all are level, so the forecast cannot rank them."
     if found.is_clear:
         return f"{subject} was clear after {spent}."
     return f"{subject} is not clear{unclear}, and the budget of {spent} is spent. --batches raises it."
 
 
-def _entry(estimate: Estimate | None, form: str, scale: float = 1) -> Entry:
-    if estimate is None:
-        return Entry("–")
-    value, low, high = (format(scale * number + 0.0, form).replace("-", "−") for number in vars(estimate).values())
-    return Entry(value, f"({low} to {high})")
+def _entries(estimates: list[Estimate | None], sign: str) -> list[Entry]:
+    """Return a column's entries, with as many decimals as give its largest value two digits, and at least two."""
+    largest = max((abs(estimate.value) for estimate in estimates if estimate), default=0)
+    form = f"{sign}.{max(1 - floor(log10(largest)), 2) if largest else 2}f"
+    entries = []
+    for estimate in estimates:
+        if estimate is None:
+            entries.append(Entry("–"))
+        else:
+            value, low, high = (format(number + 0.0, form).replace("-", "−") for number in vars(estimate).values())
+            entries.append(Entry(value, f"({low} to {high})"))
+    return entries

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ablate.models.layers import norms_and_biases
 from ablate.objectives.aggregation import sequence_sum
 from ablate.objectives.batch import Batch, Denominators, Loss
 from ablate.rollouts.episodes import Episode, Group, flattened, regrouped
@@ -21,7 +22,7 @@ from ablate.training.trainer import LossFunction
 KEPT_WEIGHTS = 2**18  # of a larger model, a fixed random sample of this size stands for all
 
 OUTCOMES: dict[str, Callable[[Episode], float]] = {
-    "accuracy": lambda episode: float(bool(episode.reward and episode.reward.truly_correct)),
+    "accuracy": lambda episode: 100.0 * bool(episode.reward and episode.reward.truly_correct),  # in points
     "length": lambda episode: episode.length,
 }
 
@@ -71,6 +72,13 @@ class GradientSamples:
             gradients = [self._ascent(update, method.objective.loss, train.max_grad_norm) for update in first_epoch]
             self.objectives[name].sums.append(np.sum(gradients, axis=0))
             self.objectives[name].mean_squares.append(np.mean(np.square(gradients), axis=0))
+
+    def decay(self) -> Gradient:
+        """Return how weight decay moves the kept weights in one update, at a rate of 1."""
+        train, named = self._sampling.stages[-1].config.train, self._trainer.named_parameters
+        spared = set() if train.decay_norms_and_biases else norms_and_biases(self._trainer.model)
+        decayed = torch.cat([weight.detach().flatten().cpu() * (name not in spared) for name, weight in named.items()])
+        return (-train.weight_decay * decayed[self._kept].float()).numpy()
 
     def _round(self, training: Training, first_group: int, rounds: dict[tuple[str, int], list[Group]]) -> list[Group]:
         """Return the batch's episodes from `first_group` on. Objectives with one source share them, and their π_ref."""

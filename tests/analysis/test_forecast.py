@@ -67,5 +67,6 @@ def test_a_ranking_is_clear_when_each_pair_is_apart_or_level():
     gains = {"low": 1 + noise[0], "high": 5 + noise[0] + 0.01 * noise[1], "twin": 5.1 + noise[0]}
     ranking = Ranking.of({name: mean_of(values) for name, values in gains.items()}, looks=2)
     assert list(ranking.ahead_of.items()) == [("twin", ["low"]), ("high", ["low"]), ("low", [])]
+    assert ranking.level_with == {"twin": ["high"], "high": ["twin"], "low": []}
     assert ranking.open_pairs == 0
     assert Ranking.of({"one": mean_of(noise[0]), "other": mean_of(noise[2])}, looks=2).open_pairs == 1

@@ -4,6 +4,7 @@ import json
 from statistics import fmean
 
 import pytest
+from torch.nn.utils import parameters_to_vector
 
 from ablate.system.files import read_jsonl
 from ablate.training import gradient_samples
@@ -37,6 +38,30 @@ def test_a_reward_for_brevity_is_forecast_to_shorten_in_proportion_to_the_rate(c
     monkeypatch.setattr(gradient_samples, "KEPT_WEIGHTS", 2**12)
     from_a_sample = forecast_of(command, *words, "train.learning_rate=2e-3")["grpo"]["length"]
     assert from_a_sample["value"] == pytest.approx(2 * length["value"], rel=0.1)
+
+
+def test_objectives_that_differ_only_in_a_clip_are_level_and_not_ranked(command):
+    out = command("explain", "objective.clip_high=0.001,10", "train.updates_per_rollout=2", *FEW).out
+    assert "all are level, so the forecast cannot rank them" in out
+    assert "has 2 updates" in out
+
+
+def test_the_weight_decay_in_a_forecast_is_the_optimisers(command, monkeypatch):
+    decay, pairs = gradient_samples.GradientSamples.decay, []
+
+    def beside_a_real_update(samples):
+        trainer, direction = samples._trainer, decay(samples)
+        before = parameters_to_vector(trainer.parameters).detach()
+        trainer._zero_gradients()
+        trainer.optim_step(1e-3)
+        pairs.append((direction, (parameters_to_vector(trainer.parameters).detach() - before)[samples._kept] / 1e-3))
+        return direction
+
+    monkeypatch.setattr(gradient_samples.GradientSamples, "decay", beside_a_real_update)
+    forecast_of(command, "model.finetune=full", "train.weight_decay=10", "train.decay_norms_and_biases=false", *FEW)
+    direction, moved = pairs[0]
+    assert direction.any()
+    assert abs(direction - moved.numpy()).max() < 1e-3
 
 
 def test_an_accuracy_that_never_varies_has_no_forecast(command):

@@ -41,6 +41,9 @@ class Jackknife:
     def value(self) -> float:
         return float(self.pseudo_values.mean())
 
+    def __add__(self, other: "Jackknife") -> "Jackknife":
+        return Jackknife(self.pseudo_values + other.pseudo_values)
+
     def __sub__(self, other: "Jackknife") -> "Jackknife":
         return Jackknife(self.pseudo_values - other.pseudo_values)
 
@@ -66,6 +69,11 @@ def change_per_step(
     return Jackknife.of(statistic, gradients, squares, outcomes, within)
 
 
+def change_along(direction: Floats, outcomes: Sequence[Floats]) -> Jackknife:
+    """Return an outcome's change if the weights move in a direction that no batch decides, as they do by decay."""
+    return Jackknife(np.array([direction @ outcome for outcome in outcomes], np.float64))
+
+
 def signal_to_noise(gradients: Sequence[Floats]) -> Estimate | None:
     """Return the squared norm of the mean gradient over the variance of one step's, or None if nothing varies."""
 
@@ -84,6 +92,7 @@ class Ranking:
     """Which objectives are forecast to gain more than which others."""
 
     ahead_of: Mapping[str, Sequence[str]]  # from the highest forecast down
+    level_with: Mapping[str, Sequence[str]]
     open_pairs: int  # those that are neither apart nor level
 
     @classmethod
@@ -91,17 +100,19 @@ class Ranking:
         """Compare all pairs at one of so many looks. A single objective is open while its sign is."""
         names = sorted(gains, key=lambda name: -gains[name].value)
         ahead_of: dict[str, list[str]] = {name: [] for name in names}
+        level_with: dict[str, list[str]] = {name: [] for name in names}
         if len(names) == 1:
             gain = gains[names[0]].estimate(ALPHA / looks)
-            return cls(ahead_of, open_pairs=int(gain.low < 0 < gain.high))
+            return cls(ahead_of, level_with, open_pairs=int(gain.low < 0 < gain.high))
         pairs, margin = list(combinations(names, 2)), NEGLIGIBLE_SHARE * max(abs(gain.value) for gain in gains.values())
         open_pairs = 0
         for higher, lower in pairs:
             gap = (gains[higher] - gains[lower]).estimate(ALPHA / looks / len(pairs))
             if gap.high <= margin:
-                continue
-            if gap.low > 0:
+                level_with[higher].append(lower)
+                level_with[lower].append(higher)
+            elif gap.low > 0:
                 ahead_of[higher].append(lower)
             else:
                 open_pairs += 1
-        return cls(ahead_of, open_pairs)
+        return cls(ahead_of, level_with, open_pairs)

@@ -20,7 +20,7 @@ def causal_attention(queries: Tensor, kv: Tensor) -> Tensor:
     return fused_attention(q, k, v, mask).transpose(1, 2).flatten(0, 1)
 
 
-def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+def fused_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     """Call torch's attention. A CPU gets fp32, in which that kernel is several times as fast as in 16 bits."""
     q, k, v = (part.float() if part.is_cpu else part for part in (queries, keys, values))
     has_groups = queries.shape[1] != keys.shape[1]
