@@ -18,23 +18,24 @@ objective:
   kl_coef: 0.0
 
 data:
-  validation: 64
+  validation: 128
 
 train:
-  steps: 9
+  steps: 12
   warmup_steps: 0
   max_new_tokens: 64
   rl:
     prompts_per_step: 4
-    learning_rate: 2.0e-4
+    learning_rate: 5.0e-4
 
 eval:
-  benchmarks: [svamp, svamp_sampled]
-  limit: 100
-  max_new_tokens: 128 # at 64, half of the untrained model's sampled answers are cut off
+  benchmarks: [svamp, asdiv]
+  limit: 200
+  temperature: 1.0
+  max_new_tokens: 128 # at 64, half of the untrained model's answers are cut off
 
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      objective: base,grpo,grpo_pos,raft,reinforce
+      objective: base,grpo,grpo_pos,raft
