@@ -54,6 +54,7 @@ def test_a_cell_writes_its_record(ablate, tmp_path):
     assert len({file.stat().st_mode for file in (cell / "adapter").iterdir()}) == 1
 
 
+@pytest.mark.slow
 def test_every_objective_gets_the_same_rollouts_and_logs_null_for_what_it_lacks(ablate):
     outcome = ablate("-m", *QUICK, "objective=grpo,grpo_pos,rgra,reinforce,raft,sft,base")
     assert outcome.code == 0

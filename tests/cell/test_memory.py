@@ -170,6 +170,7 @@ def test_the_hosts_memory_covers_a_checkpoint(plans):
     assert 12 * large.trainable < large.host_memory < 16 * large.trainable
 
 
+@pytest.mark.slow
 def test_a_cell_on_a_crowded_card_takes_the_micro_batches_that_its_plan_chose(ablate, random_models, monkeypatch):
     budgets, split = set(), micro_batches.split
     monkeypatch.setattr(

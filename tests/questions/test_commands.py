@@ -19,6 +19,7 @@ def recipes(*given, overrides):
         return read_recipes(hydra, given, Arguments(overrides=["sweep_name=a", *overrides]))
 
 
+@pytest.mark.slow
 def test_the_plan_describes_each_recipe_and_takes_a_sweep_that_lists_seeds(command):
     asked = "objective=sft,grpo,rgra", "sweep=quickstart", "train.max_tokens=9000", "eval.limit=50"
     out = command("compare", *asked, "wandb.mode=disabled", HERE, "--plan").out

@@ -60,6 +60,7 @@ def is_mixed(config):
     return is_hot(config) != (config.train.updates_per_rollout == 2)
 
 
+@pytest.mark.slow
 def test_the_shares_are_those_of_the_cells_and_both_orders_use_the_same_cells(why):
     Path("mine.yaml").write_text("objective: rgra\nobjective.negatives: zero\ntrain: {learning_rate: 2e-2}\n")
     settings = *SMALL, "train.steps=2", "seed=0,1"  # with the usual launcher
@@ -79,6 +80,7 @@ def test_the_shares_are_those_of_the_cells_and_both_orders_use_the_same_cells(wh
     assert len(load_results("outputs")) == 8
 
 
+@pytest.mark.slow
 def test_a_divergence_is_a_result_and_is_not_trained_again(command, why):
     Path("wild.yaml").write_text("train.learning_rate: 1.0e+30\n")
     asked = "grpo", "wild.yaml", "train.steps=3", "seed=0,1"

@@ -88,6 +88,7 @@ def test_after_a_kill_and_a_preemption_a_run_has_each_point_once(server, ablate,
     assert (rule["key"]["name"], sorted(rule["value"])) == ("name", sorted(path.split("/")[2] for path in server.runs))
 
 
+@pytest.mark.slow
 def test_a_run_with_abandoned_values_is_set_aside_for_one_with_those_of_the_files(server, tmp_path):
     folder = made_up(tmp_path)
     assert ablate_process(tmp_path, "upload").code == 0
