@@ -21,6 +21,7 @@ from ablate.training.gradient_samples import GradientSamples
 from ablate.training.step import Training
 
 LEAST_BATCHES, USUAL_BATCHES, MOST_BATCHES = 4, 8, 256
+MOST_DECAY = 0.01  # the share of the weights that decay takes in a step. Beyond it, the first order misses the harm
 LOOKS = (4, 8, 16, 32, 64, 128)  # the numbers of batches at which a clear ranking ends the sampling
 
 
@@ -57,6 +58,8 @@ def why_no_forecast(config: Config, others: list[Config]) -> str | None:
     """Return why an objective that trains gets no forecast beside these others, if it does not."""
     if config.train.optimizer != "adamw":
         return "the forecast knows only AdamW's step"
+    if config.train.learning_rate * config.train.weight_decay * config.train.updates_per_step > MOST_DECAY:
+        return f"weight decay takes over {MOST_DECAY:.0%} of the weights in a step, which is too much to extrapolate"
     if has_critic(config.objective):
         return "its gradient depends on a critic that it has yet to learn"
     if not any(other.objective.source == "rollouts" and not has_critic(other.objective) for other in others):

@@ -64,6 +64,12 @@ def test_the_weight_decay_in_a_forecast_is_the_optimisers(command, monkeypatch):
     assert abs(direction - moved.numpy()).max() < 1e-3
 
 
+def test_a_weight_decay_whose_harm_the_first_order_would_miss_has_no_forecast(command):
+    found = forecast_of(command, "model.finetune=full", "train.weight_decay=300", *FEW)
+    assert found["forecast"] == []
+    assert "weight decay" in found["left_out"]["grpo"]
+
+
 def test_an_accuracy_that_never_varies_has_no_forecast(command):
     out = command("explain", "objective=grpo", "train.max_new_tokens=2", *FEW).out
     assert "accuracy has no forecast" in out
