@@ -154,15 +154,17 @@ def as_sheet(found: Forecast) -> Sheet:
     notes = [
         f"The change in one step from {weights}, at the full rate and without a lag, with 95% intervals. Accuracy and "
         "length are those of training: on its problems, at its temperature and within its token limit.",
-        _how_it_ended(found),
-        "This is a forecast of the next few steps, and no verdict. It sees neither a clip nor a collapse, and an "
-        "objective that gains fastest at first can end last. `ablate compare` gives a verdict.",
     ]
+    if (updates := max(own.updates for own in objectives)) > 1:
+        notes.append(f"A step with rollouts has {updates} updates. Each is taken to gain as much as the first.")
+    notes.append(_how_it_ended(found))
     if any(own.level_with for own in objectives):
         columns["level with"] = [Entry(listed(own.level_with) or "–") for own in objectives]
-        notes.insert(2, "Level objectives may still differ in what acts only later, such as a clip or a KL penalty.")
-    if (updates := max(own.updates for own in objectives)) > 1:
-        notes.insert(1, f"A step with rollouts has {updates} updates. Each is taken to gain as much as the first.")
+        notes.append("Level objectives may still differ in what acts only later, such as a clip or a KL penalty.")
+    notes.append(
+        "This is a forecast of the next few steps, and no verdict. It sees neither a clip nor a collapse, and an "
+        "objective that gains fastest at first can end last. `ablate compare` gives a verdict."
+    )
     rows = [list(row) for row in zip(*columns.values(), strict=True)]
     return Sheet("forecast", "Forecast", list(map(Heading, columns)), rows, notes)
 

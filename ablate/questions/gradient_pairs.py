@@ -50,7 +50,8 @@ def compare_gradients(plans: Mapping[str, Plan], updates: int) -> Sheet:
         "Adam undoes a ratio of norms only if it is the same at every step, which one batch cannot show. Nor does it "
         "show a clip or a penalty that did not act on it.",
     ]
-    if len({active_parts(each.config.objective).get("max_rounds", 1) for each in plans.values()}) > 1:
+    refill_limits = {active_parts(own.config.objective).get("max_rounds", 1) for own in plans.values()}
+    if len(refill_limits) > 1:
         notes.append("These objectives differ in their refills, so they train differently even with the same gradient.")
     if any(has_critic(own.config.objective) or objects_among(own.objective_functions) for own in plans.values()):
         notes.append("A critic or an object of yours has seen no earlier step here, so a critic's values are all 0.")

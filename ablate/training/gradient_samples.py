@@ -76,6 +76,8 @@ class GradientSamples:
     def decay(self) -> Gradient:
         """Return how weight decay moves the kept weights in one update, at a rate of 1."""
         train, named = self._sampling.stages[-1].config.train, self._trainer.named_parameters
+        if not train.weight_decay:
+            return np.zeros(len(self._kept), np.float32)
         spared = set() if train.decay_norms_and_biases else norms_and_biases(self._trainer.model)
         decayed = torch.cat([weight.detach().flatten().cpu() * (name not in spared) for name, weight in named.items()])
         return (-train.weight_decay * decayed[self._kept].float()).numpy()

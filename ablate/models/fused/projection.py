@@ -193,8 +193,9 @@ def is_worth_merging(shape: Sequence[int], rank: int) -> bool:
 @torch.inference_mode(False)  # the trainer may be given what the engine has joined
 def _joined(parameters: Sequence[Parameter]) -> Tensor:
     """Return the parameters as one tensor. They become views of it, so it takes no memory of its own."""
-    first, lengths = parameters[0], [len(each) for each in parameters]
-    if len({each.untyped_storage().data_ptr() for each in parameters}) > 1:
+    first, lengths = parameters[0], [len(parameter) for parameter in parameters]
+    storages = {parameter.untyped_storage().data_ptr() for parameter in parameters}
+    if len(storages) > 1:
         for parameter, rows in zip(parameters, torch.cat([p.data for p in parameters]).split(lengths), strict=True):
             parameter.data = rows
     return first.data.as_strided((sum(lengths), *first.shape[1:]), first.stride())
