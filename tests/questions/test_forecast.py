@@ -26,6 +26,7 @@ def test_objectives_share_their_rollouts_and_one_gradient_has_one_forecast(comma
     for outcome in ("accuracy", "length", "signal_to_noise"):
         assert found["rgra"][outcome] == pytest.approx(found["grpo"][outcome], rel=1e-3)
     assert found["sft"]["learning_rate"] == 2 * found["grpo"]["learning_rate"]
+    assert found["sft"]["length"]["value"] > 0  # the solutions show their working, which the model often skips
     assert list(found["left_out"]) == ["ppo"]
 
 
