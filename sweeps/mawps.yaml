@@ -2,7 +2,6 @@
 defaults:
   - override /model: smol360
   - override /data: mawps
-  - override /prompt: brief
   - override /eval: svamp
 
 sweep_name: mawps
@@ -13,29 +12,39 @@ model:
     rank: 16
     alpha: 32
 
+# Asked for an equation, the model answers in about 20 tokens. With `prompt=brief` it takes over 60.
+prompt:
+  system: You solve word problems.
+  template: '{question} Give only the equation.'
+  example:
+    - A jar has 50 nuts. 20 are eaten. How many are left?
+    - 50 - 20 = 30
+
+reward:
+  format: 0.0 # no box is asked for
+
 # Without a KL there is no reference pass, and no pass at all over a sample whose advantage is 0.
 objective:
   kl_coef: 0.0
 
 data:
-  validation: 128
+  validation: 32
 
 train:
-  steps: 12
+  steps: 6
   warmup_steps: 0
-  max_new_tokens: 64
+  max_new_tokens: 32
   rl:
     prompts_per_step: 4
-    learning_rate: 5.0e-4
+    learning_rate: 3.0e-4
 
 eval:
-  benchmarks: [svamp, asdiv]
-  limit: 200
-  temperature: 1.0
-  max_new_tokens: 128 # at 64, half of the untrained model's answers are cut off
+  benchmarks: [svamp, svamp_sampled]
+  limit: 80
+  max_new_tokens: 48
 
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      objective: base,grpo,grpo_pos,raft
+      objective: base,grpo,grpo_pos,raft,reinforce
