@@ -30,6 +30,7 @@ from tests.support import QUICK, serving
         (["objectve=rgra"], ["Did you mean objective?"]),
         (["objective=trpo"], ["objective=trpo does not exist", "grpo_pos"]),
         (["-m", "objective=grpo,trpo"], ["objective=trpo does not exist"]),
+        (["objective=recipes/mine.yaml"], ["objective=recipes/mine.yaml does not", "write recipe=recipes/mine.yaml."]),
         (["sweep=nope"], ["sweep=nope does not exist", "quickstart"]),
         (["objective=grpo,rgra"], ["Add -m"]),
         (["objective.aggregation=sum"], ["objective.aggregation=sum", "token_mean, prompt_mean, sequence_sum"]),

@@ -30,7 +30,8 @@ def _message(error: Exception) -> str:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         other = " For any other model, set model.path." if group == "model" else ""
         if option.lower().endswith((".yaml", ".yml")):
-            return f"{group}={option} does not exist. If that is a recipe's file, write recipe={option}."
+            group, _, file = str(error.missing_cfg_file).partition("/")
+            return f"{group}={file} does not exist. If that is a recipe's file, write recipe={file}."
         return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}.{other}"
     if isinstance(error, OverrideParseException):
         key, is_pair, value = error.override.partition("=")

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from math import ceil
 from typing import Any
 
 from ablate.analysis.figures.forest import Forest, Line
 from ablate.analysis.inference.intervals import SeedScores, accuracy
+from ablate.analysis.inference.power import size_to_decide
 from ablate.analysis.inference.verdict import Verdict, collapse_clause
 from ablate.analysis.reading.outcomes import Marks, Side
 from ablate.analysis.tables.sheet import Entry, Heading, Sheet, in_percent
@@ -163,16 +165,29 @@ def _cost(found: Findings) -> str:
     )
 
 
-def _advice(found: Findings) -> Iterator[str]:
-    """Yield what would decide the open pairs, and what to do about faults and confounds."""
-    comparing = found.comparing
+def _costs_of_deciding(comparing: Comparing) -> Iterator[str]:
+    """Yield the budget and the test that would decide each open pair."""
+    out_of_reach = []
     for pair in comparing.pairs:
         if pair.standing and pair.verdict.kind == "undecided":
             names = f"{pair.verdict.first.name} against {pair.verdict.second.name}"
-            if runs := pair.standing.runs_to_decide(comparing.margin):
-                yield f"--budget {ceil(comparing.spent + runs)} would probably decide {names}."
+            if size := size_to_decide(partial(pair.standing.runs_to_decide, comparing.margin)):
+                factor, runs = size
+                problems = f" with {factor} times the test problems" if factor > 1 else ""
+                yield f"--budget {ceil(comparing.spent + runs)}{problems} would probably decide {names}."
             else:
-                yield f"More runs alone would probably not decide {names}. It would take more test problems too."
+                out_of_reach.append(names)
+    if out_of_reach:
+        yield (
+            f"No budget can be named for {listed(out_of_reach)}, where the gap is too small for its noise, or "
+            "another rate has so far scored too well on the test."
+        )
+
+
+def _advice(found: Findings) -> Iterator[str]:
+    """Yield what would decide the open pairs, and what to do about faults and confounds."""
+    comparing = found.comparing
+    yield from _costs_of_deciding(comparing)
     fixes = [fix for verdict in found.verdicts for fix in verdict.fixes]
     for name, tuning in comparing.tunings.items():
         is_judged = any(name in (pair.first.name, pair.second.name) and not pair.faults for pair in found.verdicts)

@@ -147,17 +147,21 @@ class Standing:
         lower, higher = sorted((self.forward[0], self.backward[0]), key=lambda bound: bound.value)
         return lower if self._is_near_equal(margin) else higher
 
-    def runs_to_decide(self, margin: float) -> int | None:
-        """Return how many more runs would probably decide the pair if the means stay, or None if none would."""
+    def runs_to_decide(self, margin: float, factor: int = 1) -> int | None:
+        """Return how many more runs would probably decide the pair if the means stay, or None if none would.
+
+        All runs are taken to be tested on `factor` times the problems.
+        """
         if self._is_near_equal(margin):
             bounds, target = [*self.forward, *self.backward], -margin
         else:
             bounds, target = list(self.forward if self.gap.value > 0 else self.backward), 0.0
         missing: dict[Rate, int] = {}
         for bound in (bound for bound in bounds if bound.value <= target):
-            runs = seeds_to_decide(bound.variance, bound.lead - target, bound.level)
+            variance = bound.variance.with_problems(factor)
+            runs = seeds_to_decide(variance, bound.lead - target, bound.level)
             if runs:  # again, at the lower level that so many runs would have
-                runs = seeds_to_decide(bound.variance, bound.lead - target, _level(runs, self.possibly_equal))
+                runs = seeds_to_decide(variance, bound.lead - target, _level(runs, self.possibly_equal))
             if not runs or not bound.trained:
                 return None
             for side, rate in ((bound.leader, bound.leader.pick), (bound.follower, bound.rival)):

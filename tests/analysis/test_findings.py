@@ -351,7 +351,10 @@ def test_under_a_lag_grpo_and_rgra_have_other_gradients(root, table):
 
 @pytest.mark.parametrize(
     ("ablated", "advice"),
-    [([90, 130, 170], r"About \d+ seeds in all would probably decide it\."), ([147, 149, 154], "Only more problems")],
+    [
+        ([90, 130, 170], r"About \d+ seeds in all would probably decide it\."),
+        ([147, 149, 154], r"About \d+ seeds in all and \d+ times the test problems would"),
+    ],
 )
 def test_an_undecided_claim_says_what_would_decide_it(root, report, ablated, advice):
     seeds(root, "grpo", HIGH)

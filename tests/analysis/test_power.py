@@ -1,5 +1,8 @@
 """The advice on what would decide an open comparison."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 
 from ablate.analysis.inference.intervals import ALPHA, difference, difference_variance
@@ -15,6 +18,14 @@ def test_the_advised_seeds_decide_about_four_times_in_five():
     assert 0.65 < decided < 0.92
 
 
-def test_where_the_problems_are_too_few_no_number_of_seeds_is_advised():
-    variance = difference_variance(*World(sizes=(40,)).draw(5, np.random.default_rng(0)))
-    assert seeds_advice(variance, 0.02, ALPHA).endswith("Only more problems would.")
+def test_where_the_problems_are_too_few_the_advised_problems_and_seeds_decide():
+    world, random = World(gap=0.05, sizes=(40,)), np.random.default_rng(0)
+    advice = seeds_advice(difference_variance(*world.draw(5, random)), world.gap, ALPHA)
+    seeds, factor = map(int, re.match(r"About (\d+) seeds in all and (\d+) times the test problems", advice).groups())
+    larger = replace(world, sizes=(40 * factor,))
+    assert np.mean([difference(*larger.draw(seeds, random))[1] <= ALPHA for _ in range(50)]) > 0.7
+
+
+def test_no_size_is_advised_for_a_gap_that_lies_on_the_border():
+    variance = difference_variance(*World().draw(5, np.random.default_rng(0)))
+    assert seeds_advice(variance, 0.0, ALPHA).startswith("It would probably take over 200 seeds")

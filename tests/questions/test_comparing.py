@@ -118,7 +118,7 @@ def test_test_scores_never_choose_the_pick():
     comparing = replace(STEADY.among_equals(), validation_shift=1).compare()
     assert comparing.picks["a"] == 1
     assert kinds(comparing) == ["undecided"]
-    assert "More runs alone would probably not decide b against a" in answered(comparing).notes[0]
+    assert "No budget can be named for b against a" in answered(comparing).notes[0]
 
 
 def test_rates_that_tie_are_climbed_past():
@@ -247,6 +247,17 @@ def test_a_higher_budget_goes_on_from_a_lower_one_and_the_advised_one_mostly_dec
             decided.append(kinds(high) == ["better"])
     assert len(decided) >= 8
     assert np.mean(decided) >= 0.6
+
+
+def test_where_the_test_is_too_small_the_advised_problems_and_budget_mostly_decide():
+    world, decided = World((50, 58), spread=1, drop=8, tests=60), []
+    for seed in range(12):
+        notes = answered(world.compare(seed, budget=13)).notes[0]
+        if advised := re.search(r"--budget (\d+) with (\d+) times the test problems would", notes):
+            larger = replace(world, tests=world.tests * int(advised[2]))
+            decided.append(kinds(larger.compare(seed, budget=int(advised[1]))) == ["better"])
+    assert len(decided) >= 4
+    assert np.mean(decided) >= 0.7
 
 
 def test_the_answer_is_one_sentence_and_one_table():

@@ -108,6 +108,10 @@ class Variance:
         shared = self.shared * self.seed_count / count
         return Variance(seeds, max(self.problems - self.shared, 0) + shared, shared)
 
+    def with_problems(self, factor: int) -> "Variance":
+        """Return what it would be at most with so many times the problems. The seeds are taken to vary as much."""
+        return Variance(self.seeds, max(self.problems - self.shared, 0) / factor + self.shared, self.shared)
+
     def half_width(self, alpha: float) -> float:
         """Return the interval's half-width, which is at least that from the problems alone, even if the seeds agree."""
         z = ndtri(alpha / 2)

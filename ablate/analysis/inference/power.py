@@ -1,4 +1,4 @@
-"""How many seeds would probably decide an open comparison. docs/report.md has the method."""
+"""How many seeds and problems would probably decide an open comparison. docs/report.md has the method."""
 
 from collections.abc import Callable
 from math import ceil, sqrt
@@ -9,6 +9,7 @@ from ablate.analysis.inference.intervals import Variance
 
 POWER = 0.8
 MOST_SEEDS = 200  # more than this counts as never
+PROBLEM_FACTORS = [2**power for power in range(1, 9)]
 
 
 def would_decide(variance: Variance, distance: float, alpha: float, widen: Callable[[float], float] = float) -> bool:
@@ -30,15 +31,22 @@ def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | 
     return None
 
 
+def size_to_decide(runs_with: Callable[[int], int | None]) -> tuple[int, int] | None:
+    """Return a factor on the number of test problems, and the runs that `runs_with` needs at it, or None if none do.
+
+    The factor is 1 if that will do. Otherwise it is the first beyond which more problems would not halve the runs.
+    """
+    if runs := runs_with(1):
+        return 1, runs
+    sizes = [(factor, runs) for factor in PROBLEM_FACTORS if (runs := runs_with(factor))]
+    return next((size for size in sizes if size[1] <= 2 * sizes[-1][1]), None)
+
+
 def seeds_advice(variance: Variance, distance: float, alpha: float) -> str:
     """Return a sentence on what would decide a comparison whose gap lies `distance` from the nearest verdict."""
-    return advice_for(seeds_to_decide(variance, distance, alpha), variance, distance, alpha)
-
-
-def advice_for(count: int | None, variance: Variance, distance: float, alpha: float) -> str:
-    """Return that sentence, given the seeds that would decide the comparison, or None."""
-    if count:
-        return f"About {count} seeds in all would probably decide it."
-    if variance.with_seeds(10**6).half_width(alpha) < distance:
-        return f"It would probably take over {MOST_SEEDS} seeds to decide it."
-    return "More seeds would probably not decide it. Only more problems would."
+    size = size_to_decide(lambda factor: seeds_to_decide(variance.with_problems(factor), distance, alpha))
+    if not size:
+        return f"It would probably take over {MOST_SEEDS} seeds to decide it, even with many more problems."
+    factor, seeds = size
+    problems = f" and {factor} times the test problems" if factor > 1 else ""
+    return f"About {seeds} seeds in all{problems} would probably decide it."
