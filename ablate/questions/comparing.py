@@ -11,6 +11,7 @@ from ablate.analysis.inference.verdict import Verdict, give_verdict, side_faults
 from ablate.analysis.reading.outcomes import Outcome, Side
 from ablate.questions.race import Entrant, Rate, Standing, most_equal_pairs, standing
 from ablate.questions.tuning import EARLY_SHARE, TUNING_SEED_OFFSET, Results, Run, Tuning
+from ablate.store.health import Health
 
 FIRST_RUNS = 3  # of each pick, its tuning run included
 LEAST_RUNS = 6  # of a recipe: five thirds of a run, the rest of three finalists, and the pick's further runs
@@ -217,7 +218,8 @@ class Comparing:
         for run in missing:
             self.results[run] = results[run]
             if run.stage == "test":
-                self._add_tested(run.recipe, run.rung, results[run])
+                self.results[run] = _with_collapse_of(self.results.get(replace(run, stage="tuning")), results[run])
+                self._add_tested(run.recipe, run.rung, self.results[run])
 
     def _add_tested(self, name: str, rung: int, outcome: Outcome) -> None:
         tested = self._tested[name, rung]
@@ -227,6 +229,14 @@ class Comparing:
             self._rates[name, rung] = Rate(name, rung, survivors)
         else:
             self._rates.pop((name, rung), None)
+
+
+def _with_collapse_of(validated: Outcome | None, tested: Outcome) -> Outcome:
+    """Return a run's test with any collapse that only its validation shows, as one in the last steps may."""
+    if tested.collapse or not (validated and validated.collapse):
+        return tested
+    health = Health(validated.collapse, ()).with_faults(tested.faults)
+    return replace(tested, collapse=health.collapse, faults=health.faults)
 
 
 def _mostly_collapses(runs: Sequence[Outcome]) -> bool:

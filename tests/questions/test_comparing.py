@@ -121,6 +121,15 @@ def test_test_scores_never_choose_the_pick():
     assert "No budget can be named for b against a" in answered(comparing).notes[0]
 
 
+def test_a_collapse_that_only_the_validation_shows_holds_for_the_test_of_that_run():
+    late = Collapse(20, "entropy")
+    train = altered(STEADY, lambda run: (run.recipe, run.rung, run.stage) == ("a", 1, "tuning"), collapse=late)
+    comparing = STEADY.compare(train=train)
+    assert [(run.seed, run.collapse) for run in comparing.tested("a", 1)] == [(1000, late), (0, None)]
+    rates = {rate["learning_rate"]: rate for rate in answered(comparing).data["recipes"][0]["rates"]}
+    assert rates[3.0]["collapses"] == 1
+
+
 def test_rates_that_tie_are_climbed_past():
     world = World((50, 70), spread=(0, 0.5), best=6, drop=3)
     comparing = world.compare(train=inert_up_to(4, world))
