@@ -12,7 +12,7 @@ model:
     rank: 16
     alpha: 32
 
-# Asked for an equation, the model answers in about 20 tokens. With `prompt=brief` it takes over 60.
+# Asked for an equation, the model answers in under half the tokens that it takes with `prompt=brief`.
 prompt:
   system: You solve word problems.
   template: '{question} Give only the equation.'
