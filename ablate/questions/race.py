@@ -147,7 +147,7 @@ class Standing:
         lower, higher = sorted((self.forward[0], self.backward[0]), key=lambda bound: bound.value)
         return lower if self._is_near_equal(margin) else higher
 
-    def runs_to_decide(self, margin: float, factor: int = 1) -> int | None:
+    def runs_to_decide(self, margin: float, factor: int) -> int | None:
         """Return how many more runs would probably decide the pair if the means stay, or None if none would.
 
         All runs are taken to be tested on `factor` times the problems.

@@ -12,10 +12,10 @@ MOST_SEEDS = 200  # more than this counts as never
 PROBLEM_FACTORS = [2**power for power in range(1, 9)]
 
 
-def would_decide(variance: Variance, distance: float, alpha: float, widen: Callable[[float], float] = float) -> bool:
-    """Return whether the half-width, once `widen` has allowed for tuning, would probably be below `distance`."""
+def would_decide(variance: Variance, distance: float, alpha: float) -> bool:
+    """Return whether the half-width would probably be below `distance`."""
     wobble = ndtri(POWER) * sqrt(sum(each for _, each in variance.seeds))
-    return bool(widen(variance.half_width(alpha)) + wobble < distance)
+    return bool(variance.half_width(alpha) + wobble < distance)
 
 
 def seeds_to_decide(variance: Variance, distance: float, alpha: float) -> int | None:
